@@ -1,0 +1,3 @@
+module github.com/ferry-migrate/ferry/cli
+
+go 1.26.0

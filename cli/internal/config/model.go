@@ -1,0 +1,176 @@
+// Package config loads a ferry/ directory into a model in which every value knows its place.
+package config
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Config is a whole directory, with defaults filled in and names checked against each other.
+type Config struct {
+	Dir         string
+	Name        string
+	Params      []Param
+	Connections []Connection
+	Runtime     Runtime
+	Flows       []*Flow
+}
+
+// Name is a word from the config with its place.
+type Name struct {
+	Value string
+	At    diag.Position
+}
+
+// Param is a typed value that expressions read as $param.name.
+type Param struct {
+	Name Name
+	// Kind follows from the default: boolean, bigint, numeric or text. Value is its text.
+	Kind  core.Kind
+	Value string
+}
+
+// Connection is an entry of `connections:`.
+type Connection struct {
+	Name        Name
+	Type        Name
+	Description string
+	// Options are the connector's keys as a JSON object, after substitution.
+	Options json.RawMessage
+}
+
+// OnError is what a rejected record does to a run.
+type OnError string
+
+// The error policies.
+const (
+	Fail       OnError = "fail"
+	DeadLetter OnError = "dead_letter"
+)
+
+// FileBackend is the state backend that needs no connection.
+const FileBackend = "file"
+
+// Runtime is the run-wide settings.
+type Runtime struct {
+	State State
+	// Workers is 0 for auto.
+	Workers      int
+	MemoryBudget int64
+	// BatchRows is the most records in a batch.
+	BatchRows int
+	// Lease is how long a process may be silent before another may take its run over.
+	Lease time.Duration
+	// Source applies to each connection that is read, and Connections to the one named.
+	Source      Limits
+	Connections map[string]Limits
+}
+
+// State says where progress is kept.
+type State struct {
+	Backend    Name
+	Connection Name
+	// Path is the file backend's file, made absolute; empty for the default.
+	Path string
+}
+
+// Limits throttle a connection. Zero means no cap.
+type Limits struct {
+	MaxConnections   int
+	MaxConnectionsAt diag.Position
+	RowsPerSec       int
+}
+
+// Flow is an entry of `flows:`.
+type Flow struct {
+	Name Name
+	// From has the driver first, then the joins.
+	From      []From
+	Sink      Name
+	Mode      core.Mode
+	ModeAt    diag.Position // the flow's name if `mode:` is not written
+	Where     *Expr
+	DependsOn []Name
+	// To is in the order written, except that a parent comes before its children.
+	To     []*Target
+	Expect []Expectation
+
+	// These three are the flow's own, or else the runtime's.
+	OnError       OnError
+	MaxErrors     int64
+	PartitionRows int64
+}
+
+// From is an entity that a flow reads.
+type From struct {
+	Connection string
+	// Entity is all that follows the first dot, as the connector's Discover takes it.
+	Entity string
+	At     diag.Position
+	// As is empty only for a driver.
+	As   Name
+	Join *Join // nil for the driver
+}
+
+// Join is a left join to the driver or to an earlier join.
+type Join struct {
+	Many bool
+	Keys []JoinKey
+}
+
+// JoinKey equates a field of the joined entity with an expression over what comes before it.
+type JoinKey struct {
+	Field Name
+	Value *Expr
+}
+
+// Target is an entry of `to:`.
+type Target struct {
+	Name   Name
+	Key    []Name
+	Parent Name // empty if there is none
+	Unnest *Expr
+	Where  *Expr
+	// Columns is in the order written. `columns: "*"` is one column with Star set.
+	Columns []Column
+}
+
+// Column is an entry of `columns:`. Exactly one of Expr, Star and Nest is set.
+type Column struct {
+	Name Name
+	Expr *Expr
+	Star *Star
+	Nest *Nest
+	// Type is as written, such as numeric(6,2); empty if it is not.
+	Type     Name
+	Nullable *bool
+}
+
+// Star stands for the fields that no other column of the target is named after.
+type Star struct {
+	Except []Name
+}
+
+// Nest gathers the rows of a `many` join into an array of documents.
+type Nest struct {
+	Alias   Name
+	Where   *Expr
+	OrderBy []*Expr // each may end in asc or desc, and nulls first or last
+	Columns []Column
+}
+
+// Expectation is an entry of `expect:`.
+type Expectation struct {
+	Name Name
+	Expr *Expr
+}
+
+// Expr is the text of an expression.
+type Expr struct {
+	Text string
+	// Locate maps a range of bytes in Text to its place in the file, through any quoting or folding.
+	Locate func(start, end int) diag.Position
+}

@@ -1,0 +1,94 @@
+// Package diag is how ferry tells users what is wrong: diagnostics with stable codes and places,
+// their text and JSON forms, and the redaction that all output passes through.
+package diag
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Severity is "error" or "warning".
+type Severity string
+
+// The severities.
+const (
+	Error   Severity = "error"
+	Warning Severity = "warning"
+)
+
+// Code is a diagnostic's stable name: F and four digits for an error, W for a warning.
+// Each is a constant in a codes file of this package, and has a row in docs/diagnostics.md.
+type Code string
+
+// Position is a place in a config file. The zero value is no place.
+type Position struct {
+	File string `json:"file"`
+	// Line and Column count from 1, in characters.
+	Line   int `json:"line"`
+	Column int `json:"column"`
+	// Path is the field's path, such as flows[0].to.orders.key.
+	Path string `json:"path"`
+	// Width is how many characters the carets cover.
+	Width int `json:"-"`
+}
+
+// Diagnostic is one error or warning.
+type Diagnostic struct {
+	Severity Severity `json:"severity"`
+	Code     Code     `json:"code"`
+	Message  string   `json:"message"`
+	Position
+	Help string `json:"help"`
+}
+
+// New makes a diagnostic whose severity follows from its code.
+func New(code Code, at Position, format string, args ...any) Diagnostic {
+	severity := Error
+	if strings.HasPrefix(string(code), "W") {
+		severity = Warning
+	}
+	return Diagnostic{Severity: severity, Code: code, Message: fmt.Sprintf(format, args...), Position: at}
+}
+
+// WithHelp returns d with advice.
+func (d Diagnostic) WithHelp(format string, args ...any) Diagnostic {
+	d.Help = fmt.Sprintf(format, args...)
+	return d
+}
+
+// Suggesting returns d with the candidate nearest to name as its help, if one is near enough.
+func (d Diagnostic) Suggesting(name string, candidates []string) Diagnostic {
+	best, bestDistance := "", max(2, len(name)/3)+1
+	for _, candidate := range candidates {
+		distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate))
+		if distance < bestDistance && distance < len(candidate) && candidate != name {
+			best, bestDistance = candidate, distance
+		}
+	}
+	if best == "" {
+		return d
+	}
+	return d.WithHelp("did you mean `%s`?", best)
+}
+
+// List is diagnostics in the order found. It is an error when it has to travel as one.
+type List []Diagnostic
+
+// Add appends to the list.
+func (l *List) Add(diagnostics ...Diagnostic) { *l = append(*l, diagnostics...) }
+
+// HasErrors reports whether the list holds more than warnings.
+func (l List) HasErrors() bool {
+	return slices.ContainsFunc(l, func(d Diagnostic) bool { return d.Severity == Error })
+}
+
+func (l List) Error() string {
+	messages := make([]string, len(l))
+	for i, d := range l {
+		messages[i] = d.Message
+	}
+	return strings.Join(messages, "; ")
+}

@@ -1,0 +1,3 @@
+module github.com/ferry-migrate/ferry/core
+
+go 1.26.0

@@ -1,0 +1,147 @@
+package core
+
+import (
+	"context"
+	"fmt"
+)
+
+// Sink writes targets. For a new run the engine calls Plan once and stores the result. Then, on
+// every start and resume, it calls Prepare; Begin for each attempt at a partition, many at once;
+// and Finish for each flow whose partitions are all done. When dead letters are retried, Begin
+// and Finish come again after all that, Publish and Complete included.
+//
+// A process can die inside or between any of these calls, or freeze and wake later, so all but
+// Plan must be safe to repeat. Every method must be safe for concurrent use, return soon after
+// ctx ends, and hold one connection at most unless [Load] allows more. Errors are sorted by [ErrorKind].
+type Sink interface {
+	Locator
+	// Caps does no I/O.
+	Caps() SinkCaps
+	// Plan decides on all of a run's targets in this connection, in the order given. It writes
+	// nothing. If the load can't work, the error is a [Refusal] that lists every reason.
+	Plan(ctx context.Context, specs []TargetSpec) ([]TargetPlan, error)
+	// Prepare makes all the targets ready. It returns a [Refusal], and changes nothing, if one is not
+	// as Plan saw it or as this run left it: filled or taken by another run, made anew, or short of
+	// the rows that committed counts for it, by name. It must not take long on a large target.
+	Prepare(ctx context.Context, load Load, committed map[string]int64) error
+	// Begin starts an attempt. It waits for or ends any earlier attempt at the partition. If one of
+	// those committed and its rows are kept, the error is a [*Committed].
+	Begin(ctx context.Context, attempt Attempt) (SinkTxn, error)
+	// Finish builds what was put off for one flow's targets, such as keys and indexes.
+	Finish(ctx context.Context, load Load) error
+}
+
+// SinkCaps is what a sink can do.
+type SinkCaps struct {
+	Modes      []Mode
+	Strategies []Strategy
+}
+
+// Load is some targets of a run, parents first.
+type Load struct {
+	Run     string
+	Targets []TargetPlan
+	// Connections is how many the call may hold at once; at least one.
+	Connections int
+}
+
+// Attempt is one try at writing a partition into its flow's targets.
+type Attempt struct {
+	Targets []TargetPlan
+	Lease   Lease
+	// CheckLease returns [ErrStaleLease] if the lease was superseded. A sink with no ledger calls it
+	// in Begin, while it holds whatever keeps other attempts at the partition out. A ledger's sink need not.
+	CheckLease func(ctx context.Context) error
+	// Careful asks that each Write stand alone: it reports its own bad rows, deferred checks included,
+	// and if it does, leaves none of its rows and leaves the transaction usable.
+	Careful bool
+}
+
+// SinkTxn is an attempt in progress. One goroutine calls Write any number of times, then
+// Commit or Abort. After a failed Commit it calls Abort too.
+type SinkTxn interface {
+	// Write takes the rows of some records: an entry, perhaps empty, for each target. Unless the
+	// attempt is careful, it may return before they are stored, and their error come from a later
+	// call. A row that the system refuses gives a [BadRecord] error, at best a [*RowError].
+	// A sink with no transactions returns [Refused] instead.
+	Write(ctx context.Context, rows []Rows) error
+	// Commit makes the rows durable, with the summary: through the ledger, or in a receipt for
+	// [Committed]. If it can't tell whether it did, the error is [OutcomeUnknown].
+	Commit(ctx context.Context, summary WriteSummary) error
+	// Abort undoes what it can and frees the connection, even if ctx has ended.
+	Abort(ctx context.Context)
+}
+
+// Rows is a batch for one target, with the columns of its plan.
+type Rows struct {
+	Batch
+	// Records numbers the record that each row came from, alike in all targets of a Write. It never decreases.
+	Records []int32
+}
+
+// Committed is the error of a Begin that found the partition already written.
+type Committed struct{ Summary WriteSummary }
+
+func (*Committed) Error() string { return "the partition is already written" }
+
+// Refused is the error of a Write that stored the rows of every record but these, and can go on.
+type Refused []RefusedRecord
+
+// RefusedRecord is one record of which a sink refused a row.
+type RefusedRecord struct {
+	Record int32
+	Cause  *RowError
+}
+
+func (r Refused) Error() string { return fmt.Sprintf("the sink refused %d records", len(r)) }
+
+// RowChecker is a sink that can tell without I/O which values it can't store, such as text with
+// a NUL. The engine asks before every Write, and in dry runs, and leaves those records out.
+type RowChecker interface {
+	CheckRows(target *TargetPlan, batch Batch) []Fault
+}
+
+// Publisher is a sink that offers [StagingSwap].
+type Publisher interface {
+	// Publish swaps the staged rows in, once however often it is called. It comes after Finish,
+	// with all the replaced targets that share a flow or refer to each other.
+	Publish(ctx context.Context, load Load) error
+}
+
+// Completer is a sink with work to do after every flow is finished, such as foreign keys.
+type Completer interface {
+	// Complete gets all the targets, and is called again on each resume. Its problems, such as
+	// orphans, fail verification.
+	Complete(ctx context.Context, load Load) ([]Problem, error)
+}
+
+// ReadBacker is a sink whose finished targets can be read. Without it a run can't be verified,
+// and needs --no-verify.
+type ReadBacker interface {
+	// PartitionTarget is [Source.Partition] for a target.
+	PartitionTarget(ctx context.Context, target TargetPlan, goal PartitionGoal) ([]Partition, error)
+	// ReadBack is [Source.Read] for all of a target's rows, with the columns of its plan.
+	ReadBack(ctx context.Context, target TargetPlan, part Partition, limits BatchLimits, emit func(Batch) error) error
+}
+
+// Auditor is a sink that can check a finished load's keys and foreign keys.
+type Auditor interface {
+	// Audit writes nothing. It returns a problem for each key that is missing or does not hold.
+	Audit(ctx context.Context, load Load) ([]Problem, error)
+}
+
+// MaxFinder is a sink that can tell the highest value in a target's integer key, for `id_for`.
+type MaxFinder interface {
+	// MaxKey returns 0 for a target that is absent or empty.
+	MaxKey(ctx context.Context, target string) (int64, error)
+}
+
+// Undoer is a sink that can take a rehearsal back.
+type Undoer interface {
+	// PlanUndo says what Undo would do, a line for each step, and writes nothing.
+	PlanUndo(ctx context.Context, load Load) ([]string, error)
+	// Undo gets only targets that were absent or empty. It removes those that the run created, empties
+	// the others, and restores what the run set aside. It is safe to repeat. Like PlanUndo, it returns
+	// a [Refusal] if a target is no longer the run's, or something else has come to depend on it.
+	Undo(ctx context.Context, load Load) error
+}

@@ -1,0 +1,145 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// StateStore keeps the progress of runs. Package state implements it over SQL, so a connector
+// author needs no more than its name.
+//
+// Every method is safe for concurrent use, holds one connection at most, bounds its waits for
+// locks, sorts its errors by [ErrorKind], and is safe to repeat after any error. What it has
+// returned from is durable. Times come from the store's clock. Reading creates nothing: a store
+// never written to has no runs. A store in a newer format is refused with [ErrNewerFormat].
+type StateStore interface {
+	RunStore
+	OwnerStore
+	PartitionStore
+	// IDs returns the id of each key in the named map, giving new keys ids above floor and above
+	// all ids given before. A key keeps its id for good, whoever asks, across runs.
+	IDs(ctx context.Context, name string, keys []string, floor int64) ([]int64, error)
+	// EachID visits a map in the order of its ids.
+	EachID(ctx context.Context, name string, visit func(key string, id int64) error) error
+}
+
+// RunStore keeps the engine's own records of each run, as named values.
+type RunStore interface {
+	// CreateRun stores a run with its first values, all or nothing.
+	CreateRun(ctx context.Context, run string, values map[string][]byte) error
+	// DeleteRun forgets a run, with its values, partitions and dead letters.
+	DeleteRun(ctx context.Context, run string) error
+	// Runs lists the runs, newest first.
+	Runs(ctx context.Context) ([]RunInfo, error)
+	// Put sets one of a run's values.
+	Put(ctx context.Context, run, name string, value []byte) error
+	// Values returns those of a run's values whose names start with prefix.
+	Values(ctx context.Context, run, prefix string) (map[string][]byte, error)
+}
+
+// RunInfo is a run in a listing.
+type RunInfo struct {
+	ID      string
+	Created time.Time
+	// Owner is the process whose claim on the run has not expired, if any.
+	Owner *Owner
+}
+
+// OwnerStore keeps processes out of each other's way. An owner's claims and leases all last
+// until its time runs out, so one renewal keeps them all, and never waits on a partition's row.
+type OwnerStore interface {
+	// Claim gives owner a run, which need not exist yet, and the addresses of its targets, all or
+	// nothing, for ttl. It dismisses expired owners in its way; a live one gives a [*Held].
+	Claim(ctx context.Context, owner Owner, run string, addresses []string, ttl time.Duration) error
+	// Renew extends an owner's time, even if it ran out. A dismissed owner gets [ErrStaleLease].
+	Renew(ctx context.Context, ownerID string, ttl time.Duration) error
+	// Dismiss ends an owner's claims and supersedes its leases.
+	Dismiss(ctx context.Context, ownerID string) error
+}
+
+// Owner is a process that works on a run.
+type Owner struct {
+	ID   string `json:"id"`
+	Host string `json:"host"`
+	PID  int    `json:"pid"`
+	// Lock is a file that the process keeps locked, by which its host can tell that it has died.
+	Lock string `json:"lock"`
+}
+
+// Held is the error of a claim that a live owner is in the way of.
+type Held struct {
+	Owner Owner
+	Run   string
+	// Address is empty if the claim was for the owner's own run.
+	Address   string
+	ExpiresIn time.Duration
+}
+
+func (h *Held) Error() string {
+	return fmt.Sprintf("run %s is held by process %d on %s", h.Run, h.Owner.PID, h.Owner.Host)
+}
+
+// PartitionStore keeps partitions, their leases and their done-records.
+type PartitionStore interface {
+	// AddPartitions stores a flow's partitions from index first on, all or nothing.
+	// If there is one at that index already, it changes nothing.
+	AddPartitions(ctx context.Context, run, flow string, first int, parts []PlannedPartition) error
+	// Partitions lists a flow's partitions by index, or all of the run's if flow is empty.
+	Partitions(ctx context.Context, run, flow string) ([]PartitionState, error)
+	// Acquire leases a partition under a new epoch. It first waits for a commit in flight, and ends
+	// the connection of one that takes too long. The errors are [*Committed] if it is done,
+	// [*Held] if another live owner has it, and [ErrStaleLease] if this owner was dismissed.
+	Acquire(ctx context.Context, id PartitionID, ownerID string) (Lease, error)
+	// CheckLease returns [ErrStaleLease] if the lease was superseded.
+	CheckLease(ctx context.Context, lease Lease) error
+	// RecordDone stores the summary and its rejections together, or returns [ErrStaleLease].
+	RecordDone(ctx context.Context, lease Lease, summary WriteSummary) error
+	// Release gives a lease up and notes why. If failed, the partition counts as failed until it is
+	// next acquired. A lease that is superseded or done is left alone, with no error.
+	Release(ctx context.Context, lease Lease, cause string, failed bool) error
+	// EachRejection visits the dead letters of a flow, or of the run if flow is empty, by partition.
+	// visit must not call the store.
+	EachRejection(ctx context.Context, run, flow string, visit func(PartitionID, Rejection) error) error
+}
+
+// PlannedPartition is a partition as the engine stores it.
+type PlannedPartition struct {
+	Partition
+	// Retries, if set, is the index of an earlier partition: this one holds only its dead letters.
+	Retries *int `json:"retries,omitempty"`
+}
+
+// PartitionStatus is how far a partition has come.
+type PartitionStatus string
+
+// The statuses of a partition. One whose owner has expired or was dismissed is pending.
+const (
+	PartitionPending PartitionStatus = "pending"
+	PartitionLeased  PartitionStatus = "leased"
+	PartitionDone    PartitionStatus = "done"
+	PartitionFailed  PartitionStatus = "failed"
+)
+
+// PartitionState is a partition with its progress.
+type PartitionState struct {
+	PartitionID
+	Plan   PlannedPartition
+	Status PartitionStatus
+	// Summary is set once it is done. It comes without its rejections.
+	Summary WriteSummary
+	// Attempts has an entry for each lease, oldest first.
+	Attempts []AttemptRecord
+}
+
+// AttemptRecord is the history of one lease.
+type AttemptRecord struct {
+	Started time.Time `json:"started"`
+	// Ended is zero for a lease that is still held, or whose owner died.
+	Ended time.Time `json:"ended,omitzero"`
+	Cause string    `json:"cause,omitempty"`
+}
+
+// ErrNewerFormat is returned, wrapped, by a store that a later release has written.
+var ErrNewerFormat = errors.New("the state was stored by a newer ferry")

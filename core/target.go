@@ -1,0 +1,114 @@
+package core
+
+import "encoding/json"
+
+// Mode is what a flow does about the rows that a target already has.
+type Mode string
+
+// The modes of a flow.
+const (
+	ModeInsert  Mode = "insert"  // the target must be absent or empty
+	ModeAppend  Mode = "append"  // a key that is already there is a bad record
+	ModeUpsert  Mode = "upsert"  // rows are replaced by key, and children with their parent
+	ModeReplace Mode = "replace" // readers see all the old rows or all the new
+)
+
+// Strategy is how a sink makes the repeat of a partition safe.
+type Strategy string
+
+// The strategies, in the order in which the planner prefers them.
+const (
+	// TxnWithState commits the rows and the done-record in one transaction. Only a sink built with
+	// a ledger offers it, and that sink calls the ledger in every commit, StagingSwap's too.
+	TxnWithState Strategy = "TxnWithState"
+	// DeletePartitionThenInsert leaves one copy of a partition: the sink removes what an earlier
+	// attempt wrote, or keeps it and returns [Committed]. It serves insert and append.
+	DeletePartitionThenInsert Strategy = "DeletePartitionThenInsert"
+	// UpsertByKey writes so that a repeat gives the same rows. It serves upsert and insert.
+	UpsertByKey Strategy = "UpsertByKey"
+	// StagingSwap loads a staging area, safely, which a [Publisher] then swaps in. It serves replace.
+	StagingSwap Strategy = "StagingSwap"
+)
+
+// TargetSpec is a table or collection as a flow describes it.
+type TargetSpec struct {
+	Name     string       `json:"name"`
+	Flow     string       `json:"flow"`
+	Mode     Mode         `json:"mode"`
+	Strategy Strategy     `json:"strategy"`
+	Columns  []ColumnSpec `json:"columns"`
+	// Key may be empty. KeyUnique means that the source proves it unique, so it may be built after
+	// the load. Otherwise the sink must refuse a second row with one key, if it can, in every mode.
+	Key       []string `json:"key,omitempty"`
+	KeyUnique bool     `json:"key_unique,omitempty"`
+	// Parent is an earlier target of the flow. ParentKey names this target's columns that hold the
+	// parent's whole key, in that key's order; it is empty if there are none such.
+	Parent    string   `json:"parent,omitempty"`
+	ParentKey []string `json:"parent_key,omitempty"`
+	// Filtered means that a `where:` may leave records out.
+	Filtered bool `json:"filtered,omitempty"`
+	// Whole means that the columns are all of Source's fields, unchanged, and no others.
+	Whole bool `json:"whole,omitempty"`
+	// Source is the entity of whose records each gives one row at most, or nil. Like the names in
+	// its Detail, it belongs to the connection named SourceConnection. Only Plan gets it.
+	Source           *Entity `json:"-"`
+	SourceConnection string  `json:"-"`
+}
+
+// ColumnSpec is a column as a flow computes it.
+type ColumnSpec struct {
+	Name    string `json:"name"`
+	Type    Type   `json:"type"`
+	NotNull bool   `json:"not_null,omitempty"`
+	// Native is set when the column is a source's field that nothing touches, and can come in native form.
+	Native *Native `json:"native,omitempty"`
+	// Field names the top-level field of TargetSpec.Source that the column copies unchanged, if any.
+	Field string `json:"field,omitempty"`
+	// Rest marks the catch-all of "*"; see [Field].
+	Rest bool `json:"rest,omitempty"`
+}
+
+// TargetPlan is a sink's decision about one target. It is stored before anything is written and
+// handed back in every later call, so Detail is the place for whatever must survive a crash.
+type TargetPlan struct {
+	Spec TargetSpec `json:"spec"`
+	// Columns are those of the batches that the sink will get, one for each of Spec's. The engine
+	// converts each value to the column's type exactly, or rejects the record.
+	Columns []Column `json:"columns"`
+	// Whole, if Spec.Whole and the source's entity allow it, asks for whole records: then Columns
+	// has Spec's key columns and, last, one with no name for the record in native form.
+	Whole bool `json:"whole,omitempty"`
+	// Key is Spec's or, if that has none, an existing target's own.
+	Key     []string `json:"key,omitempty"`
+	Exists  bool     `json:"exists,omitempty"`
+	HadRows bool     `json:"had_rows,omitempty"`
+	// References are the target's foreign keys, present or planned.
+	References []Reference `json:"references,omitempty"`
+	// Before and After show what runs before and after the load, and Notes what else plans should say.
+	Before   []string        `json:"before,omitempty"`
+	After    []string        `json:"after,omitempty"`
+	Notes    []string        `json:"notes,omitempty"`
+	Warnings []Problem       `json:"warnings,omitempty"`
+	Detail   json.RawMessage `json:"detail,omitempty"`
+}
+
+// Column is a column as a sink takes it.
+type Column struct {
+	Name string `json:"name"`
+	// Type is [KindOpaque] to ask for the native form, which the spec's column must offer.
+	// Then Native is set, and reading back must give the very same bytes.
+	Type   Type    `json:"type"`
+	Native *Native `json:"native,omitempty"`
+	// NotNull has the engine reject a record that gives a null.
+	NotNull bool `json:"not_null,omitempty"`
+}
+
+// Reference is a foreign key.
+type Reference struct {
+	Columns []string `json:"columns"`
+	// Target is the name of a target of the run, as its spec has it. Keys to other tables are not listed.
+	Target        string   `json:"target"`
+	TargetColumns []string `json:"target_columns"`
+	// Enforced means that it holds during the load, so the engine loads Target first.
+	Enforced bool `json:"enforced,omitempty"`
+}

@@ -1,0 +1,3 @@
+module github.com/ferry-migrate/ferry/examples/connector-sqlite
+
+go 1.26.0

@@ -1,0 +1,190 @@
+package registry
+
+import "github.com/ferry-migrate/ferry/core"
+
+// Package core documents these types, which are about values and batches.
+type (
+	Kind        = core.Kind
+	Type        = core.Type
+	Member      = core.Member
+	Batch       = core.Batch
+	Fault       = core.Fault
+	Builder     = core.Builder
+	BatchLimits = core.BatchLimits
+	Batcher     = core.Batcher
+)
+
+// Package core documents these constants, which are about values and batches.
+const (
+	Epoch            = core.Epoch
+	KindBool         = core.KindBool
+	KindInt16        = core.KindInt16
+	KindInt32        = core.KindInt32
+	KindInt64        = core.KindInt64
+	KindDate         = core.KindDate
+	KindTime         = core.KindTime
+	KindTimestamp    = core.KindTimestamp
+	KindTimestampTZ  = core.KindTimestampTZ
+	KindFloat32      = core.KindFloat32
+	KindFloat64      = core.KindFloat64
+	KindNumeric      = core.KindNumeric
+	KindText         = core.KindText
+	KindBytes        = core.KindBytes
+	KindUUID         = core.KindUUID
+	KindInterval     = core.KindInterval
+	KindJSON         = core.KindJSON
+	KindOpaque       = core.KindOpaque
+	KindArray        = core.KindArray
+	KindStruct       = core.KindStruct
+	Infinity         = core.Infinity
+	NegativeInfinity = core.NegativeInfinity
+)
+
+// Package core documents these types, which are about failures.
+type (
+	ErrorKind = core.ErrorKind
+	RowError  = core.RowError
+	Problem   = core.Problem
+	Refusal   = core.Refusal
+)
+
+// Package core documents these constants, which are about failures.
+const (
+	Permanent      = core.Permanent
+	Transient      = core.Transient
+	BadRecord      = core.BadRecord
+	OutcomeUnknown = core.OutcomeUnknown
+	Unreachable    = core.Unreachable
+	Denied         = core.Denied
+)
+
+// Package core documents these types, which are about reading.
+type (
+	Entity         = core.Entity
+	Field          = core.Field
+	Native         = core.Native
+	Form           = core.Form
+	Selection      = core.Selection
+	Locator        = core.Locator
+	Source         = core.Source
+	EntityRequest  = core.EntityRequest
+	PartitionGoal  = core.PartitionGoal
+	Partition      = core.Partition
+	ReadRequest    = core.ReadRequest
+	Counter        = core.Counter
+	Snapshotter    = core.Snapshotter
+	Snapshot       = core.Snapshot
+	KeyLookup      = core.KeyLookup
+	LookupRequest  = core.LookupRequest
+	NativeRenderer = core.NativeRenderer
+	Lister         = core.Lister
+	Listing        = core.Listing
+)
+
+// Package core documents these constants, which are about reading.
+const (
+	FormTyped    = core.FormTyped
+	FormNative   = core.FormNative
+	FormPresence = core.FormPresence
+	FormElements = core.FormElements
+	FormRest     = core.FormRest
+)
+
+// Package core documents these errors, which are about reading.
+var (
+	ErrSnapshotLost = core.ErrSnapshotLost
+)
+
+// Package core documents these types, which are about writing.
+type (
+	Mode          = core.Mode
+	Strategy      = core.Strategy
+	TargetSpec    = core.TargetSpec
+	ColumnSpec    = core.ColumnSpec
+	TargetPlan    = core.TargetPlan
+	Column        = core.Column
+	Reference     = core.Reference
+	Sink          = core.Sink
+	SinkCaps      = core.SinkCaps
+	Load          = core.Load
+	Attempt       = core.Attempt
+	SinkTxn       = core.SinkTxn
+	Rows          = core.Rows
+	Committed     = core.Committed
+	Refused       = core.Refused
+	RefusedRecord = core.RefusedRecord
+	RowChecker    = core.RowChecker
+	Publisher     = core.Publisher
+	Completer     = core.Completer
+	ReadBacker    = core.ReadBacker
+	Auditor       = core.Auditor
+	MaxFinder     = core.MaxFinder
+	Undoer        = core.Undoer
+)
+
+// Package core documents these constants, which are about writing.
+const (
+	ModeInsert                = core.ModeInsert
+	ModeAppend                = core.ModeAppend
+	ModeUpsert                = core.ModeUpsert
+	ModeReplace               = core.ModeReplace
+	TxnWithState              = core.TxnWithState
+	DeletePartitionThenInsert = core.DeletePartitionThenInsert
+	UpsertByKey               = core.UpsertByKey
+	StagingSwap               = core.StagingSwap
+)
+
+// Package core documents these types, which are about state.
+type (
+	PartitionID      = core.PartitionID
+	Lease            = core.Lease
+	WriteSummary     = core.WriteSummary
+	TargetSummary    = core.TargetSummary
+	Rejection        = core.Rejection
+	DuplicateKey     = core.DuplicateKey
+	StateStore       = core.StateStore
+	RunStore         = core.RunStore
+	RunInfo          = core.RunInfo
+	OwnerStore       = core.OwnerStore
+	Owner            = core.Owner
+	Held             = core.Held
+	PartitionStore   = core.PartitionStore
+	PlannedPartition = core.PlannedPartition
+	PartitionStatus  = core.PartitionStatus
+	PartitionState   = core.PartitionState
+	AttemptRecord    = core.AttemptRecord
+)
+
+// Package core documents these constants, which are about state.
+const (
+	PartitionPending = core.PartitionPending
+	PartitionLeased  = core.PartitionLeased
+	PartitionDone    = core.PartitionDone
+	PartitionFailed  = core.PartitionFailed
+)
+
+// Package core documents these errors, which are about state.
+var (
+	ErrStaleLease  = core.ErrStaleLease
+	ErrNewerFormat = core.ErrNewerFormat
+)
+
+// ArrayOf returns the type of an array of elem.
+func ArrayOf(elem Type) Type { return core.ArrayOf(elem) }
+
+// TypesOf returns the types of the columns that selections ask for.
+func TypesOf(selections []Selection) []Type { return core.TypesOf(selections) }
+
+// NewBuilder returns an empty builder for values of type t.
+func NewBuilder(t Type) *Builder { return core.NewBuilder(t) }
+
+// NewBatcher returns a batcher that passes each full batch to emit.
+func NewBatcher(types []Type, limits BatchLimits, emit func(Batch) error) *Batcher {
+	return core.NewBatcher(types, limits, emit)
+}
+
+// Classify gives err a kind and keeps it as the cause. A nil err stays nil.
+func Classify(kind ErrorKind, err error) error { return core.Classify(kind, err) }
+
+// KindOf returns the outermost kind given to err.
+func KindOf(err error) ErrorKind { return core.KindOf(err) }
