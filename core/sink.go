@@ -35,6 +35,9 @@ type Sink interface {
 type SinkCaps struct {
 	Modes      []Mode
 	Strategies []Strategy
+	// SingleWriter means that an open attempt locks the whole system, as in SQLite, so the
+	// engine makes one writing call at a time.
+	SingleWriter bool
 }
 
 // Load is some targets of a run, parents first.

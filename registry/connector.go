@@ -34,6 +34,13 @@ type StateBackend[Pool, Conn any] interface {
 	Open(pool Pool) (StateStore, Ledger[Conn])
 }
 
+// Scoped is a driver's pool with the namespace, such as a schema, in which state is kept.
+// It serves as the Pool type of a system that has namespaces.
+type Scoped[Pool any] struct {
+	Pool      Pool
+	Namespace string
+}
+
 // Ledger records a partition as done on the sink's own transaction.
 type Ledger[Conn any] interface {
 	// RecordDone is called just before COMMIT. If it fails the sink must roll back and return the
