@@ -1,0 +1,141 @@
+// Package spill sorts more records than fit in memory.
+//
+// Add records, each a key and a value, to a [Sorter]. Sort turns it into a [Table], which can be
+// scanned in order or searched by key. Nothing touches the disk while it all fits in memory.
+package spill
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+const (
+	// leastMemory keeps a tiny budget from making a run of every record.
+	leastMemory = 16 << 10
+	// streamBuffer is the size of a sequential read or write.
+	streamBuffer = 64 << 10
+)
+
+var errFinished = errors.New("the sorter is already sorted or closed")
+
+// Sorter collects records. Its methods are safe for concurrent use.
+type Sorter struct {
+	dir    string
+	memory int64
+
+	mu      sync.Mutex
+	held    arena
+	file    *tempFile // holds the runs; nil until the first
+	runs    []section
+	largest int // the size of the largest record
+	err     error
+}
+
+// NewSorter returns a sorter that keeps about so many bytes in memory and the rest in dir,
+// which it creates when it first needs it. An empty dir means the system's temporary directory.
+func NewSorter(dir string, memory int64) *Sorter {
+	memory = max(memory, leastMemory)
+	return &Sorter{dir: dir, memory: memory, held: arena{chunkSize: int(min(memory/16, 1<<20))}}
+}
+
+// Add copies a record. Keys may repeat.
+func (s *Sorter) Add(key, value []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil && s.held.size() >= s.memory {
+		s.err = s.writeRun()
+	}
+	if s.err != nil {
+		return s.err
+	}
+	s.largest = max(s.largest, len(key)+len(value))
+	s.held.add(key, value)
+	return nil
+}
+
+func (s *Sorter) writeRun() (err error) {
+	if s.file == nil {
+		if s.file, err = newTempFile(s.dir); err != nil {
+			return err
+		}
+	}
+	s.held.sort()
+	start := s.file.size
+	for _, e := range s.held.entries {
+		if err := s.file.write(s.held.record(e)); err != nil {
+			return err
+		}
+	}
+	s.runs = append(s.runs, section{start, s.file.size})
+	s.held.reset()
+	return s.file.flush()
+}
+
+// Sort hands the records over to a table, ordered bytewise by key and then by value.
+// The table outlives the sorter, which takes no more records.
+func (s *Sorter) Sort(ctx context.Context) (*Table, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.release()
+	if s.err != nil {
+		return nil, s.err
+	}
+	if s.file == nil {
+		s.held.sort()
+		return &Table{held: s.held}, nil
+	}
+	if err := s.writeRun(); err != nil {
+		return nil, err
+	}
+	s.held = arena{}
+	// Half of the memory is for the runs' buffers, and the rest for the index.
+	width := max(2, int(s.memory/2)/max(streamBuffer, s.largest))
+	for {
+		index := &sparseIndex{stride: blockSize, limit: s.memory / 2}
+		if err := s.mergePass(ctx, width, index); err != nil {
+			return nil, err
+		}
+		if len(s.runs) == 1 {
+			table := &Table{file: s.file, index: index}
+			s.file = nil
+			return table, nil
+		}
+	}
+}
+
+// mergePass replaces each group of width runs by one run, in a new file. The index that it fills
+// is of use only after the last pass.
+func (s *Sorter) mergePass(ctx context.Context, width int, index *sparseIndex) error {
+	to, err := newTempFile(s.dir)
+	if err != nil {
+		return err
+	}
+	from, runs := s.file, s.runs
+	defer from.close()
+	s.file, s.runs = to, nil
+	for first := 0; first < len(runs); first += width {
+		start := to.size
+		err := merge(ctx, from, runs[first:min(first+width, len(runs))], func(key, value []byte) error {
+			index.note(key, to.size)
+			return to.write(key, value)
+		})
+		if err != nil {
+			return err
+		}
+		s.runs = append(s.runs, section{start, to.size})
+	}
+	return to.flush()
+}
+
+// Close drops the records, unless Sort has handed them over. It may be called more than once.
+func (s *Sorter) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.release()
+}
+
+func (s *Sorter) release() {
+	s.file.close()
+	s.held, s.file, s.runs, s.err = arena{}, nil, nil, errFinished
+}
