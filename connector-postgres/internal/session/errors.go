@@ -1,0 +1,100 @@
+package session
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+const tlsHelp = "the server must offer TLS with a certificate that can be verified; in the URL, name a private CA with " +
+	"`sslrootcert=FILE`, or opt out with `sslmode=require` (not verified) or `sslmode=disable` (not encrypted)"
+
+// Classify sorts an error into unreachable, denied or transient. It returns any other as it is,
+// as it does one that has a kind already. Bad records are for the sink to tell.
+func Classify(err error) error {
+	if err == nil || registry.KindOf(err) != registry.Permanent || errors.Is(err, context.Canceled) {
+		return err
+	}
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return classifyConnect(err)
+	}
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		if passes(server.Code) {
+			return registry.Classify(registry.Transient, err)
+		}
+		return err
+	}
+	if isCut(err) {
+		return registry.Classify(registry.Transient, fmt.Errorf("the connection to PostgreSQL was lost: %w", err))
+	}
+	return err
+}
+
+// ClassifyCommit is [Classify] for the error of a COMMIT, whose outcome is unknown unless it was
+// never sent or a server that is still there refused it.
+func ClassifyCommit(err error) error {
+	server, answered := errors.AsType[*pgconn.PgError](err)
+	refused := answered && server.SeverityUnlocalized == "ERROR" && !strings.HasPrefix(server.Code, "08")
+	if err == nil || refused || errors.Is(err, pgx.ErrTxCommitRollback) {
+		return Classify(err)
+	}
+	return registry.Classify(registry.OutcomeUnknown, err)
+}
+
+// HasCode reports whether err is the server's, with one of these SQLSTATEs.
+func HasCode(err error, codes ...string) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, server.Code)
+}
+
+func classifyConnect(err error) error {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// PgBouncer has one code for everything, a bad password included.
+		poolerLogin := server.Code == "08P01" && (strings.Contains(server.Message, "authentication failed") || strings.HasPrefix(server.Message, "no such "))
+		if poolerLogin || !passes(server.Code) {
+			return registry.Classify(registry.Denied, err)
+		}
+		return registry.Classify(registry.Unreachable, err)
+	}
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
+	if unverified || refusedOnlyTLS(err) {
+		err = fmt.Errorf("%w; %s", err, tlsHelp)
+	}
+	return registry.Classify(registry.Unreachable, err)
+}
+
+// refusedOnlyTLS looks at the last attempt, since plain text may have been tried after TLS.
+func refusedOnlyTLS(err error) bool {
+	return strings.HasSuffix(err.Error(), "server refused TLS connection")
+}
+
+// passes reports whether a SQLSTATE names a state that a repeat may not meet again.
+func passes(code string) bool {
+	switch code {
+	case "40001", // serialization failure, or a conflict with recovery on a standby
+		"40P01",                   // deadlock
+		"55P03",                   // lock timeout
+		"53300",                   // too many connections
+		"57014",                   // statement cancelled
+		"57P01", "57P02", "57P03", // shutdown, crash, starting up
+		"57P05", "25P03", "25P04": // idle and transaction timeouts
+		return true
+	}
+	return strings.HasPrefix(code, "08")
+}
+
+func isCut(err error) bool {
+	_, network := errors.AsType[*net.OpError](err)
+	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, pgconn.ErrConnClosed) || pgconn.Timeout(err)
+}
