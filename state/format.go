@@ -1,0 +1,92 @@
+package state
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// migrations[n] takes the tables from format n to format n+1. A released entry never changes.
+// Times are microseconds since 1970, by the database's clock.
+var migrations = [...][]string{{
+	`create table @format (version bigint primary key)`,
+	`create table @runs (run text primary key, serial bigint not null, created bigint not null)`,
+	`create table @run_values (run text, name text, value {bytes} not null, primary key (run, name))`,
+	// A term lasts from an owner's first claim to its dismissal. Leases name the term, so an owner
+	// that comes back under the same id does not get them back.
+	`create table @owners (owner text primary key, term text not null, process {bytes} not null, expires bigint not null)`,
+	`create table @claims (resource {bytes} primary key, run text not null, owner text not null)`,
+	// A partition is done once it has a summary. term is null unless it is leased.
+	`create table @partitions (
+		run text, flow text, part bigint, plan {bytes} not null,
+		epoch bigint not null default 0, term text, failed bigint not null default 0,
+		attempts text not null default '', summary {bytes},
+		primary key (run, flow, part))`,
+	`create table @dead_letters (
+		run text, flow text, part bigint, n bigint, letter {bytes} not null,
+		primary key (run, flow, part, n))`,
+	// The check stops a database that would overflow into floating point.
+	`create table @ids (
+		map text, head {bytes}, tail {bytes} not null, id bigint not null check (id <= 9223372036854775807),
+		primary key (map, head))`,
+	`create table @id_maps (map text primary key, last_id bigint not null)`,
+}}
+
+// Format is the version of the stored format that this release writes.
+const Format = int64(len(migrations))
+
+// upgrade brings the tables to this release's format, and reports whether there are any.
+func (s *store) upgrade(ctx context.Context, create bool) (bool, error) {
+	if s.current.Load() {
+		return true, nil
+	}
+	version, err := s.version(ctx)
+	if err != nil || version == 0 && !create {
+		return false, err
+	}
+	for version < Format {
+		failure := s.commit(ctx, nil, Lock{Name: FormatLock}, s.migration(version))
+		if failure == nil {
+			version++
+			continue
+		}
+		// A migration fails, and does no harm, if another connection made it first.
+		reached, err := s.version(ctx)
+		if err != nil || reached <= version {
+			return false, failure
+		}
+		version = reached
+	}
+	if version > Format {
+		return false, fmt.Errorf("%w: its format is %d, and this one reads up to %d", registry.ErrNewerFormat, version, Format)
+	}
+	s.current.Store(true)
+	return true, nil
+}
+
+func (s *store) migration(from int64) []Statement {
+	var statements []Statement
+	if s.syntax.Namespace != "" {
+		statements = append(statements, Statement{SQL: s.syntax.Namespace})
+	}
+	for _, text := range migrations[from] {
+		statements = append(statements, s.sql(text))
+	}
+	return append(statements, s.sql(`insert into @format (version) values ($1)`, from+1))
+}
+
+// version is 0 for a store that was never written to.
+func (s *store) version(ctx context.Context) (int64, error) {
+	exists := false
+	err := s.db.Read(ctx, Statement{SQL: s.syntax.HasFormat}.each(func(Row) error {
+		exists = true
+		return nil
+	}))
+	if err != nil || !exists {
+		return 0, err
+	}
+	var version int64
+	err = s.db.Read(ctx, s.sql(`select max(version) from @format`).into(&version))
+	return version, err
+}

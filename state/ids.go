@@ -1,0 +1,129 @@
+package state
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+)
+
+// A key is stored as an item, of which an index holds the head: the first 64 bytes. The first
+// byte tells a short key, which follows whole, from a long one, which follows its digest. Short
+// keys keep their order in the index, so rising keys touch few pages.
+const (
+	headBytes = 64
+	shortKey  = 's'
+	longKey   = 'l'
+
+	// idOfItem is a subquery, not a join, so that no planner reads the whole map for a batch.
+	idOfItem = `(select id from @ids where map = $2 and head = substr(item, 1, 64))`
+)
+
+func encodeKey(key string) []byte {
+	if len(key) < headBytes {
+		return append([]byte{shortKey}, key...)
+	}
+	digest := sha256.Sum256([]byte(key))
+	return append(append([]byte{longKey}, digest[:]...), key...)
+}
+
+func decodeKey(item string) (string, error) {
+	if key, ok := strings.CutPrefix(item, string(shortKey)); ok {
+		return key, nil
+	}
+	if len(item) <= headBytes {
+		return "", damaged(fmt.Errorf("the key %q is cut short", item))
+	}
+	return item[1+sha256.Size:], nil
+}
+
+func (s *store) IDs(ctx context.Context, name string, keys []string, floor int64) ([]int64, error) {
+	known := make(map[string]int64, len(keys))
+	var wanted []string
+	for _, key := range keys {
+		if _, ok := known[key]; !ok {
+			known[key] = 0
+			wanted = append(wanted, key)
+		}
+	}
+	// Keys that have ids cost no lock and no commit.
+	for len(wanted) > 0 {
+		var err error
+		if wanted, err = s.findIDs(ctx, name, wanted, known); err != nil {
+			return nil, err
+		}
+		if wanted, err = s.giveIDs(ctx, name, wanted, max(floor, 0), known); err != nil {
+			return nil, err
+		}
+	}
+	ids := make([]int64, len(keys))
+	for i, key := range keys {
+		ids[i] = known[key]
+	}
+	return ids, nil
+}
+
+func itemsOf(keys []string) List {
+	items := make(List, len(keys))
+	for i, key := range keys {
+		items[i] = encodeKey(key)
+	}
+	return items
+}
+
+// findIDs adds the keys that have ids to known, and returns the others.
+func (s *store) findIDs(ctx context.Context, name string, keys []string, known map[string]int64) ([]string, error) {
+	err := s.read(ctx, s.sql(`select n, `+idOfItem+` from {list}`, itemsOf(keys), name).each(func(row Row) error {
+		known[keys[row.Int(0)]] = row.Int(1)
+		return nil
+	}))
+	var missing []string
+	for _, key := range keys {
+		if known[key] == 0 {
+			missing = append(missing, key)
+		}
+	}
+	return missing, err
+}
+
+// giveIDs makes sure that the keys have ids, with no gaps. It adds them to known or, if another
+// worker gave some of them theirs first, returns them to be looked up.
+func (s *store) giveIDs(ctx context.Context, name string, keys []string, floor int64, known map[string]int64) ([]string, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	items := itemsOf(keys)
+	var before, after int64
+	err := s.write(ctx, Lock{Name: "ids " + name},
+		s.sql(`
+			insert into @id_maps as m (map, last_id) values ($1, $2)
+			on conflict (map) do update set last_id = case when m.last_id < $2 then $2 else m.last_id end
+			returning last_id`, name, floor).into(&before),
+		s.sql(`
+			insert into @ids (map, head, tail, id)
+			select $2, substr(item, 1, 64), substr(item, 65),
+				(select last_id from @id_maps where map = $2) + row_number() over (order by n)
+			from {list} where `+idOfItem+` is null`, items, name),
+		s.sql(`
+			update @id_maps
+			set last_id = (select max(id) from (select `+idOfItem+` as id from {list} union all
+				select last_id from @id_maps where map = $2) given)
+			where map = $2 returning last_id`, items, name).into(&after))
+	if err != nil || after-before != int64(len(keys)) {
+		return keys, err
+	}
+	for i, key := range keys {
+		known[key] = before + 1 + int64(i)
+	}
+	return nil, nil
+}
+
+func (s *store) EachID(ctx context.Context, name string, visit func(key string, id int64) error) error {
+	return s.read(ctx, s.sql(`select head, tail, id from @ids where map = $1 order by id`, name).each(func(row Row) error {
+		key, err := decodeKey(string(row.Bytes(0)) + string(row.Bytes(1)))
+		if err != nil {
+			return err
+		}
+		return visit(key, row.Int(2))
+	}))
+}

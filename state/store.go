@@ -1,0 +1,98 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// maxEvictions bounds a write's wait for a lock whose holders are busy, not stalled.
+const maxEvictions = 15
+
+type store struct {
+	db     Database
+	syntax Syntax
+	expand *strings.Replacer
+	// current is set once the tables are known to be in this release's format.
+	current atomic.Bool
+}
+
+func newStore(db Database) *store {
+	syntax := db.Syntax()
+	return &store{db: db, syntax: syntax, expand: strings.NewReplacer(
+		"@", syntax.Prefix, "{bytes}", syntax.Bytes, "{now}", syntax.Now, "{list}", "("+syntax.List+") list",
+	)}
+}
+
+// sql makes a statement from text in which @ marks a table, and braces a part of the [Syntax].
+func (s *store) sql(text string, args ...any) Statement {
+	return Statement{SQL: s.expand.Replace(text), Args: args}
+}
+
+func (st Statement) each(visit func(Row) error) Statement {
+	st.Each = visit
+	return st
+}
+
+// into keeps the integer that the statement gives, if it gives one.
+func (st Statement) into(n *int64) Statement {
+	return st.each(func(row Row) error {
+		*n = row.Int(0)
+		return nil
+	})
+}
+
+// read gives no rows if the store was never written to.
+func (s *store) read(ctx context.Context, query Statement) error {
+	exists, err := s.upgrade(ctx, false)
+	if err != nil || !exists {
+		return err
+	}
+	return s.db.Read(ctx, query)
+}
+
+func (s *store) write(ctx context.Context, lock Lock, statements ...Statement) error {
+	return s.writeUnless(ctx, nil, lock, statements...)
+}
+
+// writeUnless calls object before it ends the connection of the lock's holder. An error from it
+// means that the holder has the better right, and ends the write.
+func (s *store) writeUnless(ctx context.Context, object func() error, lock Lock, statements ...Statement) error {
+	if _, err := s.upgrade(ctx, true); err != nil {
+		return err
+	}
+	return s.commit(ctx, object, lock, statements)
+}
+
+func (s *store) commit(ctx context.Context, object func() error, lock Lock, statements []Statement) error {
+	for evictions := 0; ; evictions++ {
+		err := s.db.Write(ctx, lock, statements)
+		if !errors.Is(err, ErrBusy) {
+			return err
+		}
+		if evictions == maxEvictions {
+			return registry.Classify(registry.Transient, err)
+		}
+		if object != nil {
+			if err := object(); err != nil {
+				return err
+			}
+		}
+		if err := s.db.Evict(ctx, lock); err != nil {
+			return err
+		}
+	}
+}
+
+// runLock keeps out every other writer of the run.
+func runLock(run string) Lock { return Lock{Name: "run " + strconv.Quote(run)} }
+
+// lockIn locks one part of a run.
+func lockIn(run, part string) Lock {
+	whole := runLock(run).Name
+	return Lock{Name: whole + " " + part, Shared: whole}
+}
