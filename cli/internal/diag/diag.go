@@ -61,6 +61,14 @@ func (d Diagnostic) WithHelp(format string, args ...any) Diagnostic {
 
 // Suggesting returns d with the candidate nearest to name as its help, if one is near enough.
 func (d Diagnostic) Suggesting(name string, candidates []string) Diagnostic {
+	if best := Nearest(name, candidates); best != "" {
+		return d.WithHelp("did you mean `%s`?", best)
+	}
+	return d
+}
+
+// Nearest returns the candidate that name is most likely a misspelling of, or "".
+func Nearest(name string, candidates []string) string {
 	best, bestDistance := "", max(2, len(name)/3)+1
 	for _, candidate := range candidates {
 		distance := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate))
@@ -68,10 +76,7 @@ func (d Diagnostic) Suggesting(name string, candidates []string) Diagnostic {
 			best, bestDistance = candidate, distance
 		}
 	}
-	if best == "" {
-		return d
-	}
-	return d.WithHelp("did you mean `%s`?", best)
+	return best
 }
 
 // List is diagnostics in the order found. It is an error when it has to travel as one.

@@ -1,0 +1,120 @@
+package diag
+
+import (
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// PrinterOptions choose a [Printer]'s form.
+type PrinterOptions struct {
+	// JSON prints one object a line.
+	JSON  bool
+	Color bool
+	// Redactor must be the one that loaded the config, since it knows what not to quote from it.
+	Redactor *Redactor
+}
+
+// Printer writes diagnostics, redacted. It is safe for concurrent use.
+type Printer struct {
+	mu      sync.Mutex
+	w       io.Writer
+	options PrinterOptions
+}
+
+// NewPrinter returns a printer that writes to w.
+func NewPrinter(w io.Writer, options PrinterOptions) *Printer {
+	return &Printer{w: w, options: options}
+}
+
+// Print writes each diagnostic in one write. Errors of writing are dropped: there is nowhere left to report them.
+func (p *Printer) Print(list List) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	quoter := quoter{redactor: p.options.Redactor, sources: map[string]*Source{}}
+	for _, d := range list {
+		at := d.Position
+		for _, text := range []*string{&d.Message, &d.Help, &d.File, &d.Path} {
+			*text = masked(*text, sensitive(p.options.Redactor, *text))
+		}
+		if p.options.JSON {
+			_, _ = p.w.Write(jsonLine(d))
+		} else {
+			_, _ = io.WriteString(p.w, p.text(d, quoter.quote(at)))
+		}
+	}
+}
+
+// URLPassword matches a URL up to its host, with the password as its first group. It runs to the
+// last @, so that it finds all of a password that should have been encoded and was not.
+var URLPassword = regexp.MustCompile("://[^:/\\s`]*:(\\S+)@")
+
+// sensitive marks the known secrets in s, and the password of any URL, which may have been put
+// where no secret is expected.
+func sensitive(r *Redactor, s string) []bool {
+	hidden := r.hidden(s)
+	for _, match := range URLPassword.FindAllStringSubmatchIndex(s, -1) {
+		hidden = hide(hidden, len(s), match[2], match[3])
+	}
+	return hidden
+}
+
+// Select Graphic Rendition parameters.
+const (
+	bold   = "1"
+	red    = "1;31"
+	yellow = "1;33"
+	blue   = "1;34"
+)
+
+func (p *Printer) paint(color, s string) string {
+	if !p.options.Color {
+		return s
+	}
+	return "\x1b[" + color + "m" + s + "\x1b[0m"
+}
+
+func (p *Printer) text(d Diagnostic, quoted *quotation) string {
+	color := red
+	if d.Severity == Warning {
+		color = yellow
+	}
+	number := fmt.Sprintf("%2d", d.Line)
+	gutter := strings.Repeat(" ", len(number))
+	var out strings.Builder
+	out.WriteString(p.paint(color, fmt.Sprintf("%s[%s]", d.Severity, d.Code)) + p.paint(bold, ": "+indented(d.Message, "  ")) + "\n")
+	if d.File != "" {
+		place := Printable(d.File)
+		for _, n := range []int{d.Line, d.Column} {
+			if n > 0 && d.Line > 0 {
+				place += ":" + strconv.Itoa(n)
+			}
+		}
+		out.WriteString(gutter + p.paint(blue, "-->") + " " + place + "\n")
+	}
+	switch {
+	case quoted != nil:
+		bar := p.paint(blue, gutter+" |")
+		carets := strings.TrimSpace(strings.Repeat("^", quoted.carets) + " " + indented(d.Help, gutter+"   "))
+		fmt.Fprintf(&out, "%s\n%s %s\n", bar, p.paint(blue, number+" |"), quoted.text)
+		fmt.Fprintf(&out, "%s %s%s\n", bar, strings.Repeat(" ", quoted.indent), p.paint(color, carets))
+	case d.Help != "":
+		out.WriteString("  " + p.paint(blue, "help:") + " " + indented(d.Help, "        ") + "\n")
+	}
+	if d.File != "" {
+		out.WriteString("\n")
+	}
+	return out.String()
+}
+
+// indented keeps the lines of s, but so that none can pass for the start of a diagnostic.
+func indented(s, indent string) string {
+	lines := strings.Split(s, "\n")
+	for i, line := range lines {
+		lines[i] = Printable(strings.TrimLeft(line, "\t"))
+	}
+	return strings.Join(lines, "\n"+indent)
+}
