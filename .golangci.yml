@@ -50,6 +50,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      # One comment heads each group of aliases.
+      - path: (^|/)registry/
+        text: comment on exported (type|const|var) .* should be of the form
       # A test's helper often takes a parameter that every caller happens to give the same value.
       - path: _test\.go
         linters: [unparam]
