@@ -1,0 +1,76 @@
+package expr
+
+import (
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Ref is a path that an expression reads.
+type Ref struct {
+	// Root is "$parent", "$index", "$item", "$key", "$rest" or "$param"; or empty, and then Names
+	// starts with a field or an alias. A field written as "$key", in quotes, is in Names.
+	Root string
+	// Names follow Root, as far as the first [index]. Indexed says that there is one. The expression
+	// follows the path from there by itself, in an array or in JSON.
+	Names   []string
+	Indexed bool
+	Use     Use
+	// Text is the whole path as it is written.
+	Text string
+	At   diag.Position
+}
+
+// Use is a hint about the form in which a path would best be given. A [Scope] may ignore it.
+type Use int
+
+const (
+	// UseValue wants the value in its typed form.
+	UseValue Use = iota
+	// UsePresence is the operand of `missing`. See [Binding.Presence].
+	UsePresence
+	// UseMixed is the direct operand of a cast, try_cast or type_of. It wants a field of a document
+	// as Extended JSON, so that each value converts by its own type, whatever a sample suggested.
+	UseMixed
+)
+
+// Scope says what the names in an expression stand for.
+type Scope interface {
+	// Resolve is called once for each of [Expr.Refs], during Compile. Diagnostics, which should be
+	// at ref.At, are passed on. If any is an error, the binding is not used.
+	Resolve(ref Ref) (Binding, diag.List)
+}
+
+// AggregateScope is the scope of an expectation.
+type AggregateScope interface {
+	Scope
+	// Aggregate is Resolve for each of [Expr.Aggregates]: it gives the slot that will hold the result.
+	Aggregate(call Aggregate) (Binding, diag.List)
+}
+
+// Aggregate is a call such as `sum(orders.cents)` or `source.count(*)`.
+type Aggregate struct {
+	// Func is count, count_distinct, max, min or sum. Source says that it has `source.` before it.
+	Func   string
+	Source bool
+	// Arg is for the scope to compile and compute. It is nil in `count(*)` and `count()`.
+	Arg  *Expr
+	Text string
+	At   diag.Position
+}
+
+// Binding is where a path's value will be found.
+type Binding struct {
+	// Slot is an index into [Input.Columns], and Type is that column's type, which is not opaque.
+	Slot int
+	Type core.Type
+	// Rest is the last of the ref's Names, if the slot holds only what comes before them. The
+	// expression follows them inside JSON or a struct; in any other type they are a type error.
+	Rest []string
+	// Presence answers [UsePresence]: the slot is a boolean that says whether the whole path exists,
+	// and null counts as false. Without it, the slot's own value counts as present, even if null.
+	Presence bool
+	// Param, if set, takes the place of Slot and Type. It is a constant, and if it is text, it
+	// takes the type that its place calls for, as a quoted literal does.
+	Param *config.Param
+}

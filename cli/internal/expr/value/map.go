@@ -1,0 +1,176 @@
+package value
+
+import (
+	"errors"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/bitutil"
+
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// MaxColumnBytes bounds the values of one column of one batch, well within Arrow's 32-bit offsets.
+const MaxColumnBytes = 1 << 30
+
+// ErrColumnTooLarge fails the rows that come after [MaxColumnBytes].
+var ErrColumnTooLarge = errors.New("the results for one batch take more than 1 GiB")
+
+// Failure is why a row has no result.
+type Failure struct {
+	Row int
+	Err error
+}
+
+// Rows is the rows of a batch that are to be computed.
+type Rows struct {
+	Count int
+	// Skip marks the rows that are not. It is nil if there are none.
+	Skip []bool
+}
+
+// Skips reports whether a row is not to be computed.
+func (r Rows) Skips(row int) bool { return r.Skip != nil && r.Skip[row] }
+
+// Function is a kernel with the type of its result, which is no array or struct.
+type Function struct {
+	Result core.Type
+	Kernel Kernel
+	// TakesNulls calls the kernel even if an argument is null. Otherwise that makes the result null.
+	TakesNulls bool
+}
+
+// Map computes a column. An argument of one row stands for every row. Rows that fail or are
+// skipped give null.
+func (f Function) Map(rows Rows, args ...arrow.Array) (arrow.Array, []Failure) {
+	c := &Call{Args: make([]Value, len(args)), Null: make([]bool, len(args)), Columns: args, arena: make([]byte, 0, 512)}
+	readers, bytes := make([]Reader, len(args)), 0
+	for i, arg := range args {
+		readers[i] = Read(arg)
+		bytes += readers[i].size()
+	}
+	out, storage := core.NewBuilder(f.Result), f.Result.Arrow().ID()
+	out.Grow(rows.Count, min(bytes+8*rows.Count, MaxColumnBytes))
+
+	var failures []Failure
+	for row := range rows.Count {
+		if rows.Skips(row) || !c.load(readers, row) && !f.TakesNulls {
+			out.Null()
+			continue
+		}
+		v, err := f.Kernel(c)
+		switch {
+		case err != nil:
+		case storage == arrow.FLOAT64:
+			out.Float(v.Float())
+		case storage != arrow.BINARY:
+			out.Int(v.Int)
+		case len(out.BeginBytes())+len(v.Bytes) > MaxColumnBytes:
+			err = ErrColumnTooLarge
+		default:
+			out.Bytes(v.Bytes)
+		}
+		if err != nil {
+			if out.Null(); !errors.Is(err, ErrNull) {
+				failures = append(failures, Failure{row, err})
+			}
+		}
+	}
+	return out.Finish(), failures
+}
+
+// load sets the arguments to those of a row, and reports whether none is null.
+func (c *Call) load(readers []Reader, row int) bool {
+	c.free = c.arena
+	complete := true
+	for i := range readers {
+		r := &readers[i]
+		null := r.IsNull(row)
+		if c.Null[i] = null; null {
+			complete = false
+		} else {
+			c.Args[i] = r.Value(row)
+		}
+	}
+	return complete
+}
+
+// Reader reads a column without interface calls. A column of one row has that value in every row.
+type Reader struct {
+	mask, offset int
+	valid, bools []byte
+	ints         []int64
+	ends         []int32
+	data         []byte
+}
+
+// Read returns a reader of a column.
+func Read(column arrow.Array) Reader {
+	r := Reader{mask: -1, offset: column.Data().Offset()}
+	if column.Len() <= 1 {
+		if r.mask = 0; column.Len() == 0 {
+			return r
+		}
+	}
+	if column.NullN() != 0 {
+		r.valid = column.NullBitmapBytes()
+	}
+	switch column := column.(type) {
+	case *array.Int64:
+		r.ints = column.Int64Values()
+	case *array.Float64:
+		r.ints = arrow.GetData[int64](arrow.GetBytes(column.Float64Values()))
+	case *array.Boolean:
+		r.bools = column.Data().Buffers()[1].Bytes()
+	case *array.Binary:
+		r.ends = column.ValueOffsets()
+		if data := column.Data().Buffers()[2]; data != nil {
+			r.data = data.Bytes()
+		}
+	}
+	return r
+}
+
+// IsNull reports whether a row is null.
+func (r *Reader) IsNull(row int) bool {
+	return len(r.valid) > 0 && bitutil.BitIsNotSet(r.valid, r.offset+row&r.mask)
+}
+
+// Value returns a row that is not null.
+func (r *Reader) Value(row int) Value {
+	row &= r.mask
+	switch {
+	case r.ends != nil:
+		return Value{Bytes: r.data[r.ends[row]:r.ends[row+1]]}
+	case r.ints != nil:
+		return Value{Int: r.ints[row]}
+	case r.bools != nil:
+		row = int(r.bools[(r.offset+row)>>3] >> ((r.offset + row) & 7) & 1)
+	}
+	return Value{Int: int64(row)}
+}
+
+func (r *Reader) size() int {
+	if r.ends == nil {
+		return 0
+	}
+	return int(r.ends[len(r.ends)-1] - r.ends[0])
+}
+
+// Nullify returns the column with null in the rows that failed.
+func Nullify(column arrow.Array, failures []Failure) arrow.Array {
+	var rows []int32
+	for _, failure := range failures {
+		if column.IsNull(failure.Row) {
+			continue
+		}
+		for row := len(rows); row < column.Len(); row++ {
+			rows = append(rows, int32(row))
+		}
+		rows[failure.Row] = -1
+	}
+	if rows == nil {
+		return column
+	}
+	return core.Take(column, rows)
+}

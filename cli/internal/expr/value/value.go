@@ -1,0 +1,84 @@
+// Package value runs a function of single values over whole Arrow columns.
+package value
+
+import (
+	"errors"
+	"math"
+	"unicode/utf8"
+
+	"github.com/apache/arrow-go/v18/arrow"
+)
+
+// Value is one value that is not null. It is small enough to stay in registers.
+type Value struct {
+	// Int is an integer or a point in time; 0 or 1 for a boolean; the bits of a float; or, for an
+	// array or a struct, its row in [Call.Columns].
+	Int int64
+	// Bytes is any kind that an *array.Binary holds. It is never written to.
+	Bytes []byte
+}
+
+// Int returns an integer, a date, a time or a timestamp.
+func Int(v int64) Value { return Value{Int: v} }
+
+// Float returns a real or a double.
+func Float(v float64) Value { return Value{Int: int64(math.Float64bits(v))} }
+
+// Bytes returns a value that is held as bytes.
+func Bytes(v []byte) Value { return Value{Bytes: v} }
+
+// Bool returns a boolean.
+func Bool(v bool) Value {
+	if v {
+		return Value{Int: 1}
+	}
+	return Value{}
+}
+
+// Float reads a real or a double.
+func (v Value) Float() float64 { return math.Float64frombits(uint64(v.Int)) }
+
+// ErrNull is how a [Kernel] returns null. It is no failure.
+var ErrNull = errors.New("null")
+
+// Kernel computes one row. It is shared between goroutines, so all that it changes is in the Call.
+type Kernel func(c *Call) (Value, error)
+
+// Call is the row that a [Kernel] is computing.
+type Call struct {
+	Args []Value
+	// Null says which Args are null, for a [Function] that takes nulls.
+	Null    []bool
+	Columns []arrow.Array
+	// Memo is for a kernel that is made from some of the arguments, such as a pattern. It lasts one batch.
+	Memo map[string]Kernel
+
+	arena, free []byte
+}
+
+// Buffer returns empty room to append a result to. It is reused for the next row.
+func (c *Call) Buffer() []byte { return c.free }
+
+// Keep makes a value of what was appended to Buffer, and moves Buffer past it.
+func (c *Call) Keep(buffer []byte) Value {
+	if cap(buffer) > cap(c.arena) {
+		c.arena = buffer[:0]
+	}
+	c.free = buffer[len(buffer):]
+	return Value{Bytes: buffer}
+}
+
+// Result is Keep for a function that can fail.
+func (c *Call) Result(buffer []byte, err error) (Value, error) { return c.Keep(buffer), err }
+
+// Excerpt returns text for a message: all of it if it is short, or else its start.
+func Excerpt[S string | []byte](text S) string {
+	end := 60
+	if len(text) <= end {
+		return string(text)
+	}
+	for end > 0 && !utf8.RuneStart(text[end]) {
+		end--
+	}
+	return string(text[:end]) + "…"
+}
