@@ -57,6 +57,13 @@ func HasCode(err error, codes ...string) bool {
 	return ok && slices.Contains(codes, server.Code)
 }
 
+// RaisedBy reports whether err is the server's, from one of these functions in its source. That
+// tells apart the causes that share a SQLSTATE, in any language.
+func RaisedBy(err error, routines ...string) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(routines, server.Routine)
+}
+
 func classifyConnect(err error) error {
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// PgBouncer has one code for everything, a bad password included.

@@ -31,6 +31,8 @@ type Mode struct {
 	Schemas []string
 	// RawText has a SQL_ASCII database send its text as it is, rather than fail on what is not UTF-8.
 	RawText bool
+	// Settings are further pairs of name and value to set for the transaction.
+	Settings [][2]string
 	// LockTimeout bounds each wait for a lock. Zero means 30 seconds.
 	LockTimeout time.Duration
 }
@@ -80,7 +82,7 @@ func (m Mode) pins(conn *pgconn.PgConn) string {
 		setLocal("search_path", path),
 		setLocal("row_security", Literal(strconv.FormatBool(m.RowSecurity))),
 	}
-	for _, setting := range [][2]string{
+	for _, setting := range append([][2]string{
 		{"idle_in_transaction_session_timeout", "0"},
 		// With no timeouts left, these are what frees the locks of a client whose machine has gone.
 		{"tcp_keepalives_idle", "30"},
@@ -95,7 +97,7 @@ func (m Mode) pins(conn *pgconn.PgConn) string {
 		{"standard_conforming_strings", "on"},
 		{"quote_all_identifiers", "off"},
 		{"jit", "off"}, // compiling costs more than it saves on plain scans and catalog queries
-	} {
+	}, m.Settings...) {
 		calls = append(calls, setLocal(setting[0], Literal(setting[1])))
 	}
 	if m.RawText && conn.ParameterStatus("server_encoding") == "SQL_ASCII" {

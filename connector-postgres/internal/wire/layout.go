@@ -98,3 +98,6 @@ func (l layout) size() int {
 		return 0
 	}
 }
+
+// Width is the size of each typed value, or 0 if it varies.
+func (c Codec) Width() int { return layoutOf(c.Type).size() }

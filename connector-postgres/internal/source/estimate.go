@@ -1,0 +1,158 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+const (
+	pageBytes = 8192
+	// A table is counted from so many pages, and weighed from so many rows or stored bytes.
+	countedPages = 64
+	weighedRows  = 32
+	weighedBytes = 4 << 20
+	// tablesPerQuery keeps one transaction's locks well inside the server's lock table.
+	tablesPerQuery = 50
+)
+
+// isStored reports whether all the rows are in this server's own pages, which can be sampled.
+func (t table) isStored() bool {
+	if t.Kind == catalog.PartitionedTable {
+		return !slices.ContainsFunc(t.Descendants, func(d catalog.Descendant) bool { return d.Kind == catalog.ForeignTable })
+	}
+	return t.Kind == catalog.Table || t.Kind == catalog.MaterializedView
+}
+
+// size is that of the rows that [table.from] reads.
+func (t table) size() catalog.Size {
+	if t.Kind != catalog.PartitionedTable {
+		return t.Size
+	}
+	var total catalog.Size
+	for _, part := range t.Descendants {
+		total.HeapBytes += part.Size.HeapBytes
+		total.Bytes += part.Size.Bytes
+		if total.Rows < 0 || part.Size.Rows < 0 {
+			total.Rows = -1
+		} else {
+			total.Rows += part.Size.Rows
+		}
+	}
+	return total
+}
+
+// sample returns a FROM item of about so many pages, and the share of the table that they are.
+func (t table) sample(pages float64) (string, float64) {
+	share := pages * pageBytes / float64(t.size().HeapBytes)
+	if share >= 1 {
+		return t.from(), 1
+	}
+	return fmt.Sprintf("%s TABLESAMPLE SYSTEM (%g) REPEATABLE (0)", t.from(), 100*share), share
+}
+
+// estimate is a stored table whose entity's Rows and RowBytes are to be set.
+type estimate struct {
+	table
+	entity *registry.Entity
+}
+
+// measure samples the tables, since the catalog has no count of one that was never analysed and
+// knows values only by their compressed size.
+func measure(ctx context.Context, db *session.DB, tables []estimate) error {
+	tables = slices.DeleteFunc(tables, func(e estimate) bool { return e.size().HeapBytes == 0 })
+	for chunk := range slices.Chunk(tables, tablesPerQuery) {
+		selects := make([]string, len(chunk))
+		for i, e := range chunk {
+			selects[i] = fmt.Sprintf("SELECT %d, %s, %s", i, e.rowsSQL(), e.rowBytesSQL())
+		}
+		mode := session.Mode{ReadOnly: true, UserPath: true, RowSecurity: chunk[0].rowSecurity}
+		rows, err := queryText(ctx, db, mode, strings.Join(selects, " UNION ALL "))
+		if err != nil {
+			return fmt.Errorf("estimating the size of tables: %w", err)
+		}
+		for _, row := range rows {
+			e := chunk[int(number(row[0]))]
+			size := e.size()
+			e.entity.Rows = int64(math.Round(number(row[1])))
+			// A few rows can miss the rare large values, which the size out of line does show.
+			e.entity.RowBytes = max(int64(number(row[2])), (size.Bytes-size.HeapBytes)/max(e.entity.Rows, 1), 1)
+		}
+	}
+	return nil
+}
+
+func (t table) rowsSQL() string {
+	// Statistics scale with the pages, so they miss what was added to a table's only page.
+	if size := t.size(); size.Rows > 0 && size.HeapBytes > pageBytes && !t.RowSecurity {
+		return fmt.Sprintf("%d::float8", size.Rows)
+	}
+	from, share := t.sample(countedPages)
+	return fmt.Sprintf("(SELECT count(*) / %g::float8 FROM %s)", share, from)
+}
+
+func (t table) rowBytesSQL() string {
+	const lengthWord, typicalRow = 4, 100
+	fixed, terms := 0, ""
+	for _, column := range t.readable() {
+		fixed += lengthWord
+		codec := wire.Typed(&column.Type)
+		if width := codec.Width(); width > 0 {
+			fixed += width
+			continue
+		}
+		value := session.Quote(column.Name) // the length of text and bytea is known without fetching them
+		if codec.Type.Kind != registry.KindBytes {
+			value += "::text"
+		}
+		terms += " + coalesce(octet_length(" + value + "), 0)"
+	}
+	if terms == "" {
+		return fmt.Sprintf("%d::float8", fixed)
+	}
+	size := t.size()
+	stored := size.Bytes / max(1, size.Rows, size.HeapBytes/typicalRow)
+	from, _ := t.sample(countedPages)
+	return fmt.Sprintf("(SELECT avg(bytes) FROM (SELECT %d::float8%s FROM %s LIMIT %d) sample(bytes))",
+		fixed, terms, from, min(weighedRows, 2+weighedBytes/max(stored, 1)))
+}
+
+// explain takes the planner's guess at a view or a foreign table. Planning also checks the
+// privileges and policies of all that a view reads.
+func explain(ctx context.Context, db *session.DB, t table, entity *registry.Entity) ([]registry.Problem, error) {
+	var names []string
+	for _, column := range t.readable() {
+		names = append(names, column.Name)
+	}
+	rows, err := queryText(ctx, db, t.mode(), "EXPLAIN (FORMAT JSON) SELECT "+session.QuoteAll(names)+" FROM "+t.from())
+	if err != nil {
+		if registry.KindOf(err) != registry.Permanent || ctx.Err() != nil {
+			return nil, err
+		}
+		problem := registry.Problem{Subject: entity.Name, Message: fmt.Sprintf("`%s` can't be read: %v", t.Name, err)}
+		if session.RaisedBy(err, "check_enable_rls") {
+			problem.Help = rowSecurityHelp
+		}
+		return []registry.Problem{problem}, nil
+	}
+	var plans [1]struct {
+		Plan struct {
+			Rows  float64 `json:"Plan Rows"`
+			Width int64   `json:"Plan Width"`
+		} `json:"Plan"`
+	}
+	if err := json.Unmarshal([]byte(rows[0][0]), &plans); err != nil {
+		return nil, fmt.Errorf("reading the plan of `%s`: %w", t.Name, err)
+	}
+	const mostRows = 1 << 50 // the guess at a join can pass any integer
+	entity.Rows, entity.RowBytes = int64(min(plans[0].Plan.Rows, mostRows)), max(plans[0].Plan.Width, 1)
+	return nil, nil
+}

@@ -1,0 +1,32 @@
+package source
+
+import (
+	"context"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+const listSQL = `SELECT n.nspname, c.relname, c.relkind IN ('v', 'm', 'f')
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
+	AND NOT starts_with(n.nspname, 'pg_') AND n.nspname <> 'information_schema'
+	AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+ORDER BY 1, 2`
+
+// List implements [registry.Lister]. Materialized views and foreign tables count as views,
+// since their rows are kept elsewhere too.
+func (s *Source) List(ctx context.Context) ([]registry.Listing, error) {
+	rows, err := queryText(ctx, s.db, session.Mode{ReadOnly: true}, listSQL)
+	if err != nil {
+		return nil, err
+	}
+	var listings []registry.Listing
+	for _, row := range rows {
+		if row[0] != s.settings.StateSchema || row[0] == s.db.Schema {
+			name := s.db.Spell(session.Name{Schema: row[0], Table: row[1]})
+			listings = append(listings, registry.Listing{Name: name, Target: name, View: row[2] == "t"})
+		}
+	}
+	return listings, nil
+}

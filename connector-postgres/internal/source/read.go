@@ -1,0 +1,204 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Column is a column to read, and the form to read it in.
+type Column struct {
+	Name  string
+	Codec wire.Codec
+}
+
+// Table is a table for [ReadTable].
+type Table struct {
+	Name session.Name
+	// Partitioned means that its rows are in partitions. Tables that only inherit from it are not read.
+	Partitioned bool
+	Columns     []Column
+}
+
+// Read implements [registry.Source].
+func (s *Source) Read(ctx context.Context, request registry.ReadRequest, emit func(registry.Batch) error) error {
+	r, err := s.newRead(request)
+	if err != nil {
+		return err
+	}
+	if err := r.bound(request.Partition); err != nil {
+		return err
+	}
+	return r.run(ctx, s.db, emit)
+}
+
+// ReadTable is [Source.Read] for a part from [PartitionTable].
+func ReadTable(ctx context.Context, db *session.DB, from Table, part registry.Partition, limits registry.BatchLimits, emit func(registry.Batch) error) error {
+	relation := &catalog.Relation{Name: catalog.Name{Schema: from.Name.Schema, Name: from.Name.Table}, Kind: catalog.Table}
+	if from.Partitioned {
+		relation.Kind = catalog.PartitionedTable
+	}
+	r := read{table: table{Relation: relation}, columns: from.Columns, limits: limits}
+	if err := r.bound(part); err != nil {
+		return err
+	}
+	return r.run(ctx, db, emit)
+}
+
+// read is one query for rows.
+type read struct {
+	table    table
+	columns  []Column
+	filter   filter
+	snapshot string
+	limits   registry.BatchLimits
+}
+
+func (s *Source) newRead(request registry.ReadRequest) (read, error) {
+	t, err := s.tableOf(request.Entity)
+	if err != nil {
+		return read{}, err
+	}
+	r := read{table: t, snapshot: request.Snapshot, limits: request.Limits}
+	for _, selection := range request.Selections {
+		var column *catalog.Column
+		if len(selection.Path) == 1 {
+			column = t.Column(selection.Path[0])
+		}
+		switch {
+		case column != nil && selection.Form == registry.FormTyped:
+			r.columns = append(r.columns, Column{column.Name, wire.Typed(&column.Type)})
+		case column != nil && selection.Form == registry.FormNative:
+			r.columns = append(r.columns, Column{column.Name, wire.Native(&column.Type)})
+		default:
+			return read{}, fmt.Errorf("`%s` is not a whole column of `%s`, in typed or native form", strings.Join(selection.Path, "."), t.Name)
+		}
+	}
+	return r, nil
+}
+
+func (r *read) bound(part registry.Partition) error {
+	if len(part.Bounds) == 0 || string(part.Bounds) == "null" {
+		return nil
+	}
+	var b bounds
+	if err := json.Unmarshal(part.Bounds, &b); err != nil || !b.valid() {
+		return fmt.Errorf("the stored bounds of a partition of `%s` are damaged", r.table.Name)
+	}
+	r.filter = b.filter()
+	return nil
+}
+
+func (r *read) mode() session.Mode {
+	mode := r.table.mode()
+	if r.filter.SQL != "" {
+		mode.Schemas = r.filter.schemas
+		// Left to its estimates, the planner may scan the whole table for each range. With room for an
+		// exact bitmap, a key that is scattered over the table costs one visit to each page that has it.
+		mode.Settings = [][2]string{{"enable_seqscan", "off"}, {"work_mem", "32MB"}, {"max_parallel_workers_per_gather", "0"}}
+	}
+	if r.snapshot != "" {
+		mode = r.table.join(mode, r.snapshot)
+	}
+	return mode
+}
+
+// output is where a column of the batch comes from.
+type output struct {
+	wire.Decoder
+	result int
+}
+
+// query fetches a value once, however many columns are made from it.
+func (r *read) query() (session.Query, []output) {
+	type result struct {
+		sql    string
+		format int16
+	}
+	query := r.filter.Query
+	places := map[result]int{}
+	var selected []string
+	outputs := make([]output, len(r.columns))
+	for i, column := range r.columns {
+		wanted := result{session.Quote(column.Name) + column.Codec.Cast, pgtype.BinaryFormatCode}
+		if column.Codec.Text {
+			wanted.format = pgtype.TextFormatCode
+		}
+		if _, ok := places[wanted]; !ok {
+			places[wanted] = len(selected)
+			selected, query.ResultFormats = append(selected, wanted.sql), append(query.ResultFormats, wanted.format)
+		}
+		outputs[i] = output{wire.NewDecoder(column.Codec), places[wanted]}
+	}
+	query.SQL = "SELECT " + strings.Join(selected, ", ") + " FROM " + r.table.from()
+	if r.filter.SQL != "" {
+		query.SQL += " WHERE " + r.filter.SQL
+	}
+	return query, outputs
+}
+
+func (r *read) run(ctx context.Context, db *session.DB, emit func(registry.Batch) error) error {
+	types := make([]registry.Type, len(r.columns))
+	for i, column := range r.columns {
+		types[i] = column.Codec.Type
+	}
+	batcher := registry.NewBatcher(types, r.limits, func(batch registry.Batch) error {
+		if err := ctx.Err(); err != nil { // the driver would first hand over all that it has buffered
+			return err
+		}
+		return emit(batch)
+	})
+	query, outputs := r.query()
+	var emitErr error
+	err := db.Stream(ctx, r.mode(), query, func(rows *pgconn.ResultReader) error {
+		if err := r.checkTypes(rows.FieldDescriptions(), outputs); err != nil {
+			return err
+		}
+		emitErr = decodeRows(rows, outputs, batcher)
+		return emitErr
+	})
+	switch {
+	case emitErr != nil:
+		return emitErr
+	case err != nil:
+		return fmt.Errorf("reading `%s`: %w", r.table.Name, r.blameSnapshot(err))
+	}
+	return batcher.Flush()
+}
+
+// checkTypes keeps the bytes of a column whose type has changed from being taken for the old type's.
+func (r *read) checkTypes(results []pgconn.FieldDescription, outputs []output) error {
+	for i, column := range r.columns {
+		if at := outputs[i].result; at >= len(results) || !column.Codec.Matches(results[at].DataTypeOID) {
+			return fmt.Errorf("the type of the column `%s` has changed since the run was planned", column.Name)
+		}
+	}
+	return nil
+}
+
+func decodeRows(rows *pgconn.ResultReader, outputs []output, batcher *registry.Batcher) error {
+	for rows.NextRow() {
+		values, size := rows.Values(), 0
+		for i := range outputs {
+			out := &outputs[i]
+			value := values[out.result]
+			size += len(value)
+			if err := out.Decode(batcher.Columns[i], value); err != nil {
+				batcher.Fail(i, err, nil)
+			}
+		}
+		if err := batcher.EndRow(size); err != nil {
+			return err
+		}
+	}
+	return nil
+}

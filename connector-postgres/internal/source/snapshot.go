@@ -1,0 +1,87 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// joinLockTimeout is how long a read under a snapshot waits for its table. The holder has the same
+// lock, so the wait means that someone's DDL is queued behind the holder, with the table's other
+// users behind that. The server can't see this deadlock; giving the snapshot up ends it.
+const joinLockTimeout = 3 * time.Second
+
+// Snapshots implements [registry.Snapshotter].
+func (s *Source) Snapshots() bool { return s.settings.Snapshot }
+
+// Snapshot implements [registry.Snapshotter]. It locks before it exports, because a table that is
+// rewritten later reads as empty. Its transaction is READ COMMITTED, so the export is newer than
+// the queries that lock what LOCK TABLE can't.
+func (s *Source) Snapshot(ctx context.Context, entities []registry.Entity) (registry.Snapshot, error) {
+	mode := session.Mode{ReadOnly: true, UserPath: true, RowSecurity: s.settings.RowSecurity}
+	var sql strings.Builder
+	for _, entity := range entities {
+		t, err := s.tableOf(entity)
+		if err != nil {
+			return nil, err
+		}
+		if t.lockable() {
+			mode.Lock = append(mode.Lock, t.from())
+		} else {
+			sql.WriteString("SELECT FROM " + t.from() + " LIMIT 0;")
+		}
+	}
+	tx, err := s.db.Begin(ctx, mode)
+	if err != nil {
+		return nil, snapshotError(err)
+	}
+	results, err := tx.PgConn().Exec(ctx, sql.String()+"SELECT pg_export_snapshot()").ReadAll()
+	if err != nil {
+		tx.Rollback(ctx)
+		return nil, snapshotError(session.Classify(err))
+	}
+	id := string(results[len(results)-1].Rows[0][0])
+	return snapshot{id, sync.OnceFunc(func() { tx.Rollback(ctx) })}, nil
+}
+
+func snapshotError(err error) error {
+	if session.HasCode(err, "53200") {
+		return fmt.Errorf("locking the source's tables for a snapshot: %w; raise `max_locks_per_transaction` on the server, or set `snapshot: false`", err)
+	}
+	return fmt.Errorf("taking a snapshot: %w", err)
+}
+
+type snapshot struct {
+	id    string
+	close func()
+}
+
+func (s snapshot) ID() string { return s.id }
+func (s snapshot) Close()     { s.close() }
+
+// lockable reports whether LOCK TABLE takes the table. Unlike a query, it spends no locks on indexes.
+func (t table) lockable() bool {
+	return t.Can.Select && t.isStored() && t.Kind != catalog.MaterializedView
+}
+
+// join locks first, so that if the snapshot is still there, the table was never without a lock.
+func (t table) join(mode session.Mode, id string) session.Mode {
+	mode.Snapshot, mode.LockTimeout = id, joinLockTimeout
+	if t.lockable() {
+		mode.Lock = []string{t.from()}
+	}
+	return mode
+}
+
+func (r *read) blameSnapshot(err error) error {
+	if r.snapshot != "" && (session.RaisedBy(err, "ImportSnapshot", "SetTransactionSnapshot") || session.HasCode(err, "55P03")) {
+		return registry.Classify(registry.Transient, fmt.Errorf("%w: %w", registry.ErrSnapshotLost, err))
+	}
+	return err
+}

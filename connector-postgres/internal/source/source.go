@@ -1,0 +1,128 @@
+// Package source reads PostgreSQL's tables and views.
+//
+// [Source] is the connector's source. [PartitionTable] and [ReadTable] do the same work on a
+// table that was never discovered, for reading a target back.
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Settings are the connection's options that bear on reading.
+type Settings struct {
+	Snapshot    bool
+	RowSecurity bool
+	// StateSchema is left out of listings.
+	StateSchema string
+}
+
+// Source implements [registry.Source] and each of its optional abilities. An entity's Detail is a [catalog.Relation].
+type Source struct {
+	wire.Renderer
+	db       *session.DB
+	settings Settings
+}
+
+var _ interface {
+	registry.Source
+	registry.Counter
+	registry.Snapshotter
+	registry.KeyLookup
+	registry.NativeRenderer
+	registry.Lister
+} = (*Source)(nil)
+
+// New does no I/O.
+func New(db *session.DB, settings Settings) *Source { return &Source{db: db, settings: settings} }
+
+// Locate implements [registry.Locator].
+func (s *Source) Locate(ctx context.Context, name string) (string, error) {
+	return s.db.Locate(ctx, name)
+}
+
+// Count implements [registry.Counter].
+func (s *Source) Count(ctx context.Context, entity registry.Entity) (int64, error) {
+	t, err := s.tableOf(entity)
+	if err != nil {
+		return 0, err
+	}
+	rows, err := queryText(ctx, s.db, t.mode(), "SELECT count(*) FROM "+t.from())
+	if err != nil {
+		return 0, fmt.Errorf("counting `%s`: %w", entity.Name, err)
+	}
+	return strconv.ParseInt(rows[0][0], 10, 64)
+}
+
+// table is a relation as this connection reads it.
+type table struct {
+	*catalog.Relation
+	rowSecurity bool
+}
+
+func (s *Source) tableOf(entity registry.Entity) (table, error) {
+	t := table{Relation: &catalog.Relation{}, rowSecurity: s.settings.RowSecurity}
+	if err := json.Unmarshal(entity.Detail, t.Relation); err != nil {
+		return t, fmt.Errorf("`%s` was not discovered in PostgreSQL: %w", entity.Name, err)
+	}
+	return t, nil
+}
+
+// from leaves out the tables that inherit, which are entities of their own.
+func (t table) from() string {
+	if t.Kind == catalog.PartitionedTable {
+		return t.Name.SQL()
+	}
+	return "ONLY " + t.Name.SQL()
+}
+
+func (t table) mode() session.Mode {
+	runsUserCode := t.Kind == catalog.View || t.RowSecurity
+	return session.Mode{ReadOnly: true, RawText: true, RowSecurity: t.rowSecurity, UserPath: runsUserCode && !t.printsNames()}
+}
+
+// printsNames reports whether the text of some column depends on the search path.
+func (t table) printsNames() bool {
+	for i := range t.Columns {
+		if holdsObjectID(&t.Columns[i].Type) {
+			return true
+		}
+	}
+	return false
+}
+
+func holdsObjectID(t *catalog.Type) (holds bool) {
+	t.Walk(func(part *catalog.Type) { holds = holds || wire.IsObjectID(part) })
+	return holds
+}
+
+// queryText returns a small result as text, with nulls empty.
+func queryText(ctx context.Context, db *session.DB, mode session.Mode, sql string) ([][]string, error) {
+	var table [][]string
+	err := db.Stream(ctx, mode, session.Query{SQL: sql}, func(rows *pgconn.ResultReader) error {
+		for rows.NextRow() {
+			row := make([]string, len(rows.Values()))
+			for i, value := range rows.Values() {
+				row[i] = string(value)
+			}
+			table = append(table, row)
+		}
+		return nil
+	})
+	return table, err
+}
+
+// number reads a number that the server printed; a null is zero.
+func number(text string) float64 {
+	n, _ := strconv.ParseFloat(text, 64)
+	return n
+}
