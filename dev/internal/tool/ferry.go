@@ -1,0 +1,32 @@
+package tool
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"runtime"
+)
+
+// BuildFerry builds the stock binary into the checkout's bin directory and returns its path. Go
+// leaves a binary that is up to date alone, so only the first of several callers pays for linking.
+func BuildFerry(ctx context.Context, root string) (string, error) {
+	binary := filepath.Join(root, "bin", Executable("ferry", runtime.GOOS))
+	if err := os.MkdirAll(filepath.Dir(binary), 0o755); err != nil {
+		return "", err
+	}
+	// Two builds at once could each replace the file while the other's caller runs it.
+	lock, err := Lock(ctx, binary+".lock")
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	return binary, Shell{Dir: root}.Run(ctx, "go", "build", "-o", binary, "./cli/ferry")
+}
+
+// Executable returns the name of a program's file on an operating system.
+func Executable(name, goos string) string {
+	if goos == "windows" {
+		return name + ".exe"
+	}
+	return name
+}

@@ -1,0 +1,5 @@
+package servers
+
+import "syscall"
+
+func (account) attributes() *syscall.SysProcAttr { return nil }

@@ -1,0 +1,140 @@
+package servers
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"syscall"
+
+	"github.com/ferry-migrate/ferry/dev/internal/tool"
+)
+
+// Superuser is the name of PostgreSQL's superuser, and of the client in a [PKI].
+const Superuser = "postgres"
+
+// PostgresOptions configures a server. The zero value trusts every client and does not sync to disk.
+type PostgresOptions struct {
+	// Settings add to and override ours, as in postgresql.conf.
+	Settings map[string]string
+	// Password, if set, is the superuser's, and every role must log in with SCRAM.
+	Password string
+	// TLS, if set, makes the server refuse connections without TLS.
+	TLS *PKI
+	// ClientCertificates makes a server with TLS demand a certificate that its CA signed.
+	ClientCertificates bool
+}
+
+// Postgres is a PostgreSQL server. Its client programs are beside its Binary.
+type Postgres struct {
+	*Server
+	// URL logs in as the superuser, with all that the options demand.
+	URL string
+}
+
+func postgresProgram() Program {
+	return Program{
+		Name: "postgres",
+		Places: []string{
+			"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin",
+			"/usr/local/opt/postgresql*/bin", "/home/linuxbrew/.linuxbrew/opt/postgresql*/bin",
+		},
+		Oldest: 13, Newest: 18, VersionVariable: "FERRY_POSTGRES_VERSION",
+		Conda: "postgresql", CondaVersion: "17",
+		RefusesRoot: true,
+		Help: "Install PostgreSQL 13 to 18 (`apt-get install postgresql` or `brew install postgresql@17`), " +
+			"or install micromamba, or set " + PostgresVariable + " to a superuser's URL on a server that may be written to.",
+	}
+}
+
+// StartPostgres starts a new PostgreSQL server.
+func StartPostgres(ctx context.Context, options PostgresOptions) (*Postgres, error) {
+	s, err := Start(ctx, Launch{
+		Program:    postgresProgram(),
+		Prepare:    options.prepare,
+		Ready:      "database system is ready to accept connections",
+		StopSignal: syscall.SIGINT,
+		// SIGKILL would leave busy backends running. This ends them too, and writes no checkpoint.
+		KillSignal: syscall.SIGQUIT,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Postgres{Server: s, URL: options.url(s)}, nil
+}
+
+func (o PostgresOptions) prepare(ctx context.Context, s *Server) ([]string, error) {
+	settings := map[string]string{
+		"listen_addresses": Host, "port": strconv.Itoa(s.Port), "unix_socket_directories": "",
+		"hba_file": filepath.Join(s.Dir, "hba.conf"), "lc_messages": "C", "timezone": "UTC",
+		"password_encryption": "scram-sha-256", "max_connections": "300", "fsync": "off",
+	}
+	files := map[string]string{"hba.conf": o.accessRule(), "password": o.Password + "\n"}
+	if o.TLS != nil {
+		maps.Copy(files, o.TLS.serverFiles())
+		settings["ssl"] = "on"
+		settings["ssl_ca_file"] = filepath.Join(s.Dir, caFile)
+		settings["ssl_cert_file"] = filepath.Join(s.Dir, serverFile)
+		settings["ssl_key_file"] = filepath.Join(s.Dir, serverFile)
+	}
+	if err := s.WriteFiles(files); err != nil {
+		return nil, err
+	}
+	data := filepath.Join(s.Dir, "data")
+	if err := o.initdb(ctx, s, data); err != nil {
+		return nil, err
+	}
+	maps.Copy(settings, o.Settings)
+	args := []string{"-D", data}
+	for name, value := range settings {
+		args = append(args, "-c", name+"="+value)
+	}
+	return args, nil
+}
+
+func (o PostgresOptions) initdb(ctx context.Context, s *Server, data string) error {
+	locale := "C.UTF-8"
+	if runtime.GOOS == "darwin" {
+		locale = "en_US.UTF-8"
+	}
+	args := []string{"-D", data, "-U", Superuser, "-E", "UTF8", "--locale", locale, "--no-sync", "--auth", "trust"}
+	if o.Password != "" {
+		// Naming the method makes PostgreSQL 13 hash the password for it.
+		args = append(args, "--auth", "scram-sha-256", "--pwfile", filepath.Join(s.Dir, "password"))
+	}
+	_, err := tool.Output(s.owner.command(ctx, filepath.Join(filepath.Dir(s.Binary), "initdb"), args...))
+	return err
+}
+
+func (o PostgresOptions) accessRule() string {
+	kind, method := "host", "trust"
+	if o.TLS != nil {
+		kind = "hostssl"
+	}
+	if o.Password != "" {
+		method = "scram-sha-256"
+	}
+	if o.ClientCertificates {
+		method += " clientcert=verify-ca"
+	}
+	return fmt.Sprintf("%s all all %s/32 %s\n", kind, Host, method)
+}
+
+func (o PostgresOptions) url(s *Server) string {
+	query := url.Values{"sslmode": {"disable"}}
+	if o.TLS != nil {
+		query = url.Values{"sslmode": {"verify-full"}, "sslrootcert": {o.TLS.CAFile}}
+		if o.ClientCertificates {
+			query.Set("sslcert", o.TLS.ClientFile)
+			query.Set("sslkey", o.TLS.ClientFile)
+		}
+	}
+	u := url.URL{Scheme: "postgres", User: url.User(Superuser), Host: s.Address(), Path: "/postgres", RawQuery: query.Encode()}
+	if o.Password != "" {
+		u.User = url.UserPassword(Superuser, o.Password)
+	}
+	return u.String()
+}
