@@ -1,0 +1,136 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Pace sizes a cursor's batches. The zero Pace leaves that to the server.
+type Pace struct {
+	Rows, Bytes int
+	// DocumentBytes is a guess at the mean size of a document, for the first batch.
+	DocumentBytes int
+}
+
+// maxFetch is where larger batches stop saving time, even on a slow link.
+const maxFetch = 4 << 20
+
+// PaceFor keeps the two batches that a cursor holds within one batch's limits.
+func PaceFor(limits registry.BatchLimits, documentBytes int64) Pace {
+	return Pace{Rows: limits.Rows, Bytes: min(limits.Bytes/2, maxFetch), DocumentBytes: int(documentBytes)}
+}
+
+func (p Pace) batchSize(documentBytes int) int32 {
+	return int32(max(1, min(p.Rows, p.Bytes/max(documentBytes, 16))))
+}
+
+var committed = Command("level", "majority")
+
+// Find passes each document that a find command gives to visit, which may keep it. It returns
+// visit's first error as it is, and nil only at the end of the data.
+func (db *Database) Find(ctx context.Context, from Collection, clauses bson.D, pace Pace, visit func(document []byte) error) error {
+	command := append(Command("find", from.Name, "readConcern", committed), clauses...)
+	if pace.Rows > 0 {
+		command = With(command, "batchSize", pace.batchSize(pace.DocumentBytes))
+	}
+	return from.Explain(db.each(ctx, from.Pin(command), pace, visit))
+}
+
+// Aggregate is Find for a pipeline.
+func (db *Database) Aggregate(ctx context.Context, from Collection, stages bson.A, clauses bson.D, pace Pace, visit func(document []byte) error) error {
+	command := append(Command("aggregate", from.Name, "pipeline", stages, "cursor", bson.D{}, "allowDiskUse", true, "readConcern", committed), clauses...)
+	return from.Explain(db.each(ctx, from.Pin(command), pace, visit))
+}
+
+// Into returns a visitor that decodes each document onto the end of a list.
+func Into[T any](list *[]T) func([]byte) error {
+	return func(document []byte) error {
+		var item T
+		err := bson.Unmarshal(document, &item)
+		*list = append(*list, item)
+		return err
+	}
+}
+
+// each runs a command that opens a cursor, and fetches each batch while the last is being visited.
+func (db *Database) each(ctx context.Context, command bson.D, pace Pace, visit func([]byte) error) error {
+	s, err := db.connect(ctx)
+	if err != nil {
+		return err
+	}
+	cursor, err := s.client.Database(db.Name).RunCommandCursor(ctx, command)
+	if err != nil {
+		return classify(ctx, err)
+	}
+	fetching, stop := context.WithCancel(ctx)
+	batches := make(chan []byte)
+	var fetchErr error
+	go func() {
+		defer close(batches)
+		fetchErr = fetch(fetching, cursor, pace, batches)
+	}()
+	defer func() {
+		stop()
+		for range batches { // until the fetcher has let go of the cursor
+		}
+		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = cursor.Close(closing) // the server reaps what is left
+	}()
+	for batch := range batches {
+		if err := visitBatch(batch, visit); err != nil {
+			return err
+		}
+	}
+	return classify(ctx, fetchErr)
+}
+
+func fetch(ctx context.Context, cursor *mongo.Cursor, pace Pace, batches chan<- []byte) error {
+	raw := mongo.BatchCursorFromCursor(cursor) //nolint:staticcheck // Cursor.Next allocates for each document
+	for {
+		if raw.Next(ctx) {
+			batch := raw.Batch()
+			if pace.Rows > 0 {
+				raw.SetBatchSize(pace.batchSize(meanSize(batch.List)))
+			}
+			select {
+			case batches <- batch.List:
+			case <-ctx.Done():
+			}
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if raw.Err() != nil || raw.ID() == 0 {
+			return raw.Err()
+		}
+	}
+}
+
+func meanSize(batch []byte) int {
+	count := 0
+	for it := rawbson.Walk(batch); it.Next(); {
+		count++
+	}
+	return len(batch) / max(count, 1)
+}
+
+func visitBatch(batch []byte, visit func([]byte) error) error {
+	it := rawbson.Walk(batch)
+	for it.Next() {
+		if err := visit(it.Value.Data); err != nil {
+			return err
+		}
+	}
+	if err := it.Err(); err != nil {
+		return fmt.Errorf("reading the server's reply: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,230 @@
+// Package server is the connector's one way to a MongoDB server: the URL, the connection, commands,
+// cursors, the catalog and ranges of _id. Every error that it returns has its kind.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// oldestWireVersion is that of MongoDB 6.0.
+const oldestWireVersion = 17
+
+// Database is one database on a server, to which it connects on first use. It is safe for concurrent use.
+type Database struct {
+	Name string
+
+	url            URL
+	maxConnections int
+
+	mu      sync.Mutex
+	session *session // the attempt to connect that is under way, or that succeeded
+}
+
+// session is the outcome of one attempt to connect, which all who wait for it share.
+type session struct {
+	done    chan struct{}
+	cancel  context.CancelFunc
+	client  *mongo.Client
+	address string
+	err     error
+}
+
+// Open does no I/O. A maxConnections of zero leaves the pool's size to the URL.
+func Open(url URL, name string, maxConnections int) *Database {
+	return &Database{Name: name, url: url, maxConnections: maxConnections}
+}
+
+func (db *Database) connect(ctx context.Context) (*session, error) {
+	db.mu.Lock()
+	s := db.session
+	if s == nil {
+		dialing, cancel := context.WithCancel(context.Background())
+		s = &session{done: make(chan struct{}), cancel: cancel}
+		db.session = s
+		go db.dial(dialing, s)
+	}
+	db.mu.Unlock()
+	select {
+	case <-s.done:
+		return s, s.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (db *Database) dial(ctx context.Context, s *session) {
+	defer close(s.done)
+	defer s.cancel()
+	if s.client, s.err = db.newClient(ctx); s.err == nil {
+		if s.address, s.err = db.greet(ctx, s.client); s.err != nil {
+			_ = s.client.Disconnect(ctx) // the first error is the one that matters
+		}
+	}
+	if s.err != nil {
+		s.err = db.explainDial(s.err)
+		db.mu.Lock()
+		db.session = nil
+		db.mu.Unlock()
+	}
+}
+
+// newClient waits only so long for the driver, whose DNS queries take no context.
+func (db *Database) newClient(ctx context.Context) (*mongo.Client, error) {
+	resolved := make(chan *options.ClientOptions, 1)
+	go func() { resolved <- db.url.clientOptions(db.maxConnections) }()
+	select {
+	case opts := <-resolved:
+		client, err := mongo.Connect(opts)
+		return client, registry.Classify(registry.Unreachable, err)
+	case <-time.After(connectTimeout):
+		return nil, registry.Classify(registry.Unreachable, errors.New("the DNS lookup timed out"))
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// greet checks that the server will do, and returns an address for it that outlasts elections.
+func (db *Database) greet(ctx context.Context, client *mongo.Client) (string, error) {
+	var hello struct {
+		Primary     bool     `bson:"isWritablePrimary"`
+		WireVersion int      `bson:"maxWireVersion"`
+		Set         string   `bson:"setName"`
+		Hosts       []string `bson:"hosts"`
+		Passives    []string `bson:"passives"`
+	}
+	if err := client.Database("admin").RunCommand(ctx, Command("hello", 1)).Decode(&hello); err != nil {
+		return "", classify(ctx, err)
+	}
+	switch {
+	case hello.WireVersion < oldestWireVersion:
+		return "", registry.Classify(registry.Unreachable, errors.New("the server is older than MongoDB 6"))
+	case !hello.Primary:
+		return "", registry.Classify(registry.Unreachable,
+			errors.New("the server is not the primary, so it may lack documents; name the primary, or leave out `directConnection`"))
+	case hello.Set != "" && !db.url.direct:
+		return hello.Set + "/" + canonicalHosts(slices.Concat(hello.Hosts, hello.Passives)), nil
+	}
+	return canonicalHosts(db.url.Hosts), nil
+}
+
+func (db *Database) explainDial(err error) error {
+	hosts := strings.Join(db.url.Hosts, ",")
+	if registry.KindOf(err) == registry.Denied {
+		return fmt.Errorf("MongoDB at %s refused the login (check the user, the password and `authSource`): %w", hosts, err)
+	}
+	// The driver's own account is a dump of the topology.
+	if selection, ok := errors.AsType[topology.ServerSelectionError](err); ok {
+		err = errors.New("no primary answered in time")
+		for _, server := range selection.Desc.Servers {
+			if server.LastError != nil {
+				err = fmt.Errorf("%s: %w", server.Addr, server.LastError)
+			}
+		}
+	}
+	if db.url.defaultTLS {
+		err = fmt.Errorf("%w; a remote host gets verified TLS: add `tlsCAFile=` to the URL for a private CA, or `tls=false` to go without", err)
+	}
+	return registry.Classify(registry.Unreachable, fmt.Errorf("can't connect to MongoDB at %s: %w", hosts, err))
+}
+
+// Close frees the connections.
+func (db *Database) Close() error {
+	db.mu.Lock()
+	s := db.session
+	db.mu.Unlock()
+	if s == nil {
+		return nil
+	}
+	s.cancel()
+	<-s.done
+	if s.err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	return s.client.Disconnect(ctx)
+}
+
+// Locate implements [registry.Locator].
+func (db *Database) Locate(ctx context.Context, name string) (string, error) {
+	s, err := db.connect(ctx)
+	if err != nil {
+		return "", err
+	}
+	return "mongodb://" + s.address + "/" + db.Name + "." + name, nil
+}
+
+// AppendNativeJSON implements [registry.NativeRenderer].
+func (*Database) AppendNativeJSON(dst []byte, _ *registry.Native, native []byte) []byte {
+	value, err := rawbson.FromNative(native)
+	if err != nil {
+		return fmt.Appendf(dst, `{"$bson":"%x"}`, native)
+	}
+	return rawbson.AppendAnyJSON(dst, value)
+}
+
+// Command builds a document from names and values in turn. A [rawbson.Value] goes in as it is.
+func Command(pairs ...any) bson.D { return With(nil, pairs...) }
+
+// With adds names and values to a copy of a document.
+func With(document bson.D, pairs ...any) bson.D {
+	document = slices.Clip(document)
+	for pair := range slices.Chunk(pairs, 2) {
+		value := pair[1]
+		if raw, ok := value.(rawbson.Value); ok {
+			value = bson.RawValue{Type: bson.Type(raw.Type), Value: raw.Data}
+		}
+		document = append(document, bson.E{Key: pair[0].(string), Value: value})
+	}
+	return document
+}
+
+// A write that no majority takes in two minutes fails, as transient, rather than hang.
+var majority = Command("w", "majority", "wtimeout", 120_000)
+
+// Write runs a command that changes something, and waits until a majority has the change.
+func (db *Database) Write(ctx context.Context, command bson.D) error {
+	return db.write(ctx, db.Name, command)
+}
+
+func (db *Database) write(ctx context.Context, database string, command bson.D) error {
+	s, err := db.connect(ctx)
+	if err != nil {
+		return err
+	}
+	return classify(ctx, s.client.Database(database).RunCommand(ctx, With(command, "writeConcern", majority)).Err())
+}
+
+// Rename puts a collection in the place of another, in one step.
+func (db *Database) Rename(ctx context.Context, from Collection, to string) error {
+	return db.write(ctx, "admin", from.Pin(Command("renameCollection", db.Name+"."+from.Name, "to", db.Name+"."+to, "dropTarget", true)))
+}
+
+// WriteEach runs an unordered insert or update, and returns the errors that are single documents' faults.
+func (db *Database) WriteEach(ctx context.Context, command bson.D) ([]mongo.WriteError, error) {
+	err := db.Write(ctx, With(command, "ordered", false))
+	failure, ok := errors.AsType[mongo.WriteException](err)
+	if !ok || failure.WriteConcernError != nil {
+		return nil, err
+	}
+	for _, each := range failure.WriteErrors {
+		if !BlamesDocument(each.Code) {
+			return nil, classify(ctx, each)
+		}
+	}
+	return failure.WriteErrors, nil
+}

@@ -1,0 +1,176 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/infer"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// maxSuggestions is how many fields that nothing reads are described, for the engine to match a typo against.
+const maxSuggestions = 100
+
+func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest) ([]registry.Entity, error) {
+	catalog, err := s.Catalog(ctx)
+	if server.HasCode(err, server.CodeUnauthorized) && registry.KindOf(err) != registry.Denied {
+		return nil, registry.Refusal{s.forbidden("", err)}
+	} else if err != nil {
+		return nil, err
+	}
+	entities := make([]registry.Entity, len(requests))
+	problems := make([]registry.Refusal, len(requests))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(s.Workers)
+	scans := make(chan struct{}, s.Workers)
+	for i, request := range requests {
+		collection, found := catalog[request.Name]
+		entities[i] = registry.Entity{Name: request.Name, System: rawbson.System, Identity: catalog.Identity(collection), Schemaless: true}
+		if !found {
+			problems[i] = registry.Refusal{s.missing(request.Name, catalog)}
+		} else if !request.IdentityOnly {
+			group.Go(func() error {
+				survey := survey{Source: s, of: collection, names: append([]string{"_id"}, request.Fields...), all: request.All, scans: scans}
+				err := survey.describe(ctx, &entities[i], catalog)
+				if server.HasCode(err, server.CodeUnauthorized) {
+					problems[i] = registry.Refusal{s.forbidden(request.Name, err)}
+				} else if err != nil {
+					return fmt.Errorf("inferring the fields of `%s`: %w", request.Name, err)
+				}
+				return nil
+			})
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	if refusal := slices.Concat(problems...); len(refusal) > 0 {
+		return nil, refusal
+	}
+	return entities, nil
+}
+
+func (s *Source) missing(name string, catalog server.Catalog) registry.Problem {
+	problem := registry.Problem{
+		Subject: name, Message: fmt.Sprintf("the database `%s` has no collection `%s`", s.Name, name), Candidates: userNames(catalog),
+	}
+	if len(problem.Candidates) == 0 {
+		problem.Help = "it has no collections at all: check the connection's `database`"
+	}
+	return problem
+}
+
+func (s *Source) forbidden(name string, err error) registry.Problem {
+	return registry.Problem{Subject: name, Message: server.Brief(err), Help: fmt.Sprintf("grant the user the role `read` on `%s`", s.Name)}
+}
+
+func (s *survey) describe(ctx context.Context, entity *registry.Entity, catalog server.Catalog) error {
+	detail := Detail{Collection: s.of}
+	plain := detail.Kind == server.KindPlain
+	var err error
+	if data := catalog.Underlying(s.of); data.Name != "" {
+		// A user may be allowed a view and not what lies under it.
+		if s.stats, err = s.Stats(ctx, data); err != nil && (plain || !server.HasCode(err, server.CodeUnauthorized)) {
+			return err
+		}
+	}
+	if plain {
+		entity.Whole = infer.Native(rawbson.Document.String())
+		if detail.Indexes, err = s.Indexes(ctx, s.of); err != nil {
+			return err
+		}
+	}
+	if err := s.run(ctx); err != nil {
+		return err
+	}
+	entity.Sampled, entity.Rows, entity.RowBytes = s.sampled, s.tally.Documents(), s.documentBytes()
+	if s.sampled {
+		entity.Rows = max(entity.Rows, s.stats.Rows)
+	}
+	entity.Fields, entity.Warnings = s.fields()
+	sizes := s.tally.Sizes()
+	detail.Sizes = map[string]int64{}
+	for i, field := range entity.Fields {
+		detail.Sizes[field.Name] = sizes[field.Name]
+		if field.Name == "_id" && keepsIDs(s.of, catalog) {
+			entity.Key, entity.Fields[i].NotNull = []string{"_id"}, plain
+			entity.KeyUnique = plain && !s.stats.Sharded && oneToOne(field, s.sampled)
+		}
+	}
+	entity.Detail, err = json.Marshal(detail)
+	return err
+}
+
+// keepsIDs reports whether _id still identifies a document, which some stages of a view undo.
+func keepsIDs(c server.Collection, catalog server.Catalog) bool {
+	for ; c.Kind == server.KindView; c = catalog[string(c.Option("viewOn").Text())] {
+		for stages := rawbson.Walk(c.Option("pipeline").Data); stages.Next(); {
+			for _, name := range []string{"$unwind", "$unionWith", "$replaceRoot", "$replaceWith", "$densify"} {
+				if stages.Value.Field(name).Type != rawbson.Absent {
+					return false
+				}
+			}
+		}
+	}
+	return true
+}
+
+// oneToOne reports whether two values of a field are equal in typed form only if they are equal
+// to the server. JSON forgets the order of keys, and the double 0.1 prints as the decimal 0.1 does.
+func oneToOne(field registry.Field, sampled bool) bool {
+	switch field.Type.Kind {
+	case registry.KindJSON, registry.KindArray:
+		return false
+	case registry.KindNumeric:
+		return !sampled && field.Seen[rawbson.Double.String()] == 0
+	default:
+		return true
+	}
+}
+
+// fields describes what the survey found, and adds what the engine needs beside that.
+func (s *survey) fields() (fields []registry.Field, warnings []registry.Problem) {
+	fields, open := s.tally.Fields()
+	has := func(name string) bool {
+		return slices.ContainsFunc(fields, func(field registry.Field) bool { return field.Name == name })
+	}
+	if s.tally.Documents() == 0 {
+		// With no documents to go by, no name is a typo.
+		fields = []registry.Field{{Name: "_id", Type: registry.Type{Kind: registry.KindText}, Native: infer.Native(rawbson.ObjectID.String())}}
+		for _, name := range s.names {
+			if !has(name) {
+				fields = append(fields, infer.Mixed(name))
+			}
+		}
+	}
+	if !s.all {
+		others, _ := s.head.Fields()
+		for _, other := range others[:min(len(others), maxSuggestions)] {
+			if !has(other.Name) {
+				fields = append(fields, infer.Mixed(other.Name))
+			}
+		}
+		return fields, nil
+	}
+	if !open && !s.sampled {
+		return fields, nil
+	}
+	rest := registry.Field{Name: "_extra", Type: infer.JSON, Native: infer.Native(rawbson.Document.String()), Open: true, Rest: true}
+	for has(rest.Name) || slices.Contains(s.names, rest.Name) {
+		rest.Name += "_"
+	}
+	if open {
+		warnings = append(warnings, registry.Problem{
+			Subject: s.of.Name, Column: rest.Name,
+			Message: fmt.Sprintf("`%s` has so many field names that they look like data, so the rare ones go to `%s`", s.of.Name, rest.Name),
+			Help:    "to give such a field a column of its own, name it under `columns:`",
+		})
+	}
+	return append(fields, rest), warnings
+}

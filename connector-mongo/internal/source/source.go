@@ -1,0 +1,140 @@
+// Package source reads collections, views and time series.
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/decode"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Source is a [registry.Source], with the abilities that the assertions below list.
+type Source struct {
+	*server.Database
+	Inference Inference
+	// Workers is how many cursors discovery may have open at once; at least one.
+	Workers int
+}
+
+var (
+	_ registry.Source         = (*Source)(nil)
+	_ registry.Counter        = (*Source)(nil)
+	_ registry.KeyLookup      = (*Source)(nil)
+	_ registry.Lister         = (*Source)(nil)
+	_ registry.NativeRenderer = (*Source)(nil)
+)
+
+// Detail is what an entity keeps for later reads, and for a sink that copies it.
+type Detail struct {
+	server.Collection
+	Indexes []server.Index `json:"indexes,omitempty"`
+	// Sizes are the mean bytes that each described field adds to a document.
+	Sizes map[string]int64 `json:"sizes,omitempty"`
+}
+
+// DetailOf returns the detail of an entity that this package discovered.
+func DetailOf(entity registry.Entity) (detail Detail, err error) {
+	if err = json.Unmarshal(entity.Detail, &detail); err != nil {
+		err = fmt.Errorf("reading the stored description of `%s`: %w", entity.Name, err)
+	}
+	return detail, err
+}
+
+func (s *Source) List(ctx context.Context) ([]registry.Listing, error) {
+	catalog, err := s.Catalog(ctx)
+	var listings []registry.Listing
+	for _, name := range userNames(catalog) {
+		listings = append(listings, registry.Listing{Name: name, Target: name, View: catalog[name].Kind == server.KindView})
+	}
+	return listings, err
+}
+
+func userNames(catalog server.Catalog) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(catalog)), server.IsInternal)
+}
+
+func (s *Source) Count(ctx context.Context, entity registry.Entity) (int64, error) {
+	detail, err := DetailOf(entity)
+	if err != nil {
+		return 0, err
+	}
+	return s.Database.Count(ctx, detail.Collection, 0)
+}
+
+func (s *Source) Partition(ctx context.Context, entity registry.Entity, goal registry.PartitionGoal) ([]registry.Partition, error) {
+	detail, err := DetailOf(entity)
+	if err != nil {
+		return nil, err
+	}
+	return s.Database.Partition(ctx, detail.Collection, goal)
+}
+
+func (s *Source) Read(ctx context.Context, request registry.ReadRequest, emit func(registry.Batch) error) error {
+	return read(ctx, request, emit, func(from server.Collection, clauses bson.D, pace server.Pace, visit func([]byte) error) error {
+		return s.Scan(ctx, from, request.Partition, clauses, pace, visit)
+	})
+}
+
+// finder passes some of a collection's documents to visit.
+type finder func(from server.Collection, clauses bson.D, pace server.Pace, visit func([]byte) error) error
+
+func read(ctx context.Context, request registry.ReadRequest, emit func(registry.Batch) error, find finder) error {
+	detail, err := DetailOf(request.Entity)
+	if err != nil {
+		return err
+	}
+	var clauses bson.D
+	if names, ok := topLevelNames(request.Selections); ok {
+		clauses = projection(names, detail.Sizes, request.Entity.RowBytes)
+	}
+	decoder := decode.New(request.Selections, decode.Source, request.Limits, func(batch registry.Batch) error {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return emit(batch)
+	})
+	if err := find(detail.Collection, clauses, server.PaceFor(request.Limits, request.Entity.RowBytes), decoder.Add); err != nil {
+		return err
+	}
+	return decoder.Flush()
+}
+
+// topLevelNames returns the fields that selections read, unless they need the whole document.
+func topLevelNames(selections []registry.Selection) (names []string, ok bool) {
+	for _, selection := range selections {
+		if len(selection.Path) == 0 {
+			return nil, false
+		}
+		names = append(names, selection.Path[0])
+	}
+	return names, true
+}
+
+// leastSaving is what a projection must leave out of a document to be worth the server's time:
+// it has to rebuild each document, where otherwise it sends them as they are stored.
+const leastSaving = 256
+
+// projection returns the clause that fetches only the named fields and _id, or nothing if that
+// would cost more than it saves or a name can't be written in one.
+func projection(names []string, sizes map[string]int64, documentBytes int64) bson.D {
+	var kept int64
+	var fields bson.D
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(append(slices.Clip(names), "_id")))) {
+		if !server.Addressable(name) {
+			return nil
+		}
+		kept += sizes[name]
+		fields = server.With(fields, name, 1)
+	}
+	if documentBytes-kept < max(leastSaving, documentBytes/4) {
+		return nil
+	}
+	return server.Command("projection", fields)
+}
