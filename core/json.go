@@ -37,7 +37,7 @@ func AppendJSON(dst []byte, t Type, column arrow.Array, row int) []byte {
 			return append(appendPadding(appendEscaped(append(dst, '"'), v), t, v), '"')
 		case t.Kind == KindBytes:
 			dst = append(dst, `"\`...)
-			return append(appendBinaryText(dst, t, v), '"')
+			return append(AppendBinaryText(dst, t, v), '"')
 		}
 	case *array.List:
 		return appendArrayJSON(dst, *t.Elem, column, row)

@@ -20,11 +20,11 @@ func AppendText(dst []byte, t Type, column arrow.Array, row int) []byte {
 		}
 		return append(dst, 'f')
 	case *array.Int64:
-		return appendIntText(dst, t.Kind, column.Value(row))
+		return AppendIntText(dst, t.Kind, column.Value(row))
 	case *array.Float64:
-		return appendFloatText(dst, t.Kind, column.Value(row))
+		return AppendFloatText(dst, t.Kind, column.Value(row))
 	case *array.Binary:
-		return appendBinaryText(dst, t, column.Value(row))
+		return AppendBinaryText(dst, t, column.Value(row))
 	case *array.List:
 		return appendArrayText(dst, *t.Elem, column, row)
 	case *array.Struct:
@@ -33,7 +33,8 @@ func AppendText(dst []byte, t Type, column arrow.Array, row int) []byte {
 	panic("core: no column is held in an array of " + column.DataType().String())
 }
 
-func appendIntText(dst []byte, kind Kind, v int64) []byte {
+// AppendIntText is [AppendText] for a value of a kind that an *array.Int64 holds.
+func AppendIntText(dst []byte, kind Kind, v int64) []byte {
 	switch kind {
 	case KindDate, KindTimestamp, KindTimestampTZ:
 		return appendMoment(dst, kind, v, ' ', "+00")
@@ -44,7 +45,8 @@ func appendIntText(dst []byte, kind Kind, v int64) []byte {
 	}
 }
 
-func appendBinaryText(dst []byte, t Type, v []byte) []byte {
+// AppendBinaryText is [AppendText] for a value of a kind that an *array.Binary holds.
+func AppendBinaryText(dst []byte, t Type, v []byte) []byte {
 	switch t.Kind {
 	case KindBytes:
 		return hex.AppendEncode(append(dst, `\x`...), v)

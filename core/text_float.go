@@ -7,7 +7,8 @@ import (
 	"strconv"
 )
 
-func appendFloatText(dst []byte, kind Kind, v float64) []byte {
+// AppendFloatText is [AppendText] for a real or a double.
+func AppendFloatText(dst []byte, kind Kind, v float64) []byte {
 	switch {
 	case math.IsNaN(v):
 		return append(dst, "NaN"...)
@@ -67,7 +68,7 @@ func appendPlainFloat(dst []byte, kind Kind, v float64) []byte {
 		dst = append(dst, '-')
 	}
 	var buffer [32]byte
-	digits, suffix, scientific := bytes.Cut(appendFloatText(buffer[:0], kind, math.Abs(v)), []byte("e"))
+	digits, suffix, scientific := bytes.Cut(AppendFloatText(buffer[:0], kind, math.Abs(v)), []byte("e"))
 	if !scientific {
 		return append(dst, digits...)
 	}

@@ -3,6 +3,7 @@ package core
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"strconv"
 	"time"
 )
@@ -62,6 +63,10 @@ func appendDigits(dst []byte, v uint64, width int) []byte {
 func appendInterval(dst, v []byte) []byte {
 	micros := int64(binary.BigEndian.Uint64(v))
 	days, months := int32(binary.BigEndian.Uint32(v[8:])), int32(binary.BigEndian.Uint32(v[12:]))
+	if micros == Infinity && days == math.MaxInt32 && months == math.MaxInt32 ||
+		micros == NegativeInfinity && days == math.MinInt32 && months == math.MinInt32 {
+		return AppendIntText(dst, KindTimestamp, micros) // PostgreSQL 17 has infinite intervals
+	}
 	start, afterNegative := len(dst), false
 	for _, part := range []struct {
 		count int32

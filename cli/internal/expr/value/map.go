@@ -81,7 +81,7 @@ func (f Function) Map(rows Rows, args ...arrow.Array) (arrow.Array, []Failure) {
 
 // load sets the arguments to those of a row, and reports whether none is null.
 func (c *Call) load(readers []Reader, row int) bool {
-	c.free = c.arena
+	c.row, c.free = row, c.arena
 	complete := true
 	for i := range readers {
 		r := &readers[i]
@@ -145,9 +145,9 @@ func (r *Reader) Value(row int) Value {
 	case r.ints != nil:
 		return Value{Int: r.ints[row]}
 	case r.bools != nil:
-		row = int(r.bools[(r.offset+row)>>3] >> ((r.offset + row) & 7) & 1)
+		return Bool(bitutil.BitIsSet(r.bools, r.offset+row))
 	}
-	return Value{Int: int64(row)}
+	return Value{}
 }
 
 func (r *Reader) size() int {

@@ -10,9 +10,9 @@ import (
 )
 
 // Value is one value that is not null. It is small enough to stay in registers.
+// An array or a struct has none, and is read from [Call.Columns].
 type Value struct {
-	// Int is an integer or a point in time; 0 or 1 for a boolean; the bits of a float; or, for an
-	// array or a struct, its row in [Call.Columns].
+	// Int is an integer or a point in time; 0 or 1 for a boolean; or the bits of a float.
 	Int int64
 	// Bytes is any kind that an *array.Binary holds. It is never written to.
 	Bytes []byte
@@ -53,8 +53,12 @@ type Call struct {
 	// Memo is for a kernel that is made from some of the arguments, such as a pattern. It lasts one batch.
 	Memo map[string]Kernel
 
+	row         int
 	arena, free []byte
 }
+
+// RowOf returns the index of the row in one of Columns.
+func (c *Call) RowOf(arg int) int { return min(c.row, c.Columns[arg].Len()-1) }
 
 // Buffer returns empty room to append a result to. It is reused for the next row.
 func (c *Call) Buffer() []byte { return c.free }
@@ -81,4 +85,27 @@ func Excerpt[S string | []byte](text S) string {
 		end--
 	}
 	return string(text[:end]) + "…"
+}
+
+// IntResult is [Int] for a function that can fail.
+func IntResult(v int64, err error) (Value, error) { return Value{Int: v}, err }
+
+// FailIf returns err if the condition holds, and otherwise nil.
+func FailIf(condition bool, err error) error {
+	if condition {
+		return err
+	}
+	return nil
+}
+
+// CharOffset returns how many bytes the first characters of text take; all, if it has too few.
+func CharOffset(text []byte, characters int) int {
+	for i, c := range text {
+		if utf8.RuneStart(c) {
+			if characters--; characters < 0 {
+				return i
+			}
+		}
+	}
+	return len(text)
 }

@@ -1,0 +1,209 @@
+package convert
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/ferry-migrate/ferry/cli/internal/expr/calendar"
+	"github.com/ferry-migrate/ferry/cli/internal/expr/value"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// tagTypes has the keys that make an object a scalar in Extended JSON, with their names in type_of.
+var tagTypes = map[string]string{
+	"$oid": "objectId", "$date": "date", "$binary": "binary", "$uuid": "uuid", "$symbol": "string",
+	"$numberInt": "number", "$numberLong": "number", "$numberDouble": "number", "$numberDecimal": "number",
+	"$regularExpression": "regex", "$timestamp": "timestamp", "$code": "javascript", "$dbPointer": "dbPointer",
+	"$minKey": "minKey", "$maxKey": "maxKey", "$undefined": "undefined",
+}
+
+// tagOf returns the tag of an object and the value under it; or nil if it has none.
+func tagOf(v core.JSON) (tag []byte, body core.JSON) {
+	opener, rest := v.Token()
+	if opener.Kind() != core.JSONObject {
+		return nil, nil
+	}
+	key, rest := rest.Token()
+	if tag, _ = key.Unquote(nil); tagTypes[string(tag)] == "" {
+		return nil, nil
+	}
+	body, rest = rest.Next()
+	if closer, _ := rest.Token(); string(closer) != "}" && string(tag) != "$code" {
+		return nil, nil
+	}
+	return tag, body
+}
+
+// TypeOf names the type of a JSON value, as type_of does.
+func TypeOf(v core.JSON, extended bool) string {
+	if tag, body := tagOf(v); extended && tag != nil {
+		if string(tag) == "$binary" && string(body.Member("subType")) == `"04"` {
+			return "uuid"
+		}
+		return tagTypes[string(tag)]
+	}
+	return v.Kind().String()
+}
+
+// refuseTags fails plain JSON that would mean something else as Extended JSON.
+func refuseTags(_ *value.Call, v value.Value) (value.Value, error) {
+	var previous core.JSON
+	for token, rest := core.JSON(v.Bytes).Token(); token != nil; token, rest = rest.Token() {
+		if string(previous) == "{" {
+			if key, _ := token.Unquote(nil); tagTypes[string(key)] != "" {
+				return v, fmt.Errorf("its key `%s` would turn an object into a scalar", key)
+			}
+		}
+		previous = token
+	}
+	return v, nil
+}
+
+// own is the type that a JSON value has by itself, as an index into ownKinds.
+type own int
+
+const (
+	ownText own = iota
+	ownBool
+	ownInt32
+	ownInt64
+	ownDouble
+	ownNumeric
+	ownMoment
+	ownBytes
+	ownUUID
+	ownOther
+)
+
+var ownKinds = [...]core.Kind{
+	core.KindText, core.KindBool, core.KindInt32, core.KindInt64, core.KindFloat64, core.KindNumeric,
+	core.KindTimestampTZ, core.KindBytes, core.KindUUID, core.KindJSON,
+}
+
+// fromJSON converts each value as one of its own type would be. As text, an array or an object is
+// its JSON. JSON's null is null.
+func fromJSON(from core.Type, to core.Kind, mode Mode) step {
+	var steps [len(ownKinds)]step
+	var possible [len(ownKinds)]bool
+	for i, kind := range ownKinds[:ownOther] {
+		steps[i], possible[i] = changeKind(core.Type{Kind: kind}, core.Type{Kind: to}, mode)
+	}
+	possible[ownOther] = to == core.KindText
+	possible[ownUUID] = possible[ownUUID] || to == core.KindBytes && mode != Exact
+	reader := ownReader{extended: from.Extended, exact: mode == Exact}
+	return func(c *value.Call, document value.Value) (value.Value, error) {
+		switch which, v, err := reader.read(c, core.JSON(document.Bytes).Trim()); {
+		case err != nil:
+			return v, err
+		case !possible[which]:
+			return v, fmt.Errorf("its type is %s", TypeOf(document.Bytes, from.Extended))
+		case steps[which] == nil:
+			return v, nil
+		default:
+			return steps[which](c, v)
+		}
+	}
+}
+
+type ownReader struct{ extended, exact bool }
+
+func (r ownReader) read(c *value.Call, v core.JSON) (own, value.Value, error) {
+	switch v.Kind() {
+	case core.JSONNull:
+		return ownOther, value.Value{}, value.ErrNull
+	case core.JSONBool:
+		return ownBool, value.Bool(v[0] == 't'), nil
+	case core.JSONString:
+		text, err := Unquote(c, v)
+		return ownText, text, err
+	case core.JSONNumber:
+		return r.number(c, v)
+	default:
+		if tag, body := tagOf(v); r.extended && tag != nil {
+			return r.tagged(c, v, tag, body)
+		}
+		return ownOther, value.Bytes(v), nil
+	}
+}
+
+// Unquote returns the text of a JSON string.
+func Unquote(c *value.Call, v core.JSON) (value.Value, error) {
+	text, exact := v.AppendUnquoted(c.Buffer())
+	return c.Result(text, value.FailIf(!exact, errSurrogate))
+}
+
+// number reads a number with a point or an exponent as a double in Extended JSON, and as a numeric
+// in other JSON.
+func (r ownReader) number(c *value.Call, digits []byte) (own, value.Value, error) {
+	if !bytes.ContainsAny(digits, ".eE") {
+		if n, err := strconv.ParseInt(string(digits), 10, 64); err == nil && FitsBits(n, 32) {
+			return ownInt32, value.Int(n), nil
+		} else if err == nil {
+			return ownInt64, value.Int(n), nil
+		}
+	} else if r.extended {
+		if f, err := strconv.ParseFloat(string(digits), 64); err == nil {
+			return ownDouble, value.Float(f), nil
+		}
+	}
+	n, err := parseNumeric(c, value.Bytes(digits))
+	return ownNumeric, n, err
+}
+
+var errSubtype = errors.New("its binary subtype would be dropped")
+
+func (r ownReader) tagged(c *value.Call, whole core.JSON, tag []byte, body core.JSON) (which own, v value.Value, err error) {
+	text, _ := body.Unquote(nil)
+	switch v = value.Bytes(text); string(tag) {
+	case "$oid", "$symbol":
+		return ownText, v, nil
+	case "$numberInt", "$numberLong":
+		return r.number(c, text)
+	case "$numberDouble":
+		v, err = parseFloat(64)(c, v)
+		return ownDouble, v, err
+	case "$numberDecimal":
+		v, err = parseNumeric(c, v)
+		return ownNumeric, v, err
+	case "$uuid":
+		v, err = parseUUID(c, v)
+		return ownUUID, v, err
+	case "$date":
+		v, err = value.IntResult(readDate(body))
+		return ownMoment, v, err
+	case "$binary":
+		return r.binary(c, body)
+	}
+	return ownOther, value.Bytes(whole), nil
+}
+
+func (r ownReader) binary(c *value.Call, body core.JSON) (own, value.Value, error) {
+	encoded, _ := body.Member("base64").Unquote(nil)
+	v, err := c.Result(base64.StdEncoding.AppendDecode(c.Buffer(), encoded))
+	subtype := string(body.Member("subType"))
+	if err != nil || subtype == `"04"` && len(v.Bytes) == 16 {
+		return ownUUID, v, err
+	}
+	return ownBytes, v, value.FailIf(r.exact && subtype != `"00"`, errSubtype)
+}
+
+func readDate(body core.JSON) (int64, error) {
+	if body.Kind() == core.JSONString {
+		text, _ := body.Unquote(nil)
+		m, err := calendar.ParseMoment(text)
+		if err != nil {
+			return 0, err
+		}
+		return calendar.Join(m.Date, m.Clock-m.Offset)
+	}
+	digits, _ := body.Member("$numberLong").Unquote(nil)
+	millis, err := strconv.ParseInt(string(digits), 10, 64)
+	if err != nil {
+		return 0, errRange
+	}
+	const perDay = calendar.Day / 1000
+	return calendar.Join(millis/perDay-core.Epoch/86_400, millis%perDay*1000)
+}
