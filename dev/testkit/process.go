@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/ferry-migrate/ferry/dev/internal/tool"
 )
 
 // patience is how long a wait lasts before it fails the test.
@@ -108,12 +109,10 @@ func (p *Process) Await(what string, condition func() bool) {
 	}
 }
 
-var runLine = regexp.MustCompile(`(?m)^run (\S+)\n`)
-
 // RunID waits for the line `run <run-id>`, and returns the id.
 func (p *Process) RunID() string {
 	p.t.Helper()
-	p.Await("the run's id", func() bool { return runLine.MatchString(p.stdout.String()) })
+	p.Await("the run's id", func() bool { return tool.RunID(p.stdout.String()) != "" })
 	return p.SoFar().RunID()
 }
 
@@ -156,10 +155,9 @@ func (r Result) WantOutput(texts ...string) Result {
 // RunID returns the id in the line `run <run-id>`.
 func (r Result) RunID() string {
 	r.t.Helper()
-	match := runLine.FindStringSubmatch(r.Stdout)
-	if match == nil {
+	id := tool.RunID(r.Stdout)
+	if id == "" {
 		r.t.Fatalf("want a run's id from %v", r)
-		return ""
 	}
-	return match[1]
+	return id
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 )
 
@@ -21,6 +22,16 @@ func BuildFerry(ctx context.Context, root string) (string, error) {
 	}
 	defer lock.Close()
 	return binary, Shell{Dir: root}.Run(ctx, "go", "build", "-o", binary, "./cli/ferry")
+}
+
+var runLine = regexp.MustCompile(`(?m)^run (\S+)\n`)
+
+// RunID returns the id in ferry's line `run <run-id>`, or nothing if the output has no such line.
+func RunID(output string) string {
+	if match := runLine.FindStringSubmatch(output); match != nil {
+		return match[1]
+	}
+	return ""
 }
 
 // Executable returns the name of a program's file on an operating system.

@@ -3,6 +3,7 @@ package tool
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -60,12 +61,12 @@ func (s Shell) Run(ctx context.Context, name string, args ...string) error {
 	return err
 }
 
-// Output runs cmd and returns its trimmed standard output. An error has all that it printed.
+// Output runs cmd and returns its trimmed standard output. An error has what it complained of.
 func Output(cmd *exec.Cmd) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		return "", fmt.Errorf("`%s` failed: %w\n%s%s", strings.Join(cmd.Args, " "), err, &stdout, &stderr)
+		return "", fmt.Errorf("`%s` failed: %w\n%s", strings.Join(cmd.Args, " "), err, cmp.Or(stderr.String(), stdout.String()))
 	}
 	return strings.TrimSpace(stdout.String()), nil
 }

@@ -1,0 +1,52 @@
+# ARGS passes flags to test, bench and demo. PKGS narrows test and lint, as in PKGS=./state/...
+PKGS ?= $(patsubst %,%/...,$(shell awk '$$1 ~ /^\.\// { print $$1 }' go.work))
+
+.PHONY: help build test check lint apidiff api-baseline demo bench tidy dist release release-check
+
+# These targets each use every core already, and share compiled packages when run in turn.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/ferry
+	go build -o bin/ ./cli/ferry
+
+test: lint apidiff check ## Run the linters, the API check and every test, as CI does
+
+# No cached results: Go's cache sees neither the servers nor the binary that a test runs.
+check: ## Run only the tests, on real servers
+	go run ./dev/cmd/withservers go test -vet=off -count=1 $(ARGS) $(PKGS)
+
+lint: bin/golangci-lint ## Run go vet and golangci-lint on every module
+	go vet $(PKGS)
+	bin/golangci-lint run --allow-serial-runners $(PKGS)
+
+bin/golangci-lint: dev/tools/go.mod dev/tools/go.sum
+	cd dev/tools && GOWORK=off go build -ldflags='-s -w' -o ../../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+	@touch $@
+
+apidiff: ## Check that the public API still has all of dev/api.txt
+	go run ./dev/cmd/apidiff
+
+api-baseline: ## Rewrite dev/api.txt from the code
+	go run ./dev/cmd/apidiff -write
+
+demo: ## Migrate a sample shop from MongoDB and PostgreSQL, and show the result
+	@go run ./dev/cmd/demo $(ARGS)
+
+bench: ## Time ferry beside its peers; ARGS=-h lists the flags
+	@go run ./dev/cmd/bench $(ARGS)
+
+tidy: ## Tidy every module's go.mod and go.sum
+	go run ./dev/cmd/tidy
+
+dist: ## Build static binaries and their checksums into dist/
+	go run ./dev/cmd/dist
+
+release: ## Commit and tag VERSION of every module; see RELEASING.md
+	go run ./dev/cmd/apidiff -exact
+	go run ./dev/cmd/release $(VERSION)
+
+release-check: ## Rehearse a release of HEAD in a temporary clone
+	go run ./dev/cmd/releasecheck
