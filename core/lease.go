@@ -56,7 +56,7 @@ type Rejection struct {
 	Duplicate *DuplicateKey `json:"duplicate,omitempty"`
 }
 
-// DuplicateKey is a value of a target's unique key, as a JSON array.
+// DuplicateKey is a value of a target's unique key, as JSON: an array if it has several columns.
 type DuplicateKey struct {
 	Columns []string `json:"columns"`
 	Value   string   `json:"value"`
