@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/core"
+	"github.com/ferry-migrate/ferry/registry"
 )
 
 // Config is a whole directory, with defaults filled in and names checked against each other.
@@ -40,6 +41,11 @@ type Connection struct {
 	Description string
 	// Options are the connector's keys as a JSON object, after substitution.
 	Options json.RawMessage
+
+	entry      *node
+	unresolved [][]string     // the paths of the options that Load reported
+	written    any            // the options as the hash covers them
+	lacks      registry.Roles // the roles that the connector does not have
 }
 
 // OnError is what a rejected record does to a run.

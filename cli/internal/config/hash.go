@@ -1,0 +1,110 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// record is part of what is hashed. Its keys are sorted, and an empty value is left out, so a
+// setting added in a later version does not change the hash of a config that does not use it.
+type record map[string]any
+
+func (r record) MarshalJSON() ([]byte, error) {
+	set := map[string]json.RawMessage{}
+	for key, value := range r {
+		encoded, err := json.Marshal(value)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains([]string{`null`, `""`, `[]`, `{}`}, string(encoded)) {
+			set[key] = encoded
+		}
+	}
+	return json.Marshal(set)
+}
+
+// Hash identifies what the config means for the data, as 64 hex digits. It covers the model with
+// its defaults filled in, before substitution. It leaves out file layout, the order of flows and
+// connections, descriptions, secrets, the error policy and all that only tunes speed.
+func (c *Config) Hash() string {
+	params, connections, flows := record{}, record{}, record{}
+	for _, param := range c.Params {
+		params[param.Name.Value] = []string{core.Type{Kind: param.Kind}.String(), param.Value}
+	}
+	for _, connection := range c.Connections {
+		connections[connection.Name.Value] = record{"type": connection.Type.Value, "options": connection.written}
+	}
+	for _, flow := range c.Flows {
+		flows[flow.Name.Value] = flow.record()
+	}
+	encoded, _ := json.Marshal(record{ // it holds only maps, lists, text, booleans and checked numbers
+		"name": c.Name, "params": params, "connections": connections, "flows": flows,
+		"state": []string{c.Runtime.State.Backend.Value, c.Runtime.State.Connection.Value},
+	})
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:])
+}
+
+func (f *Flow) record() record {
+	expect := record{}
+	for _, expectation := range f.Expect {
+		expect[expectation.Name.Value] = expectation.Expr.text()
+	}
+	return record{
+		"from": each(f.From, From.record), "sink": f.Sink.Value, "mode": f.Mode, "where": f.Where.text(),
+		"depends_on": sortedValues(f.DependsOn), "to": each(f.To, (*Target).record), "expect": expect,
+	}
+}
+
+func (f From) record() record {
+	r := record{"connection": f.Connection, "entity": f.Entity, "as": f.As.Value}
+	if f.Join != nil {
+		r["many"] = f.Join.Many
+		r["keys"] = each(f.Join.Keys, func(key JoinKey) []string { return []string{key.Field.Value, key.Value.text()} })
+	}
+	return r
+}
+
+func (t *Target) record() record {
+	return record{
+		"name": t.Name.Value, "key": each(t.Key, Name.value), "parent": t.Parent.Value,
+		"unnest": t.Unnest.text(), "where": t.Where.text(), "columns": each(t.Columns, Column.record),
+	}
+}
+
+func (c Column) record() record {
+	r := record{"name": c.Name.Value, "expr": c.Expr.text(), "type": c.Type.Value, "nullable": c.Nullable}
+	if c.Star != nil {
+		r["except"] = sortedValues(c.Star.Except)
+	}
+	if c.Nest != nil {
+		r["nest"], r["where"] = c.Nest.Alias.Value, c.Nest.Where.text()
+		r["order_by"], r["columns"] = each(c.Nest.OrderBy, (*Expr).text), each(c.Nest.Columns, Column.record)
+	}
+	return r
+}
+
+func (e *Expr) text() string {
+	if e == nil {
+		return ""
+	}
+	return e.Text
+}
+
+func (n Name) value() string { return n.Value }
+
+func sortedValues(names []Name) []string {
+	return slices.Sorted(slices.Values(each(names, Name.value)))
+}
+
+func each[T, U any](items []T, convert func(T) U) []U {
+	out := make([]U, len(items))
+	for i, item := range items {
+		out[i] = convert(item)
+	}
+	return out
+}
