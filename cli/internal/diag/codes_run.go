@@ -1,0 +1,105 @@
+package diag
+
+// The command line and ferry itself.
+const (
+	// Bug is a fault in ferry or in a connector. Please report it.
+	Bug Code = "F0001"
+	// Usage is a command line that ferry doesn't understand.
+	Usage Code = "F0002"
+	// NoSuchRun is a run id that matches no run in this config's state store, or several.
+	NoSuchRun Code = "F0003"
+	// Interrupted is Ctrl-C or SIGTERM. Open transactions were aborted.
+	Interrupted Code = "F0004"
+	// FileNotWritten is a file or directory that ferry could not write, or would have had to overwrite.
+	FileNotWritten Code = "F0005"
+)
+
+// Planning.
+const (
+	// PlanFailed is an error from a server while planning.
+	PlanFailed Code = "F0401"
+	// SourceRefused is an entity that is missing or can't be read whole.
+	SourceRefused Code = "F0402"
+	// TargetRefused is a target that can't be loaded as the flow asks.
+	TargetRefused Code = "F0403"
+	// NoStrategy is a mode that the sink has no safe way to carry out.
+	NoStrategy Code = "F0404"
+	// NotExactlyOnce is a fallback strategy under --require-exactly-once.
+	NotExactlyOnce Code = "F0405"
+	// TargetShared is a table that two flows write, or that one flow both reads and writes.
+	TargetShared Code = "F0406"
+	// FlowCycle is flows that each have to wait for the other.
+	FlowCycle Code = "F0407"
+	// CapTooLow is a connection cap below the least that works.
+	CapTooLow Code = "F0408"
+	// TargetBusy is a target that a live run is writing.
+	TargetBusy Code = "F0409"
+	// CannotVerify is a sink that can't be read back, without --no-verify.
+	CannotVerify Code = "F0410"
+	// UndoRefused is a run that can't be undone without losing something that it did not write.
+	UndoRefused Code = "F0411"
+	// SourceWarning is something about an entity that may surprise.
+	SourceWarning Code = "W0402"
+	// TargetWarning is something about a target that may surprise or reject records.
+	TargetWarning Code = "W0403"
+)
+
+// Connecting.
+const (
+	// Unreachable is a server that could not be reached.
+	Unreachable Code = "F0501"
+	// Denied is a login that the server refused.
+	Denied Code = "F0502"
+	// StateFailed is a state store that could not be read or written.
+	StateFailed Code = "F0503"
+)
+
+// Running.
+const (
+	// PartitionFailed is a partition that could not be loaded, even with retries.
+	PartitionFailed Code = "F0601"
+	// RecordRejected is a bad record under `on_error: fail`.
+	RecordRejected Code = "F0602"
+	// TooManyRejected is a flow with more bad records than `max_errors`.
+	TooManyRejected Code = "F0603"
+	// StepFailed is a failure before or after a flow's partitions, such as building an index.
+	StepFailed Code = "F0604"
+	// DeadLetters is dead letters under --fail-on-dead-letters.
+	DeadLetters Code = "F0605"
+	// DeadLettersKept is records that were set aside as dead letters.
+	DeadLettersKept Code = "W0601"
+	// SeveralSnapshots is a flow whose partitions were not all read at one moment.
+	SeveralSnapshots Code = "W0602"
+)
+
+// Verifying.
+const (
+	// RowsDiffer is a target whose rows are not those that the source gives.
+	RowsDiffer Code = "F0701"
+	// SourceChanged is a source whose count is not the number of records read.
+	SourceChanged Code = "F0702"
+	// KeyBroken is a key or foreign key that is missing or does not hold.
+	KeyBroken Code = "F0703"
+	// ExpectationFailed is an entry of `expect:` that is not true.
+	ExpectationFailed Code = "F0704"
+	// VerifyFailed is a check that could not run to its end.
+	VerifyFailed Code = "F0705"
+	// NotChecked is a check that the connector can't make.
+	NotChecked Code = "W0701"
+)
+
+// Resuming.
+const (
+	// ConfigChanged is a config or ferry version other than the one that the run has used.
+	ConfigChanged Code = "F0801"
+	// EndpointChanged is a source or target that is not the one that the run began with.
+	EndpointChanged Code = "F0802"
+	// RunLive is a run that another process is working on, or has taken over.
+	RunLive Code = "F0803"
+	// NewerState is state that a later ferry stored.
+	NewerState Code = "F0804"
+	// RunUndone is a run that was undone.
+	RunUndone Code = "F0805"
+	// ConnectorChanged is a connector version other than the one that the run began with.
+	ConnectorChanged Code = "W0801"
+)

@@ -1,0 +1,127 @@
+package journal
+
+import (
+	"context"
+
+	"github.com/ferry-migrate/ferry/cli/internal/digest"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Account adds up a flow's partitions. Read = Written + Filtered + Rejected.
+type Account struct {
+	core.WriteSummary
+	Partitions []core.PartitionState
+	Done       int
+	// Snapshots counts the snapshots in which the records were read.
+	Snapshots int
+
+	// retried has the partitions whose dead letters a later one has dealt with.
+	retried map[int]bool
+}
+
+// Complete reports whether the flow has been partitioned and every partition is done.
+func (a *Account) Complete() bool { return a.Done > 0 && a.Done == len(a.Partitions) }
+
+// Accounts returns the account of each flow, by name.
+func (j *Journal) Accounts(ctx context.Context) (map[string]*Account, error) {
+	partitions, err := j.Store.Partitions(ctx, j.Run, "")
+	if err != nil {
+		return nil, err
+	}
+	byFlow := map[string][]core.PartitionState{}
+	for _, partition := range partitions {
+		byFlow[partition.Flow] = append(byFlow[partition.Flow], partition)
+	}
+	accounts := make(map[string]*Account, len(j.Plan.Flows))
+	for _, flow := range j.Plan.Flows {
+		accounts[flow.Name] = tally(flow, byFlow[flow.Name])
+	}
+	return accounts, nil
+}
+
+// Account returns the account of one flow.
+func (j *Journal) Account(ctx context.Context, flow *plan.Flow) (*Account, error) {
+	partitions, err := j.Store.Partitions(ctx, j.Run, flow.Name)
+	return tally(flow, partitions), err
+}
+
+// tally adds up a flow's partitions, which are in the order of their indexes.
+func tally(flow *plan.Flow, partitions []core.PartitionState) *Account {
+	a := &Account{Partitions: partitions, retried: map[int]bool{}}
+	a.Targets, a.Joined = make([]core.TargetSummary, len(flow.Targets)), map[string]int64{}
+	snapshots := map[string]bool{}
+	for _, partition := range partitions {
+		if partition.Status != core.PartitionDone {
+			continue
+		}
+		done := partition.Summary
+		a.Done++
+		a.Read += done.Read
+		a.Written += done.Written
+		a.Filtered += done.Filtered
+		a.Rejected += done.Rejected
+		for i, target := range done.Targets {
+			digest.Merge(&a.Targets[i], target)
+		}
+		if done.Snapshot != "" {
+			snapshots[done.Snapshot] = true
+		}
+		if earlier := partition.Plan.Retries; earlier != nil {
+			// Those records are counted once, as what has become of them now.
+			a.retried[*earlier] = true
+			a.Read -= partitions[*earlier].Summary.Rejected
+			a.Rejected -= partitions[*earlier].Summary.Rejected
+			continue
+		}
+		for alias, rows := range done.Joined {
+			a.Joined[alias] += rows
+		}
+	}
+	a.Snapshots = len(snapshots)
+	return a
+}
+
+// EachDeadLetter visits a flow's dead letters, less those that a retry has dealt with.
+// visit must not call the store.
+func (j *Journal) EachDeadLetter(ctx context.Context, flow string, account *Account, visit func(partition int, letter core.Rejection) error) error {
+	if account.Rejected == 0 {
+		return nil
+	}
+	return j.Store.EachRejection(ctx, j.Run, flow, func(id core.PartitionID, letter core.Rejection) error {
+		if account.retried[id.Index] {
+			return nil
+		}
+		return visit(id.Index, letter)
+	})
+}
+
+// RetryDeadLetters adds, for each partition with dead letters, one that reads just those records again.
+func (j *Journal) RetryDeadLetters(ctx context.Context) error {
+	accounts, err := j.Accounts(ctx)
+	if err != nil {
+		return err
+	}
+	for _, flow := range j.Plan.Flows {
+		partitions, taken := accounts[flow.Name].Partitions, map[int]bool{}
+		for _, partition := range partitions {
+			if partition.Plan.Retries != nil {
+				taken[*partition.Plan.Retries] = true
+			}
+		}
+		var retries []core.PlannedPartition
+		for _, partition := range partitions {
+			if partition.Status == core.PartitionDone && partition.Summary.Rejected > 0 && !taken[partition.Index] {
+				bounds := core.Partition{Bounds: partition.Plan.Bounds, Rows: partition.Summary.Rejected}
+				retries = append(retries, core.PlannedPartition{Partition: bounds, Retries: &partition.Index})
+			}
+		}
+		if len(retries) == 0 {
+			continue
+		}
+		if err := j.Store.AddPartitions(ctx, j.Run, flow.Name, len(partitions), retries); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,178 @@
+// Package journal is the engine's record of a run, kept in the state store.
+package journal
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Format is the version of the values that this package stores.
+const Format = 1
+
+// The names of a run's values.
+const (
+	headerValue       = "header"
+	planValue         = "plan"
+	verificationValue = "verification"
+	finishedPrefix    = "finished/"
+)
+
+// Status is how a run stood when a process last said.
+type Status string
+
+// The statuses of a run. One that is Running with no live owner was killed.
+const (
+	Running     Status = "running"
+	Interrupted Status = "interrupted"
+	Failed      Status = "failed"
+	Loaded      Status = "loaded" // and not verified
+	Verified    Status = "verified"
+	Mismatched  Status = "failed verification"
+	Undone      Status = "undone"
+)
+
+// Header is the small part of a run's record.
+type Header struct {
+	Format int    `json:"format"`
+	Name   string `json:"name"`
+	// Engine is the version of ferry that last worked on the run.
+	Engine string `json:"engine"`
+	// Params are the values given with --param.
+	Params map[string]string `json:"params,omitempty"`
+	// NoVerify means that no digests are kept.
+	NoVerify bool      `json:"no_verify,omitempty"`
+	Status   Status    `json:"status"`
+	Started  time.Time `json:"started"`
+	Ended    time.Time `json:"ended,omitzero"`
+	// Accepted describes each change that --accept-changes let through.
+	Accepted []string `json:"accepted,omitempty"`
+}
+
+// Journal is one run in a store.
+type Journal struct {
+	Store  core.StateStore
+	Run    string
+	Header Header
+	Plan   *plan.Plan
+}
+
+// New returns the journal of a run that is not stored yet.
+func New(store core.StateStore, header Header, p *plan.Plan) *Journal {
+	var id [6]byte
+	_, _ = rand.Read(id[:]) // never fails
+	header.Format, header.Name, header.Status, header.Started = Format, p.Name, Running, time.Now().UTC()
+	return &Journal{Store: store, Run: hex.EncodeToString(id[:]), Header: header, Plan: p}
+}
+
+// Create stores a new run.
+func (j *Journal) Create(ctx context.Context) error {
+	header, err := json.Marshal(j.Header)
+	if err != nil {
+		return err
+	}
+	stored, err := json.Marshal(j.Plan)
+	if err != nil {
+		return err
+	}
+	return j.Store.CreateRun(ctx, j.Run, map[string][]byte{headerValue: header, planValue: stored})
+}
+
+// Find returns the one run whose id starts with prefix.
+func Find(ctx context.Context, store core.StateStore, prefix string) (core.RunInfo, error) {
+	runs, err := store.Runs(ctx)
+	if err != nil {
+		return core.RunInfo{}, err
+	}
+	var found core.RunInfo
+	var matches, ids []string
+	for _, run := range runs {
+		if ids = append(ids, run.ID); prefix != "" && strings.HasPrefix(run.ID, prefix) {
+			found, matches = run, append(matches, run.ID)
+		}
+	}
+	switch len(matches) {
+	case 1:
+		return found, nil
+	case 0:
+		return found, diag.List{diag.New(diag.NoSuchRun, diag.Position{}, "there is no run `%s` in this config's state store", prefix).Suggesting(prefix, ids)}
+	default:
+		return found, diag.List{diag.New(diag.NoSuchRun, diag.Position{}, "`%s` could mean any of the runs %s", prefix, strings.Join(matches, ", "))}
+	}
+}
+
+// ReadHeader reads a run's header alone.
+func ReadHeader(ctx context.Context, store core.StateStore, run string) (Header, error) {
+	var header Header
+	err := (&Journal{Store: store, Run: run}).get(ctx, headerValue, &header)
+	if err == nil && header.Format > Format {
+		err = fmt.Errorf("run %s is in format %d, and this ferry reads up to %d: %w", run, header.Format, Format, core.ErrNewerFormat)
+	}
+	return header, err
+}
+
+// Open reads a stored run.
+func Open(ctx context.Context, store core.StateStore, run string) (*Journal, error) {
+	header, err := ReadHeader(ctx, store, run)
+	if err != nil {
+		return nil, err
+	}
+	j := &Journal{Store: store, Run: run, Header: header, Plan: &plan.Plan{}}
+	return j, j.get(ctx, planValue, j.Plan)
+}
+
+// SavePlan stores the plan again, after an accepted change.
+func (j *Journal) SavePlan(ctx context.Context) error { return j.put(ctx, planValue, j.Plan) }
+
+// SetStatus stores the header with a new status.
+func (j *Journal) SetStatus(ctx context.Context, status Status) error {
+	j.Header.Status, j.Header.Ended = status, time.Now().UTC()
+	if status == Running {
+		j.Header.Ended = time.Time{}
+	}
+	return j.put(ctx, headerValue, j.Header)
+}
+
+// MarkFinished records that a flow's targets were finished when it had so many partitions.
+func (j *Journal) MarkFinished(ctx context.Context, flow string, partitions int) error {
+	return j.put(ctx, finishedPrefix+flow, partitions)
+}
+
+// Finished returns what MarkFinished recorded, by flow.
+func (j *Journal) Finished(ctx context.Context) (map[string]int, error) {
+	values, err := j.Store.Values(ctx, j.Run, finishedPrefix)
+	finished := make(map[string]int, len(values))
+	for name, value := range values {
+		finished[strings.TrimPrefix(name, finishedPrefix)], _ = strconv.Atoi(string(value))
+	}
+	return finished, err
+}
+
+// get decodes a value into dst, which it leaves alone if there is none.
+func (j *Journal) get(ctx context.Context, name string, dst any) error {
+	values, err := j.Store.Values(ctx, j.Run, name)
+	if err != nil || values[name] == nil {
+		return err
+	}
+	if err := json.Unmarshal(values[name], dst); err != nil {
+		return fmt.Errorf("the %s of run %s is damaged: %w", name, j.Run, err)
+	}
+	return nil
+}
+
+func (j *Journal) put(ctx context.Context, name string, value any) error {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return j.Store.Put(ctx, j.Run, name, encoded)
+}

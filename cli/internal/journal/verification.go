@@ -1,0 +1,91 @@
+package journal
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Outcome is what came of a check.
+type Outcome string
+
+// The outcomes. A check that the connector can't make is NotChecked.
+const (
+	Passed     Outcome = "passed"
+	Broken     Outcome = "failed"
+	NotChecked Outcome = "not checked"
+)
+
+// Verification is the last set of checks made on a run.
+type Verification struct {
+	At time.Time `json:"at"`
+	// Fresh means that the source was read again, as `ferry verify` does.
+	Fresh  bool    `json:"fresh"`
+	Checks []Check `json:"checks"`
+	// Unmatched counts the rows of each `many` join that no record matched, by flow and alias.
+	Unmatched map[string]map[string]int64 `json:"unmatched,omitempty"`
+}
+
+// Check is one thing that verification looked at.
+type Check struct {
+	Flow    string  `json:"flow,omitempty"`
+	Target  string  `json:"target,omitempty"`
+	Name    string  `json:"check"`
+	Outcome Outcome `json:"outcome"`
+	// Code is set unless the check passed.
+	Code   diag.Code `json:"code,omitempty"`
+	Detail string    `json:"detail"`
+	Help   string    `json:"help,omitempty"`
+	// Findings name the rows at fault.
+	Findings []Finding `json:"findings,omitempty"`
+}
+
+// Finding is the rows that are wrong in one way, with the keys of the first of them.
+type Finding struct {
+	Kind  string   `json:"kind"`
+	Count int64    `json:"count"`
+	Keys  []string `json:"keys"`
+}
+
+// Passed reports whether no check failed.
+func (v *Verification) Passed() bool {
+	return !slices.ContainsFunc(v.Checks, func(check Check) bool { return check.Outcome == Broken })
+}
+
+// SaveVerification stores a verification in place of the last. Nil forgets it.
+func (j *Journal) SaveVerification(ctx context.Context, verification *Verification) error {
+	return j.put(ctx, verificationValue, verification)
+}
+
+// Verification returns the last verification, or nil.
+func (j *Journal) Verification(ctx context.Context) (*Verification, error) {
+	var verification *Verification
+	err := j.get(ctx, verificationValue, &verification)
+	return verification, err
+}
+
+// KeyChecks turns what a sink found wrong with its keys into failed checks.
+func (j *Journal) KeyChecks(sink string, problems []core.Problem) []Check {
+	checks := make([]Check, len(problems))
+	for i, problem := range problems {
+		checks[i] = Check{Target: problem.Subject, Name: "keys", Outcome: Broken, Code: diag.KeyBroken, Detail: problem.Message, Help: problem.Help}
+		if flow := j.Plan.Writer(sink, problem.Subject); flow != nil {
+			checks[i].Flow = flow.Name
+		}
+	}
+	return checks
+}
+
+// Include adds what a sink found while it completed its targets. That names the rows at fault,
+// so it takes the place of any check that found the same target's keys broken.
+func (v *Verification) Include(checks []Check) {
+	for _, found := range checks {
+		v.Checks = slices.DeleteFunc(v.Checks, func(check Check) bool {
+			return check.Name == found.Name && (check.Target == found.Target || check.Outcome == Passed)
+		})
+	}
+	v.Checks = append(v.Checks, checks...)
+}

@@ -1,0 +1,144 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+func (f *Flow) waitFor(name string) {
+	if name != f.Name && !slices.Contains(f.After, name) {
+		f.After = append(f.After, name)
+	}
+}
+
+// order adds the waits that come of the targets' foreign keys, and groups the replacing flows.
+func (p *planner) order(context.Context) {
+	p.groupReplacements()
+	p.eachReference(func(child, parent *Flow, reference core.Reference) {
+		if reference.Enforced {
+			child.waitFor(parent.Name)
+		}
+	})
+	for _, flow := range p.Flows {
+		p.waitForPublishing(flow)
+	}
+	// A child can be kept from attaching to a parent's duplicate only once the parent is loaded.
+	// Where flows refer to each other that is impossible, and verification looks instead.
+	p.eachReference(func(child, parent *Flow, reference core.Reference) {
+		if parent.mayRefuseDuplicates(reference.Target) && !p.waits(parent, child, map[*Flow]bool{}) {
+			child.waitFor(parent.Name)
+		}
+	})
+	// The largest go first, so that none is left to run alone at the end.
+	slices.SortStableFunc(p.Flows, func(a, b *Flow) int {
+		x, y := a.Driver().Entity, b.Driver().Entity
+		return cmp.Compare(y.Rows*y.RowBytes, x.Rows*x.RowBytes)
+	})
+	p.sortFlows()
+}
+
+func (f *Flow) mayRefuseDuplicates(target string) bool {
+	return slices.ContainsFunc(f.Targets, func(t core.TargetPlan) bool {
+		return t.Spec.Name == target && (!t.Spec.KeyUnique || t.Exists)
+	})
+}
+
+// eachReference visits the foreign keys that lead from one flow's targets to another's.
+func (p *planner) eachReference(visit func(child, parent *Flow, reference core.Reference)) {
+	for _, child := range p.Flows {
+		for _, target := range child.Targets {
+			for _, reference := range target.References {
+				if parent := p.Writer(child.Sink, reference.Target); parent != nil && parent != child {
+					visit(child, parent, reference)
+				}
+			}
+		}
+	}
+}
+
+// groupReplacements joins the replacing flows that refer to each other, since old parents
+// can't go while old children stay.
+func (p *planner) groupReplacements() {
+	for _, flow := range p.Flows {
+		if flow.Mode == core.ModeReplace {
+			flow.Group = flow.Name
+		}
+	}
+	p.eachReference(func(child, parent *Flow, _ core.Reference) {
+		if child.Group != "" && parent.Group != "" {
+			for _, flow := range p.InGroup(child.Group) {
+				flow.Group = parent.Group
+			}
+		}
+	})
+}
+
+// InGroup returns the flows that are published together under a name.
+func (p *Plan) InGroup(group string) []*Flow {
+	var flows []*Flow
+	for _, flow := range p.Flows {
+		if flow.Group == group {
+			flows = append(flows, flow)
+		}
+	}
+	return flows
+}
+
+// waitForPublishing makes a flow that waits for a replacement wait for all that is published with it.
+func (p *planner) waitForPublishing(flow *Flow) {
+	for _, name := range flow.After {
+		switch before := p.Flow(name); {
+		case before.Group == "":
+		case before.Group != flow.Group:
+			for _, member := range p.InGroup(before.Group) {
+				flow.waitFor(member.Name)
+			}
+		case slices.ContainsFunc(flow.Sources, func(s Source) bool { return s.WrittenBy == name }):
+			p.problems.Add(diag.New(diag.FlowCycle, flow.Config.Name.At,
+				"flow `%s` reads what `%s` replaces, but foreign keys between their targets mean that they are published together", flow.Name, name))
+		}
+	}
+}
+
+// waits reports whether one flow waits for another, directly or not.
+func (p *planner) waits(flow, other *Flow, seen map[*Flow]bool) bool {
+	if seen[flow] {
+		return false
+	}
+	seen[flow] = true
+	return slices.ContainsFunc(flow.After, func(name string) bool {
+		return name == other.Name || p.waits(p.Flow(name), other, seen)
+	})
+}
+
+// sortFlows puts each flow after those that it waits for, or reports a cycle.
+func (p *planner) sortFlows() {
+	var sorted []*Flow
+	var path []string
+	placed := map[*Flow]bool{}
+	var place func(flow *Flow)
+	place = func(flow *Flow) {
+		if start := slices.Index(path, flow.Name); start >= 0 {
+			p.problems.Add(diag.New(diag.FlowCycle, flow.Config.Name.At, "these flows wait for each other: %s → %s", strings.Join(path[start:], " → "), flow.Name).
+				WithHelp("a flow waits for its `depends_on:`, for the flows that write what it reads, and for the parents of its enforced foreign keys"))
+			return
+		}
+		if placed[flow] {
+			return
+		}
+		path = append(path, flow.Name)
+		for _, name := range flow.After {
+			place(p.Flow(name))
+		}
+		path, placed[flow], sorted = path[:len(path)-1], true, append(sorted, flow)
+	}
+	for _, flow := range p.Flows {
+		place(flow)
+	}
+	p.Flows = sorted
+}

@@ -1,0 +1,201 @@
+// Package plan decides, without writing anything, what a run will do: what it reads, the targets
+// that it writes and how, and in what order. The JSON form of a [Plan] is stored with the run.
+package plan
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/connect"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Plan is all that a run will do.
+type Plan struct {
+	Name        string       `json:"name"`
+	ConfigHash  string       `json:"config_hash"`
+	Connections []Connection `json:"connections"`
+	// Flows are in an order in which they could run one at a time.
+	Flows []*Flow `json:"flows"`
+	// Partial means that --flow left some of the config's flows out.
+	Partial bool `json:"partial,omitempty"`
+	// IDFloors is, for each id_for map, the highest id that its target had.
+	IDFloors map[string]int64 `json:"id_floors,omitempty"`
+}
+
+// Connection is what a run keeps of a connection. Its options are never stored.
+type Connection struct {
+	Name    string `json:"name"`
+	Type    string `json:"type"`
+	Version string `json:"version"`
+}
+
+// Flow is one flow's part of a plan.
+type Flow struct {
+	Name string `json:"name"`
+	// Sources has the driver first, then the joined entities.
+	Sources  []Source      `json:"sources"`
+	Sink     string        `json:"sink"`
+	Mode     core.Mode     `json:"mode"`
+	Strategy core.Strategy `json:"strategy"`
+	// Fallback says why rows and progress don't commit together. It is empty if they do.
+	Fallback string            `json:"fallback,omitempty"`
+	Targets  []core.TargetPlan `json:"targets"`
+	// Addresses says where each target is.
+	Addresses []string `json:"addresses"`
+	// After names the flows that must be finished before this one starts.
+	After []string `json:"after,omitempty"`
+	// Group is shared by the replacing flows that are published together.
+	Group string `json:"group,omitempty"`
+	// Rehashed means that an accepted change altered the form in which a column travels,
+	// so the digests of earlier partitions can't be compared with later ones.
+	Rehashed bool `json:"rehashed,omitempty"`
+
+	Config  *config.Flow   `json:"-"`
+	Mapping *shape.Mapping `json:"-"`
+	Program *shape.Program `json:"-"`
+}
+
+// Source is an entity that a flow reads.
+type Source struct {
+	Connection string      `json:"connection"`
+	Address    string      `json:"address"`
+	Entity     core.Entity `json:"entity"`
+	// WrittenBy names the flow that fills the entity, if one does. Until [Flow.Rediscover],
+	// Entity is then only what that flow is expected to leave.
+	WrittenBy string `json:"written_by,omitempty"`
+}
+
+// Options are the command line's say in a plan.
+type Options struct {
+	// Flows picks flows by name. None means all.
+	Flows              []string
+	RequireExactlyOnce bool
+	NoVerify           bool
+}
+
+// planner carries a plan through its steps. Each step reports all that it finds.
+type planner struct {
+	*Plan
+	cfg         *config.Config
+	connections *connect.Set
+	options     Options
+	problems    diag.List
+}
+
+// New plans a run. The plan is nil if the diagnostics hold an error.
+func New(ctx context.Context, cfg *config.Config, connections *connect.Set, options Options) (*Plan, diag.List) {
+	p := &planner{Plan: &Plan{Name: cfg.Name, ConfigHash: cfg.Hash()}, cfg: cfg, connections: connections, options: options}
+	return p.take(ctx, p.pickFlows, p.locate, p.linkReaders, p.discover, p.compile, p.chooseStrategies,
+		p.planTargets, p.bind, p.order, p.checkCaps, p.findIDFloors)
+}
+
+// take runs the steps until one finds an error.
+func (p *planner) take(ctx context.Context, steps ...func(context.Context)) (*Plan, diag.List) {
+	for _, step := range steps {
+		if step(ctx); p.problems.HasErrors() {
+			return nil, p.problems
+		}
+	}
+	return p.Plan, p.problems
+}
+
+func (p *planner) pickFlows(context.Context) {
+	var names []string
+	for _, flow := range p.cfg.Flows {
+		names = append(names, flow.Name.Value)
+		if len(p.options.Flows) > 0 && !slices.Contains(p.options.Flows, flow.Name.Value) {
+			p.Partial = true
+			continue
+		}
+		p.Flows = append(p.Flows, &Flow{Name: flow.Name.Value, Sink: flow.Sink.Value, Mode: flow.Mode, Config: flow})
+	}
+	for _, name := range p.options.Flows {
+		if !slices.Contains(names, name) {
+			p.problems.Add(diag.New(diag.Usage, diag.Position{}, "--flow: there is no flow `%s`", name).Suggesting(name, names))
+		}
+	}
+	p.Connections = describe(p.connections)
+}
+
+func describe(connections *connect.Set) []Connection {
+	described := make([]Connection, len(connections.All))
+	for i, c := range connections.All {
+		described[i] = Connection{Name: c.Name, Type: c.Manifest.Type, Version: c.Manifest.Version}
+	}
+	return described
+}
+
+// Flow returns the flow of that name, or nil.
+func (p *Plan) Flow(name string) *Flow {
+	if i := slices.IndexFunc(p.Flows, func(f *Flow) bool { return f.Name == name }); i >= 0 {
+		return p.Flows[i]
+	}
+	return nil
+}
+
+// Into returns the flows that write to a connection.
+func (p *Plan) Into(sink string) []*Flow {
+	var flows []*Flow
+	for _, flow := range p.Flows {
+		if flow.Sink == sink {
+			flows = append(flows, flow)
+		}
+	}
+	return flows
+}
+
+// Writer returns the flow that writes a target of a connection, or nil.
+func (p *Plan) Writer(sink, target string) *Flow {
+	for _, flow := range p.Flows {
+		for i := range flow.Targets {
+			if flow.Sink == sink && flow.Targets[i].Spec.Name == target {
+				return flow
+			}
+		}
+	}
+	return nil
+}
+
+// TargetsOf returns all the targets of some flows.
+func TargetsOf(flows []*Flow) []core.TargetPlan {
+	var targets []core.TargetPlan
+	for _, flow := range flows {
+		targets = append(targets, flow.Targets...)
+	}
+	return targets
+}
+
+// Driver is the entity that gets partitioned.
+func (f *Flow) Driver() *Source { return &f.Sources[0] }
+
+// Entities returns the entity of each source.
+func (f *Flow) Entities() []core.Entity {
+	entities := make([]core.Entity, len(f.Sources))
+	for i, source := range f.Sources {
+		entities[i] = source.Entity
+	}
+	return entities
+}
+
+// Reads counts, by name, the connections that reading and shaping a partition holds at once.
+func (f *Flow) Reads() map[string]int {
+	held := map[string]int{}
+	for _, join := range f.Program.Joins() {
+		if !join.Staged {
+			held[join.Connection] = 1 // lookups take turns
+		}
+	}
+	held[f.Driver().Connection]++
+	return held
+}
+
+// Holds is Reads with the connection that writes.
+func (f *Flow) Holds() map[string]int {
+	held := f.Reads()
+	held[f.Sink]++
+	return held
+}

@@ -1,0 +1,196 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/cli/internal/connect"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// strategiesFor lists the strategies that can carry out a mode, best first.
+func strategiesFor(mode core.Mode) []core.Strategy {
+	switch mode {
+	case core.ModeAppend:
+		return []core.Strategy{core.TxnWithState, core.DeletePartitionThenInsert}
+	case core.ModeUpsert:
+		return []core.Strategy{core.TxnWithState, core.UpsertByKey}
+	case core.ModeReplace:
+		return []core.Strategy{core.StagingSwap}
+	default:
+		return []core.Strategy{core.TxnWithState, core.DeletePartitionThenInsert, core.UpsertByKey}
+	}
+}
+
+func (p *planner) chooseStrategies(context.Context) {
+	for _, flow := range p.Flows {
+		c := p.connections.Get(flow.Sink)
+		caps, suitable := c.Sink.Caps(), strategiesFor(flow.Mode)
+		best := slices.IndexFunc(suitable, func(s core.Strategy) bool { return slices.Contains(caps.Strategies, s) })
+		if best < 0 || !slices.Contains(caps.Modes, flow.Mode) {
+			p.problems.Add(diag.New(diag.NoStrategy, flow.Config.ModeAt, "the %s sink `%s` can't %s safely", c.Manifest.Type, c.Name, flow.Mode).
+				WithHelp("its modes are %s", strings.Trim(fmt.Sprint(caps.Modes), "[]")))
+			continue
+		}
+		flow.Strategy, flow.Fallback = suitable[best], p.fallback(c)
+		if flow.Fallback != "" && p.options.RequireExactlyOnce {
+			p.problems.Add(diag.New(diag.NotExactlyOnce, flow.Config.Sink.At, "flow `%s` would use %s (%s)", flow.Name, flow.Strategy, flow.Fallback).
+				WithHelp("keep the state on the sink, with `state: {backend: %s, connection: %s}` under `runtime:`, if it can hold it", c.Manifest.Type, c.Name))
+		}
+		if _, readable := c.Sink.(core.ReadBacker); !readable && !p.options.NoVerify {
+			p.problems.Add(diag.New(diag.CannotVerify, flow.Config.Sink.At, "the %s connector can't read `%s` back, so the run can't be verified", c.Manifest.Type, c.Name).
+				WithHelp("pass --no-verify to run without that proof"))
+		}
+		if caps.SingleWriter && flow.Fallback == "" && len(flow.Mapping.IDMaps()) > 0 {
+			p.problems.Add(diag.New(diag.NoStrategy, flow.Config.Sink.At, "`id_for` can't store its map in `%s` while a partition holds that connection's only write lock", c.Name).
+				WithHelp("keep the state elsewhere, such as with `state: {backend: file}`"))
+		}
+	}
+}
+
+// fallback says why a sink can't commit rows and progress together, if it can't.
+func (p *planner) fallback(c *connect.Connection) string {
+	switch holder := p.cfg.Runtime.State.Connection.Value; {
+	case slices.Contains(c.Sink.Caps().Strategies, core.TxnWithState):
+		return ""
+	case holder == "":
+		return fmt.Sprintf("state store is a file, not on %q", c.Name)
+	case holder != c.Name:
+		return fmt.Sprintf("state store is on %q, not %q", holder, c.Name)
+	default:
+		return fmt.Sprintf("the %s sink can't commit with the state", c.Manifest.Type)
+	}
+}
+
+func (p *planner) planTargets(ctx context.Context) {
+	p.eachConnection(func(c *connect.Connection) diag.List {
+		flows := p.Into(c.Name)
+		var specs []core.TargetSpec
+		for _, flow := range flows {
+			for _, spec := range flow.Mapping.Targets() {
+				spec.Strategy = flow.Strategy
+				specs = append(specs, spec)
+			}
+		}
+		if len(specs) == 0 {
+			return nil
+		}
+		targets, err := c.Sink.Plan(ctx, specs)
+		if err != nil {
+			return ExplainSink(c, flows, diag.TargetRefused, err)
+		}
+		var warnings diag.List
+		for _, flow := range flows {
+			flow.Targets, targets = targets[:len(flow.Addresses)], targets[len(flow.Addresses):]
+			for _, target := range flow.Targets {
+				for _, warning := range target.Warnings {
+					warnings.Add(Diagnose(diag.TargetWarning, Place(flow, target.Spec.Name, warning.Column), warning))
+				}
+			}
+		}
+		return warnings
+	})
+}
+
+// ExplainSink shows each problem of a sink's refusal at the target or column that it is about.
+func ExplainSink(c *connect.Connection, flows []*Flow, code diag.Code, err error) diag.List {
+	return explain(c, err, code, func(problem core.Problem) diag.Position { return targetPlace(flows, problem) })
+}
+
+// Place is where a flow's config has a column, or else its target, or else the flow.
+func Place(flow *Flow, target, column string) diag.Position {
+	if at := targetPlace([]*Flow{flow}, core.Problem{Subject: target, Column: column}); at.File != "" {
+		return at
+	}
+	return flow.Config.Name.At
+}
+
+func targetPlace(flows []*Flow, problem core.Problem) diag.Position {
+	for _, flow := range flows {
+		for _, target := range flow.Config.To {
+			if target.Name.Value != problem.Subject {
+				continue
+			}
+			for _, column := range target.Columns {
+				if column.Star == nil && column.Name.Value == problem.Column {
+					return column.Name.At
+				}
+			}
+			return target.Name.At
+		}
+	}
+	return diag.Position{}
+}
+
+func (p *planner) bind(context.Context) {
+	for _, flow := range p.Flows {
+		p.problems.Add(flow.bind(p.connections)...)
+	}
+}
+
+func (f *Flow) bind(connections *connect.Set) (problems diag.List) {
+	sources := map[string]core.Source{}
+	for _, source := range f.Sources {
+		sources[source.Connection] = connections.Get(source.Connection).Source
+	}
+	f.Program, problems = f.Mapping.Bind(f.Targets, sources)
+	return problems
+}
+
+// checkCaps refuses a cap under which some partition could never start.
+func (p *planner) checkCaps(context.Context) {
+	for _, c := range p.connections.All {
+		most := 0
+		for _, flow := range p.Flows {
+			most = max(most, flow.Holds()[c.Name])
+			if slices.ContainsFunc(flow.Sources, func(s Source) bool { return s.Connection == c.Name }) {
+				most = max(most, 1)
+			}
+		}
+		if least := most + c.Reserved(); c.Max < least {
+			p.problems.Add(diag.New(diag.CapTooLow, c.CapAt, "`%s` needs at least %d connections, and is capped at %d", c.Name, least, c.Max).
+				WithHelp("a partition holds %d at once, and the state store and a snapshot keep %d more there", most, c.Reserved()))
+		}
+	}
+}
+
+// findIDFloors asks how high the ids go in the target that each id_for map is named after.
+func (p *planner) findIDFloors(ctx context.Context) {
+	for _, flow := range p.Flows {
+		for _, name := range flow.Mapping.IDMaps() {
+			if _, known := p.IDFloors[name]; known {
+				continue
+			}
+			c, floor := p.connections.Get(p.sinkOfTarget(name, flow.Sink)), int64(0)
+			if finder, ok := c.Sink.(core.MaxFinder); ok {
+				var err error
+				if floor, err = finder.MaxKey(ctx, name); err != nil {
+					p.problems.Add(ExplainSink(c, p.Flows, diag.TargetRefused, err)...)
+				}
+			}
+			if p.IDFloors == nil {
+				p.IDFloors = map[string]int64{}
+			}
+			p.IDFloors[name] = floor
+		}
+	}
+}
+
+// sinkOfTarget finds the connection in which the config has a target of that name, preferring the given one.
+func (p *planner) sinkOfTarget(name, preferred string) string {
+	sink := preferred
+	for _, flow := range p.cfg.Flows {
+		for _, target := range flow.To {
+			if target.Name.Value != name {
+				continue
+			}
+			if sink = flow.Sink.Value; sink == preferred {
+				return sink
+			}
+		}
+	}
+	return sink
+}
