@@ -1,0 +1,78 @@
+package record
+
+import (
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/ferry-migrate/ferry/cli/internal/digest"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Columns is some of a target's columns, such as its key.
+type Columns struct {
+	all      []core.Column
+	picked   []int
+	renderer core.NativeRenderer
+}
+
+// Pick finds columns of a target by name. It reports false if the target's batches lack one.
+func Pick(sink core.Sink, target *core.TargetPlan, names []string) (Columns, bool) {
+	c := Columns{all: target.Columns}
+	c.renderer, _ = sink.(core.NativeRenderer)
+	for _, name := range names {
+		i := slices.IndexFunc(target.Columns, func(column core.Column) bool { return column.Name == name })
+		if i < 0 {
+			return Columns{}, false
+		}
+		c.picked = append(c.picked, i)
+	}
+	return c, true
+}
+
+// KeyOf picks a target's key or, if it has none, all its columns.
+func KeyOf(sink core.Sink, target *core.TargetPlan) (key Columns, keyed bool) {
+	if key, keyed = Pick(sink, target, target.Key); keyed && len(target.Key) > 0 {
+		return key, true
+	}
+	key, _ = Pick(sink, target, nil)
+	for i := range target.Columns {
+		key.picked = append(key.picked, i)
+	}
+	return key, false
+}
+
+// HasNull reports whether a row has a null in any of the columns.
+func (c Columns) HasNull(batch core.Batch, row int) bool {
+	return slices.ContainsFunc(c.picked, func(i int) bool { return batch.Columns[i].IsNull(row) })
+}
+
+// AppendCanonical appends bytes that are equal for two rows of the target when their values are.
+func (c Columns) AppendCanonical(dst []byte, batch core.Batch, row int) []byte {
+	for _, i := range c.picked {
+		dst = digest.AppendCanonical(dst, c.all[i].Type, batch.Columns[i], row)
+	}
+	return dst
+}
+
+// Text shows a row's values as JSON: one by itself, and several as an array.
+func (c Columns) Text(batch core.Batch, row int) string {
+	text := make([]byte, 0, 64)
+	for _, i := range c.picked {
+		if len(text) > 0 {
+			text = append(text, ',')
+		}
+		switch column, values := c.all[i], batch.Columns[i]; {
+		case column.Type.Kind != core.KindOpaque || values.IsNull(row):
+			text = core.AppendJSON(text, column.Type, values, row)
+		case c.renderer != nil:
+			text = c.renderer.AppendNativeJSON(text, column.Native, values.(*array.Binary).Value(row))
+		default:
+			text = core.AppendJSON(text, core.Type{Kind: core.KindBytes}, values, row)
+		}
+	}
+	if len(c.picked) != 1 {
+		return "[" + clip(text, longestKey) + "]"
+	}
+	return clip(text, longestKey)
+}

@@ -1,0 +1,93 @@
+package record
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Screen rejects the records that must not be given to a sink: those with a value that it can't
+// store, and those that would attach to a row that is not their parent.
+type Screen struct {
+	Flow *plan.Flow
+	Sink core.Sink
+	// Misattached may be nil.
+	Misattached []Misattachment
+}
+
+// Misattachment is a foreign key, with the values of it that were refused as duplicates in the
+// target that it points at. The row that holds such a value belongs to another record.
+type Misattachment struct {
+	Target    int
+	Reference core.Reference
+	Columns   Columns
+	Values    map[string]bool
+}
+
+// Apply takes such records out of a result.
+func (s Screen) Apply(result *shape.Result) {
+	var rejects []shape.Reject
+	if checker, ok := s.Sink.(core.RowChecker); ok {
+		for t, rows := range result.Rows {
+			target := &s.Flow.Targets[t]
+			for _, fault := range checker.CheckRows(target, rows.Batch) {
+				reject := shape.Reject{Record: rows.Records[fault.Row], Target: target.Spec.Name, Err: fault.Err}
+				if fault.Column >= 0 {
+					reject.Column = target.Columns[fault.Column].Name
+				}
+				rejects = append(rejects, reject)
+			}
+		}
+	}
+	for _, m := range s.Misattached {
+		rows := result.Rows[m.Target]
+		for row, record := range rows.Records {
+			if value := m.Columns.Text(rows.Batch, row); m.Values[value] {
+				rejects = append(rejects, shape.Reject{
+					Record: record, Target: s.Flow.Targets[m.Target].Spec.Name, Column: m.Reference.Columns[0],
+					Err: fmt.Errorf("it refers to %s in `%s`, a key that two records have, so it may belong to the one that was rejected", value, m.Reference.Target),
+				})
+			}
+		}
+	}
+	Reject(result, rejects)
+}
+
+// FindMisattachments looks in the run's dead letters for duplicates that a flow's foreign keys could point at.
+func FindMisattachments(ctx context.Context, j *journal.Journal, flow *plan.Flow, sink core.Sink, accountOf func(*plan.Flow) (*journal.Account, error)) ([]Misattachment, error) {
+	var found []Misattachment
+	for t := range flow.Targets {
+		target := &flow.Targets[t]
+		for _, reference := range target.References {
+			parent := j.Plan.Writer(flow.Sink, reference.Target)
+			columns, mapped := Pick(sink, target, reference.Columns)
+			// A record's own parent row is rejected with it.
+			if parent == nil || !mapped || reference.Target == target.Spec.Parent && slices.Equal(reference.Columns, target.Spec.ParentKey) {
+				continue
+			}
+			account, err := accountOf(parent)
+			if err != nil {
+				return nil, err
+			}
+			values := map[string]bool{}
+			err = j.EachDeadLetter(ctx, parent.Name, account, func(_ int, letter core.Rejection) error {
+				if letter.Target == reference.Target && letter.Duplicate != nil && slices.Equal(letter.Duplicate.Columns, reference.TargetColumns) {
+					values[letter.Duplicate.Value] = true
+				}
+				return nil
+			})
+			if err != nil {
+				return nil, err
+			}
+			if len(values) > 0 {
+				found = append(found, Misattachment{Target: t, Reference: reference, Columns: columns, Values: values})
+			}
+		}
+	}
+	return found, nil
+}

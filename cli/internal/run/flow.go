@@ -1,0 +1,135 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// loadFlow takes one flow from partitioning to publishing. If the run is stopping, it returns
+// nil with the flow unfinished.
+func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
+	if err := flow.Rediscover(ctx, r.pool.Config, r.pool.Connections); err != nil {
+		return err
+	}
+	account := r.accounts[flow.Name]
+	if len(account.Partitions) == 0 {
+		var err error
+		if account, err = r.partition(ctx, flow); err != nil {
+			return err
+		}
+	}
+	if !account.Complete() {
+		if err := r.loadPartitions(ctx, flow, account); err != nil || r.stopped(ctx) {
+			return err
+		}
+	}
+	if partitions := len(account.Partitions); r.finished[flow.Name] != partitions {
+		if err := r.finish(ctx, flow, partitions); err != nil {
+			return err
+		}
+	}
+	return r.publish(ctx, flow)
+}
+
+// partition cuts up a flow's driver, once in the life of a run.
+func (r *runner) partition(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
+	driver := flow.Driver()
+	parts, err := r.pool.Partition(ctx, driver.Connection, driver.Entity, work.Goal(flow.Config))
+	if err != nil {
+		return nil, fmt.Errorf("could not partition `%s`: %w", driver.Entity.Name, err)
+	}
+	planned := make([]core.PlannedPartition, len(parts))
+	for i, part := range parts {
+		planned[i].Partition = part
+	}
+	return work.Fetch(ctx, r.pool, "storing the partitions of "+flow.Name, func(ctx context.Context) (*journal.Account, error) {
+		if err := r.journal.Store.AddPartitions(ctx, r.journal.Run, flow.Name, 0, planned); err != nil {
+			return nil, err
+		}
+		// Read back, since a process that was taken for dead may have stored its own first.
+		return r.journal.Account(ctx, flow)
+	})
+}
+
+// loadPartitions gives each partition that is not done to a worker.
+func (r *runner) loadPartitions(ctx context.Context, flow *plan.Flow, account *journal.Account) error {
+	loader, err := newLoader(ctx, r.pool, r.journal, flow, account, r.Options)
+	if err != nil {
+		return err
+	}
+	defer loader.close()
+	loader.progress = r.loading
+
+	var inFlight sync.WaitGroup
+	defer inFlight.Wait()
+	for _, partition := range r.toDo(account) {
+		release, err := r.pool.Reserve(ctx, loader.needs())
+		if err != nil {
+			return err
+		}
+		if r.stopped(ctx) {
+			release()
+			break
+		}
+		inFlight.Go(func() {
+			defer release()
+			if err := diag.Guard(func() error { return loader.load(ctx, partition) }); err != nil {
+				r.fail(ctx, err, diag.New(diag.PartitionFailed, flow.Config.Name.At, "flow `%s`, partition %d: %v", flow.Name, partition.Index, err))
+			}
+		})
+	}
+	return nil
+}
+
+func (r *runner) toDo(account *journal.Account) []core.PartitionState {
+	var pending, failed []core.PartitionState
+	for _, partition := range account.Partitions {
+		switch partition.Status {
+		case core.PartitionDone:
+		case core.PartitionFailed:
+			failed = append(failed, partition)
+		default:
+			pending = append(pending, partition)
+		}
+	}
+	if r.FailedFirst {
+		return slices.Concat(failed, pending)
+	}
+	return slices.Concat(pending, failed)
+}
+
+func (r *runner) finish(ctx context.Context, flow *plan.Flow, partitions int) error {
+	if err := r.alter(ctx, "indexing", []*plan.Flow{flow}, r.pool.Connections.Get(flow.Sink).Sink.Finish); err != nil {
+		return fmt.Errorf("could not finish its targets: %w", err)
+	}
+	return r.pool.Retry(ctx, "recording the end of "+flow.Name, func(ctx context.Context) error {
+		return r.journal.MarkFinished(ctx, flow.Name, partitions)
+	})
+}
+
+// publish swaps a group of replacements in, when the last of its flows is finished.
+func (r *runner) publish(ctx context.Context, flow *plan.Flow) error {
+	r.mu.Lock()
+	r.unpublished[flow.Group]--
+	last := r.unpublished[flow.Group] == 0
+	r.mu.Unlock()
+	if flow.Group == "" || !last {
+		return nil
+	}
+	publisher, ok := r.pool.Connections.Get(flow.Sink).Sink.(core.Publisher)
+	if !ok {
+		return diag.List{diag.New(diag.Bug, flow.Config.Sink.At, "the sink `%s` offers StagingSwap and has no Publish", flow.Sink)}
+	}
+	if err := r.alter(ctx, "publishing", r.plan.InGroup(flow.Group), publisher.Publish); err != nil {
+		return fmt.Errorf("could not publish the new rows, so the old ones remain: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+// Package run loads a plan: it prepares the targets, takes each flow's partitions from lease to
+// commit, and finishes the targets. Every step can be repeated, so resuming is running again.
+package run
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/progress"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Options are how one process goes about a run.
+type Options struct {
+	// Owner is the process's id, under which it has claimed the run.
+	Owner    string
+	Redactor *diag.Redactor
+	// Resumed means that an earlier process has worked on the run.
+	Resumed bool
+	// FailedFirst repeats the failed partitions before the pending ones, not after.
+	FailedFirst bool
+}
+
+// runner is one process's work on a run.
+type runner struct {
+	Options
+	pool    *work.Pool
+	journal *journal.Journal
+	plan    *plan.Plan
+	loading *progress.Phase
+
+	// accounts and finished are how the run stood when this process began.
+	accounts map[string]*journal.Account
+	finished map[string]int
+
+	// stopping is set by the first failure. Nothing new starts, and what is in flight finishes.
+	stopping atomic.Bool
+
+	mu          sync.Mutex
+	failures    diag.List
+	unpublished map[string]int // the flows of each group that are not finished yet
+}
+
+// Load brings a run from wherever it stands to the end. It returns the checks that the sinks made
+// on the way, such as of foreign keys. The error is a [diag.List], unless ctx ended.
+func Load(ctx context.Context, pool *work.Pool, j *journal.Journal, options Options) ([]journal.Check, error) {
+	r := &runner{Options: options, pool: pool, journal: j, plan: j.Plan, unpublished: map[string]int{}}
+	if err := r.recall(ctx); err != nil {
+		return nil, pool.Connections.ExplainStore(err)
+	}
+	if err := r.prepare(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.loadFlows(ctx); err != nil {
+		return nil, err
+	}
+	return r.complete(ctx)
+}
+
+// recall reads what earlier processes did.
+func (r *runner) recall(ctx context.Context) error {
+	return r.pool.Retry(ctx, "reading the run's state", func(ctx context.Context) (err error) {
+		if r.accounts, err = r.journal.Accounts(ctx); err == nil {
+			r.finished, err = r.journal.Finished(ctx)
+		}
+		return err
+	})
+}
+
+// loadFlows starts each flow once those that it waits for are finished, a few at a time.
+func (r *runner) loadFlows(ctx context.Context) error {
+	var estimate int64
+	for _, flow := range r.plan.Flows {
+		estimate += max(flow.Driver().Entity.Rows-r.accounts[flow.Name].Read, 0)
+		r.unpublished[flow.Group]++
+	}
+	r.loading = r.pool.Progress.Start("loading", "records", estimate)
+	defer r.loading.End()
+	r.pool.Snapshots = work.NewSnapshots(r.pool.Connections, r.plan.Flows)
+	defer func() {
+		r.pool.Snapshots.Close()
+		r.pool.Snapshots = nil
+	}()
+
+	waiting, done, ended, running := slices.Clone(r.plan.Flows), map[string]bool{}, make(chan string), 0
+	ready := func(flow *plan.Flow) bool {
+		return !slices.ContainsFunc(flow.After, func(name string) bool { return !done[name] })
+	}
+	for {
+		next := slices.IndexFunc(waiting, ready)
+		switch {
+		case next >= 0 && running < r.pool.Connections.Workers && !r.stopped(ctx):
+			flow := waiting[next]
+			waiting, running = slices.Delete(waiting, next, next+1), running+1
+			go func() {
+				if err := diag.Guard(func() error { return r.loadFlow(ctx, flow) }); err != nil {
+					r.fail(ctx, err, diag.New(diag.StepFailed, flow.Config.Name.At, "flow `%s`: %v", flow.Name, err))
+				}
+				ended <- flow.Name
+			}()
+		case running > 0:
+			done[<-ended] = true
+			running--
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case r.failures != nil:
+			return r.failures
+		default:
+			return nil
+		}
+	}
+}
+
+func (r *runner) stopped(ctx context.Context) bool { return r.stopping.Load() || ctx.Err() != nil }
+
+// fail stops the run. It reports err itself if that is a diagnostic, and otherwise the one given.
+func (r *runner) fail(ctx context.Context, err error, otherwise diag.Diagnostic) {
+	r.stopping.Store(true)
+	if ctx.Err() != nil {
+		return // the error is only the interruption's echo
+	}
+	list, ok := errors.AsType[diag.List](err)
+	if !ok {
+		list = diag.List{otherwise}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failures.Add(list...)
+}
+
+// prepare has each sink create or check its targets.
+func (r *runner) prepare(ctx context.Context) error {
+	refused := diag.TargetRefused
+	if r.Resumed {
+		refused = diag.EndpointChanged
+	}
+	for _, c := range r.pool.Connections.All {
+		flows, committed := r.plan.Into(c.Name), map[string]int64{}
+		for _, flow := range flows {
+			for i, target := range flow.Targets {
+				committed[target.Spec.Name] = r.accounts[flow.Name].Targets[i].Rows
+			}
+		}
+		err := r.alter(ctx, "preparing", flows, func(ctx context.Context, load core.Load) error { return c.Sink.Prepare(ctx, load, committed) })
+		if _, ok := errors.AsType[core.Refusal](err); ok {
+			return plan.ExplainSink(c, flows, refused, err)
+		}
+		if err != nil {
+			return stepFailure(err, c.At, "could not prepare the targets in `%s`", c.Name)
+		}
+	}
+	return nil
+}
+
+// complete has each sink do what had to wait for every flow.
+func (r *runner) complete(ctx context.Context) (checks []journal.Check, _ error) {
+	for _, c := range r.pool.Connections.All {
+		completer, ok := c.Sink.(core.Completer)
+		if !ok {
+			continue
+		}
+		var problems []core.Problem
+		err := r.alter(ctx, "adding foreign keys to", r.plan.Into(c.Name), func(ctx context.Context, load core.Load) (err error) {
+			problems, err = completer.Complete(ctx, load)
+			return err
+		})
+		if err != nil {
+			return nil, stepFailure(err, c.At, "could not complete the targets in `%s`", c.Name)
+		}
+		checks = append(checks, r.journal.KeyChecks(c.Name, problems)...)
+	}
+	return checks, nil
+}
+
+// alter makes one call about all the targets of some flows, which share a sink.
+func (r *runner) alter(ctx context.Context, doing string, flows []*plan.Flow, call func(context.Context, core.Load) error) error {
+	if len(flows) == 0 {
+		return nil
+	}
+	load := core.Load{Run: r.journal.Run, Targets: plan.TargetsOf(flows)}
+	what := doing + " " + flows[0].Sink
+	if len(flows) == 1 {
+		what = doing + " " + flows[0].Name
+	}
+	defer r.pool.Progress.Start(what, "", 0).End()
+	return r.pool.Alter(ctx, flows[0].Sink, what, func(ctx context.Context, connections int) error {
+		load.Connections = connections
+		return call(ctx, load)
+	})
+}
+
+func stepFailure(err error, at diag.Position, format, name string) diag.List {
+	if list, ok := errors.AsType[diag.List](err); ok {
+		return list
+	}
+	return diag.List{diag.New(diag.StepFailed, at, format+": %v", name, err)}
+}

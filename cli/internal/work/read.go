@@ -1,0 +1,177 @@
+package work
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Emit takes a batch.
+type Emit = func(core.Batch) error
+
+// Stream passes the batches of produce to consume, on the calling goroutine, while produce goes on
+// to the next. Each batch waits for room in the memory budget. It returns the first error of either.
+func (p *Pool) Stream(ctx context.Context, produce func(context.Context, Emit) error, consume Emit) error {
+	type admitted struct {
+		core.Batch
+		bytes int64
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	batches := make(chan admitted)
+	var producer errgroup.Group
+	producer.Go(func() error {
+		defer close(batches)
+		return diag.Guard(func() error {
+			return produce(ctx, func(batch core.Batch) error {
+				bytes := min(copies*batch.Bytes(), p.inFlight.size)
+				if err := p.inFlight.free.Acquire(ctx, bytes); err != nil {
+					return err
+				}
+				batches <- admitted{batch, bytes}
+				return nil
+			})
+		})
+	})
+	var failure error
+	for batch := range batches {
+		if failure == nil {
+			if failure = diag.Guard(func() error { return consume(batch.Batch) }); failure != nil {
+				stop()
+			}
+		}
+		p.inFlight.free.Release(batch.bytes)
+	}
+	if err := producer.Wait(); failure == nil {
+		return err
+	}
+	return failure
+}
+
+// Read streams one partition of a source to consume, and returns the snapshot that it was read in.
+func (p *Pool) Read(ctx context.Context, connection string, request core.ReadRequest, consume Emit) (snapshot string, err error) {
+	source := p.Connections.Get(connection).Source
+	err = p.Stream(ctx, func(ctx context.Context, emit Emit) error {
+		return p.fromSource(ctx, connection, &request, emit, func(emit Emit) error { return source.Read(ctx, request, emit) })
+	}, consume)
+	return request.Snapshot, err
+}
+
+// fromSource completes a request with its limits and snapshot, and makes the call under the throttles.
+func (p *Pool) fromSource(ctx context.Context, connection string, request *core.ReadRequest, emit Emit, call func(Emit) error) (err error) {
+	request.Limits = p.Limits(connection)
+	if request.Snapshot, err = p.Snapshots.ID(ctx, connection, request.Entity); err != nil {
+		return err
+	}
+	err = call(func(batch core.Batch) error {
+		if err := wait(ctx, batch.Rows, p.throttles.sources, p.throttles.named[connection]); err != nil {
+			return err
+		}
+		return emit(batch)
+	})
+	if request.Snapshot != "" && errors.Is(err, core.ErrSnapshotLost) {
+		p.Snapshots.Lost(connection, request.Snapshot)
+	}
+	return err
+}
+
+// Partition cuts an entity up.
+func (p *Pool) Partition(ctx context.Context, connection string, entity core.Entity, goal core.PartitionGoal) (parts []core.Partition, err error) {
+	err = p.Ask(ctx, connection, "partitioning "+entity.Name, func(ctx context.Context) error {
+		parts, err = p.Connections.Get(connection).Source.Partition(ctx, entity, goal)
+		return err
+	})
+	if err == nil && len(parts) == 0 {
+		err = diag.List{diag.New(diag.Bug, diag.Position{}, "the source `%s` cut `%s` into no partitions", connection, entity.Name)}
+	}
+	return parts, err
+}
+
+// scan reads a whole entity, its partitions side by side, with no retries.
+func (p *Pool) scan(ctx context.Context, flow *plan.Flow, connection string, needs Needs, request core.ReadRequest, consume func(context.Context, core.Batch) error) error {
+	parts, err := p.Partition(ctx, connection, request.Entity, Goal(flow.Config))
+	if err != nil {
+		return err
+	}
+	return p.Each(ctx, len(parts), needs, func(ctx context.Context, i int) error {
+		request := request
+		request.Partition = parts[i]
+		_, err := p.Read(ctx, connection, request, func(batch core.Batch) error { return consume(ctx, batch) })
+		return err
+	})
+}
+
+// Shape reads a flow's whole source afresh, with no retries, and passes what becomes of the
+// records to consume, from several goroutines.
+func (p *Pool) Shape(ctx context.Context, flow *plan.Flow, transformer *shape.Transformer, consume func(*shape.Result) error) error {
+	driver := flow.Driver()
+	needs := Needs{Connections: flow.Reads(), RowBytes: driver.Entity.RowBytes}
+	request := core.ReadRequest{Entity: driver.Entity, Selections: flow.Program.Selections()}
+	return p.scan(ctx, flow, driver.Connection, needs, request, func(ctx context.Context, batch core.Batch) error {
+		return transformer.Apply(ctx, batch, consume)
+	})
+}
+
+// Open stages a flow's joins and returns its transformer, whose id_for maps are kept in ids.
+func (p *Pool) Open(ctx context.Context, whole *plan.Plan, flow *plan.Flow, ids core.StateStore) (*shape.Transformer, error) {
+	env := shape.Env{
+		Dir:    p.Scratch,
+		Memory: p.SortMemory(min(len(whole.Flows), p.Connections.Workers)),
+		Limits: p.Limits(flow.Driver().Connection),
+		Scan: func(ctx context.Context, connection string, entity core.Entity, selections []core.Selection, emit Emit) error {
+			phase := p.Progress.Start("staging "+entity.Name, "rows", entity.Rows)
+			defer phase.End()
+			request := core.ReadRequest{Entity: entity, Selections: selections}
+			return p.scan(ctx, flow, connection, One(connection, entity.RowBytes), request, func(_ context.Context, batch core.Batch) error {
+				phase.Add(int64(batch.Rows))
+				return emit(batch)
+			})
+		},
+		Lookup: func(ctx context.Context, connection string, request core.LookupRequest, emit Emit) error {
+			source, _ := p.Connections.Get(connection).Source.(core.KeyLookup) // or the join would be staged
+			return p.fromSource(ctx, connection, &request.ReadRequest, emit, func(emit Emit) error { return source.Lookup(ctx, request, emit) })
+		},
+		IDs: func(ctx context.Context, name string, keys []string) ([]int64, error) {
+			return ids.IDs(ctx, IDMap(whole.Name, name), keys, whole.IDFloors[name])
+		},
+	}
+	return Fetch(ctx, p, "staging the joins of flow "+flow.Name, func(ctx context.Context) (*shape.Transformer, error) {
+		return flow.Program.Open(ctx, env)
+	})
+}
+
+// IDMap is the name under which a config's id_for map is stored.
+func IDMap(config, name string) string { return config + "/" + name }
+
+// ReadBack reads a whole target, its parts side by side. task is called for each part with the
+// means to read it, which it may use again after an error.
+func (p *Pool) ReadBack(ctx context.Context, flow *plan.Flow, target int, task func(ctx context.Context, read func(Emit) error) error) error {
+	sink, ok := p.Connections.Get(flow.Sink).Sink.(core.ReadBacker)
+	if !ok {
+		return errors.New("the connector can't read its targets back")
+	}
+	planned := flow.Targets[target]
+	var parts []core.Partition
+	err := p.Ask(ctx, flow.Sink, "partitioning "+planned.Spec.Name, func(ctx context.Context) (err error) {
+		parts, err = sink.PartitionTarget(ctx, planned, Goal(flow.Config))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return p.Each(ctx, len(parts), One(flow.Sink, flow.Driver().Entity.RowBytes), func(ctx context.Context, i int) error {
+		return task(ctx, func(consume Emit) error {
+			return p.Stream(ctx, func(ctx context.Context, emit Emit) error {
+				return sink.ReadBack(ctx, planned, parts[i], p.Limits(flow.Sink), emit)
+			}, func(batch core.Batch) error {
+				return errors.Join(p.Throttle(ctx, flow.Sink, batch.Rows), consume(batch))
+			})
+		})
+	})
+}
