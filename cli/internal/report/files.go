@@ -1,0 +1,106 @@
+package report
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/record"
+)
+
+// WriteFiles leaves the report in dir, in each of its forms.
+func (r *Report) WriteFiles(dir string, redactor *diag.Redactor) error {
+	encoded, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	// The other forms are made from the redacted report, since their escaping could disguise a secret.
+	encoded = append(redactor.JSON(encoded), '\n')
+	var redacted Report
+	if json.Unmarshal(encoded, &redacted) != nil {
+		redacted = *r // a secret as short as a digit has broken a timestamp
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return errors.Join(
+		replaceFile(filepath.Join(dir, "report.json"), encoded),
+		replaceFile(filepath.Join(dir, "report.md"), []byte(redactor.String(redacted.markdown()))),
+	)
+}
+
+// replaceFile never leaves half a file.
+func replaceFile(path string, content []byte) error {
+	if err := os.WriteFile(path+".new", content, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+// markup matches what could make users' text anything but text in Markdown.
+var markup = regexp.MustCompile("[\\\\`*\\[\\]<>|&~!#]|\\b_|_\\b")
+
+func plain(text string) string { return markup.ReplaceAllString(diag.Printable(text), `\$0`) }
+
+func (r *Report) markdown() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "# %s: run %s\n\n**%s**\n\n", plain(r.Name), r.Run, plain(r.Verdict()))
+	fmt.Fprintf(&b, "Started %s with ferry %s and config %s.\n", r.Started.Format(time.RFC3339), plain(r.Engine), r.ConfigHash)
+	if notes := r.Notes(); len(notes) > 0 {
+		b.WriteString("\n")
+		for _, note := range notes {
+			fmt.Fprintf(&b, "- %s\n", plain(note))
+		}
+	}
+	section(&b, "Records", r.accounting())
+
+	flows := [][]string{{"flow", "from", "sink", "mode", "strategy"}}
+	for _, flow := range r.Flows {
+		strategy := string(flow.Strategy)
+		if flow.Fallback != "" {
+			strategy += " (" + flow.Fallback + ")"
+		}
+		flows = append(flows, []string{flow.Name, strings.Join(flow.From, ", "), flow.Sink, string(flow.Mode), strategy})
+	}
+	section(&b, "Flows", flows)
+
+	if r.Verification != nil {
+		checks := [][]string{{"flow", "check", "outcome", "detail"}}
+		for _, check := range r.Verification.Checks {
+			checks = append(checks, []string{check.Flow, check.Name, string(check.Outcome), Explain(check, 100)})
+		}
+		section(&b, "Verification", checks)
+	}
+
+	letters := [][]string{{"flow", "records", "cause", "first keys"}}
+	for _, group := range r.DeadLetters {
+		letters = append(letters, []string{group.Flow, humanize.Comma(group.Count), record.Place(group.Target, group.Column) + group.Cause, strings.Join(group.Keys, ", ")})
+	}
+	section(&b, "Dead letters", letters)
+	return b.String()
+}
+
+// section writes a table under a heading, if it has more than its own heading row.
+func section(b *strings.Builder, title string, rows [][]string) {
+	if len(rows) < 2 {
+		return
+	}
+	fmt.Fprintf(b, "\n## %s\n\n", title)
+	for i, cells := range rows {
+		for _, cell := range cells {
+			b.WriteString("| " + plain(cell) + " ")
+		}
+		b.WriteString("|\n")
+		if i == 0 {
+			b.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
+		}
+	}
+}

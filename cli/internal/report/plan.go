@@ -1,0 +1,177 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// PlannedFlow is a flow as `plan` shows it.
+type PlannedFlow struct {
+	Name          string          `json:"name"`
+	From          string          `json:"from"`
+	EstimatedRows int64           `json:"estimated_rows"`
+	Sink          string          `json:"sink"`
+	Mode          core.Mode       `json:"mode"`
+	Strategy      core.Strategy   `json:"strategy"`
+	Fallback      string          `json:"fallback,omitempty"`
+	After         []string        `json:"after,omitempty"`
+	Joins         []string        `json:"joins,omitempty"`
+	Mixed         []MixedField    `json:"mixed_fields,omitempty"`
+	Targets       []PlannedTarget `json:"targets"`
+}
+
+// MixedField is a field in which several types were seen, with their counts.
+type MixedField struct {
+	Path string           `json:"path"`
+	Seen map[string]int64 `json:"seen"`
+}
+
+// PlannedTarget is a target as `plan` shows it.
+type PlannedTarget struct {
+	Name    string          `json:"name"`
+	Exists  bool            `json:"exists"`
+	HadRows bool            `json:"has_rows"`
+	Key     []string        `json:"key,omitempty"`
+	Columns []PlannedColumn `json:"columns"`
+	Before  []string        `json:"before,omitempty"`
+	After   []string        `json:"after,omitempty"`
+	Notes   []string        `json:"notes,omitempty"`
+}
+
+// PlannedColumn is a target's column. Native means that it travels as the system's own bytes.
+type PlannedColumn struct {
+	Name   string `json:"name"`
+	Type   string `json:"type"`
+	Native bool   `json:"native"`
+}
+
+// Planned describes a plan's flows, in their order.
+func Planned(p *plan.Plan) []PlannedFlow {
+	flows := make([]PlannedFlow, len(p.Flows))
+	for i, flow := range p.Flows {
+		driver := flow.Driver()
+		flows[i] = PlannedFlow{
+			Name: flow.Name, From: driver.Connection + "." + driver.Entity.Name, EstimatedRows: driver.Entity.Rows,
+			Sink: flow.Sink, Mode: flow.Mode, Strategy: flow.Strategy, Fallback: flow.Fallback, After: flow.After,
+			Mixed: mixedFields("", driver.Entity.Fields),
+		}
+		for j, join := range flow.Program.Joins() {
+			method := "looked up"
+			if join.Staged {
+				method = "staged on disk"
+			}
+			flows[i].Joins = append(flows[i].Joins, fmt.Sprintf("%s (%s.%s) is %s: %s", join.Alias, join.Connection, join.Entity, method, join.Reason))
+			flows[i].Mixed = append(flows[i].Mixed, mixedFields(join.Alias+".", flow.Sources[j+1].Entity.Fields)...)
+		}
+		for _, target := range flow.Targets {
+			flows[i].Targets = append(flows[i].Targets, plannedTarget(target))
+		}
+	}
+	return flows
+}
+
+func plannedTarget(target core.TargetPlan) PlannedTarget {
+	planned := PlannedTarget{
+		Name: target.Spec.Name, Exists: target.Exists, HadRows: target.HadRows, Key: target.Key,
+		Before: target.Before, After: target.After, Notes: slices.Clone(target.Notes),
+	}
+	if target.Spec.Mode == core.ModeReplace && target.HadRows && target.Spec.Filtered {
+		planned.Notes = append(planned.Notes, "all its old rows go, also those that `where:` leaves out")
+	}
+	for _, column := range target.Columns {
+		planned.Columns = append(planned.Columns, PlannedColumn{Name: column.Name, Type: plan.TypeName(column.Type, column.Native), Native: column.Native != nil})
+	}
+	return planned
+}
+
+func mixedFields(prefix string, fields []core.Field) (mixed []MixedField) {
+	for _, field := range fields {
+		path := prefix + field.Name
+		for inner := &field; inner != nil; inner, path = inner.Elem, path+"[]" {
+			if len(inner.Seen) > 1 {
+				mixed = append(mixed, MixedField{Path: path, Seen: inner.Seen})
+			}
+			mixed = append(mixed, mixedFields(path+".", inner.Fields)...)
+		}
+	}
+	return mixed
+}
+
+// WritePlan prints a plan: a summary, and then each flow in detail.
+func WritePlan(w io.Writer, name string, flows []PlannedFlow) {
+	var records, targets int64
+	rows := [][]string{{"flow", "from", "records", "mode", "to"}}
+	for _, flow := range flows {
+		var names []string
+		for _, target := range flow.Targets {
+			names = append(names, flow.Sink+"."+target.Name)
+		}
+		records, targets = records+flow.EstimatedRows, targets+int64(len(names))
+		rows = append(rows, []string{flow.Name, flow.From, humanize.Comma(flow.EstimatedRows), string(flow.Mode), strings.Join(names, ", ")})
+	}
+	_, _ = fmt.Fprintf(w, "%s: %s, %s, about %s\n\n", diag.Printable(name), Plural(int64(len(flows)), "flow"), Plural(targets, "target"), Plural(records, "record"))
+	WriteTable(w, rows)
+	for _, flow := range flows {
+		flow.write(w)
+	}
+}
+
+func (f PlannedFlow) write(w io.Writer) {
+	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, diag.Printable(fmt.Sprintf(format, args...))) }
+	line("")
+	line("flow %s", f.Name)
+	if f.Fallback != "" {
+		line("  strategy: %s (%s)", f.Strategy, f.Fallback)
+	} else {
+		line("  strategy: %s", f.Strategy)
+	}
+	if len(f.After) > 0 {
+		line("  after: %s", strings.Join(f.After, ", "))
+	}
+	for _, join := range f.Joins {
+		line("  join: %s", join)
+	}
+	for _, field := range f.Mixed {
+		var seen []string
+		for _, name := range slices.Sorted(maps.Keys(field.Seen)) {
+			seen = append(seen, name+" "+humanize.Comma(field.Seen[name]))
+		}
+		line("  mixed: %s (%s)", field.Path, strings.Join(seen, ", "))
+	}
+	for _, target := range f.Targets {
+		state := "new"
+		if target.HadRows {
+			state = "has rows"
+		} else if target.Exists {
+			state = "empty"
+		}
+		line("  target %s (%s)", target.Name, state)
+		if target.Exists || len(target.Before) == 0 { // otherwise the DDL shows them
+			var columns [][]string
+			for _, column := range target.Columns {
+				columns = append(columns, []string{"    " + column.Name, column.Type})
+			}
+			WriteTable(w, columns)
+		}
+		for i, statements := range [][]string{target.Before, target.After} {
+			if len(statements) > 0 {
+				line("    -- %s the load", [...]string{"before", "after"}[i])
+			}
+			for text := range strings.Lines(strings.Join(statements, "\n")) {
+				line("    %s", strings.TrimSuffix(text, "\n"))
+			}
+		}
+		for _, note := range target.Notes {
+			line("    note: %s", note)
+		}
+	}
+}

@@ -1,0 +1,154 @@
+// Package report says how a run stands: on a terminal, and in the files that a run leaves.
+package report
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/record"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Killed is the status of a run whose process went without a word.
+const Killed journal.Status = "killed"
+
+// Report is all that is known of a run. Its JSON form is report.json.
+type Report struct {
+	Run    string         `json:"run"`
+	Name   string         `json:"name"`
+	Status journal.Status `json:"status"`
+	// Verified is true only if the targets were read back and every check passed.
+	Verified   bool              `json:"verified"`
+	Engine     string            `json:"engine"`
+	ConfigHash string            `json:"config_hash"`
+	Params     map[string]string `json:"params,omitempty"`
+	Started    time.Time         `json:"started"`
+	Ended      time.Time         `json:"ended,omitzero"`
+	Counts
+	// Accepted lists the changes that --accept-changes let through.
+	Accepted     []string              `json:"accepted_changes,omitempty"`
+	Connections  []plan.Connection     `json:"connections"`
+	Flows        []Flow                `json:"flows"`
+	DeadLetters  []record.Group        `json:"dead_letters"`
+	Verification *journal.Verification `json:"verification,omitempty"`
+}
+
+// Counts accounts for source records: Read = Written + Filtered + Rejected.
+type Counts struct {
+	Read     int64 `json:"read"`
+	Written  int64 `json:"written"`
+	Filtered int64 `json:"filtered"`
+	Rejected int64 `json:"rejected"`
+}
+
+// Flow is one flow's part of a report.
+type Flow struct {
+	Name     string        `json:"name"`
+	From     []string      `json:"from"`
+	Sink     string        `json:"sink"`
+	Mode     core.Mode     `json:"mode"`
+	Strategy core.Strategy `json:"strategy"`
+	Fallback string        `json:"fallback,omitempty"`
+	After    []string      `json:"after,omitempty"`
+	Counts
+	Targets []Target `json:"targets"`
+	// Snapshots counts the snapshots that the source was read in. It is 0 if it has none.
+	Snapshots int `json:"snapshots"`
+	// Unmatched counts, by alias, the rows of a `many` join that no record matched.
+	Unmatched  map[string]int64 `json:"unmatched,omitempty"`
+	Done       int              `json:"partitions_done"`
+	Partitions []Partition      `json:"partitions"`
+}
+
+// Target is a table or collection and the rows written to it.
+type Target struct {
+	Name string `json:"name"`
+	Rows int64  `json:"rows"`
+}
+
+// Partition is one partition's history.
+type Partition struct {
+	Index    int                  `json:"index"`
+	Status   core.PartitionStatus `json:"status"`
+	Read     int64                `json:"read"`
+	Attempts []core.AttemptRecord `json:"attempts"`
+}
+
+// StatusOf tells a run that is going on from one whose process has gone.
+func StatusOf(header journal.Header, live bool) journal.Status {
+	if header.Status == journal.Running && !live {
+		return Killed
+	}
+	return header.Status
+}
+
+// Build reads a run's report out of the store. live says whether a process holds the run.
+func Build(ctx context.Context, j *journal.Journal, live bool) (*Report, error) {
+	accounts, err := j.Accounts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	header := j.Header
+	r := &Report{
+		Run: j.Run, Name: header.Name, Status: StatusOf(header, live), Verified: header.Status == journal.Verified,
+		Engine: header.Engine, ConfigHash: j.Plan.ConfigHash, Params: header.Params, Started: header.Started, Ended: header.Ended,
+		Accepted: header.Accepted, Connections: j.Plan.Connections,
+	}
+	if r.Verification, err = j.Verification(ctx); err != nil {
+		return nil, err
+	}
+	var causes record.Causes
+	for _, planned := range j.Plan.Flows {
+		flow := describe(planned, accounts[planned.Name])
+		if r.Verification != nil {
+			flow.Unmatched = r.Verification.Unmatched[flow.Name]
+		}
+		r.Flows = append(r.Flows, flow)
+		r.Read += flow.Read
+		r.Written += flow.Written
+		r.Filtered += flow.Filtered
+		r.Rejected += flow.Rejected
+		err := j.EachDeadLetter(ctx, flow.Name, accounts[flow.Name], func(_ int, letter core.Rejection) error {
+			causes.Add(flow.Name, letter)
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	r.DeadLetters = causes.Groups()
+	return r, nil
+}
+
+func describe(planned *plan.Flow, account *journal.Account) Flow {
+	flow := Flow{
+		Name: planned.Name, Sink: planned.Sink, Mode: planned.Mode, Strategy: planned.Strategy, Fallback: planned.Fallback, After: planned.After,
+		Counts:    Counts{Read: account.Read, Written: account.Written, Filtered: account.Filtered, Rejected: account.Rejected},
+		Snapshots: account.Snapshots, Done: account.Done, Partitions: make([]Partition, len(account.Partitions)),
+	}
+	for _, source := range planned.Sources {
+		flow.From = append(flow.From, source.Connection+"."+source.Entity.Name)
+	}
+	for i, target := range planned.Targets {
+		flow.Targets = append(flow.Targets, Target{Name: target.Spec.Name, Rows: account.Targets[i].Rows})
+	}
+	for i, p := range account.Partitions {
+		flow.Partitions[i] = Partition{Index: p.Index, Status: p.Status, Read: p.Summary.Read, Attempts: p.Attempts}
+	}
+	return flow
+}
+
+// Took is how long the run has lasted, pauses included.
+func (r *Report) Took() time.Duration {
+	end := r.Ended
+	if end.IsZero() {
+		end = time.Now()
+	}
+	took := end.Sub(r.Started)
+	if took < time.Minute {
+		return took.Round(10 * time.Millisecond)
+	}
+	return took.Round(time.Second)
+}

@@ -1,0 +1,147 @@
+package verify
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/digest"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/record"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+func (c *flowCheck) open(ctx context.Context) (err error) {
+	if c.transformer == nil {
+		c.transformer, err = c.pool.Open(ctx, c.journal.Plan, c.flow, c.journal.Store)
+	}
+	return err
+}
+
+// readSource shapes the source afresh and passes each result to consume, from several goroutines,
+// with the records in it that are the run's dead letters.
+func (c *flowCheck) readSource(ctx context.Context, consume func(result *shape.Result, deadLetters []int32) error) error {
+	var letters record.Keys
+	err := c.journal.EachDeadLetter(ctx, c.flow.Name, c.account, func(_ int, letter core.Rejection) error {
+		letters.Add(letter.Key)
+		return nil
+	})
+	if err == nil {
+		err = c.open(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	phase := c.pool.Progress.Start("reading "+c.flow.Name+" again", "records", c.account.Read)
+	defer phase.End()
+	return c.pool.Shape(ctx, c.flow, c.transformer, func(result *shape.Result) error {
+		var dead []int32
+		for row := 0; row < result.Source.Rows && !letters.Empty(); row++ {
+			if letters.Take(record.Key(c.flow.Program, result.Source, row)) {
+				dead = append(dead, int32(row))
+			}
+		}
+		phase.Add(int64(result.Source.Rows))
+		return consume(result, dead)
+	})
+}
+
+// sourceSum is what the source would write now.
+type sourceSum struct {
+	read       int64
+	targets    []core.TargetSummary
+	unloadable journal.Finding
+}
+
+func (c *flowCheck) sumSource(ctx context.Context) (sourceSum, error) {
+	var mu sync.Mutex
+	sum, unloadable := sourceSum{targets: make([]core.TargetSummary, len(c.flow.Targets))}, newTally("unloadable")
+	err := c.readSource(ctx, func(result *shape.Result, dead []int32) error {
+		for _, reject := range result.Rejected {
+			if _, known := slices.BinarySearch(dead, reject.Record); !known {
+				unloadable.add(record.Key(c.flow.Program, result.Source, int(reject.Record)), 1)
+			}
+		}
+		parts := make([]core.TargetSummary, len(sum.targets))
+		for t, rows := range record.Without(result.Rows, dead) {
+			digest.Add(&parts[t], c.flow.Targets[t].Columns, rows.Batch)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		sum.read += int64(result.Source.Rows)
+		for t, part := range parts {
+			digest.Merge(&sum.targets[t], part)
+		}
+		return nil
+	})
+	sum.unloadable = unloadable.Finding
+	return sum, err
+}
+
+// checkExpectations evaluates `expect:`, and counts the rows of each `many` join that were left behind.
+func (c *flowCheck) checkExpectations(ctx context.Context) error {
+	joins := c.flow.Program.Joins()
+	var outcomes []shape.Outcome
+	var matched map[string]int64
+	if c.flow.Mapping.Expectations().Count > 0 || slices.ContainsFunc(joins, func(j shape.JoinPlan) bool { return j.Many && !j.Counted }) {
+		var err error
+		if outcomes, matched, err = c.collect(ctx); err != nil {
+			return err
+		}
+	}
+	c.unmatched = map[string]int64{}
+	for i, join := range joins {
+		if !join.Many {
+			continue
+		}
+		count, err := c.count(ctx, c.flow.Sources[i+1])
+		switch {
+		case err != nil:
+			return err
+		case count < 0:
+		case join.Counted:
+			c.unmatched[join.Alias] = max(count-c.account.Joined[join.Alias], 0)
+		default:
+			c.unmatched[join.Alias] = max(count-matched[join.Alias], 0)
+		}
+	}
+	for _, outcome := range outcomes {
+		check := journal.Check{Name: "expect " + outcome.Name, Outcome: journal.Passed, Detail: fmt.Sprintf("`%s` holds: %s", outcome.Name, outcome.Detail)}
+		if !outcome.Passed {
+			check.Outcome, check.Code = journal.Broken, diag.ExpectationFailed
+			check.Detail = fmt.Sprintf("`%s` does not hold: %s, where %s", outcome.Name, outcome.Text, outcome.Detail)
+		}
+		c.add("", check)
+	}
+	return nil
+}
+
+func (c *flowCheck) collect(ctx context.Context) ([]shape.Outcome, map[string]int64, error) {
+	if err := c.open(ctx); err != nil {
+		return nil, nil, err
+	}
+	collector := c.transformer.Collect()
+	defer collector.Close()
+	for t := range c.flow.Targets {
+		if !collector.NeedsTarget(t) {
+			continue
+		}
+		if err := c.readTarget(ctx, t, func(batch core.Batch) error { return collector.AddTarget(t, batch) }); err != nil {
+			return nil, nil, err
+		}
+	}
+	if collector.NeedsSource() {
+		if err := c.readSource(ctx, func(result *shape.Result, dead []int32) error { return collector.AddSource(ctx, result, dead) }); err != nil {
+			return nil, nil, err
+		}
+	}
+	outcomes, err := collector.Outcomes(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	matched, err := collector.Matched(ctx)
+	return outcomes, matched, err
+}

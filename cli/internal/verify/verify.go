@@ -1,0 +1,134 @@
+// Package verify proves a finished run: it reads the targets back and compares them with what was
+// written or, row by row, with what the source gives now.
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/progress"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+type verifier struct {
+	pool     *work.Pool
+	journal  *journal.Journal
+	accounts map[string]*journal.Account
+	fresh    bool
+	progress *progress.Phase
+	// atOnce is how many flows are verified side by side.
+	atOnce int
+}
+
+// Run makes every check. If fresh, it trusts nothing that the run recorded but its dead letters,
+// and reads the sources again. A check that can't run fails; the error is only ctx's or the store's.
+func Run(ctx context.Context, pool *work.Pool, j *journal.Journal, fresh bool) (*journal.Verification, error) {
+	accounts, err := work.Fetch(ctx, pool, "reading the run's state", j.Accounts)
+	if err != nil {
+		return nil, pool.Connections.ExplainStore(err)
+	}
+	flows := j.Plan.Flows
+	v := &verifier{pool: pool, journal: j, accounts: accounts, fresh: fresh, atOnce: min(pool.Connections.Workers, len(flows))}
+	var rows int64
+	for _, account := range accounts {
+		for _, target := range account.Targets {
+			rows += target.Rows
+		}
+	}
+	v.progress = pool.Progress.Start("verifying", "rows", rows)
+	defer v.progress.End()
+
+	checked := make([]*flowCheck, len(flows))
+	var checking errgroup.Group
+	checking.SetLimit(max(v.atOnce, 1))
+	for i, flow := range flows {
+		checked[i] = &flowCheck{verifier: v, flow: flow, account: accounts[flow.Name], sink: pool.Connections.Get(flow.Sink).Sink}
+		checking.Go(func() error { return diag.Guard(func() error { checked[i].run(ctx); return nil }) })
+	}
+	if err := checking.Wait(); err != nil {
+		return nil, err
+	}
+
+	result := &journal.Verification{Fresh: fresh, Unmatched: map[string]map[string]int64{}}
+	for _, c := range checked {
+		result.Checks = append(result.Checks, c.checks...)
+		if len(c.unmatched) > 0 {
+			result.Unmatched[c.flow.Name] = c.unmatched
+		}
+	}
+	result.Checks, result.At = append(result.Checks, v.audit(ctx)...), time.Now().UTC()
+	return result, ctx.Err()
+}
+
+// audit has each sink check its keys and foreign keys.
+func (v *verifier) audit(ctx context.Context) (checks []journal.Check) {
+	for _, c := range v.pool.Connections.All {
+		auditor, ok := c.Sink.(core.Auditor)
+		load := core.Load{Run: v.journal.Run, Targets: plan.TargetsOf(v.journal.Plan.Into(c.Name)), Connections: 1}
+		if !ok || len(load.Targets) == 0 {
+			continue
+		}
+		var problems []core.Problem
+		err := v.pool.Ask(ctx, c.Name, "checking the keys in "+c.Name, func(ctx context.Context) (err error) {
+			problems, err = auditor.Audit(ctx, load)
+			return err
+		})
+		switch {
+		case err != nil:
+			checks = append(checks, couldNotRun("keys", fmt.Errorf("the keys in `%s`: %w", c.Name, err)))
+		case len(problems) == 0:
+			checks = append(checks, journal.Check{Name: "keys", Outcome: journal.Passed, Detail: fmt.Sprintf("the keys and foreign keys in `%s` hold", c.Name)})
+		default:
+			checks = append(checks, v.journal.KeyChecks(c.Name, problems)...)
+		}
+	}
+	return checks
+}
+
+// count asks a source for its own count of an entity. It returns -1 if the source has none to give.
+func (v *verifier) count(ctx context.Context, source plan.Source) (count int64, err error) {
+	counter, ok := v.pool.Connections.Get(source.Connection).Source.(core.Counter)
+	if !ok {
+		return -1, nil
+	}
+	err = v.pool.Ask(ctx, source.Connection, "counting "+source.Entity.Name, func(ctx context.Context) error {
+		count, err = counter.Count(ctx, source.Entity)
+		return err
+	})
+	return count, err
+}
+
+// countCheck compares the records that were read through the partitions with the source's own count.
+func countCheck(entity string, read, count int64) journal.Check {
+	check := journal.Check{Name: "source count", Outcome: journal.Passed}
+	switch {
+	case count < 0:
+		check.Outcome, check.Code = journal.NotChecked, diag.NotChecked
+		check.Detail = fmt.Sprintf("the source can't count `%s`, so the %s records read were not checked against it", entity, humanize.Comma(read))
+	case count != read:
+		check.Outcome, check.Code = journal.Broken, diag.SourceChanged
+		check.Detail = fmt.Sprintf("the source changed: `%s` has %s records now, and %s were read", entity, humanize.Comma(count), humanize.Comma(read))
+		check.Help = "stop what writes to it; `ferry verify` names the keys, and a run with `mode: upsert` or `replace` catches up"
+	default:
+		check.Detail = fmt.Sprintf("all %s records of `%s` were read", humanize.Comma(read), entity)
+	}
+	return check
+}
+
+func couldNotRun(name string, err error) journal.Check {
+	check := journal.Check{Name: name, Outcome: journal.Broken, Code: diag.VerifyFailed, Detail: "could not check: " + err.Error()}
+	if list, ok := errors.AsType[diag.List](err); ok && slices.ContainsFunc(list, func(d diag.Diagnostic) bool { return d.Code == diag.Bug }) {
+		check.Code, check.Help = diag.Bug, list[0].Help
+	}
+	return check
+}
