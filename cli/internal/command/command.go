@@ -1,0 +1,92 @@
+// Package command is the command line: it parses arguments, calls the engine's stages in turn,
+// and turns what comes of them into output and an exit code.
+package command
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// App is a binary: its name and what is built into it.
+type App struct {
+	Name, Version string
+	Connectors    *registry.Registry
+	// OwnsProcess allows what affects the whole process, such as tuning the garbage collector.
+	OwnsProcess bool
+}
+
+// globals are the flags of every command.
+type globals struct {
+	Config  string           `short:"c" env:"FERRY_CONFIG" default:"./ferry" placeholder:"DIR" help:"The config directory (default ./ferry)."`
+	WorkDir string           `env:"FERRY_WORK_DIR" placeholder:"DIR" help:"Where reports and file state go (default .ferry beside the config)."`
+	Format  string           `enum:"text,json" default:"text" placeholder:"text|json" help:"Print text, or JSON lines."`
+	Color   string           `enum:"auto,always,never" default:"auto" placeholder:"auto|always|never" help:"Colour the output. auto honours NO_COLOR."`
+	Verbose bool             `short:"v" xor:"volume" help:"Log more."`
+	Quiet   bool             `short:"q" xor:"volume" help:"Print only results and errors."`
+	Version kong.VersionFlag `help:"Print the version."`
+}
+
+type grammar struct {
+	globals
+
+	Validate    validateCommand    `cmd:"" help:"Report every error in the config, without connecting."`
+	Plan        planCommand        `cmd:"" help:"Show what a run would do. Writes nothing."`
+	Run         runCommand         `cmd:"" help:"Load, verify and report."`
+	Resume      resumeCommand      `cmd:"" help:"Continue a run."`
+	Retry       retryCommand       `cmd:"" help:"Repeat a run's failed partitions or dead letters, then continue it."`
+	Verify      verifyCommand      `cmd:"" help:"Compare a run's sources and targets afresh."`
+	Status      statusCommand      `cmd:"" help:"List the runs, or show one."`
+	DeadLetters deadLettersCommand `cmd:"" help:"List a run's rejected records by cause, or export them."`
+	IDs         idsCommand         `cmd:"" name:"ids" help:"Export an id_for map."`
+	Schema      schemaCommand      `cmd:"" help:"Print or write the JSON Schemas of the config files."`
+}
+
+// Run carries out one command line and returns its exit code.
+func Run(ctx context.Context, app App, args []string, stdout, stderr io.Writer) int {
+	var parsed grammar
+	printed := false // help or the version, after which kong would have us exit
+	parser := kong.Must(&parsed, kong.Name(app.Name), kong.Writers(stdout, stderr), kong.Exit(func(int) { printed = true }),
+		kong.Description("Moves and reshapes data between databases: exactly once, resumable, verified."),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
+		kong.Vars{"version": app.Name + " " + app.Version})
+	chosen, err := parser.Parse(args)
+	if printed {
+		return exitOK
+	}
+	if err != nil {
+		return usageError(app, args, err, stdout, stderr)
+	}
+
+	s := newSession(app, parsed.globals, stdout, stderr)
+	defer s.close()
+	chosen.BindTo(ctx, (*context.Context)(nil))
+	return s.conclude(ctx, diag.Guard(func() error { return chosen.Run(s) }))
+}
+
+func usageError(app App, args []string, err error, stdout, stderr io.Writer) int {
+	flags := globals{Format: "text", Color: "auto"}
+	if i := slices.Index(args, "--format"); slices.Contains(args, "--format=json") || i >= 0 && slices.Index(args[i:], "json") == 1 {
+		flags.Format = "json"
+	}
+	s := newSession(app, flags, stdout, stderr)
+	defer s.close()
+	for _, arg := range args {
+		// A URL in the wrong place gets quoted back, and no connector has been asked about it.
+		if _, rest, isURL := strings.Cut(arg, "://"); isURL && strings.Contains(rest, "@") || strings.Contains(arg, "password=") {
+			s.redactor.Add(arg, strings.TrimLeft(rest, "/"))
+		}
+	}
+	s.next = app.Name + " --help"
+	if parseError, ok := errors.AsType[*kong.ParseError](err); ok && parseError.Context != nil && parseError.Context.Selected() != nil {
+		s.next = app.Name + " " + parseError.Context.Selected().Name + " --help"
+	}
+	return s.conclude(context.Background(), diag.List{diag.New(diag.Usage, diag.Position{}, "%v", err)})
+}

@@ -1,0 +1,154 @@
+package command
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/charmbracelet/log"
+	"github.com/muesli/termenv"
+	"golang.org/x/term"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+)
+
+// console is the only way out of the process for words: results to stdout, all else to stderr,
+// and everything through the redactor.
+type console struct {
+	stdout, stderr io.Writer
+	json, quiet    bool
+	redactor       *diag.Redactor
+	printer        *diag.Printer
+	log            *log.Logger
+}
+
+func newConsole(flags globals, stdout, stderr io.Writer) console {
+	color := flags.Color == "always" || flags.Color == "auto" && os.Getenv("NO_COLOR") == "" && isTerminal(stderr)
+	c := console{stdout: stdout, stderr: &lockedWriter{w: stderr}, json: flags.Format == "json", quiet: flags.Quiet, redactor: &diag.Redactor{}}
+	c.printer = diag.NewPrinter(c.stderr, diag.PrinterOptions{JSON: c.json, Color: color && !c.json, Redactor: c.redactor})
+
+	options := log.Options{ReportTimestamp: true, TimeFormat: time.TimeOnly}
+	switch {
+	case flags.Verbose:
+		options.Level = log.DebugLevel
+	case flags.Quiet:
+		options.Level = log.ErrorLevel
+	}
+	if c.json {
+		options.Formatter, options.TimeFormat = log.JSONFormatter, time.RFC3339
+	}
+	c.log = log.NewWithOptions(redactingWriter{&c, c.stderr}, options)
+	if color && !c.json {
+		c.log.SetColorProfile(termenv.ANSI)
+	}
+	return c
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+type lockedWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (l *lockedWriter) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.w.Write(p)
+}
+
+// redactingWriter takes whole lines.
+type redactingWriter struct {
+	*console
+	to io.Writer
+}
+
+func (r redactingWriter) Write(lines []byte) (int, error) {
+	var err error
+	if r.json {
+		_, err = r.to.Write(r.redactor.JSON(lines))
+	} else {
+		_, err = io.WriteString(r.to, r.redactor.String(string(lines)))
+	}
+	return len(lines), err
+}
+
+// result prints a result: as a JSON line of value's fields after "event", or else as text writes it.
+func (c *console) result(event string, value any, text func(io.Writer)) error {
+	return c.emit(c.stdout, event, value, text)
+}
+
+// notice is result for what belongs on stderr.
+func (c *console) notice(event string, value any, format string, args ...any) {
+	_ = c.emit(c.stderr, event, value, func(w io.Writer) { _, _ = fmt.Fprintf(w, format+"\n", args...) })
+}
+
+func (c *console) emit(to io.Writer, event string, value any, text func(io.Writer)) error {
+	var out bytes.Buffer
+	if c.json {
+		fields, err := encode(value)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(&out, `{"event":%q,%s`, event, fields[1:])
+	} else {
+		text(&out)
+	}
+	if _, err := (redactingWriter{c, to}).Write(out.Bytes()); err != nil {
+		return notWritten("the output", err)
+	}
+	return nil
+}
+
+// export prints data as a JSON line, whatever the format.
+func (c *console) export(value any) error {
+	line, err := encode(value)
+	if err != nil {
+		return err
+	}
+	if _, err = c.stdout.Write(c.redactor.JSON(line)); err != nil {
+		return notWritten("the output", err)
+	}
+	return nil
+}
+
+func encode(value any) ([]byte, error) {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return line.Bytes(), err
+}
+
+func notWritten(what string, err error) diag.List {
+	return diag.List{diag.New(diag.FileNotWritten, diag.Position{}, "could not write %s: %v", what, err)}
+}
+
+// warn prints warnings, unless asked to be quiet.
+func (c *console) warn(warnings ...diag.Diagnostic) {
+	if !c.quiet {
+		c.printer.Print(warnings)
+	}
+}
+
+// fail prints a failure, ending with the command to type next. In JSON that is part of the last help.
+func (c *console) fail(problems diag.List, next string) {
+	if !c.json {
+		c.printer.Print(problems)
+		c.notice("", nil, "next: %s", diag.Printable(next))
+		return
+	}
+	problems = slices.Clone(problems)
+	last := &problems[len(problems)-1]
+	last.Help = strings.TrimPrefix(last.Help+"; next: "+next, "; ")
+	c.printer.Print(problems)
+}

@@ -1,0 +1,97 @@
+package command
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+)
+
+// The exit codes.
+const (
+	exitOK            = 0
+	exitBug           = 1
+	exitUsage         = 2
+	exitInvalidConfig = 3
+	exitPlanRefused   = 4
+	exitCannotConnect = 5
+	exitRunFailed     = 6
+	exitMismatch      = 7
+	exitResumeRefused = 8
+	exitInterrupted   = 130
+)
+
+// conclude prints a command's error, and what to type next, and returns the exit code.
+func (s *session) conclude(ctx context.Context, err error) int {
+	if err == nil {
+		return exitOK
+	}
+	problems, ok := errors.AsType[diag.List](err)
+	switch {
+	case ctx.Err() != nil:
+		problems = diag.List{diag.New(diag.Interrupted, diag.Position{}, "interrupted")}
+	case !ok:
+		problems = diag.List{diag.New(diag.Bug, diag.Position{}, "%v", err)}
+	}
+	code := s.exitCode(problems)
+	if s.next == "" {
+		s.next = s.nextAfter(code, problems)
+	}
+	s.fail(problems, s.next)
+	return code
+}
+
+// exitCode follows from the codes of the errors. Of several, the lowest exit code wins.
+func (s *session) exitCode(problems diag.List) int {
+	lowest := exitInterrupted
+	for _, problem := range problems {
+		if problem.Severity == diag.Error {
+			lowest = min(lowest, s.exitFor(problem.Code))
+		}
+	}
+	return lowest
+}
+
+func (s *session) exitFor(code diag.Code) int {
+	switch code {
+	case diag.Bug:
+		return exitBug
+	case diag.Interrupted:
+		return exitInterrupted
+	}
+	switch family := code[:3]; {
+	case family == "F00":
+		return exitUsage
+	case !s.valid:
+		return exitInvalidConfig
+	case family <= "F04":
+		return exitPlanRefused
+	default:
+		return int(family[2] - '0')
+	}
+}
+
+func (s *session) nextAfter(code int, problems diag.List) string {
+	if s.run == "" {
+		switch {
+		case problems[0].Code == diag.NoSuchRun:
+			return s.command("status")
+		case code == exitInvalidConfig:
+			return s.command("validate")
+		case code == exitUsage:
+			return s.app.Name + " --help"
+		default:
+			return s.command("plan")
+		}
+	}
+	switch code {
+	case exitRunFailed:
+		return s.command("retry", "--failed", s.run)
+	case exitMismatch:
+		return s.command("verify", s.run)
+	case exitResumeRefused, exitUsage:
+		return s.command("status", s.run)
+	default:
+		return s.command("resume", s.run)
+	}
+}

@@ -1,0 +1,75 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/report"
+)
+
+type paramFlags struct {
+	Param map[string]string `placeholder:"NAME=VALUE" mapsep:"none" help:"Override one of the config's params. Repeatable."`
+}
+
+type validateCommand struct {
+	paramFlags
+}
+
+func (c *validateCommand) Run(s *session) error {
+	if err := s.validate(c.Param); err != nil {
+		return err
+	}
+	valid := struct {
+		Name        string `json:"name"`
+		Connections int64  `json:"connections"`
+		Flows       int64  `json:"flows"`
+		Hash        string `json:"config_hash"`
+	}{s.cfg.Name, int64(len(s.cfg.Connections)), int64(len(s.cfg.Flows)), s.cfg.Hash()}
+	return s.result("valid", valid, func(w io.Writer) {
+		_, _ = fmt.Fprintf(w, "the config is valid: %s, %s\n", report.Plural(valid.Connections, "connection"), report.Plural(valid.Flows, "flow"))
+	})
+}
+
+// planFlags are what `plan` and `run` share.
+type planFlags struct {
+	paramFlags
+	Flow               []string `placeholder:"NAME" sep:"none" help:"Take only this flow. Repeatable."`
+	RequireExactlyOnce bool     `help:"Refuse a flow whose rows and progress can't commit together."`
+}
+
+// plan plans a run of a valid config, and checks that its state store can be used.
+func (s *session) plan(ctx context.Context, flags planFlags, noVerify bool) (*plan.Plan, error) {
+	defer s.board.Start("discovering and inferring", "", 0).End()
+	storeChecked := make(chan error, 1)
+	go func() {
+		_, err := s.connections.Store.Runs(ctx)
+		storeChecked <- err
+	}()
+	p, problems := plan.New(ctx, s.cfg, s.connections, plan.Options{Flows: flags.Flow, RequireExactlyOnce: flags.RequireExactlyOnce, NoVerify: noVerify})
+	if err := <-storeChecked; err != nil && !problems.HasErrors() {
+		problems.Add(s.connections.ExplainStore(err)...)
+	}
+	return p, s.check(problems)
+}
+
+type planCommand struct {
+	planFlags
+}
+
+func (c *planCommand) Run(ctx context.Context, s *session) error {
+	if err := s.validate(c.Param); err != nil {
+		return err
+	}
+	p, err := s.plan(ctx, c.planFlags, true)
+	if err != nil {
+		return err
+	}
+	shown := struct {
+		Name  string               `json:"name"`
+		Hash  string               `json:"config_hash"`
+		Flows []report.PlannedFlow `json:"flows"`
+	}{p.Name, p.ConfigHash, report.Planned(p)}
+	return s.result("plan", shown, func(w io.Writer) { report.WritePlan(w, p.Name, shown.Flows) })
+}

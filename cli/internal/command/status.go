@@ -1,0 +1,166 @@
+package command
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/report"
+	"github.com/ferry-migrate/ferry/cli/internal/run"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+type statusCommand struct {
+	RunID string `arg:"" optional:"" name:"run-id" help:"The run's id, or a unique prefix of it."`
+}
+
+func (c *statusCommand) Run(ctx context.Context, s *session) error {
+	if c.RunID == "" {
+		return s.listRuns(ctx)
+	}
+	r, err := s.readReport(ctx, c.RunID)
+	if err != nil {
+		return err
+	}
+	return s.result("report", r, func(w io.Writer) {
+		_, _ = fmt.Fprintf(w, "run %s\n\n", r.Run)
+		r.WriteText(w)
+	})
+}
+
+func (s *session) readReport(ctx context.Context, prefix string) (*report.Report, error) {
+	j, info, err := s.openRun(ctx, prefix)
+	if err != nil {
+		return nil, err
+	}
+	r, err := report.Build(ctx, j, run.IsLive(info))
+	if err != nil {
+		return nil, s.connections.ExplainStore(err)
+	}
+	return r, nil
+}
+
+func (s *session) listRuns(ctx context.Context) error {
+	if err := s.validate(nil); err != nil {
+		return err
+	}
+	runs, err := s.connections.Store.Runs(ctx)
+	if err != nil {
+		return s.connections.ExplainStore(err)
+	}
+	rows := [][]string{{"run", "name", "started", "status"}}
+	for _, info := range runs {
+		header, err := journal.ReadHeader(ctx, s.connections.Store, info.ID)
+		if err != nil {
+			return s.connections.ExplainStore(err)
+		}
+		s.redactor.Protect(info.ID)
+		listed := struct {
+			Run     string         `json:"run"`
+			Name    string         `json:"name"`
+			Started time.Time      `json:"started"`
+			Status  journal.Status `json:"status"`
+		}{info.ID, header.Name, header.Started, report.StatusOf(header, run.IsLive(info))}
+		if !s.json {
+			rows = append(rows, []string{listed.Run, listed.Name, listed.Started.Local().Format(time.DateTime), string(listed.Status)})
+		} else if err := s.result("run", listed, nil); err != nil {
+			return err
+		}
+	}
+	if s.json {
+		return nil
+	}
+	return s.result("", nil, func(w io.Writer) {
+		if len(runs) == 0 {
+			_, _ = fmt.Fprintln(w, "there are no runs yet")
+		} else {
+			report.WriteTable(w, rows)
+		}
+	})
+}
+
+type deadLettersCommand struct {
+	runArgument
+}
+
+func (c *deadLettersCommand) Run(ctx context.Context, s *session) error {
+	if s.json {
+		return s.exportDeadLetters(ctx, c.RunID)
+	}
+	r, err := s.readReport(ctx, c.RunID)
+	if err != nil {
+		return err
+	}
+	return s.result("", nil, func(w io.Writer) {
+		_, _ = fmt.Fprintf(w, "run %s has %s\n", r.Run, report.Plural(r.Rejected, "dead letter"))
+		if r.Rejected > 0 {
+			report.WriteCauses(w, r.DeadLetters)
+			_, _ = fmt.Fprintf(w, "\nexport them: %s\nonce they are mended: %s\n",
+				diag.Printable(s.command("dead-letters", r.Run, "--format", "json")), diag.Printable(s.command("retry", "--dead-letters", r.Run)))
+		}
+	})
+}
+
+func (s *session) exportDeadLetters(ctx context.Context, prefix string) error {
+	j, _, err := s.openRun(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	accounts, err := j.Accounts(ctx)
+	for i := 0; i < len(j.Plan.Flows) && err == nil; i++ {
+		flow := j.Plan.Flows[i].Name
+		err = j.EachDeadLetter(ctx, flow, accounts[flow], func(_ int, letter core.Rejection) error {
+			key := json.RawMessage(letter.Key)
+			if !json.Valid(key) { // it was too long to keep whole
+				key = core.AppendJSONString(nil, key)
+			}
+			return s.export(struct {
+				Flow   string          `json:"flow"`
+				Key    json.RawMessage `json:"key"`
+				Target string          `json:"target"`
+				Column string          `json:"column"`
+				Cause  string          `json:"cause"`
+				Record json.RawMessage `json:"record"`
+			}{flow, key, letter.Target, letter.Column, letter.Cause, letter.Record})
+		})
+	}
+	if err != nil {
+		return s.connections.ExplainStore(err)
+	}
+	return nil
+}
+
+type idsCommand struct {
+	Name string `arg:"" help:"The name given to id_for."`
+}
+
+func (c *idsCommand) Run(ctx context.Context, s *session) error {
+	if err := s.validate(nil); err != nil {
+		return err
+	}
+	found := false
+	err := s.connections.Store.EachID(ctx, work.IDMap(s.cfg.Name, c.Name), func(key string, id int64) error {
+		found = true
+		pair := struct {
+			Key string `json:"key"`
+			ID  int64  `json:"id"`
+		}{key, id}
+		if s.json {
+			return s.export(pair)
+		}
+		return s.result("", nil, func(w io.Writer) { _, _ = fmt.Fprintf(w, "%s\t%d\n", diag.Printable(key), id) })
+	})
+	if err != nil {
+		return s.connections.ExplainStore(err)
+	}
+	if !found {
+		s.next = s.command("status")
+		return diag.List{diag.New(diag.Usage, diag.Position{}, "no run of this config has given ids to `%s`", c.Name)}
+	}
+	return nil
+}
