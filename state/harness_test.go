@@ -104,7 +104,7 @@ func newPostgres(t *testing.T) postgres {
 
 	p := postgres{t: t, role: name, config: must(pgxpool.ParseConfig(url))}
 	p.config.ConnConfig.Database = name
-	p.admin = p.pool(nil)
+	p.admin = p.pool(func(config *pgxpool.Config) { config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec })
 	p.config.ConnConfig.User, p.config.ConnConfig.Password = name, password
 	return p
 }

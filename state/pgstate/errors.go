@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	protocolViolation     = "08P01"
 	lockNotAvailable      = "55P03"
 	insufficientPrivilege = "42501"
 )
@@ -46,11 +47,18 @@ func classifyConnect(ctx context.Context, err error) error {
 		return err // one of the pool's hooks has sorted it
 	}
 	kind := registry.Unreachable
-	// A bad login, no such database, or no right to connect to it.
-	if server, ok := errors.AsType[*pgconn.PgError](err); ok && hasPrefix(server.Code, "28", "3D", insufficientPrivilege) {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok && refusesLogin(server) {
 		kind = registry.Denied
 	}
 	return registry.Classify(kind, fmt.Errorf("connecting to the state store: %w", err))
+}
+
+// refusesLogin finds a bad login, a missing database, or no right to connect to it.
+func refusesLogin(server *pgconn.PgError) bool {
+	if server.Code == protocolViolation { // PgBouncer's code for everything
+		return strings.Contains(server.Message, "authentication failed") || strings.HasPrefix(server.Message, "no such ")
+	}
+	return hasPrefix(server.Code, "28", "3D", insufficientPrivilege)
 }
 
 func hasPrefix(code string, prefixes ...string) bool {
