@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/sink"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/source"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -55,6 +56,9 @@ func (Connector) Build(bc registry.BuildContext, options Options, wants registry
 			workers = runtime.GOMAXPROCS(0)
 		}
 		endpoints.Source = &source.Source{Database: db, Inference: source.Inference(options.Infer), Workers: workers}
+	}
+	if wants.Has(registry.RoleSink) {
+		endpoints.Sink = sink.Sink{Database: db}
 	}
 	return endpoints, nil
 }

@@ -187,7 +187,6 @@ func TestLookup(t *testing.T) {
 	for _, fields := range [][]string{{"n"}, {"some"}, {"o"}, {"shop", "loose"}, {"unknown"}} {
 		f.equal(lookup.CanLookup(entity, fields), false)
 	}
-	text, integer := registry.Type{Kind: registry.KindText}, registry.Type{Kind: registry.KindInt32}
 	for _, c := range []struct {
 		fields []string
 		keys   registry.Batch

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -160,6 +161,24 @@ func (ix Index) Field(name string) rawbson.Value { return rawbson.Doc(ix).Field(
 
 // Name is the index's name.
 func (ix Index) Name() string { return string(ix.Field("name").Text()) }
+
+// Serves reports whether the index has every document under the named fields, in any order.
+// A sparse one does too, since no key is null.
+func (ix Index) Serves(names []string) bool {
+	if ix.Field("partialFilterExpression").Type != rawbson.Absent || ix.Field("hidden").Type != rawbson.Absent {
+		return false
+	}
+	leading := 0
+	for it := rawbson.Walk(ix.Field("key").Data); it.Next(); leading++ {
+		if it.Value.Type == rawbson.String && string(it.Value.Text()) != "hashed" {
+			return false // a text or geospatial index leaves documents out
+		}
+		if leading < len(names) && !slices.Contains(names, string(it.Name)) {
+			return false
+		}
+	}
+	return leading >= len(names)
+}
 
 // Indexes lists a plain collection's indexes, less the one on _id.
 func (db *Database) Indexes(ctx context.Context, of Collection) ([]Index, error) {

@@ -222,7 +222,7 @@ func (db *Database) WriteEach(ctx context.Context, command bson.D) ([]mongo.Writ
 		return nil, err
 	}
 	for _, each := range failure.WriteErrors {
-		if !BlamesDocument(each.Code) {
+		if !slices.Contains(documentCodes, each.Code) {
 			return nil, classify(ctx, each)
 		}
 	}

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -43,9 +44,6 @@ var documentCodes = []int{
 	171, 201, 16746, 16755, 16756, 16766, 17261, 17262, 17280, // a value that an index can't hold
 }
 
-// BlamesDocument reports whether a write error is the fault of the document, and of no other.
-func BlamesDocument(code int) bool { return slices.Contains(documentCodes, code) }
-
 // HasCode reports whether the server gave err one of the codes.
 func HasCode(err error, codes ...int) bool {
 	if cause, ok := errors.AsType[driver.Error](err); ok && slices.Contains(codes, int(cause.Code)) {
@@ -84,15 +82,18 @@ func kindOf(err error) registry.ErrorKind {
 	return registry.Permanent
 }
 
-// Brief is the server's own message, less the command that it echoes when it denies one.
-func Brief(err error) string {
+// RefuseIfForbidden turns the lack of a privilege into a refusal that names the role to grant, and
+// returns any other error as it is.
+func (db *Database) RefuseIfForbidden(err error, subject, role string) error {
 	cause, ok := errors.AsType[driver.Error](err)
-	if !ok {
-		return err.Error()
+	if !ok || cause.Code != CodeUnauthorized || registry.KindOf(err) == registry.Denied {
+		return err
 	}
-	if before, command, found := strings.Cut(cause.Message, " to execute command { "); found {
+	// The server's message echoes the whole command.
+	message := cause.Message
+	if _, command, found := strings.Cut(message, " to execute command { "); found {
 		name, _, _ := strings.Cut(command, ":")
-		return "the user is " + before + " to run `" + name + "`"
+		message = fmt.Sprintf("the user may not run `%s` in the database `%s`", name, db.Name)
 	}
-	return cause.Message
+	return registry.Refusal{{Subject: subject, Message: message, Help: fmt.Sprintf("grant the user the role `%s` on `%s`", role, db.Name)}}
 }

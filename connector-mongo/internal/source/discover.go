@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -19,10 +20,8 @@ const maxSuggestions = 100
 
 func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest) ([]registry.Entity, error) {
 	catalog, err := s.Catalog(ctx)
-	if server.HasCode(err, server.CodeUnauthorized) && registry.KindOf(err) != registry.Denied {
-		return nil, registry.Refusal{s.forbidden("", err)}
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, s.RefuseIfForbidden(err, "", "read")
 	}
 	entities := make([]registry.Entity, len(requests))
 	problems := make([]registry.Refusal, len(requests))
@@ -37,10 +36,8 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 		} else if !request.IdentityOnly {
 			group.Go(func() error {
 				survey := survey{Source: s, of: collection, names: append([]string{"_id"}, request.Fields...), all: request.All, scans: scans}
-				err := survey.describe(ctx, &entities[i], catalog)
-				if server.HasCode(err, server.CodeUnauthorized) {
-					problems[i] = registry.Refusal{s.forbidden(request.Name, err)}
-				} else if err != nil {
+				err := s.RefuseIfForbidden(survey.describe(ctx, &entities[i], catalog), request.Name, "read")
+				if err != nil && !errors.As(err, &problems[i]) {
 					return fmt.Errorf("inferring the fields of `%s`: %w", request.Name, err)
 				}
 				return nil
@@ -64,10 +61,6 @@ func (s *Source) missing(name string, catalog server.Catalog) registry.Problem {
 		problem.Help = "it has no collections at all: check the connection's `database`"
 	}
 	return problem
-}
-
-func (s *Source) forbidden(name string, err error) registry.Problem {
-	return registry.Problem{Subject: name, Message: server.Brief(err), Help: fmt.Sprintf("grant the user the role `read` on `%s`", s.Name)}
 }
 
 func (s *survey) describe(ctx context.Context, entity *registry.Entity, catalog server.Catalog) error {

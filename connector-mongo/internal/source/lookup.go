@@ -31,7 +31,7 @@ func (*Source) CanLookup(entity registry.Entity, names []string) bool {
 		return false
 	}
 	return slices.Contains(names, "_id") && len(names) == 1 || slices.ContainsFunc(detail.Indexes, func(index server.Index) bool {
-		return leadsWith(index, names) && (!hasStrings || index.Field("collation").Type == rawbson.Absent)
+		return index.Serves(names) && (!hasStrings || index.Field("collation").Type == rawbson.Absent)
 	})
 }
 
@@ -41,24 +41,6 @@ func fieldNamed(entity registry.Entity, name string) (registry.Field, bool) {
 		return registry.Field{}, false
 	}
 	return entity.Fields[at], true
-}
-
-// leadsWith reports whether an index has every document under the named fields, in any order.
-// A sparse one does too, since no key is null.
-func leadsWith(index server.Index, names []string) bool {
-	if index.Field("partialFilterExpression").Type != rawbson.Absent || index.Field("hidden").Type != rawbson.Absent {
-		return false
-	}
-	leading := 0
-	for it := rawbson.Walk(index.Field("key").Data); it.Next(); leading++ {
-		if it.Value.Type == rawbson.String && string(it.Value.Text()) != "hashed" {
-			return false // a text or geospatial index leaves documents out
-		}
-		if leading < len(names) && !slices.Contains(names, string(it.Name)) {
-			return false
-		}
-	}
-	return leading >= len(names)
 }
 
 func (s *Source) Lookup(ctx context.Context, request registry.LookupRequest, emit func(registry.Batch) error) error {

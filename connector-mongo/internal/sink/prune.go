@@ -1,0 +1,100 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+)
+
+// pruneChildren removes the children that the upserted parents no longer have. It comes after the
+// new ones are written, so that stopping at any point loses nothing.
+func (t *txn) pruneChildren(ctx context.Context) error {
+	for _, o := range t.outlets {
+		if o.plan.Spec.Parent == "" && len(t.outlets) > 1 {
+			if err := t.pruneBelow(ctx, o, t.writtenIDs(o)); err != nil {
+				return fmt.Errorf("removing old children of `%s`: %w", o.plan.Spec.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (t *txn) writtenIDs(o *outlet) (ids []server.Key) {
+	for _, d := range t.accepted(o) {
+		ids = append(ids, server.Key{d.id()})
+	}
+	return ids
+}
+
+// pruneBelow prunes the descendants of the parent's documents of those ids.
+func (t *txn) pruneBelow(ctx context.Context, parent *outlet, ids []server.Key) error {
+	var keys []server.Key
+	for _, id := range ids {
+		if key := parent.keyOf(id[0]); key != nil {
+			keys = append(keys, key)
+		}
+	}
+	for _, o := range t.outlets {
+		if o.plan.Spec.Parent == parent.plan.Spec.Name && len(keys) > 0 {
+			if err := t.prune(ctx, o, keys); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (t *txn) prune(ctx context.Context, o *outlet, parents []server.Key) error {
+	written := t.writtenIDs(o)
+	if err := t.pruneBelow(ctx, o, written); err != nil {
+		return err
+	}
+	for _, ofParents := range server.Matching(parentPaths(o.plan), parents) {
+		stale, err := t.staleIDs(ctx, o, ofParents, written)
+		if err == nil {
+			err = t.pruneBelow(ctx, o, stale)
+		}
+		if err == nil {
+			// The filter spares a child that another partition has just moved to its own parent.
+			err = t.deleteIDs(ctx, o, stale, ofParents)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var idsOnly = server.Command("projection", server.Command("_id", 1))
+
+// staleIDs returns the ids that a filter finds, less those that were just written.
+func (t *txn) staleIDs(ctx context.Context, o *outlet, filter bson.D, written []server.Key) ([]server.Key, error) {
+	stale := map[string]server.Key{}
+	var name []byte
+	keep := func(id rawbson.Value) {
+		name = id.AppendNative(name[:0])
+		delete(stale, string(name))
+	}
+	err := t.Find(ctx, o.collection, server.With(idsOnly, "filter", filter), server.Pace{}, func(stored []byte) error {
+		id := rawbson.Doc(stored).Field("_id")
+		stale[string(id.AppendNative(name[:0]))] = server.Key{id}
+		return nil
+	})
+	for _, id := range written {
+		keep(id[0])
+	}
+	// Only the server knows which other spellings of an id are equal to it, such as 1 as an int and as a long.
+	if err == nil && len(stale) > 0 {
+		err = t.FindKeys(ctx, o.collection, idPath, written, idsOnly, server.Pace{}, func(stored []byte) error {
+			keep(rawbson.Doc(stored).Field("_id"))
+			return nil
+		})
+	}
+	return slices.Collect(maps.Values(stale)), err
+}

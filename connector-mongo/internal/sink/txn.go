@@ -1,0 +1,183 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// txn is an attempt at a partition. Each Write is durable when it returns, so nothing is left for
+// Commit, and Abort leaves what a repeat will find.
+type txn struct {
+	Sink
+	outlets    []*outlet
+	checkLease func(context.Context) error
+	// first means that no earlier attempt wrote anything, so an _id that is there is another record's.
+	first   bool
+	refused map[int32]*registry.RowError // by record, in the current Write
+	list    []byte                       // room for the documents of one command
+}
+
+// outlet is where one target's rows go.
+type outlet struct {
+	layout
+	collection server.Collection
+	// met has the ids of this attempt, where the server would not report one that comes twice.
+	met *idSet
+
+	buffer    []byte
+	documents []document // of the current Write
+}
+
+// document is one row, encoded.
+type document struct {
+	bson   []byte
+	record int32
+	// owned means that the collection has it, and surely for this record.
+	owned bool
+}
+
+func (d *document) id() rawbson.Value { return rawbson.Doc(d.bson).Field("_id") }
+
+func (s Sink) Begin(ctx context.Context, attempt registry.Attempt) (registry.SinkTxn, error) {
+	t := &txn{Sink: s, checkLease: attempt.CheckLease, refused: map[int32]*registry.RowError{}}
+	if t.checkLease == nil {
+		t.checkLease = func(context.Context) error { return nil }
+	}
+	targets, err := s.targets(ctx, attempt.Targets)
+	if err != nil {
+		return nil, err
+	}
+	for _, target := range targets {
+		o := &outlet{layout: layoutOf(target.TargetPlan)}
+		if o.collection, err = target.loaded(attempt.Lease.Run); err != nil {
+			return nil, err
+		}
+		t.outlets = append(t.outlets, o)
+	}
+	if err := t.checkLease(ctx); err != nil {
+		return nil, err
+	}
+	if t.first, err = s.markBegun(ctx, targets[0].Spec.Name, attempt.Lease); err != nil {
+		return nil, err
+	}
+	for _, o := range t.outlets {
+		if !o.plan.Spec.KeyUnique && (!t.first || t.upserts()) {
+			o.met = newIDSet()
+		}
+	}
+	return t, nil
+}
+
+func (t *txn) upserts() bool { return t.outlets[0].plan.Spec.Mode == registry.ModeUpsert }
+
+func (t *txn) Commit(ctx context.Context, _ registry.WriteSummary) error { return t.checkLease(ctx) }
+
+func (*txn) Abort(context.Context) {}
+
+// Write stores parents first, and leaves out the later rows of a record that has been refused.
+func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
+	clear(t.refused)
+	for i, o := range t.outlets {
+		t.encode(o, rows[i])
+	}
+	store, tidy := t.insert, t.withdrawRefused
+	if t.upserts() {
+		store, tidy = t.replace, t.pruneChildren
+		if err := t.checkLease(ctx); err != nil {
+			return err
+		}
+	}
+	for _, o := range t.outlets {
+		if err := store(ctx, o, t.accepted(o)); err != nil {
+			return fmt.Errorf("writing to `%s`: %w", o.plan.Spec.Name, o.collection.Explain(err))
+		}
+	}
+	if err := tidy(ctx); err != nil || len(t.refused) == 0 {
+		return err
+	}
+	var refused registry.Refused
+	for _, record := range slices.Sorted(maps.Keys(t.refused)) {
+		refused = append(refused, registry.RefusedRecord{Record: record, Cause: t.refused[record]})
+	}
+	return refused
+}
+
+func (t *txn) refuse(o *outlet, record int32, cause registry.RowError) {
+	cause.Target = o.plan.Spec.Name
+	t.refused[record] = cmp.Or(t.refused[record], &cause)
+}
+
+func (t *txn) encode(o *outlet, rows registry.Rows) {
+	o.buffer, o.documents = o.buffer[:0], o.documents[:0]
+	if rows.Rows == 0 {
+		return
+	}
+	encoder := o.encoder(rows.Batch)
+	o.met.limit()
+	for row, record := range rows.Records {
+		if t.refused[record] != nil {
+			continue
+		}
+		grown, fault := encoder.append(o.buffer, row)
+		d := document{bson: grown[len(o.buffer):], record: record}
+		switch {
+		case fault != nil && fault.Column >= 0:
+			t.refuse(o, record, registry.RowError{Column: o.plan.Columns[fault.Column].Name, Err: fault.Err})
+		case fault != nil:
+			t.refuse(o, record, registry.RowError{Err: fault.Err})
+		case o.met != nil && !o.met.add(d.id()):
+			t.refuse(o, record, o.keyClash(d.id()))
+		default:
+			o.buffer, o.documents = grown, append(o.documents, d)
+		}
+	}
+}
+
+func (o *outlet) keyClash(id rawbson.Value) registry.RowError {
+	err := errors.New("another record has the same key, " + rawbson.Shorten(rawbson.AppendAnyJSON(nil, id)))
+	return registry.RowError{Duplicate: o.plan.Key, Err: err}
+}
+
+// accepted returns the documents of the records that have not been refused so far.
+func (t *txn) accepted(o *outlet) []*document {
+	documents := make([]*document, 0, len(o.documents))
+	for i := range o.documents {
+		if t.refused[o.documents[i].record] == nil {
+			documents = append(documents, &o.documents[i])
+		}
+	}
+	return documents
+}
+
+// idSet remembers ids by 128-bit hashes.
+type idSet struct {
+	seeds  [2]maphash.Seed
+	hashes map[[2]uint64]struct{}
+}
+
+func newIDSet() *idSet {
+	return &idSet{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, hashes: map[[2]uint64]struct{}{}}
+}
+
+// add reports whether the id is new.
+func (s *idSet) add(id rawbson.Value) bool {
+	before := len(s.hashes)
+	s.hashes[[2]uint64{maphash.Bytes(s.seeds[0], id.Data) + uint64(id.Type), maphash.Bytes(s.seeds[1], id.Data)}] = struct{}{}
+	return len(s.hashes) > before
+}
+
+// limit bounds the memory of a partition that could not be cut. Verification finds the clashes that it forgets.
+func (s *idSet) limit() {
+	if s != nil && len(s.hashes) > 400_000 {
+		clear(s.hashes)
+	}
+}
