@@ -1,0 +1,215 @@
+package shape
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	values "github.com/ferry-migrate/ferry/cli/internal/expr/value"
+	"github.com/ferry-migrate/ferry/cli/internal/shape/tally"
+	"github.com/ferry-migrate/ferry/cli/internal/spill"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Collector gathers what `expect:` and the count of matched rows need, in bounded memory. Its Add
+// methods are safe for concurrent use. Outcomes and Matched are called once each, after them.
+type Collector struct {
+	t       *Transformer
+	totals  map[*aggregate]*total
+	matched map[*joined]tally.Weights
+	sorters []*spill.Sorter
+}
+
+// total is an aggregate in the making.
+type total struct {
+	tally.Tally
+	mu sync.Mutex
+	// failure is why some row had no value, which leaves the result unknown.
+	failure error
+}
+
+// Collect returns a collector, which uses the Dir and Memory of the transformer's Env.
+func (t *Transformer) Collect() *Collector {
+	c := &Collector{t: t, totals: map[*aggregate]*total{}, matched: map[*joined]tally.Weights{}}
+	uncounted := slices.DeleteFunc(slices.Clone(t.joins), func(j *joined) bool { return !j.plan.Many || j.plan.Counted })
+	sorters := len(uncounted)
+	for _, a := range c.aggregates() {
+		if a.call.Func == "count_distinct" {
+			sorters++
+		}
+	}
+	newSorter := func() *spill.Sorter {
+		c.sorters = append(c.sorters, spill.NewSorter(t.env.Dir, t.env.Memory/2/int64(sorters)))
+		return c.sorters[len(c.sorters)-1]
+	}
+	for _, a := range c.aggregates() {
+		c.totals[a] = &total{Tally: tally.New(a.call.Func, a.takes, newSorter)}
+	}
+	for _, j := range uncounted {
+		c.matched[j] = tally.Weights{Sorter: newSorter()}
+	}
+	return c
+}
+
+func (c *Collector) aggregates() (all []*aggregate) {
+	for _, e := range c.t.expectations {
+		all = append(all, e.aggregates...)
+	}
+	return all
+}
+
+func (c *Collector) aggregatesOf(target int) []*aggregate {
+	return slices.DeleteFunc(c.aggregates(), func(a *aggregate) bool { return a.target != target })
+}
+
+// NeedsTarget reports whether AddTarget must get the rows of the target with this index.
+func (c *Collector) NeedsTarget(target int) bool { return len(c.aggregatesOf(target)) > 0 }
+
+// NeedsSource reports whether AddSource must get a second pass over the source.
+func (c *Collector) NeedsSource() bool { return c.t.aggregatesSource() || len(c.matched) > 0 }
+
+// AddTarget takes rows that were read back, with the columns of the target's plan.
+func (c *Collector) AddTarget(target int, batch core.Batch) error {
+	for _, a := range c.aggregatesOf(target) {
+		for _, fault := range batch.Faults {
+			if fault.Column < 0 || slices.Contains(a.slots, fault.Column) {
+				c.totals[a].fail(fault.Err)
+			}
+		}
+		// With no id_for, an expression has nothing to wait for.
+		column, failures, err := a.arg.Eval(context.Background(), expr.Input{Rows: batch.Rows, Columns: batch.Columns})
+		if err != nil {
+			return err
+		}
+		if err := c.add(a, column, failures); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AddSource takes a result of the second pass. leaveOut lists more of its records that were not
+// written, such as those that the sink refused.
+func (c *Collector) AddSource(ctx context.Context, result *Result, leaveOut []int32) error {
+	if result.pass == nil {
+		return nil // none of its records was written, or nothing is wanted of them
+	}
+	for _, a := range c.aggregatesOf(ofSource) {
+		// Each has a pass of its own, so that one's failures hide no record from the next.
+		p := result.written(leaveOut)
+		p.ctx, p.values = ctx, maps.Clone(p.values)
+		column, err := p.column(a.value)
+		if err != nil {
+			return err
+		}
+		for _, reject := range p.rejects {
+			c.totals[a].fail(reject.Err)
+		}
+		if err := c.add(a, core.Take(column, p.narrow(a.rows).kept()), nil); err != nil {
+			return err
+		}
+	}
+	p := result.written(leaveOut)
+	var key []byte
+	for j, weights := range c.matched {
+		// All the rows that have a key match together, so the distinct keys give the distinct rows.
+		matches := p.matches[j]
+		for _, row := range p.narrow(j.rows).kept() {
+			if rows := matches.Offsets[row+1] - matches.Offsets[row]; rows > 0 {
+				key = append(key[:0], matches.Keys[row]...)
+				if err := weights.Add(key, int(rows)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Collector) add(a *aggregate, column arrow.Array, failures []expr.Failure) error {
+	column, misfits := a.fit.Apply(column)
+	for _, failure := range slices.Concat(failures, misfits) {
+		c.totals[a].fail(failure.Err)
+	}
+	return c.totals[a].Add(column)
+}
+
+func (t *total) fail(cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.failure == nil {
+		t.failure = cause
+	}
+}
+
+// Outcome is the verdict on one expectation.
+type Outcome struct {
+	Name, Text string
+	Passed     bool
+	// Detail gives the values of its aggregates.
+	Detail string
+}
+
+// Outcomes judges the expectations. One passes only if it is true: not if it is null or can't be computed.
+func (c *Collector) Outcomes(ctx context.Context) ([]Outcome, error) {
+	outcomes := make([]Outcome, len(c.t.expectations))
+	for i, e := range c.t.expectations {
+		passed, details, err := c.judge(ctx, e)
+		if err != nil {
+			return nil, err
+		}
+		outcomes[i] = Outcome{Name: e.name, Text: e.text, Passed: passed, Detail: strings.Join(details, ", ")}
+	}
+	return outcomes, nil
+}
+
+func (c *Collector) judge(ctx context.Context, e *expectation) (passed bool, details []string, err error) {
+	results, known := make([]arrow.Array, len(e.aggregates)), true
+	for i, a := range e.aggregates {
+		if results[i], err = c.totals[a].Result(ctx); err != nil {
+			return false, nil, err
+		}
+		detail := fmt.Sprintf("%s = %s", a.call.Text, values.Excerpt(core.AppendJSON(nil, a.gives, results[i], 0)))
+		if cause := c.totals[a].failure; cause != nil {
+			detail, known = fmt.Sprintf("%s can't be computed: %v", a.call.Text, cause), false
+		}
+		if !slices.Contains(details, detail) {
+			details = append(details, detail)
+		}
+	}
+	column, failures, err := e.verdict.Eval(ctx, expr.Input{Rows: 1, Columns: results})
+	if err != nil {
+		return false, nil, err
+	}
+	for _, failure := range failures {
+		details = append(details, failure.Err.Error())
+	}
+	verdict, _ := column.(*array.Boolean)
+	return known && verdict.IsValid(0) && verdict.Value(0), details, nil
+}
+
+// Matched counts the distinct rows that the written records matched, by alias, for each `many` join
+// that is not Counted.
+func (c *Collector) Matched(ctx context.Context) (counts map[string]int64, err error) {
+	counts = map[string]int64{}
+	for j, weights := range c.matched {
+		if counts[j.plan.Alias], err = weights.Total(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return counts, nil
+}
+
+// Close frees the collector's memory and disk.
+func (c *Collector) Close() {
+	for _, sorter := range c.sorters {
+		sorter.Close()
+	}
+}

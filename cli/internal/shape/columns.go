@@ -1,0 +1,208 @@
+package shape
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	values "github.com/ferry-migrate/ferry/cli/internal/expr/value"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// compileColumns compiles the columns of a target or a nest. One with an error has no operand.
+func (c *compiler) compileColumns(s *scope, written []config.Column) (t table) {
+	var named []string
+	for _, w := range written {
+		if w.Star == nil {
+			named = append(named, w.Name.Value)
+		}
+	}
+	for _, w := range written {
+		if w.Star != nil {
+			c.expandStar(s, w, named, &t)
+		} else {
+			t.columns = append(t.columns, c.compileColumn(s, w))
+		}
+	}
+	if len(t.columns) == 0 && !c.problems.HasErrors() {
+		c.report(diag.New(diag.BadStar, written[0].Name.At, "`*` stands for no field here, which leaves no columns").WithHelp("name the columns"))
+	}
+	return t
+}
+
+// inColumn blames what is compiled on a column, which may be inside a nest.
+func (c *compiler) inColumn(name string) (restore func()) {
+	if c.site.column != "" {
+		name = c.site.column + "." + name
+	}
+	return c.at(site{target: c.site.target, column: name})
+}
+
+func (c *compiler) compileColumn(s *scope, w config.Column) *column {
+	defer c.inColumn(w.Name.Value)()
+	out := &column{name: w.Name.Value, at: w.Name.At}
+	if w.Nullable != nil {
+		out.required, out.optional = !*w.Nullable, *w.Nullable
+	}
+	if w.Nest != nil {
+		out.operand = c.nest(s, w.Nest)
+	} else {
+		out.operand = c.operand(s, parsed(w.Expr))
+	}
+	if out.operand != nil && w.Type.Value != "" {
+		out.operand = c.declare(s, out.operand, w.Type)
+	}
+	return out
+}
+
+// declare applies a column's `type:`.
+func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
+	to, _ := expr.ParseType(name)
+	read := op.typed
+	// The user's type counts for more than the one that a sample suggested.
+	if op.asMixed != nil && (to.Kind == core.KindJSON || op.guessed && to.Kind != op.typ.Kind) {
+		read = op.asMixed
+	}
+	from := read()
+	to.Extended = to.Kind == core.KindJSON && from.typ.Extended
+	v, err := c.fit(s, from, to)
+	if err != nil {
+		c.report(diag.New(diag.ColumnMisfit, name.At, "%v", err).WithHelp("convert it with a cast or a function"))
+		return nil
+	}
+	out := computed(v, op.identity)
+	if out.notNull = op.notNull && isScalar(from.typ); !compareAlike(op.typ, to) {
+		out.identity += " as " + string(to.Kind)
+	}
+	if out.basis = out.identity + " declared"; keepsApart(from.typ, to) {
+		out.basis = op.basis
+	}
+	return out
+}
+
+func isExactNumber(t core.Type) bool {
+	return slices.Contains([]core.Kind{core.KindInt16, core.KindInt32, core.KindInt64, core.KindNumeric}, t.Kind)
+}
+
+// compareAlike reports whether a foreign key could lead from one type to the other.
+func compareAlike(a, b core.Type) bool {
+	return a.Kind == b.Kind || isExactNumber(a) && isExactNumber(b)
+}
+
+// keepsApart reports whether an exact conversion gives different results for different values.
+// That of text to a number does not: 1 and 01 give the same.
+func keepsApart(from, to core.Type) bool {
+	toText := to.Kind == core.KindText && (isExactNumber(from) || from.Kind == core.KindUUID)
+	return isScalar(from) && (from.Padded || !to.Padded) && (toText || compareAlike(from, to))
+}
+
+// expandStar adds a column for each field that is not excepted, and that no other column is named after.
+func (c *compiler) expandStar(s *scope, w config.Column, named []string, t *table) {
+	l, leftOut := s.level, slices.Clone(named)
+	for _, name := range w.Star.Except {
+		leftOut = append(leftOut, name.Value)
+	}
+	doc, ok := c.starFields(l, w)
+	if !ok {
+		return
+	}
+	s.target.noteRead(l.owner(), nil, expr.Ref{})
+	for _, field := range doc.Fields {
+		if field.Rest || slices.Contains(leftOut, field.Name) {
+			continue
+		}
+		out := &column{name: field.Name, at: w.Name.At}
+		if t.columns = append(t.columns, out); l.rel != nil {
+			out.operand = c.fieldOperand(l, l.rel, []string{field.Name}, field)
+		} else {
+			out.operand = c.operand(s, parsed(&config.Expr{Text: `$item."` + strings.ReplaceAll(field.Name, `"`, `""`) + `"`}))
+		}
+	}
+	if l.rel != nil && l.rel.entity.Schemaless {
+		c.catchRest(s, w, named, sortedSet(append(fieldNames(doc), leftOut...)), t)
+	}
+}
+
+// starFields describes the rows that "*" copies, and checks the names that it excepts.
+func (c *compiler) starFields(l *level, w config.Column) (doc core.Field, ok bool) {
+	if l.rel != nil {
+		doc, ok = l.rel.doc, l.rel.doc.Type.Kind == core.KindJSON
+	} else {
+		doc.Type, ok = *l.array.typ.Elem, l.array.typ.Elem.Kind == core.KindStruct
+		for _, member := range doc.Type.Members {
+			doc.Fields = append(doc.Fields, core.Field{Name: member.Name})
+		}
+	}
+	if !ok {
+		c.report(diag.New(diag.BadStar, w.Name.At, "the elements are `%s`, so `*` knows no fields of them", doc.Type).
+			WithHelp("name the columns; the element itself is `$item`"))
+		return doc, false
+	}
+	for _, name := range w.Star.Except {
+		if l.rel != nil && l.rel.entity.Schemaless {
+			if rest, ok := l.rel.catchAll(); !ok || rest.Name != name.Value {
+				c.checkExcepted(l.rel, name)
+			}
+		} else if _, found := fieldOf(doc, name.Value); !found {
+			c.report(diag.New(diag.NoSuchField, name.At, "there is no field `%s` to leave out", name.Value).Suggesting(name.Value, fieldNames(doc)))
+		}
+	}
+	return doc, true
+}
+
+// checkExcepted catches a misspelling, which would copy the very field that was to be left behind.
+func (c *compiler) checkExcepted(r *relation, name config.Name) {
+	problem := diag.New(diag.NoSuchField, name.At, "%s has no field `%s` to leave out", r.name, name.Value)
+	switch {
+	case r.has(name.Value), r.entity.Rows == 0 && !r.entity.Sampled:
+		return
+	case r.entity.Sampled || r.doc.Open:
+		problem = diag.New(diag.FieldNotSampled, name.At, "%s is not known to have a field `%s`; it is left out if it does", r.name, name.Value)
+	}
+	c.report(problem.Suggesting(name.Value, fieldNames(r.doc)))
+}
+
+// catchRest sees to the fields of a document that discovery did not list: they go to the catch-all
+// column if there is one, and otherwise reject their record.
+func (c *compiler) catchRest(s *scope, w config.Column, named, known []string, t *table) {
+	l, r := s.level, s.level.rel
+	read := func(form core.Type, native *core.Native) *value {
+		if !r.isElement {
+			return c.picked(l, r, r.choose(core.Selection{Form: core.FormRest, Type: form, Native: native, Except: known}, fmt.Sprintf("%q", known), c.site))
+		}
+		// FormRest would miss an element that is no document at all.
+		copied := &paths{}
+		for _, name := range known {
+			copied.add([]string{name})
+		}
+		return c.derive(s, c.fieldOperand(l, r, nil, r.doc).asMixed(), mixed, copied.strip)
+	}
+	rest, ok := r.catchAll()
+	switch {
+	case !ok || slices.Contains(named, rest.Name):
+		t.guard = func() *value { return c.derive(s, read(mixed, nil), mixed, rejectUnplanned) }
+	case !slices.Contains(known, rest.Name):
+		op := &operand{typ: rest.Type, native: rest.Native, identity: fmt.Sprint(c.nextID())}
+		if op.typed = func() *value { return read(rest.Type, rest.Native) }; rest.Native != nil {
+			op.asNative = func() *value { return read(opaque, rest.Native) }
+		}
+		t.columns = append(t.columns, &column{name: rest.Name, at: w.Name.At, operand: op, isRest: true})
+	}
+}
+
+func rejectUnplanned(column arrow.Array) (_ arrow.Array, failures []expr.Failure) {
+	extras, _ := column.(*array.Binary)
+	for row, left := 0, column.Len()-column.NullN(); left > 0; row++ {
+		if column.IsValid(row) {
+			err := fmt.Errorf("`*` has no column for %s, which was not there when the run was planned", values.Excerpt(extras.Value(row)))
+			failures, left = append(failures, expr.Failure{Row: row, Err: err}), left-1
+		}
+	}
+	return column, failures
+}

@@ -1,0 +1,187 @@
+package shape
+
+import (
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	"github.com/ferry-migrate/ferry/cli/internal/shape/tally"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// expectation is an entry of `expect:`.
+type expectation struct {
+	name, text string
+	// verdict reads the results of the aggregates, by their index.
+	verdict    *expr.Program
+	aggregates []*aggregate
+}
+
+// aggregate is a call in an expectation. Its argument is computed over a target as it is read back,
+// or over the source.
+type aggregate struct {
+	call         expr.Aggregate
+	takes, gives core.Type
+	fit          *expr.Conversion
+
+	// target is an index, or ofSource. For a target, arg reads the columns in slots.
+	target int
+	arg    *expr.Program
+	slots  []int
+	// For the source, value is computed in rows.
+	rows  *scope
+	value *value
+}
+
+const ofSource = -1
+
+func (g *graph) aggregatesSource() bool {
+	return slices.ContainsFunc(g.expectations, func(e *expectation) bool {
+		return slices.ContainsFunc(e.aggregates, func(a *aggregate) bool { return a.target == ofSource })
+	})
+}
+
+func (c *compiler) compileExpectation(written config.Expectation, plans []core.TargetPlan) {
+	if len(c.targets) < len(c.flow.To) {
+		return // a target has errors
+	}
+	e, _ := expr.ParseExpectation(written.Expr)
+	out := &expectation{name: written.Name.Value, text: e.Text()}
+	var problems diag.List
+	out.verdict, problems = e.CompileCondition(expectationScope{c, out, plans})
+	c.report(problems...)
+	c.expectations = append(c.expectations, out)
+}
+
+// expectationScope is what lies outside the aggregates: only params.
+type expectationScope struct {
+	c     *compiler
+	of    *expectation
+	plans []core.TargetPlan
+}
+
+func (s expectationScope) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
+	if ref.Root != "$param" {
+		return expr.Binding{}, diag.List{diag.New(diag.BadAggregate, ref.At, "`%s` has a value for each row, and an expectation is about them all", ref.Text).
+			WithHelp("put it in `count`, `count_distinct`, `sum`, `min` or `max`")}
+	}
+	return (&slots{c: s.c, s: s.c.root}).Resolve(ref)
+}
+
+func (s expectationScope) Aggregate(call expr.Aggregate) (expr.Binding, diag.List) {
+	a := &aggregate{call: call}
+	var arg core.Type
+	var ok bool
+	if call.Source {
+		arg, ok = s.c.aggregateSource(a)
+	} else {
+		arg, ok = s.c.aggregateTarget(a, s.plans)
+	}
+	if !ok {
+		return expr.Binding{}, s.c.failure()
+	}
+	var err error
+	if a.takes, a.gives, err = tally.Signature(call.Func, arg); err == nil {
+		a.fit, err = expr.Fit(arg, a.takes)
+	}
+	if err != nil {
+		return expr.Binding{}, diag.List{diag.New(diag.BadAggregate, call.At, "%v", err).WithHelp("cast the argument")}
+	}
+	s.of.aggregates = append(s.of.aggregates, a)
+	return expr.Binding{Slot: len(s.of.aggregates) - 1, Type: a.gives}, nil
+}
+
+// everyRowCounts stands in for the argument of a count of rows.
+func everyRowCounts() *expr.Expr { return parsed(&config.Expr{Text: "true"}) }
+
+func (c *compiler) aggregateSource(a *aggregate) (core.Type, bool) {
+	arg, home := a.call.Arg, c.root.level
+	if arg == nil {
+		arg = everyRowCounts()
+	} else if i := manyJoin(c.flow, arg); i != anElement && a.call.Func == "count" {
+		arg, home = everyRowCounts(), c.joins[i-1].level
+	} else if home = c.homeOf(arg.Refs()); home == nil {
+		return core.Type{}, false
+	}
+	a.target, a.rows = ofSource, c.everyRow(home)
+	if a.value = c.evaluate(a.rows, arg.Compile); a.value == nil {
+		return core.Type{}, false
+	}
+	return a.value.typ, true
+}
+
+func (c *compiler) aggregateTarget(a *aggregate, plans []core.TargetPlan) (core.Type, bool) {
+	arg := a.call.Arg
+	if arg == nil {
+		arg = everyRowCounts()
+	}
+	refs := slices.DeleteFunc(arg.Refs(), func(ref expr.Ref) bool { return ref.Root != "" })
+	if len(refs) > 0 {
+		if a.target = c.targetIndex(refs[0].Names[0]); a.target < 0 {
+			c.report(c.noSuchTarget(refs[0]))
+			return core.Type{}, false
+		}
+	} else if len(c.targets) > 1 {
+		c.report(diag.New(diag.BadAggregate, a.call.At, "the flow has several targets, and this names none").WithHelp("write it as in `count(%s)`", c.targets[0].name))
+		return core.Type{}, false
+	}
+	if ref, bare := arg.Bare(); bare && ref.Root == "" && len(ref.Names) == 1 && a.call.Func == "count" {
+		arg = everyRowCounts()
+	}
+	scope := targetScope{c: c, of: a, target: c.targets[a.target]}
+	if plans != nil {
+		scope.plan = &plans[a.target]
+	}
+	var problems diag.List
+	if a.arg, problems = arg.Compile(scope); a.arg == nil {
+		c.report(problems...)
+		return core.Type{}, false
+	}
+	return a.arg.Type(), true
+}
+
+func (c *compiler) noSuchTarget(ref expr.Ref) diag.Diagnostic {
+	var names []string
+	for _, t := range c.targets {
+		names = append(names, t.name)
+	}
+	return diag.New(diag.BadAggregate, ref.At, "the flow has no target `%s`", ref.Names[0]).
+		WithHelp("write a target's column as `%s.column`, or put `source.` before the function", names[0]).Suggesting(ref.Names[0], names)
+}
+
+// targetScope is the columns of a target as it is read back.
+type targetScope struct {
+	c      *compiler
+	of     *aggregate
+	target *target
+	plan   *core.TargetPlan // nil until there is one
+}
+
+func (s targetScope) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
+	if ref.Root == "$param" {
+		return (&slots{c: s.c, s: s.c.root}).Resolve(ref)
+	}
+	if ref.Root != "" || ref.Names[0] != s.target.name || len(ref.Names) < 2 {
+		return expr.Binding{}, diag.List{diag.New(diag.BadAggregate, ref.At, "`%s` is no column of `%s`, and an aggregate reads one target", ref.Text, s.target.name).
+			WithHelp("write a column as `%s.column`", s.target.name)}
+	}
+	name := ref.Names[1]
+	column := s.target.column(name)
+	switch {
+	case column == nil:
+		return expr.Binding{}, diag.List{diag.New(diag.NoSuchField, ref.At, "`%s` has no column `%s`", s.target.name, name).Suggesting(name, columnNames(s.target.columns))}
+	case column.operand == nil:
+		return expr.Binding{}, s.c.failure()
+	case s.plan == nil:
+		column.expected = true
+		return expr.Binding{Type: column.typ, Rest: ref.Names[2:]}, nil
+	}
+	slot := slices.IndexFunc(s.plan.Columns, func(planned core.Column) bool { return planned.Name == name && planned.Type.Kind != core.KindOpaque })
+	if slot < 0 {
+		return expr.Binding{}, diag.List{diag.New(diag.BadAggregate, ref.At, "`%s` is copied as the source's own bytes in this run, so `expect:` can't read it", ref.Text).
+			WithHelp("start a new run")}
+	}
+	s.of.slots = append(s.of.slots, slot)
+	return expr.Binding{Slot: slot, Type: s.plan.Columns[slot].Type, Rest: ref.Names[2:]}, nil
+}

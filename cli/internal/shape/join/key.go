@@ -1,0 +1,161 @@
+package join
+
+import (
+	"bytes"
+	"fmt"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+
+	"github.com/ferry-migrate/ferry/cli/internal/digest"
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Key is one equality of a join, between a value and a field of the joined entity.
+type Key struct {
+	// Field is the field's name, and Column its place among the joined columns.
+	Field  string
+	Column int
+	// Guessed means that the field's type comes from a sample. A value that doesn't fit that type
+	// may then match a row all the same, so it fails rather than matching nothing.
+	Guessed bool
+	// Direct means that values are compared in the field's own type, so they can be looked up.
+	Direct bool
+	// OneToOne means that different values never match the same row.
+	OneToOne bool
+
+	value, field side
+}
+
+// side turns the values on one side of an equality into bytes, through the first of its forms that takes them.
+type side struct {
+	from  core.Type
+	forms []form
+}
+
+type form struct {
+	to  core.Type
+	fit *expr.Conversion
+	// takes keeps the string "7" of a mixed field from matching the number 7.
+	takes func(core.JSON) bool
+}
+
+// NewKey returns the equality of values and a field of these types, or an error if they can't be compared.
+func NewKey(value, field core.Type) (key Key, err error) {
+	common := []core.Type{field}
+	switch {
+	case value.Kind == core.KindJSON && field.Kind == core.KindJSON:
+		common = []core.Type{{Kind: core.KindNumeric}, {Kind: core.KindText}, field}
+	case field.Kind == core.KindJSON, field.Kind == core.KindText && value.Kind == core.KindUUID:
+		// Such a field has several spellings of one value, and a lookup would find only one.
+		common = []core.Type{value}
+	case value.Kind == core.KindJSON, value.Kind == core.KindText && field.Kind == core.KindUUID:
+		key.Direct = true
+	case family(value.Kind) == family(field.Kind):
+		key.Direct, key.OneToOne = true, value.Padded || !field.Padded
+	default:
+		return key, fmt.Errorf("`%s` can't be compared with `%s`", value, field)
+	}
+	if key.value, err = newSide(value, common); err != nil {
+		return key, err
+	}
+	key.field, err = newSide(field, common)
+	return key, err
+}
+
+// family names the kinds that compare with each other after one of them.
+func family(kind core.Kind) core.Kind {
+	switch kind {
+	case core.KindInt16, core.KindInt32, core.KindInt64, core.KindFloat32, core.KindFloat64:
+		return core.KindNumeric
+	case core.KindDate, core.KindTimestamp:
+		return core.KindTimestampTZ
+	default:
+		return kind
+	}
+}
+
+func newSide(from core.Type, common []core.Type) (side, error) {
+	s := side{from: from}
+	for _, to := range common {
+		f := form{to: to}
+		switch {
+		case from.Kind != core.KindJSON:
+		case to.Kind == core.KindJSON:
+			f.to = from
+		case family(to.Kind) == core.KindNumeric:
+			f.takes = isNumber
+		case to.Kind == core.KindText:
+			f.takes = isText
+		default:
+			f.takes = func(v core.JSON) bool { return !isNumber(v) }
+		}
+		var err error
+		if f.fit, err = expr.Fit(from, f.to); err != nil {
+			return s, err
+		}
+		s.forms = append(s.forms, f)
+	}
+	return s, nil
+}
+
+func isNumber(v core.JSON) bool { return v.Kind() == core.JSONNumber || hasTag(v, `"$number`) }
+
+func isText(v core.JSON) bool {
+	return v.Kind() == core.JSONString || hasTag(v, `"$oid"`) || hasTag(v, `"$binary"`)
+}
+
+func hasTag(v core.JSON, prefix string) bool {
+	for name := range v.Members() {
+		return bytes.HasPrefix(name, []byte(prefix))
+	}
+	return false
+}
+
+// keyColumn is one side's values, in each of its forms.
+type keyColumn struct {
+	side
+	original  arrow.Array
+	json      *array.Binary // nil unless the values are JSON
+	converted []arrow.Array
+}
+
+func (s side) convert(column arrow.Array) keyColumn {
+	k := keyColumn{side: s, original: column}
+	if s.from.Kind == core.KindJSON {
+		k.json, _ = column.(*array.Binary)
+	}
+	for _, f := range s.forms {
+		converted, _ := f.fit.Apply(column) // what doesn't fit a type equals none of its values
+		k.converted = append(k.converted, converted)
+	}
+	return k
+}
+
+func (k *keyColumn) isNull(row int) bool {
+	return k.original.IsNull(row) || k.json != nil && core.JSON(k.json.Value(row)).Kind() == core.JSONNull
+}
+
+func (k *keyColumn) append(dst []byte, row int) (_ []byte, ok bool) {
+	if k.isNull(row) {
+		return dst, false
+	}
+	for i := range k.forms {
+		if f := &k.forms[i]; k.converted[i].IsValid(row) && (f.takes == nil || f.takes(k.json.Value(row))) {
+			return digest.AppendCanonical(append(dst, byte(i)), f.to, k.converted[i], row), true
+		}
+	}
+	return dst, false
+}
+
+// appendKey appends a row's whole key, or nothing if it can match nothing.
+func appendKey(dst []byte, columns []keyColumn, row int) []byte {
+	key, ok := dst, true
+	for i := range columns {
+		if key, ok = columns[i].append(key, row); !ok {
+			return dst
+		}
+	}
+	return key
+}

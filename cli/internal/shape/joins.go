@@ -1,0 +1,203 @@
+package shape
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	"github.com/ferry-migrate/ferry/cli/internal/shape/join"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// JoinPlan says how a join is done.
+type JoinPlan struct {
+	Alias, Connection, Entity string
+	Many, Staged              bool
+	// Reason says why it is staged or looked up.
+	Reason string
+	// Counted means that no row of a `many` join can match twice, so that the sum of Result.Joined
+	// is how many were matched. Otherwise ask [Collector.Matched].
+	Counted bool
+}
+
+// joined is an entry of `from:` after the first.
+type joined struct {
+	index int // in the flow's From
+	from  *config.From
+	rel   *relation
+	// home is the level whose rows it is joined to. A `many` join has a level of its own below that.
+	home, level *level
+	// early means that the flow's `where:` reads it. The others are joined only to the records that it keeps.
+	early, compiled bool
+
+	// rows is the scope of all the rows of home.
+	rows       *scope
+	keys       []*value
+	spec       join.Spec
+	plan       JoinPlan
+	selections []core.Selection
+}
+
+func (j *joined) site() site { return site{clause: "in the join `" + j.from.As.Value + "`"} }
+
+// declareJoin finds a join's place in the tree of levels. Its keys are compiled when it is first
+// read, which tells the joins that the flow's `where:` depends on from the others.
+func (c *compiler) declareJoin(index int) {
+	from := &c.flow.From[index]
+	j := &joined{index: index, from: from, rel: c.entityRelation(index)}
+	j.rel.join, j.spec.Many = j, from.Join.Many
+	j.plan = JoinPlan{Alias: from.As.Value, Connection: from.Connection, Entity: from.Entity, Many: from.Join.Many}
+	var refs []expr.Ref
+	for _, key := range from.Join.Keys {
+		refs = append(refs, parsed(key.Value).Refs()...)
+	}
+	if j.home = c.homeOf(refs); j.home == nil {
+		j.home, j.compiled = c.root.level, true
+	}
+	if from.Join.Many {
+		j.level = c.newLevel(level{parent: j.home, rel: j.rel, join: j})
+	}
+	c.joins = append(c.joins, j)
+}
+
+// homeOf returns the outermost level at which each path has one value, going by the joins declared so far.
+func (c *compiler) homeOf(refs []expr.Ref) *level {
+	home := c.root.level
+	for _, ref := range refs {
+		owner := qualifier(c.flow, ref)
+		if owner > len(c.joins) {
+			c.report(diag.New(diag.JoinMisfit, ref.At, "`%s` is not joined yet", ref.Names[0]).WithHelp("a join's keys can read only the entities listed before it"))
+			return nil
+		}
+		if owner <= 0 {
+			continue
+		}
+		l := c.joins[owner-1].level
+		if l == nil {
+			l = c.joins[owner-1].home
+		}
+		switch {
+		case l.inside(home):
+			home = l
+		case !home.inside(l):
+			c.report(diag.New(diag.JoinMisfit, ref.At, "`%s` and `%s` are separate `many` joins, so their rows can't be read together", home.join.plan.Alias, l.join.plan.Alias))
+			return nil
+		}
+	}
+	return home
+}
+
+// everyRow is the scope of all the rows of a join's level, or of the records, in which bare names are the driver's.
+func (c *compiler) everyRow(l *level) *scope {
+	if l.parent == nil {
+		return c.root
+	}
+	c.compileJoin(l.join)
+	return &scope{level: l, outer: c.everyRow(l.parent), bare: c.root.level}
+}
+
+// compileJoin compiles a join's keys unless that is done, and reports whether they are sound.
+func (c *compiler) compileJoin(j *joined) bool {
+	if !j.compiled {
+		j.compiled = true
+		defer c.at(j.site())()
+		j.rows = c.everyRow(j.home)
+		var bases []string
+		for _, key := range j.from.Join.Keys {
+			bases = append(bases, c.compileJoinKey(j, key))
+		}
+		if j.plan.Many {
+			j.plan.Counted = c.identifies(j.home, bases)
+			for _, chosen := range j.rel.keyPicks(j.rel.entity.Sampled, c.site) {
+				j.spec.Order = append(j.spec.Order, chosen.index)
+			}
+		}
+	}
+	return len(j.keys) == len(j.from.Join.Keys)
+}
+
+// compileJoinKey returns the basis of the key's value, if different values match different rows.
+func (c *compiler) compileJoinKey(j *joined, written config.JoinKey) (basis string) {
+	name := written.Field.Value
+	op := c.operand(j.rows, parsed(written.Value))
+	field := c.resolveField(c.root, j.home, j.rel, []string{name}, expr.Ref{At: written.Field.At})
+	if op == nil || field.operand == nil {
+		return ""
+	}
+	key, err := join.NewKey(op.typ, field.typ)
+	if err != nil {
+		c.report(diag.New(diag.JoinMisfit, parsed(written.Value).At(), "this can't be matched with `%s.%s`: %v", j.plan.Alias, name, err).
+			WithHelp("cast it, as in `(%s)::%s`", written.Value.Text, field.typ))
+		return ""
+	}
+	described, _ := fieldOf(j.rel.doc, name)
+	described.Type = field.typ
+	key.Field, key.Guessed = name, field.guessed
+	key.Column = j.rel.choose(typedForm([]string{name}, described), "", c.site).index
+	j.keys, j.spec.Keys = append(j.keys, op.typed()), append(j.spec.Keys, key)
+	if !key.OneToOne {
+		return ""
+	}
+	return op.basis
+}
+
+// joinedLevel returns the level of a `many` join's rows below a scope.
+func (c *compiler) joinedLevel(s *scope, j *joined, at diag.Position) *level {
+	switch {
+	case c.levelOf(s, j.home.join, at) == nil || !c.compileJoin(j):
+		return nil
+	case s.level == j.home:
+		return j.level
+	default:
+		// The scope lies deeper than the join, so the matches are repeated for each of its rows.
+		return c.newLevel(level{parent: s.level, rel: j.rel, join: j})
+	}
+}
+
+func (j *joined) fields() (names []string) {
+	for _, key := range j.spec.Keys {
+		names = append(names, key.Field)
+	}
+	return names
+}
+
+// bind chooses between looking keys up and staging the entity.
+func (j *joined) bind(source core.Source) {
+	j.selections = j.rel.selections()
+	j.spec.Types = core.TypesOf(j.selections)
+	j.plan.Staged = true
+	for _, key := range j.spec.Keys {
+		if !key.Direct {
+			j.plan.Reason = fmt.Sprintf("`%s` is `%s`, which has several spellings of one key", key.Field, j.spec.Types[key.Column])
+			return
+		}
+	}
+	fields := "`" + strings.Join(j.fields(), "`, `") + "`"
+	switch lookup, ok := source.(core.KeyLookup); {
+	case !ok:
+		j.plan.Reason = "the source can't look keys up"
+	case !lookup.CanLookup(*j.rel.entity, j.fields()):
+		j.plan.Reason = "no index serves " + fields
+	default:
+		j.plan.Staged, j.plan.Reason = false, "an index serves "+fields
+	}
+}
+
+func (j *joined) open(ctx context.Context, env Env, memory int64) (*join.Joiner, error) {
+	entity := *j.rel.entity
+	if env.Entities != nil {
+		entity = env.Entities[j.index]
+	}
+	if j.plan.Staged {
+		return join.Stage(ctx, j.spec, env.Dir, memory, func(emit join.Emit) error {
+			return env.Scan(ctx, j.plan.Connection, entity, j.selections, emit)
+		})
+	}
+	read := core.ReadRequest{Entity: entity, Selections: j.selections, Limits: env.Limits}
+	return join.Lookup(j.spec, env.Limits.Rows, func(ctx context.Context, keys core.Batch, emit join.Emit) error {
+		return env.Lookup(ctx, j.plan.Connection, core.LookupRequest{ReadRequest: read, Fields: j.fields(), Keys: keys}, emit)
+	}), nil
+}

@@ -1,0 +1,179 @@
+package shape
+
+import (
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Validate parses a flow's expressions and type names.
+func Validate(flow *config.Flow) diag.List { return surveyFlow(flow).problems }
+
+// Needs returns what to discover, for each of flow.From. With no schema to go by, it asks each
+// entity for every name that could be one of its fields.
+func Needs(flow *config.Flow) []core.EntityRequest { return surveyFlow(flow).needs }
+
+// survey is what can be learned of a flow with no schema.
+type survey struct {
+	flow     *config.Flow
+	problems diag.List
+	needs    []core.EntityRequest
+	idMaps   []string
+}
+
+// A reach lists what a bare name may belong to, the innermost last: an entity, by its index, or an element.
+type reach []int
+
+const anElement = -1
+
+func (r reach) with(inner int) reach { return append(slices.Clip(r), inner) }
+
+func surveyFlow(flow *config.Flow) *survey {
+	s, record := &survey{flow: flow}, reach{0}
+	for _, from := range flow.From {
+		s.needs = append(s.needs, core.EntityRequest{Name: from.Entity})
+	}
+	for i, from := range flow.From {
+		if from.Join == nil {
+			continue
+		}
+		for _, key := range from.Join.Keys {
+			s.field(i, key.Field.Value)
+			s.expression(key.Value, record)
+		}
+	}
+	s.expression(flow.Where, record)
+	reaches := map[string]reach{"": record}
+	for _, to := range flow.To {
+		reaches[to.Name.Value] = s.target(to, reaches[to.Parent.Value])
+	}
+	for _, expectation := range flow.Expect {
+		s.expectation(expectation.Expr, record)
+	}
+	for i := range s.needs {
+		s.needs[i].Fields = sortedSet(s.needs[i].Fields)
+	}
+	s.idMaps = sortedSet(s.idMaps)
+	return s
+}
+
+func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+
+func (s *survey) target(to *config.Target, r reach) reach {
+	if to.Unnest != nil {
+		inner := anElement
+		if e, problems := expr.Parse(to.Unnest); problems == nil {
+			inner = manyJoin(s.flow, e)
+		}
+		if inner == anElement {
+			s.expression(to.Unnest, r)
+		}
+		r = r.with(inner)
+	}
+	s.expression(to.Where, r)
+	s.columns(to.Columns, r)
+	return r
+}
+
+// manyJoin returns the index of the `many` join whose alias is the whole expression, or anElement.
+func manyJoin(flow *config.Flow, e *expr.Expr) int {
+	if ref, bare := e.Bare(); bare && ref.Root == "" && len(ref.Names) == 1 {
+		if i := aliasIndex(flow, ref.Names[0]); i > 0 && flow.From[i].Join.Many {
+			return i
+		}
+	}
+	return anElement
+}
+
+func aliasIndex(flow *config.Flow, alias string) int {
+	return slices.IndexFunc(flow.From, func(from config.From) bool { return alias != "" && from.As.Value == alias })
+}
+
+// qualifier returns the index of the entity whose alias a path starts with, or -1.
+func qualifier(flow *config.Flow, ref expr.Ref) int {
+	if ref.Root != "" || len(ref.Names) < 2 {
+		return -1
+	}
+	return aliasIndex(flow, ref.Names[0])
+}
+
+func (s *survey) columns(columns []config.Column, r reach) {
+	for _, column := range columns {
+		s.expression(column.Expr, r)
+		if column.Type.Value != "" {
+			_, problems := expr.ParseType(column.Type)
+			s.problems.Add(problems...)
+		}
+		if column.Star != nil {
+			s.all(r)
+		}
+		if nest := column.Nest; nest != nil {
+			inner := r.with(aliasIndex(s.flow, nest.Alias.Value))
+			s.expression(nest.Where, inner)
+			for _, term := range nest.OrderBy {
+				e, _, problems := expr.ParseOrder(term)
+				s.note(e, problems, inner)
+			}
+			s.columns(nest.Columns, inner)
+		}
+	}
+}
+
+func (s *survey) expectation(source *config.Expr, record reach) {
+	e, problems := expr.ParseExpectation(source)
+	if s.note(e, problems, nil); e == nil {
+		return
+	}
+	idMaps := e.IDMaps()
+	for _, call := range e.Aggregates() {
+		if call.Source {
+			s.note(call.Arg, nil, record)
+		} else if call.Arg != nil {
+			idMaps = append(idMaps, call.Arg.IDMaps()...)
+		}
+	}
+	if len(idMaps) > 0 {
+		s.problems.Add(diag.New(diag.BadAggregate, e.At(), "in an expectation, `id_for` can only be inside an aggregate of the source"))
+	}
+}
+
+func (s *survey) expression(source *config.Expr, r reach) {
+	if source != nil {
+		e, problems := expr.Parse(source)
+		s.note(e, problems, r)
+	}
+}
+
+func (s *survey) note(e *expr.Expr, problems diag.List, r reach) {
+	if s.problems.Add(problems...); e == nil {
+		return
+	}
+	s.idMaps = append(s.idMaps, e.IDMaps()...)
+	for _, ref := range e.Refs() {
+		switch owner := qualifier(s.flow, ref); {
+		case owner >= 0:
+			s.field(owner, ref.Names[1])
+		case ref.Root == "$rest", ref.Root == "$item" && len(ref.Names) == 0:
+			s.all(r)
+		case ref.Root == "", ref.Root == "$item":
+			for _, entity := range r {
+				s.field(entity, ref.Names[0])
+			}
+		}
+	}
+}
+
+func (s *survey) field(entity int, name string) {
+	if entity >= 0 {
+		s.needs[entity].Fields = append(s.needs[entity].Fields, name)
+	}
+}
+
+func (s *survey) all(r reach) {
+	if len(r) > 0 && r[len(r)-1] >= 0 {
+		s.needs[r[len(r)-1]].All = true
+	}
+}
