@@ -31,7 +31,7 @@ func newRepository(t *testing.T) repository {
 		"base/go.mod":   "module @/base\ngo 1.26.0\n",
 		"base/base.go":  "package base\nconst Word = `first`\n",
 		"lib/go.mod":    "module @/lib\ngo 1.26.0\n",
-		"lib/lib.go":    "package lib\nimport `@/base`\nconst Word = base.Word\n",
+		"lib/lib.go":    "package lib\nimport `@/base`\nvar Word = base.Word + struct{ Version string }{Version: \"0.1.0\"}.Version\n",
 		"app/go.mod":    "module @/app\ngo 1.26.0\n",
 		"app/main.go":   "package main\nimport `@/lib`\nfunc main() { panic(lib.Word) }\n",
 		"tools/go.mod":  "module @/tools\ngo 1.26.0\n",
@@ -93,7 +93,7 @@ func TestReleasesBuildOutsideTheWorkspace(t *testing.T) {
 	}
 	// Without -trimpath and the rest, this reuses the runtime that the tests were compiled with.
 	user := tool.Shell{Dir: clone.Outside.Dir, Env: append(clone.Outside.Env, "GOFLAGS=-modcacherw", "CGO_ENABLED="+r.run("go", "env", "CGO_ENABLED"))}
-	if err := user.Run(t.Context(), "go", "run", workspace.Path+"/app@latest"); err == nil || !strings.Contains(err.Error(), "panic: second") {
+	if err := user.Run(t.Context(), "go", "run", workspace.Path+"/app@latest"); err == nil || !strings.Contains(err.Error(), "panic: second0.2.0") {
 		t.Errorf("app@latest gave %v", err)
 	}
 	cached := filepath.Join(r.run("go", "env", "GOMODCACHE"), "cache", "download", workspace.Path, "base")

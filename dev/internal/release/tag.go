@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -106,7 +107,7 @@ func setSiblingSums(dir string, siblings []sum) error {
 	return writeSums(dir, append(slices.DeleteFunc(sums, func(s sum) bool { return workspace.Ours(s.Path) }), siblings...))
 }
 
-// prepare puts the version into go.work, the changelog and, by tidying, every go.mod.
+// prepare puts the version into go.work, the manifests, the changelog and, by tidying, every go.mod.
 func (c *Clone) prepare(ctx context.Context, version string) error {
 	w, err := workspace.Load(c.Root)
 	if err != nil {
@@ -114,6 +115,11 @@ func (c *Clone) prepare(ctx context.Context, version string) error {
 	}
 	if err := c.checkVersion(ctx, w, version); err != nil {
 		return err
+	}
+	for _, m := range w.Modules {
+		if err := bumpManifests(m, version); err != nil {
+			return err
+		}
 	}
 	for _, replace := range w.Work.Replace {
 		if workspace.Ours(replace.Old.Path) {
@@ -153,6 +159,25 @@ func (c *Clone) checkVersion(ctx context.Context, w *workspace.Workspace, versio
 		}
 	}
 	return nil
+}
+
+// bumpManifests rewrites a literal such as `Version: "0.1.0"` in a released module's top package.
+func bumpManifests(m *workspace.Module, version string) error {
+	if m.Version == "" {
+		return nil
+	}
+	literal := regexp.MustCompile(`(\bVersion:\s+")` + regexp.QuoteMeta(m.Version[1:]) + `"`)
+	paths, err := filepath.Glob(filepath.Join(m.Dir, "*.go"))
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		if err == nil && literal.Match(text) && !strings.HasSuffix(path, "_test.go") {
+			err = replaceFile(path, literal.ReplaceAll(text, []byte("${1}"+version[1:]+`"`)))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 func dateChangelog(root, version string) error {
