@@ -1,42 +1,253 @@
 package expr
 
 import (
+	"fmt"
+	"slices"
+	"strconv"
+
 	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/expr/convert"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/syntax"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/value"
 	"github.com/ferry-migrate/ferry/core"
 )
 
+// The kinds, by names that keep the tables of functions short.
+const (
+	boolean     = core.KindBool
+	smallint    = core.KindInt16
+	integer     = core.KindInt32
+	bigint      = core.KindInt64
+	numeric     = core.KindNumeric
+	single      = core.KindFloat32
+	double      = core.KindFloat64
+	text        = core.KindText
+	bytea       = core.KindBytes
+	uuid        = core.KindUUID
+	jsonb       = core.KindJSON
+	date        = core.KindDate
+	clock       = core.KindTime
+	timestamp   = core.KindTimestamp
+	timestamptz = core.KindTimestampTZ
+	interval    = core.KindInterval
+)
+
+func plain(k core.Kind) core.Type { return core.Type{Kind: k} }
+
+// evaluator computes a column: of one row if that stands for all, and otherwise of them all.
+// What it gives for a skipped row means nothing.
+type evaluator func(f *frame, rows value.Rows) arrow.Array
+
+// term is a checked part of an expression.
 type term struct {
 	core.Type
-	eval func(*frame, value.Rows) arrow.Array
+	node *syntax.Node
+	eval evaluator
+	// constant is the one value, if that is known without a record.
+	constant arrow.Array
+	// failure is why a term that would be constant has no value. It fails the rows that reach it.
+	failure error
+	// untyped marks a quoted literal or a null, which is text until its place calls for another type.
+	untyped bool
+	// mixed marks JSON from a document, each value of which has a type of its own.
+	mixed bool
 }
 
+func (t *term) isNull() bool { return t.constant != nil && t.constant.IsNull(0) }
+
+// value returns a constant that is not null.
+func (t *term) value() value.Value {
+	reader := value.Read(t.constant)
+	return reader.Value(0)
+}
+
+// compiler turns syntax into terms. A method that can't make its term panics with a *syntax.Error,
+// which compile recovers, so that the other arguments of the node above are still checked.
 type compiler struct {
 	expr     *Expr
 	scope    Scope
 	problems diag.List
+	// guarded is set inside a branch that a record may not take.
+	guarded bool
 }
 
-func (e *Expr) lint(*syntax.Node, bool) diag.List { return nil }
-
-func (c *compiler) finish(t *term) (*Program, diag.List) {
-	if c.problems.HasErrors() {
+func (c *compiler) program(finish func(*term) *term) (*Program, diag.List) {
+	root := c.compile(c.expr.root, nil)
+	if root != nil {
+		root = c.attempt(func() *term { return finish(root) })
+	}
+	if root == nil {
 		return nil, c.problems
 	}
-	return &Program{t}, c.problems
+	return &Program{root}, c.problems
 }
 
-func (c *compiler) condition(n *syntax.Node) *term { return c.compile(n, nil) }
+func (c *compiler) attempt(build func() *term) *term {
+	defer syntax.Catch(func(err *syntax.Error) { c.problems.Add(c.expr.diagnostic(err)) })
+	return build()
+}
 
+// compile returns nil once it has reported a fault in n.
 func (c *compiler) compile(n, parent *syntax.Node) *term {
-	if n.Form != syntax.Name {
-		c.problems.Add(diag.New(diag.ExprType, c.expr.locate(n.Span), "only references compile so far"))
-		return nil
+	var args []*term
+	if !isAggregate(n) && !isCall(n, "missing") {
+		outer := c.guarded
+		for i, arg := range n.Args {
+			c.guarded = outer || i > 0 && isConditional(n)
+			args = append(args, c.compile(arg, n))
+		}
+		if c.guarded = outer; slices.Contains(args, nil) {
+			return nil
+		}
 	}
-	b, problems := c.scope.Resolve(c.expr.ref(n, parent))
-	c.problems.Add(problems...)
-	return &term{b.Type, func(f *frame, _ value.Rows) arrow.Array { return f.input.Columns[b.Slot] }}
+	return c.attempt(func() *term {
+		t := c.build(n, parent, args)
+		if t != nil && t.failure != nil && !c.guarded {
+			panic(syntax.Errorf(diag.ExprConstant, n.Span, "%v", t.failure))
+		}
+		return t
+	})
+}
+
+func isCall(n *syntax.Node, name string) bool { return n.Form == syntax.Call && n.Text == name }
+
+func isConditional(n *syntax.Node) bool {
+	return n.Form == syntax.Case || n.Form == syntax.Switch || isCall(n, "coalesce") ||
+		n.Form == syntax.Operator && (n.Text == "and" || n.Text == "or")
+}
+
+func (c *compiler) build(n, parent *syntax.Node, args []*term) *term {
+	switch n.Form {
+	case syntax.Number:
+		return c.number(n)
+	case syntax.String:
+		return literal(n, n.Text)
+	case syntax.Bool:
+		return c.coerce(literal(n, n.Text), plain(boolean))
+	case syntax.Null:
+		return null(n)
+	case syntax.Name:
+		base, steps, _ := c.resolve(n, parent)
+		return c.follow(n, base, steps)
+	case syntax.Access:
+		return c.follow(n, args[0], n.Steps)
+	case syntax.Cast, syntax.TryCast:
+		return c.cast(n, args[0])
+	case syntax.Case, syntax.Switch:
+		return c.choice(n, args)
+	default:
+	}
+	switch special, isSpecial := specials[n.Text]; {
+	case isAggregate(n):
+		return c.aggregate(n)
+	case isCall(n, "missing"):
+		return c.missing(n)
+	case isSpecial:
+		return special.build(c, n, args)
+	}
+	return c.call(n, n.Text, args)
+}
+
+func constant(n *syntax.Node, t core.Type, column arrow.Array) *term {
+	return &term{Type: t, node: n, constant: column, eval: func(*frame, value.Rows) arrow.Array { return column }}
+}
+
+func literal(n *syntax.Node, s string) *term {
+	b := core.NewBuilder(plain(text))
+	b.Text(s)
+	t := constant(n, plain(text), b.Finish())
+	t.untyped = true
+	return t
+}
+
+func null(n *syntax.Node) *term {
+	t := typedNull(n, plain(text))
+	t.untyped = true
+	return t
+}
+
+func typedNull(n *syntax.Node, t core.Type) *term {
+	b := core.NewBuilder(t)
+	b.Null()
+	return constant(n, t, b.Finish())
+}
+
+func (c *compiler) number(n *syntax.Node) *term {
+	kind := numeric
+	if whole, err := strconv.ParseInt(n.Text, 10, 64); err == nil && convert.FitsBits(whole, 32) {
+		kind = integer
+	} else if err == nil {
+		kind = bigint
+	}
+	return c.coerce(literal(n, n.Text), plain(kind))
+}
+
+// derive makes a term that depends on nothing but args, and computes it now if they are constants.
+func derive(n *syntax.Node, t core.Type, args []*term, eval evaluator) *term {
+	if slices.ContainsFunc(args, func(arg *term) bool { return arg.constant == nil }) {
+		return &term{Type: t, node: n, eval: eval}
+	}
+	f := &frame{input: Input{Rows: 1}}
+	column := eval(f, value.Rows{Count: 1})
+	if f.causes != nil {
+		return &term{Type: t, node: n, eval: eval, failure: f.causes[0]}
+	}
+	return constant(n, t, column)
+}
+
+// apply makes the term that calls a function on each row of args.
+func (c *compiler) apply(n *syntax.Node, function value.Function, args ...*term) *term {
+	source := value.Excerpt(c.expr.text(n))
+	return derive(n, function.Result, args, func(f *frame, rows value.Rows) arrow.Array {
+		column, failures := function.Map(rows, evalAll(f, rows, args)...)
+		for _, failure := range failures {
+			f.fail(failure.Row, fmt.Errorf("%w, in `%s`", failure.Err, source))
+		}
+		return column
+	})
+}
+
+func evalAll(f *frame, rows value.Rows, terms []*term) []arrow.Array {
+	columns := make([]arrow.Array, len(terms))
+	for i, t := range terms {
+		columns[i] = t.eval(f, rows)
+	}
+	return columns
+}
+
+// transform makes the term that passes the whole column of arg through a function, which knows
+// nothing of skipped rows.
+func transform(n *syntax.Node, t core.Type, arg *term, function func(arrow.Array) (arrow.Array, []Failure)) *term {
+	return derive(n, t, []*term{arg}, func(f *frame, rows value.Rows) arrow.Array {
+		column, failures := function(arg.eval(f, rows))
+		for _, failure := range failures {
+			for row := failure.Row; row < rows.Count; row += column.Len() { // one row stands for all
+				if !rows.Skips(row) {
+					f.fail(row, failure.Err)
+				}
+			}
+		}
+		return column
+	})
+}
+
+// share returns a term that is computed once, however often it is used. Its first use must be for
+// all the rows of the later ones.
+func share(t *term) *term {
+	if t.constant != nil {
+		return t
+	}
+	shared := *t
+	shared.eval = func(f *frame, rows value.Rows) arrow.Array {
+		if f.shared == nil {
+			f.shared = map[*term]arrow.Array{}
+		}
+		if f.shared[t] == nil {
+			f.shared[t] = t.eval(f, rows)
+		}
+		return f.shared[t]
+	}
+	return &shared
 }

@@ -120,7 +120,7 @@ func (e *Expr) Aggregates() []Aggregate {
 func (e *Expr) IDMaps() []string {
 	names := map[string]bool{}
 	walk(e.root, nil, func(n, _ *syntax.Node) {
-		if n.Form == syntax.Call && n.Text == "id_for" {
+		if isCall(n, "id_for") {
 			names[n.Args[0].Text] = true
 		}
 	})
@@ -146,10 +146,10 @@ func (e *Expr) ref(n, parent *syntax.Node) Ref {
 	}
 	switch {
 	case parent == nil:
-	case parent.Form == syntax.Call && parent.Text == "missing" && !ref.Indexed:
+	case isCall(parent, "missing") && !ref.Indexed:
 		ref.Use = UsePresence
-	case parent.Form == syntax.Call && parent.Text == "type_of",
-		(parent.Form == syntax.Cast || parent.Form == syntax.TryCast) && parent.Type.Kind != core.KindJSON:
+	case isCall(parent, "type_of"),
+		(parent.Form == syntax.Cast || parent.Form == syntax.TryCast) && parent.Type.Kind != jsonb:
 		ref.Use = UseMixed
 	}
 	return ref

@@ -2,6 +2,7 @@ package expr
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/apache/arrow-go/v18/arrow"
 
@@ -17,13 +18,13 @@ type Program struct{ root *term }
 // A quoted literal or a null that nothing gives a type is text.
 func (e *Expr) Compile(scope Scope) (*Program, diag.List) {
 	c := &compiler{expr: e, scope: scope}
-	return c.finish(c.compile(e.root, nil))
+	return c.program(func(root *term) *term { return root })
 }
 
 // CompileCondition is Compile for an expression that must give a boolean, as `where:` must.
 func (e *Expr) CompileCondition(scope Scope) (*Program, diag.List) {
 	c := &compiler{expr: e, scope: scope}
-	return c.finish(c.condition(e.root))
+	return c.program(c.condition)
 }
 
 // Type returns the type of the results.
@@ -80,6 +81,19 @@ func (f *frame) fail(row int, cause error) {
 	if f.causes[row] == nil {
 		f.causes[row] = cause
 	}
+}
+
+// lookUp returns an id for each key: zeros once the run has an error.
+func (f *frame) lookUp(name string, keys []string) []int64 {
+	if f.err == nil && len(keys) > 0 {
+		var ids []int64
+		if ids, f.err = f.ids(name, keys); f.err == nil && len(ids) == len(keys) {
+			return ids
+		} else if f.err == nil {
+			f.err = fmt.Errorf("the id map `%s` gave %d ids for %d keys", name, len(ids), len(keys))
+		}
+	}
+	return make([]int64, len(keys))
 }
 
 func (f *frame) failures() []Failure {

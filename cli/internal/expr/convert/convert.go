@@ -72,10 +72,7 @@ func plan(from, to core.Type, mode Mode) ([]stage, bool) {
 	if !ok || convert == nil {
 		return nil, ok
 	}
-	f := value.Function{Result: to, Kernel: func(c *value.Call) (value.Value, error) { return convert(c, c.Args[0]) }}
-	return []stage{explained(from, to, func(column arrow.Array) (arrow.Array, []value.Failure) {
-		return f.Map(value.Rows{Count: column.Len()}, column)
-	})}, true
+	return []stage{explained(from, to, convert.function(to).MapAll)}, true
 }
 
 // Holds reports whether t, or any type inside it, passes the test.

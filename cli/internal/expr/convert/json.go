@@ -36,9 +36,9 @@ func toJSON(from, to core.Type, exact bool) step {
 	}
 	switch spelled := from.Kind == core.KindText || Holds(from, isVerbatim); {
 	case spelled && !to.Verbatim:
-		s = s.then(normalizeJSON(exact))
+		s = s.then(Normalizer{RefuseRepeats: exact, KeepOrder: to.Extended, KeepNumbers: from.Extended}.step)
 	case !spelled && to.Verbatim && !exact:
-		s = s.then(normalizeJSON(false))
+		s = s.then(Normalizer{}.step)
 	}
 	if exact && to.Extended && (from.Kind == core.KindText || from.Kind == core.KindJSON && !from.Extended) {
 		s = s.then(refuseTags)
@@ -47,12 +47,6 @@ func toJSON(from, to core.Type, exact bool) step {
 }
 
 func isVerbatim(t core.Type) bool { return t.Verbatim }
-
-func normalizeJSON(refuseRepeats bool) step {
-	return func(c *value.Call, v value.Value) (value.Value, error) {
-		return c.Result(Normalizer{RefuseRepeats: refuseRepeats}.Append(c.Buffer(), v.Bytes))
-	}
-}
 
 // Normalizer spells JSON as jsonb does: with its spacing and escapes, numbers without exponents,
 // keys in order of length and then of bytes, and only the last of keys that repeat.
@@ -63,6 +57,10 @@ type Normalizer struct {
 	Reduce bool
 	// StripNUL drops U+0000 from strings and keys.
 	StripNUL bool
+	// KeepOrder leaves keys in their order, which counts in a MongoDB document.
+	KeepOrder bool
+	// KeepNumbers leaves numbers as they are spelled, which in Extended JSON tells their type.
+	KeepNumbers bool
 
 	rest core.JSON
 }
@@ -71,6 +69,13 @@ type Normalizer struct {
 func (n Normalizer) Append(dst []byte, v core.JSON) ([]byte, error) {
 	n.rest = v
 	return n.value(dst, n.token(), 0)
+}
+
+// Function returns Append as a function of values of type t.
+func (n Normalizer) Function(t core.Type) value.Function { return step(n.step).function(t) }
+
+func (n Normalizer) step(c *value.Call, v value.Value) (value.Value, error) {
+	return c.Result(n.Append(c.Buffer(), v.Bytes))
 }
 
 func (n *Normalizer) token() (token core.JSON) {
@@ -94,6 +99,9 @@ func (n *Normalizer) value(dst []byte, token core.JSON, depth int) ([]byte, erro
 		text, err := n.unquote(token)
 		return core.AppendJSONString(dst, text), err
 	case core.JSONNumber:
+		if n.KeepNumbers {
+			return append(dst, token...), nil
+		}
 		longer, err := decimal.Parse(dst, token)
 		if err == nil && n.Reduce {
 			longer = longer[:len(dst)+len(decimal.Reduce(longer[len(dst):]))]
@@ -146,14 +154,21 @@ func (n *Normalizer) object(dst []byte, depth int) ([]byte, error) {
 	slices.SortStableFunc(members, func(a, b member) int {
 		return cmp.Or(cmp.Compare(len(a.key), len(b.key)), bytes.Compare(a.key, b.key))
 	})
-	end, separator := len(dst), ""
-	dst = append(dst, '{')
+	kept := members[:0]
 	for i, m := range members {
 		if i+1 == len(members) || !bytes.Equal(m.key, members[i+1].key) {
-			dst, separator = append(append(dst, separator...), dst[m.start:m.end]...), ", "
+			kept = append(kept, m)
 		} else if n.RefuseRepeats {
 			return dst, fmt.Errorf("it has the key `%s` twice", value.Excerpt(m.key))
 		}
+	}
+	if n.KeepOrder {
+		slices.SortFunc(kept, func(a, b member) int { return cmp.Compare(a.start, b.start) })
+	}
+	end, separator := len(dst), ""
+	dst = append(dst, '{')
+	for _, m := range kept {
+		dst, separator = append(append(dst, separator...), dst[m.start:m.end]...), ", "
 	}
 	return append(append(dst[:start], dst[end:]...), '}'), nil
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/ferry-migrate/ferry/cli/internal/expr/calendar"
+	"github.com/ferry-migrate/ferry/cli/internal/expr/decimal"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/value"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -106,6 +107,41 @@ func fromJSON(from core.Type, to core.Kind, mode Mode) step {
 			return steps[which](c, v)
 		}
 	}
+}
+
+// KeyText returns the function that spells a value as a key. That is its text, but numbers that are
+// equal, such as 7 and 7.0, are spelled alike whatever their types, and so are equal documents.
+func KeyText(t core.Type) value.Function {
+	spell := keyText(t)
+	if t.Kind == core.KindJSON {
+		var steps [len(ownKinds)]step
+		for i, kind := range ownKinds {
+			steps[i] = keyText(core.Type{Kind: kind})
+		}
+		spell = func(c *value.Call, document value.Value) (value.Value, error) {
+			which, v, err := ownReader{extended: t.Extended}.read(c, core.JSON(document.Bytes).Trim())
+			if err != nil {
+				return v, err
+			}
+			return steps[which](c, v)
+		}
+	}
+	return spell.function(core.Type{Kind: core.KindText})
+}
+
+func keyText(t core.Type) step {
+	switch {
+	case t.Kind == core.KindText:
+		return func(_ *value.Call, v value.Value) (value.Value, error) { return v, nil }
+	case t.Kind == core.KindJSON:
+		return Normalizer{Reduce: true}.step
+	case IsNumber(t.Kind):
+		digits, _ := changeKind(t, core.Type{Kind: core.KindNumeric}, Exact)
+		return digits.then(func(_ *value.Call, v value.Value) (value.Value, error) {
+			return value.Bytes(decimal.Reduce(v.Bytes)), nil
+		})
+	}
+	return toText(t)
 }
 
 type ownReader struct{ extended, exact bool }

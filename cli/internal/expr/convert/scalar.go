@@ -15,20 +15,24 @@ import (
 // step converts one value. A nil step leaves it as it is.
 type step func(c *value.Call, v value.Value) (value.Value, error)
 
-func (first step) then(second step) step {
-	if first == nil {
-		return second
+func (s step) then(next step) step {
+	if s == nil {
+		return next
 	}
-	if second == nil {
-		return first
+	if next == nil {
+		return s
 	}
 	return func(c *value.Call, v value.Value) (value.Value, error) {
-		v, err := first(c, v)
+		v, err := s(c, v)
 		if err != nil {
 			return v, err
 		}
-		return second(c, v)
+		return next(c, v)
 	}
+}
+
+func (s step) function(result core.Type) value.Function {
+	return value.Function{Result: result, Kernel: func(c *value.Call) (value.Value, error) { return s(c, c.Args[0]) }}
 }
 
 var (

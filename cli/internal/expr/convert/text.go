@@ -31,7 +31,7 @@ func toText(from core.Type) step {
 	case from.Kind == core.KindNumeric, from.Verbatim:
 		return nil
 	case from.Kind == core.KindJSON:
-		return normalizeJSON(false)
+		return Normalizer{}.step
 	}
 	return func(c *value.Call, v value.Value) (value.Value, error) {
 		switch storage {

@@ -82,3 +82,14 @@ func (e *Error) Suggest(name string, candidates []string) *Error {
 	e.Diagnostic = e.Suggesting(name, candidates)
 	return e
 }
+
+// Catch, when it is deferred, stops a panic with an *Error and passes that to handle.
+func Catch(handle func(*Error)) {
+	switch fault := recover().(type) {
+	case nil:
+	case *Error:
+		handle(fault)
+	default:
+		panic(fault)
+	}
+}

@@ -33,15 +33,7 @@ type parser struct {
 }
 
 func parse[T any](text string, rule func(*parser) T) (_ T, err *Error) {
-	defer func() {
-		switch fault := recover().(type) {
-		case nil:
-		case *Error:
-			err = fault
-		default:
-			panic(fault)
-		}
-	}()
+	defer Catch(func(fault *Error) { err = fault })
 	p := &parser{tokens: lex(text)}
 	result := rule(p)
 	if p.peek(0).kind != tokenEnd {

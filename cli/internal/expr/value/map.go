@@ -2,6 +2,7 @@ package value
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -31,6 +32,9 @@ type Rows struct {
 
 // Skips reports whether a row is not to be computed.
 func (r Rows) Skips(row int) bool { return r.Skip != nil && r.Skip[row] }
+
+// None reports whether there is no row to compute.
+func (r Rows) None() bool { return r.Count == 0 || r.Skip != nil && !slices.Contains(r.Skip, false) }
 
 // Function is a kernel with the type of its result, which is no array or struct.
 type Function struct {
@@ -77,6 +81,11 @@ func (f Function) Map(rows Rows, args ...arrow.Array) (arrow.Array, []Failure) {
 		}
 	}
 	return out.Finish(), failures
+}
+
+// MapAll is Map for all the rows of one argument.
+func (f Function) MapAll(column arrow.Array) (arrow.Array, []Failure) {
+	return f.Map(Rows{Count: column.Len()}, column)
 }
 
 // load sets the arguments to those of a row, and reports whether none is null.

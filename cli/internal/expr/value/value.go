@@ -4,7 +4,6 @@ package value
 import (
 	"errors"
 	"math"
-	"unicode/utf8"
 
 	"github.com/apache/arrow-go/v18/arrow"
 )
@@ -75,18 +74,6 @@ func (c *Call) Keep(buffer []byte) Value {
 // Result is Keep for a function that can fail.
 func (c *Call) Result(buffer []byte, err error) (Value, error) { return c.Keep(buffer), err }
 
-// Excerpt returns text for a message: all of it if it is short, or else its start.
-func Excerpt[S string | []byte](text S) string {
-	end := 60
-	if len(text) <= end {
-		return string(text)
-	}
-	for end > 0 && !utf8.RuneStart(text[end]) {
-		end--
-	}
-	return string(text[:end]) + "…"
-}
-
 // IntResult is [Int] for a function that can fail.
 func IntResult(v int64, err error) (Value, error) { return Value{Int: v}, err }
 
@@ -96,16 +83,4 @@ func FailIf(condition bool, err error) error {
 		return err
 	}
 	return nil
-}
-
-// CharOffset returns how many bytes the first characters of text take; all, if it has too few.
-func CharOffset(text []byte, characters int) int {
-	for i, c := range text {
-		if utf8.RuneStart(c) {
-			if characters--; characters < 0 {
-				return i
-			}
-		}
-	}
-	return len(text)
 }

@@ -1,0 +1,233 @@
+package pattern
+
+import (
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/ferry-migrate/ferry/cli/internal/expr/value"
+)
+
+// Replacer is regexp_replace with its pattern, replacement and flags.
+type Replacer struct {
+	re     *regexp.Regexp
+	pieces []piece
+	limit  int
+	// Whether the pattern matches nothing at all after some text: before more text, and at the end.
+	emptyInside, emptyAtEnd bool
+}
+
+// piece is text, and then what a group matched unless group is -1.
+type piece struct {
+	text  string
+	group int
+}
+
+// NewReplacer prepares a replacement. PostgreSQL and RE2 choose differently among the ways in which
+// a pattern can match at one place, so it refuses a pattern for which that could change the result.
+func NewReplacer(pattern, replacement, flags string) (*Replacer, error) {
+	if strings.Trim(flags, "gi") != "" {
+		return nil, fmt.Errorf("the flags `%s` are not supported; there are g and i", value.Excerpt(flags))
+	}
+	t, err := translate(pattern, strings.Contains(flags, "i"))
+	if err != nil {
+		return nil, err
+	}
+	tree, err := syntax.Parse(t.compiled.String(), syntax.Perl)
+	if err != nil {
+		return nil, fmt.Errorf("parsing the regular expression again: %w", err)
+	}
+	r := &Replacer{re: t.compiled, pieces: splitReplacement(replacement), limit: 1}
+	if strings.Contains(flags, "g") {
+		r.limit, r.emptyInside, r.emptyAtEnd = -1, matchesEmpty(tree, false), matchesEmpty(tree, true)
+	}
+	usesGroups := slices.ContainsFunc(r.pieces, func(p piece) bool { return p.group > 0 })
+	switch {
+	case t.lazy > 0 && t.lazy+t.greedy+t.branches > 1:
+		return nil, fmt.Errorf("in `%s`, a non-greedy quantifier must be the only quantifier, with no `|`; "+
+			"a class such as [^,]* can often take its place", value.Excerpt(pattern))
+	case usesGroups && !groupsAreCertain(tree):
+		return nil, fmt.Errorf("in `%s`, the groups could divide a match in several ways; "+
+			"put each `|` or repeated group in parentheses of its own, with branches that start differently", value.Excerpt(pattern))
+	case t.lazy == 0:
+		r.re.Longest()
+	}
+	return r, nil
+}
+
+func splitReplacement(s string) (pieces []piece) {
+	for {
+		before, after, found := strings.Cut(s, `\`)
+		switch {
+		case !found || after == "":
+			return append(pieces, piece{s, -1})
+		case after[0] == '&':
+			pieces = append(pieces, piece{before, 0})
+		case after[0] >= '1' && after[0] <= '9':
+			pieces = append(pieces, piece{before, int(after[0] - '0')})
+		case after[0] == '\\':
+			pieces = append(pieces, piece{before + `\`, -1})
+		default:
+			pieces = append(pieces, piece{before + `\` + after[:1], -1})
+		}
+		s = after[1:]
+	}
+}
+
+// Append appends text with the first match replaced, or all.
+func (r *Replacer) Append(dst, text []byte) ([]byte, error) {
+	start, done := len(dst), 0
+	matches := r.re.FindAllSubmatchIndex(text, r.limit)
+	for i, match := range matches {
+		dst, done = r.expand(append(dst, text[done:match[0]]...), text, match), match[1]
+		// RE2 passes over an empty match that comes right after another match. PostgreSQL doesn't.
+		if match[0] < done && (i+1 == len(matches) || matches[i+1][0] > done) && (r.emptyInside || r.emptyAtEnd && done == len(text)) {
+			dst = r.expand(dst, text, nil)
+		}
+		if len(dst)-start-done > value.MaxGrowth {
+			return dst, value.ErrGrowth
+		}
+	}
+	return append(dst, text[done:]...), nil
+}
+
+func (r *Replacer) expand(dst, text []byte, match []int) []byte {
+	limit := len(dst) + len(text) + value.MaxGrowth
+	for _, p := range r.pieces {
+		if dst = append(dst, p.text...); p.group >= 0 && 2*p.group < len(match) && match[2*p.group] >= 0 && len(dst) <= limit {
+			dst = append(dst, text[match[2*p.group]:match[2*p.group+1]]...)
+		}
+	}
+	return dst
+}
+
+func matchesEmpty(re *syntax.Regexp, atEnd bool) bool {
+	empty := func(sub *syntax.Regexp) bool { return matchesEmpty(sub, atEnd) }
+	switch re.Op {
+	case syntax.OpEmptyMatch, syntax.OpStar, syntax.OpQuest:
+		return true
+	case syntax.OpEndText:
+		return atEnd
+	case syntax.OpRepeat:
+		return re.Min == 0 || empty(re.Sub[0])
+	case syntax.OpConcat:
+		return !slices.ContainsFunc(re.Sub, func(sub *syntax.Regexp) bool { return !empty(sub) })
+	default:
+		return slices.ContainsFunc(re.Sub, empty)
+	}
+}
+
+// groupsAreCertain reports whether RE2, which makes each quantifier in turn take all that it can,
+// is sure to agree with PostgreSQL, which makes each group, and each run between groups, as long as
+// it can. They do if a run offers a choice of paths only before anything of varying length.
+func groupsAreCertain(re *syntax.Regexp) bool {
+	parts := []*syntax.Regexp{re}
+	if re.Op == syntax.OpConcat {
+		parts = re.Sub
+	}
+	varied := false
+	for _, part := range parts {
+		state := &varied
+		if part.MaxCap() > 0 {
+			varied, state = false, new(bool)
+		}
+		if !isCertain(part, state) {
+			return false
+		}
+	}
+	return true
+}
+
+// isCertain walks a run from the left. varied says that it has had something of varying length.
+func isCertain(re *syntax.Regexp, varied *bool) bool {
+	before := *varied
+	switch re.Op {
+	case syntax.OpAlternate:
+		*varied = before || width(re) < 0
+		return startDifferently(re.Sub) && (!before || width(re) >= 0) &&
+			!slices.ContainsFunc(re.Sub, func(sub *syntax.Regexp) bool { return !isCertain(sub, new(before)) })
+	case syntax.OpStar, syntax.OpPlus, syntax.OpQuest, syntax.OpRepeat:
+		body := re.Sub[0]
+		*varied = before || width(re) < 0
+		simple := width(body) == 1 || !before && (width(body) > 0 || re.Op == syntax.OpQuest && !matchesEmpty(body, true))
+		// Of a group that repeats, RE2 may keep what an earlier round matched.
+		return simple && isCertain(body, new(bool)) && (re.Op == syntax.OpQuest || body.MaxCap() == 0)
+	default:
+		return !slices.ContainsFunc(re.Sub, func(sub *syntax.Regexp) bool { return !isCertain(sub, varied) })
+	}
+}
+
+// startDifferently reports whether the first character of a text rules out all branches but one.
+// One of them may be an anchor, which is the last resort or the only one.
+func startDifferently(branches []*syntax.Regexp) bool {
+	var seen []rune
+	for i, branch := range branches {
+		for branch.Op == syntax.OpConcat || branch.Op == syntax.OpCapture || branch.Op == syntax.OpPlus {
+			branch = branch.Sub[0]
+		}
+		var ranges []rune
+		switch {
+		case branch.Op == syntax.OpCharClass:
+			ranges = branch.Rune
+		case branch.Op == syntax.OpLiteral:
+			first := branch.Rune[0]
+			ranges = []rune{first, first}
+			for r := unicode.SimpleFold(first); r != first; r = unicode.SimpleFold(r) {
+				ranges = append(ranges, r, r)
+			}
+		case branches[i].Op == syntax.OpEndText, width(branches[i]) == 0 && i == len(branches)-1:
+		default:
+			return false
+		}
+		if overlap(seen, ranges) {
+			return false
+		}
+		seen = append(seen, ranges...)
+	}
+	return true
+}
+
+// overlap takes two lists of the first and last characters of ranges.
+func overlap(a, b []rune) bool {
+	for x := range slices.Chunk(a, 2) {
+		for y := range slices.Chunk(b, 2) {
+			if x[0] <= y[1] && y[0] <= x[1] {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// width returns how many characters every match has, or -1 if that varies.
+func width(re *syntax.Regexp) int {
+	switch re.Op {
+	case syntax.OpLiteral:
+		return len(re.Rune)
+	case syntax.OpCharClass, syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		return 1
+	case syntax.OpStar, syntax.OpPlus, syntax.OpQuest:
+		return -1
+	case syntax.OpRepeat:
+		if re.Min != re.Max {
+			return -1
+		}
+		return max(re.Min*width(re.Sub[0]), -1)
+	default:
+	}
+	total := 0
+	for i, sub := range re.Sub {
+		switch w := width(sub); {
+		case w < 0, re.Op == syntax.OpAlternate && i > 0 && w != total:
+			return -1
+		case re.Op == syntax.OpAlternate:
+			total = w
+		default:
+			total += w
+		}
+	}
+	return total
+}
