@@ -9,7 +9,7 @@ GROUP BY o.number, c.name ORDER BY o.number;
 -- Items from MongoDB, joined to products from PostgreSQL
 SELECT c.name AS category, p.name AS product, p.availability, sum(i.qty) AS sold
 FROM items i JOIN products p USING (sku) JOIN categories c ON c.id = p.category_id
-GROUP BY c.name, p.sku ORDER BY sold DESC;
+GROUP BY c.name, p.sku ORDER BY sold DESC, p.sku;
 
 -- The foreign keys
 SELECT conrelid::regclass::text AS "table", pg_get_constraintdef(oid) AS definition
