@@ -67,7 +67,7 @@ func (s *shape) describe(t reflect.Type) *jsonschema.Schema {
 	if leaf := describeLeaf(t); leaf != nil {
 		return leaf
 	}
-	if s.open[t] {
+	if s.open[t] && t.Name() != "" {
 		if s.recursive[t] == "" {
 			name, _, _ := strings.Cut(t.Name(), "[")
 			s.recursive[t] = fmt.Sprintf("%s%d", name, len(s.recursive)+1)

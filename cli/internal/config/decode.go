@@ -252,12 +252,7 @@ func (l *loader) reportUnknown(n *node, fields []field) (misspelt map[string]boo
 		if !harmlessTypo(key, meant) || child.kind != scalarNode {
 			l.conceal(child)
 		}
-		if child.null() && child.text() == "" && n.inBrackets() {
-			l.add(child.key.errorf(diag.UnknownField, "unknown field `%s`", key).WithHelp("between brackets, put a value with a comma in quotes"))
-			continue
-		}
-		d := child.key.errorf(diag.UnknownField, "unknown field `%s`", key)
-		l.add(withFields(d, key, keys))
+		l.add(withFields(child.key.errorf(diag.UnknownField, "unknown field `%s`", key), key, keys))
 	}
 	return misspelt
 }

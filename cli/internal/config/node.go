@@ -40,6 +40,9 @@ func (n *node) plain() bool { return n.kind == scalarNode && n.raw.Style == 0 }
 
 func (n *node) null() bool { return n.kind == scalarNode && n.raw.ShortTag() == "!!null" }
 
+// blank reports whether nothing at all is written for n.
+func (n *node) blank() bool { return n.null() && n.text() == "" }
+
 // get returns the value of a key, or nil. n may be nil.
 func (n *node) get(key string) *node {
 	if n == nil || n.kind != mapNode {
@@ -77,6 +80,14 @@ func (n *node) path() string {
 	return n.parent.path() + "." + n.key.text()
 }
 
+// depth is 0 for a file's top-level value, and 2 for a connection or a flow.
+func (n *node) depth() int {
+	if n.parent == nil {
+		return 0
+	}
+	return n.parent.depth() + 1
+}
+
 // section returns the top-level key that n is under.
 func (n *node) section() string {
 	for n.parent != nil && n.parent.parent != nil {
@@ -92,7 +103,7 @@ func (n *node) section() string {
 func (n *node) at() diag.Position {
 	shown := n
 	switch {
-	case n.key != nil && (n.kind == mapNode || n.kind == listNode || n.kind == scalarNode && n.null() && n.text() == ""):
+	case n.key != nil && (n.kind == mapNode || n.kind == listNode || n.blank()):
 		shown = n.key
 	case n.kind == mapNode && len(n.children) > 0 && n.children[0].key.raw.Line == n.raw.Line:
 		shown = n.children[0].key
@@ -108,16 +119,16 @@ func (n *node) errorf(code diag.Code, format string, args ...any) diag.Diagnosti
 }
 
 func (n *node) subject() string {
-	for ; n.parent != nil && n.parent.parent != nil; n = n.parent {
-		if n.parent.parent.parent != nil || n.parent.kind != listNode || n.section() != "connections" && n.section() != "flows" {
-			continue
-		}
-		if name := n.get("name"); name != nil && name.kind == scalarNode && name.text() != "" && len(name.text()) <= maxNameBytes {
-			return fmt.Sprintf("%s (%s): ", n.path(), name.text())
-		}
-		return n.path() + ": "
+	for range n.depth() - 2 {
+		n = n.parent
 	}
-	return ""
+	if n.depth() != 2 || n.key != nil || n.section() != "connections" && n.section() != "flows" {
+		return ""
+	}
+	if name := n.get("name"); name != nil && name.kind == scalarNode && name.text() != "" && len(name.text()) <= maxNameBytes {
+		return fmt.Sprintf("%s (%s): ", n.path(), name.text())
+	}
+	return n.path() + ": "
 }
 
 // label is how a message refers to n.

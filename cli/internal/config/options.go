@@ -24,6 +24,9 @@ type optionReader struct {
 // read returns the value for the connector, and the value for the hash: as written, with the
 // defaults filled in and no secrets.
 func (r *optionReader) read(n *node, s shape, path []string) (value, written any) {
+	if len(s.parts) == 0 && n.kind != scalarNode {
+		r.conceal(n)
+	}
 	switch {
 	case s.secret() && n.kind != scalarNode:
 		r.conceal(n)
@@ -56,17 +59,10 @@ func (r *optionReader) read(n *node, s shape, path []string) (value, written any
 
 func (r *optionReader) readMap(n *node, s shape, path []string) (value, written any) {
 	values, writtens := map[string]any{}, map[string]any{}
-	for i, child := range n.children {
-		if i > 0 && r.reportSplitSecret(n.children[i-1], child, s) {
-			r.unresolved = append(r.unresolved, append(slices.Clip(path), n.children[i-1].key.text()))
-			for _, rest := range n.children[i:] {
-				if !slices.Contains(s.keys(), rest.key.text()) {
-					rest.kind = brokenNode
-					r.conceal(rest.key)
-				}
-			}
-		}
-		if key := child.key.text(); child.kind != brokenNode || slices.Contains(s.keys(), key) {
+	for _, child := range n.children {
+		if key := child.key.text(); splitAtComma(child, s) {
+			r.refuseKey(child, diag.UnknownOption, "a comma is followed by no known field; between brackets, put a value with a comma in quotes")
+		} else {
 			values[key], writtens[key] = r.read(child, s.of(child), append(slices.Clip(path), key))
 		}
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"slices"
@@ -87,22 +88,20 @@ func syntaxError(source *diag.Source, err error) diag.Diagnostic {
 		return diag.New(diag.InvalidYAML, pointAt(source, 1, 1), "the file is not valid YAML")
 	}
 	mark, message, help := failure.Mark, failure.Message, ""
-	if failure.ContextMark.Line > 0 && (failure.Stage == yaml.ScannerStage && mark.Line != failure.ContextMark.Line ||
-		source.Offset(mark.Line, mark.Column) == len(source.Runes)) {
+	atEnd := source.Offset(mark.Line, mark.Column) == len(source.Runes)
+	if failure.ContextMark.Line > 0 && (atEnd || strings.Contains(failure.ContextMsg, "simple key")) {
 		mark = failure.ContextMark // what was left open says more than where the parser gave up
 	}
-	at := pointAt(source, mark.Line, mark.Column)
-	var found string
-	if offset := source.Offset(mark.Line, mark.Column); offset < len(source.Runes) {
-		found = string(source.Runes[offset])
-	}
+	lastWritten := utf8.RuneCountInString(strings.TrimRight(source.Text, " \r\n"))
+	offset := min(source.Offset(mark.Line, mark.Column), lastWritten)
+	at := source.Span(offset, offset+1)
 	switch {
 	case failure.Stage == yaml.ReaderStage:
-		offset := utf8.RuneCountInString(source.Text[:min(mark.Index, len(source.Text))])
+		offset = utf8.RuneCountInString(source.Text[:min(mark.Index, len(source.Text))])
 		at, message, help = source.Span(offset, offset+1), "a character is not printable UTF-8", "save the file as UTF-8"
 	case strings.Contains(message, "max depth"):
 		return tooDeep(at)
-	case found == "\t" || strings.Contains(message, "tab character"):
+	case offset < len(source.Runes) && source.Runes[offset] == '\t' || strings.Contains(message, "tab character"):
 		message, help = "a tab is used to indent", "indent with spaces"
 	case strings.HasPrefix(message, "unknown anchor"), strings.Contains(failure.ContextMsg, "alias"):
 		message, help = "an alias names no anchor", "put a value that starts with `*` in quotes"
@@ -208,11 +207,11 @@ func (l *loader) expandPairs(n *node, mapping *yaml.Node, taken map[string]bool)
 		first, wanted := own[key.text()]
 		switch {
 		case key.raw.Kind != yaml.ScalarNode || len(key.text()) > maxNameBytes:
-			l.conceal(key)
-			l.conceal(child)
-			at := pointAt(n.source, key.raw.Line, key.raw.Column)
-			at.Path = n.path()
-			l.add(diag.New(diag.InvalidValue, at, "a key must be text of at most %d bytes", maxNameBytes))
+			l.refuseKey(child, diag.InvalidValue, fmt.Sprintf("a key must be text of at most %d bytes", maxNameBytes))
+		case first != nil && child.blank() && n.inBrackets():
+			l.refuseKey(child, diag.DuplicateName, "a key with no value is given twice")
+		case key.runsIntoValue():
+			l.refuseKey(child, diag.InvalidYAML, "a key needs a colon and a space before its value")
 		case key.raw.ShortTag() == "!!merge":
 			l.merge(n, child, taken)
 		case !wanted:
@@ -225,6 +224,21 @@ func (l *loader) expandPairs(n *node, mapping *yaml.Node, taken map[string]bool)
 			n.children = append(n.children, l.expand(child.raw, child))
 		}
 	}
+}
+
+// runsIntoValue spots `port:5432` and its like among the keys of a file or of a connection.
+func (n *node) runsIntoValue() bool {
+	ofConnection := n.section() == "connections" && n.depth() == 3
+	return n.plain() && strings.ContainsAny(n.text(), ":=") && (n.depth() == 1 || ofConnection || n.section() == "runtime")
+}
+
+// refuseKey reports the key of n without showing it, since it may be a part of a secret.
+func (l *loader) refuseKey(n *node, code diag.Code, message string) {
+	l.conceal(n.key)
+	l.conceal(n)
+	at := pointAt(n.source, n.key.raw.Line, n.key.raw.Column)
+	at.Path = n.parent.path()
+	l.add(diag.New(code, at, "%s", message))
 }
 
 func (l *loader) merge(n, value *node, taken map[string]bool) {

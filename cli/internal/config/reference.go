@@ -20,8 +20,10 @@ func Reference(r *registry.Registry) string {
 	section := func(title string, t reflect.Type) {
 		object := w.object(t)
 		object["$defs"] = w.defs
-		fmt.Fprintf(&out, "\n## %s\n\n", title)
-		writeTable(&out, shapeOf(object), keysOf(fieldsOf(t)), false)
+		fmt.Fprintf(&out, "\n## %s\n\n%s", title, tableHead)
+		for _, f := range fieldsOf(t) {
+			writeRow(&out, shapeOf(object), "", f.key)
+		}
 	}
 	section("`ferry.yaml`", reflect.TypeFor[projectFile]())
 	section("An entry of `connections`", reflect.TypeFor[connectionSpec]())
@@ -51,8 +53,8 @@ func writeConnector(out *strings.Builder, connector registry.DynConnector) {
 	}
 	fmt.Fprintf(out, "\n### `type: %s`\n\n%s\n", manifest.Type, about)
 	if len(options.keys()) > 0 {
-		out.WriteString("\n")
-		writeTable(out, options, requiredFirst(options), true)
+		out.WriteString("\n" + tableHead)
+		writeOptions(out, options, "", nil)
 	}
 }
 
@@ -65,33 +67,39 @@ func (s shape) requires(key string) bool {
 	return slices.Contains(listOf(s.first("required")), any(key))
 }
 
-// writeTable gives the keys of nested objects rows too, if nested is set.
-func writeTable(out *strings.Builder, s shape, keys []string, nested bool) {
-	out.WriteString("| Key | Type | Default | Meaning |\n|---|---|---|---|\n")
-	escape := strings.NewReplacer("|", `\|`, "\n", " ", "*", `\*`, "$", `\$`, "<", "&lt;")
-	var rows func(s shape, keys []string, prefix string, refs []any)
-	rows = func(s shape, keys []string, prefix string, refs []any) {
-		for _, key := range keys {
-			inner := s.property(key)
-			fallback := ""
-			if s.requires(key) {
-				fallback = "required"
-			} else if value := inner.first("default"); value != nil {
-				fallback = literal(value)
-			}
-			description, _ := inner.first("description").(string)
-			fmt.Fprintf(out, "| `%s` | %s | %s | %s |\n", prefix+key, typeName(inner), fallback, escape.Replace(description))
-			for _, held := range []struct {
-				shape
-				suffix string
-			}{{inner, "."}, {inner.under("items"), "[]."}, {inner.under("additionalProperties"), ".*."}} {
-				if ref := held.first("$ref"); nested && (ref == nil || !slices.Contains(refs, ref)) {
-					rows(held.shape, requiredFirst(held.shape), prefix+key+held.suffix, append(slices.Clip(refs), ref))
-				}
-			}
+const tableHead = "| Key | Type | Default | Meaning |\n|---|---|---|---|\n"
+
+func writeRow(out *strings.Builder, object shape, prefix, key string) {
+	value, fallback := object.property(key), ""
+	if object.requires(key) {
+		fallback = "required"
+	} else if value.first("default") != nil {
+		fallback = literal(value.first("default"))
+	}
+	description, _ := value.first("description").(string)
+	description = strings.NewReplacer("|", `\|`, "\n", " ", "*", `\*`, "$", `\$`, "<", "&lt;").Replace(description)
+	fmt.Fprintf(out, "| `%s` | %s | %s | %s |\n", prefix+key, typeName(value), fallback, description)
+}
+
+// writeOptions gives a row to each key at any depth. refs are the definitions on the way to s,
+// which are not entered again.
+func writeOptions(out *strings.Builder, s shape, path string, refs []any) {
+	for _, part := range s.parts {
+		if ref := part["$ref"]; ref != nil && slices.Contains(refs, ref) {
+			return
 		}
 	}
-	rows(s, keys, "", nil)
+	if len(s.parts) == 0 {
+		return
+	}
+	refs = slices.Concat(refs, each(s.parts, func(part schema) any { return part["$ref"] }))
+	prefix := strings.TrimPrefix(path+".", ".")
+	for _, key := range requiredFirst(s) {
+		writeRow(out, s, prefix, key)
+		writeOptions(out, s.property(key), prefix+key, refs)
+	}
+	writeOptions(out, s.under("items"), path+"[]", refs)
+	writeOptions(out, s.under("additionalProperties"), prefix+"*", refs)
 }
 
 func literal(value any) string {

@@ -45,7 +45,7 @@ func (l *loader) concealUnlessVariable(n *node) {
 var (
 	secretWord = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|cred|auth|ur[il]|dsn`)
 	// passwordSetting finds a password in a URL's query, or among key=value settings.
-	passwordSetting = regexp.MustCompile(`(?i)(?:password|passwd|pwd|secret|token|key)\s*=\s*('(?:[^'\\]|\\.)*'|[^\s&]+)`)
+	passwordSetting = regexp.MustCompile(`(?i)(?:password|passwd|pwd|secret|token|api_?key)\s*=\s*('(?:[^'\\]|\\.)*'|[^\s&]+)`)
 	leadingKey      = regexp.MustCompile(`^[\s-]*(?:(\w+): *)?`)
 	connectionWord  = regexp.MustCompile(`(?im)^[\s"'{]*connections|^[ -]{0,5}(type|url|password):`)
 )
@@ -72,23 +72,21 @@ func (r *optionReader) guard(n *node, s shape) {
 
 // shapeAt returns the shape of a value within the connection.
 func (r *optionReader) shapeAt(n *node) shape {
-	if n.parent.parent.parent == nil {
+	if n.depth() == 2 {
 		return r.root
 	}
 	return r.shapeAt(n.parent).of(n)
 }
 
-// reportSplitSecret catches {password: ab,cd}, of which YAML makes a key `cd` that no message may name.
-func (r *optionReader) reportSplitSecret(before, n *node, s shape) bool {
+// splitAtComma spots the `cd` of {password: ab,cd}, which YAML reads as a key and no message may name.
+func splitAtComma(n *node, siblings shape) bool {
 	start, _ := n.key.extent()
-	if !n.parent.inBrackets() || !before.plain() || !n.key.plain() || slices.Contains(s.keys(), n.key.text()) ||
-		!s.of(before).secret() && len(s.of(before).parts) > 0 ||
-		!(n.raw.Kind == yaml.ScalarNode && n.text() == "") && n.source.Runes[start-1] != ',' {
-		return false
+	before := start
+	for before > 0 && n.source.Runes[before-1] == ' ' {
+		before--
 	}
-	r.conceal(before)
-	r.add(before.errorf(diag.InvalidOption, "the value of %s ends at a comma", before.label()).WithHelp("put it in quotes"))
-	return true
+	return before > 0 && n.source.Runes[before-1] == ',' && n.key.plain() && len(siblings.keys()) > 0 && len(siblings.of(n).parts) == 0 &&
+		(n.blank() || before == start && diag.Nearest(n.key.text(), siblings.keys()) == "")
 }
 
 // passwordsIn returns the passwords in a connection string, even in one that is malformed.
@@ -102,7 +100,7 @@ func passwordsIn(address string) []string {
 	return passwords
 }
 
-// urlPassword differs from [diag.URLPassword] in knowing where the URL ends, so it allows spaces,
+// urlPassword matches a whole value, so it can allow spaces and stray characters in the password,
 // and a scheme that is mistyped or missing.
 var urlPassword = regexp.MustCompile(`(?s)^(?:[^:/\s]*:?/+)?[^:/\s]*:((?:[^/]|/[^/]).*)@`)
 

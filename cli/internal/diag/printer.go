@@ -48,15 +48,15 @@ func (p *Printer) Print(list List) {
 	}
 }
 
-// URLPassword matches a URL up to its host, with the password as its first group. It runs to the
+// urlPassword matches a URL up to its host, with the password as its first group. It runs to the
 // last @, so that it finds all of a password that should have been encoded and was not.
-var URLPassword = regexp.MustCompile("://[^:/\\s`]*:(\\S+)@")
+var urlPassword = regexp.MustCompile("://[^:/\\s`]*:(\\S+)@")
 
 // sensitive marks the known secrets in s, and the password of any URL, which may have been put
 // where no secret is expected.
 func sensitive(r *Redactor, s string) []bool {
 	hidden := r.hidden(s)
-	for _, match := range URLPassword.FindAllStringSubmatchIndex(s, -1) {
+	for _, match := range urlPassword.FindAllStringSubmatchIndex(s, -1) {
 		hidden = hide(hidden, len(s), match[2], match[3])
 	}
 	return hidden
