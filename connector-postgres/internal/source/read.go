@@ -26,6 +26,8 @@ type Table struct {
 	Name session.Name
 	// Partitioned means that its rows are in partitions. Tables that only inherit from it are not read.
 	Partitioned bool
+	// RowSecurity means that policies apply, and may hide rows.
+	RowSecurity bool
 	Columns     []Column
 }
 
@@ -47,7 +49,8 @@ func ReadTable(ctx context.Context, db *session.DB, from Table, part registry.Pa
 	if from.Partitioned {
 		relation.Kind = catalog.PartitionedTable
 	}
-	r := read{table: table{Relation: relation}, columns: from.Columns, limits: limits}
+	relation.RowSecurity = from.RowSecurity
+	r := read{table: table{relation, from.RowSecurity}, columns: from.Columns, limits: limits}
 	if err := r.bound(part); err != nil {
 		return err
 	}
@@ -61,6 +64,8 @@ type read struct {
 	filter   filter
 	snapshot string
 	limits   registry.BatchLimits
+	// expected is a guess at the count of rows, or zero.
+	expected int64
 }
 
 func (s *Source) newRead(request registry.ReadRequest) (read, error) {
@@ -87,6 +92,7 @@ func (s *Source) newRead(request registry.ReadRequest) (read, error) {
 }
 
 func (r *read) bound(part registry.Partition) error {
+	r.expected = part.Rows
 	if len(part.Bounds) == 0 || string(part.Bounds) == "null" {
 		return nil
 	}
@@ -163,7 +169,7 @@ func (r *read) run(ctx context.Context, db *session.DB, emit func(registry.Batch
 		if err := r.checkTypes(rows.FieldDescriptions(), outputs); err != nil {
 			return err
 		}
-		emitErr = decodeRows(rows, outputs, batcher)
+		emitErr = r.decodeRows(rows, outputs, batcher)
 		return emitErr
 	})
 	switch {
@@ -185,9 +191,12 @@ func (r *read) checkTypes(results []pgconn.FieldDescription, outputs []output) e
 	return nil
 }
 
-func decodeRows(rows *pgconn.ResultReader, outputs []output, batcher *registry.Batcher) error {
-	for rows.NextRow() {
+func (r *read) decodeRows(rows *pgconn.ResultReader, outputs []output, batcher *registry.Batcher) error {
+	for first := true; rows.NextRow(); first = false {
 		values, size := rows.Values(), 0
+		if first {
+			r.reserve(batcher, outputs, values)
+		}
 		for i := range outputs {
 			out := &outputs[i]
 			value := values[out.result]
@@ -201,4 +210,16 @@ func decodeRows(rows *pgconn.ResultReader, outputs []output, batcher *registry.B
 		}
 	}
 	return nil
+}
+
+// reserve sizes the first batch as if all rows were like this one. The batcher sizes the others.
+func (r *read) reserve(batcher *registry.Batcher, outputs []output, values [][]byte) {
+	size := 1
+	for _, out := range outputs {
+		size += 4 + len(values[out.result])
+	}
+	rows := int(min(max(r.expected, 0), int64(r.limits.Rows), int64(r.limits.Bytes/size)))
+	for i, out := range outputs {
+		batcher.Columns[i].Grow(rows, rows*len(values[out.result]))
+	}
 }

@@ -1,0 +1,45 @@
+package postgres
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Options are the keys of a connection of type `postgres`.
+type Options struct {
+	URL         registry.Secret `json:"url" jsonschema:"required" jsonschema_description:"A postgres:// URL or key=value settings, with any TLS settings. A host that is not local gets verified TLS unless sslmode says otherwise."`
+	Password    registry.Secret `json:"password" jsonschema_description:"The password, which needs no encoding here. It wins over one in the URL."`
+	Schema      string          `json:"schema" jsonschema:"default=public" jsonschema_description:"The schema of the tables that are named without one."`
+	Snapshot    bool            `json:"snapshot" jsonschema:"default=true" jsonschema_description:"Read all tables as of one instant. This holds a transaction open, and keeps DDL off the tables."`
+	RowSecurity bool            `json:"row_security" jsonschema:"default=false" jsonschema_description:"Work under row-level security, with only the rows that it lets this role see, and do not refuse the plan."`
+	Triggers    string          `json:"triggers" jsonschema:"default=refuse,enum=refuse,enum=fire,enum=skip" jsonschema_description:"What to do about a target's triggers: refuse the plan, fire them, or skip them in replica mode."`
+	ForeignKeys string          `json:"foreign_keys" jsonschema:"default=auto,enum=auto,enum=enforce" jsonschema_description:"auto sets the foreign keys of empty targets aside and validates them at the end. enforce loads parents first and rejects orphans."`
+	DropIndexes bool            `json:"drop_indexes" jsonschema:"default=false" jsonschema_description:"Set a target's plain indexes aside for the load, and build them afterwards."`
+	StateSchema string          `json:"state_schema" jsonschema:"default=_ferry" jsonschema_description:"The schema for ferry's state and receipts."`
+}
+
+// parse returns the pool's settings, or every bad option.
+func (o Options) parse() (*pgxpool.Config, error) {
+	var problems registry.OptionErrors
+	config, err := session.Parse(o.URL.Expose(), o.Password.Expose())
+	if err != nil {
+		problems = append(problems, registry.OptionError{Path: []string{"url"}, Message: err.Error()})
+	}
+	for _, schema := range [][2]string{{"schema", o.Schema}, {"state_schema", o.StateSchema}} {
+		if name := schema[1]; name == "" || len(name) > session.MaxNameBytes || strings.ContainsRune(name, 0) {
+			problems = append(problems, registry.OptionError{
+				Path:    []string{schema[0]},
+				Message: fmt.Sprintf("a schema's name has 1 to %d bytes, and no NUL", session.MaxNameBytes),
+			})
+		}
+	}
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	return config, nil
+}
