@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 )
 
 // Describe returns the named relations, in order, with nil for each that does not exist.
@@ -36,9 +38,9 @@ func Describe(ctx context.Context, conn *pgx.Conn, names []Name) ([]*Relation, e
 	return relations, readUncalled(ctx, conn, sequences)
 }
 
-// DescribeTypes is [Describe] for types.
-func DescribeTypes(ctx context.Context, conn *pgx.Conn, names []Name) ([]*Type, error) {
-	types, err := Query[*Type](ctx, conn, namedTypesSQL, names)
+// DescribeTypes is [Describe] for types as SQL spells them. Each keeps its spelling, and has no Mod.
+func DescribeTypes(ctx context.Context, conn *pgx.Conn, spellings []string) ([]*Type, error) {
+	types, err := Query[*Type](ctx, conn, spelledTypesSQL, spellings)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +61,7 @@ func resolveTypes(ctx context.Context, conn *pgx.Conn, types []*Type) error {
 	for i, t := range types {
 		oids[i] = t.OID
 	}
-	described, err := Query[Type](ctx, conn, typesSQL(hasMultiranges(conn)), oids)
+	described, err := Query[Type](ctx, conn, typesSQL(version(conn) >= 14), oids)
 	if err != nil {
 		return err
 	}
@@ -73,9 +75,7 @@ func resolveTypes(ctx context.Context, conn *pgx.Conn, types []*Type) error {
 	return nil
 }
 
-func hasMultiranges(conn *pgx.Conn) bool {
-	return !strings.HasPrefix(conn.PgConn().ParameterStatus("server_version"), "13")
-}
+func version(conn *pgx.Conn) int { return session.Version(conn.PgConn()) }
 
 // readUncalled finds the positions that the catalog hides: those of sequences that were set and not used since.
 func readUncalled(ctx context.Context, conn *pgx.Conn, sequences []*Sequence) error {

@@ -20,9 +20,14 @@ func relationNameSQL(oid string) string {
 	return `(SELECT ` + nameSQL("named.relnamespace", "named.relname") + ` FROM pg_class named WHERE named.oid = ` + oid + `)`
 }
 
-// collationSQL names a collation unless it is the usual one.
+// collationSQL describes a collation unless it is the usual one. Its locale's column differs by version.
 func collationSQL(oid, usual string) string {
-	return `(SELECT ` + nameSQL("collnamespace", "collname") + ` FROM pg_collation WHERE oid = ` + oid + ` AND oid <> ` + usual + `)`
+	return `(SELECT json_build_object('schema', (SELECT nspname FROM pg_namespace WHERE oid = collnamespace), 'name', collname,
+		'options', concat_ws(', ', 'provider = ' || CASE collprovider WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin' ELSE 'libc' END,
+			CASE WHEN collprovider = 'c' THEN format('lc_collate = %L, lc_ctype = %L', collcollate, collctype)
+			ELSE format('locale = %L', coalesce(to_jsonb(coll)->>'colllocale', to_jsonb(coll)->>'colliculocale', collcollate::text)) END,
+			'rules = ' || quote_literal(to_jsonb(coll)->>'collicurules'), CASE WHEN NOT collisdeterministic THEN 'deterministic = false' END))
+		FROM pg_collation coll WHERE oid = ` + oid + ` AND oid <> ` + usual + `)`
 }
 
 func typeCollationSQL(oid string) string {
@@ -45,6 +50,11 @@ func sizeSQL(class string) string {
 		FROM coalesce(pg_relation_size(@.oid), 0) heap)`, "@", class)
 }
 
+func extensionSQL(catalog, oid string) string {
+	return `(SELECT extname FROM pg_depend member JOIN pg_extension e ON e.oid = member.refobjid
+		WHERE member.classid = ` + catalog + ` AND member.objid = ` + oid + ` AND member.deptype = 'e')`
+}
+
 // usesSQL gathers the pg_depend rows that a condition on d picks.
 func usesSQL(condition, relation string) string {
 	return fill(`(SELECT json_build_object(
@@ -58,7 +68,8 @@ func usesSQL(condition, relation string) string {
 		LEFT JOIN pg_attribute used ON class.oid = @relation AND used.attrelid = @relation AND used.attnum = d.refobjsubid
 		WHERE `+condition+`)`,
 		"@relation", relation,
-		"@object", `(SELECT json_build_object('kind', o.type, 'identity', o.identity) FROM pg_identify_object(d.refclassid, d.refobjid, 0) o)`)
+		"@object", `(SELECT json_build_object('kind', o.type, 'identity', o.identity, 'schema', (parse_ident(o.schema))[1],
+			'extension', `+extensionSQL("d.refclassid", "d.refobjid")+`) FROM pg_identify_object(d.refclassid, d.refobjid, 0) o)`)
 }
 
 // constraintsSQL describes the constraints that a condition on k picks.
@@ -69,8 +80,15 @@ func constraintsSQL(condition string) string {
 		'comment', ` + commentSQL("k.oid", "pg_constraint") + `,
 		'uses', CASE WHEN k.contype = 'c' THEN ` + usesSQL("d.classid = 'pg_constraint'::regclass AND d.objid = k.oid", "k.conrelid") + ` END,
 		'references', ` + relationNameSQL("k.confrelid") + `, 'referenced_columns', ` + columnNamesSQL("k.confrelid", "k.confkey") + `,
-		'on_delete', nullif(k.confdeltype, ' '), 'match_full', k.confmatchtype = 'f') ORDER BY k.conname, k.oid)
+		'on_delete', nullif(k.confdeltype, ' '), 'match_full', k.confmatchtype = 'f',
+		'can_reference', ` + referencedPrivilegeSQL("REFERENCES") + `, 'can_follow', ` + referencedPrivilegeSQL("SELECT") + `,
+		'to_partitioned', (SELECT relkind = 'p' FROM pg_class WHERE oid = k.confrelid)) ORDER BY k.conname, k.oid)
 		FROM pg_constraint k WHERE k.contype IN ('p', 'u', 'c', 'x', 'f') AND ` + condition + `)`
+}
+
+func referencedPrivilegeSQL(privilege string) string {
+	return `(SELECT bool_and(has_column_privilege(k.confrelid, number, '` + privilege + `') AND has_schema_privilege(relnamespace, 'USAGE'))
+		FROM unnest(k.confkey) number, pg_class WHERE oid = k.confrelid)`
 }
 
 func commentSQL(oid, catalog string) string {
@@ -152,14 +170,19 @@ var relationsSQL = `SELECT (SELECT json_strip_nulls(json_build_object(
 		WHERE oid = ANY (` + dependentsSQL("pg_rewrite") + `) AND ev_class <> c.oid AND ev_type = '1'),
 	'parents', (SELECT json_agg(` + relationNameSQL("inhparent") + ` ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = c.oid),
 	'is_partition', c.relispartition, 'partition_key', pg_get_partkeydef(c.oid),
+	'partition_bound', CASE WHEN c.relispartition THEN pg_get_partition_constraintdef(c.oid) END,
 	'descendants', ` + descendantsSQL + `))
 	FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
 	WHERE n.nspname = wanted.schema::name AND c.relname = wanted.name::name AND n.nspname::text = wanted.schema AND c.relname::text = wanted.name)
 FROM ` + wantedSQL + ` ORDER BY wanted.position`
 
-var namedTypesSQL = `SELECT (SELECT ` + typeRefSQL("t.oid", "-1") + ` FROM pg_namespace n JOIN pg_type t ON t.typnamespace = n.oid
-	WHERE n.nspname = wanted.schema::name AND t.typname = wanted.name::name)
-FROM ` + wantedSQL + ` ORDER BY wanted.position`
+// spelledTypesSQL finds types by their spelling. A schema that the user may not use would make to_regtype fail.
+var spelledTypesSQL = `SELECT CASE WHEN found IS NOT NULL THEN json_build_object('oid', found::oid::int8, 'mod', -1, 'sql', spelling) END
+FROM json_array_elements_text($1::json) WITH ORDINALITY AS w(spelling, position),
+	LATERAL (SELECT CASE WHEN cardinality(parse_ident(spelling, false)) > 1
+		AND NOT has_schema_privilege((SELECT oid FROM pg_namespace WHERE nspname = (parse_ident(spelling, false))[1]), 'USAGE')
+		THEN NULL ELSE to_regtype(spelling) END) lookup(found)
+ORDER BY position`
 
 // typesSQL describes the types whose OIDs are given, and all that they are made of.
 func typesSQL(multiranges bool) string {
@@ -178,8 +201,7 @@ func typesSQL(multiranges bool) string {
 			LATERAL (SELECT ` + elem + ` UNION ALL SELECT a.atttypid ` + members + `) parts(part) WHERE part IS NOT NULL)
 	SELECT json_strip_nulls(json_build_object('oid', t.oid::int8, 'name', ` + nameSQL("t.typnamespace", "t.typname") + `,
 		'kind', CASE WHEN ` + isArray + ` THEN 'a' ELSE t.typtype::text END, 'binary', t.typsend <> 0 AND t.typreceive <> 0,
-		'extension', (SELECT extname FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
-			WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e'),
+		'extension', ` + extensionSQL("'pg_type'::regclass", "t.oid") + `,
 		'elem', CASE WHEN elem IS NOT NULL THEN ` + typeRefSQL("elem", "t.typtypmod") + ` END,
 		'labels', (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),
 		'members', (SELECT json_agg(json_build_object('name', a.attname, 'type', ` + typeRefSQL("a.atttypid", "a.atttypmod") + `,

@@ -65,6 +65,8 @@ type Relation struct {
 	Parents      []Name `json:"parents,omitempty"`
 	IsPartition  bool   `json:"is_partition,omitempty"`
 	PartitionKey string `json:"partition_key,omitempty"`
+	// PartitionBound is the condition that a partition's rows meet.
+	PartitionBound string `json:"partition_bound,omitempty"`
 	// Descendants are the partitions or inheriting tables, at any depth.
 	Descendants []Descendant `json:"descendants,omitempty"`
 }
@@ -102,7 +104,7 @@ type Column struct {
 	Name string `json:"name"`
 	Type Type   `json:"type"`
 	// Collation is set if it is not the type's own.
-	Collation *Name `json:"collation,omitempty"`
+	Collation *Collation `json:"collation,omitempty"`
 	// Nondeterministic means that under its collation different texts can be equal.
 	Nondeterministic bool `json:"nondeterministic,omitempty"`
 	NotNull          bool `json:"not_null,omitempty"`
@@ -133,6 +135,9 @@ type Uses struct {
 type Object struct {
 	Kind     string `json:"kind"`
 	Identity string `json:"identity"`
+	Schema   string `json:"schema,omitempty"`
+	// Extension names the extension that the object belongs to, if any.
+	Extension string `json:"extension,omitempty"`
 }
 
 // ConstraintKind is pg_constraint.contype.
@@ -167,6 +172,11 @@ type Constraint struct {
 	ReferencedColumns []string `json:"referenced_columns,omitempty"`
 	OnDelete          string   `json:"on_delete,omitempty"`
 	MatchFull         bool     `json:"match_full,omitempty"`
+	// CanReference means that the user may make the key anew; CanFollow, read what it points at.
+	CanReference bool `json:"can_reference,omitempty"`
+	CanFollow    bool `json:"can_follow,omitempty"`
+	// ToPartitioned means that References is partitioned, so that it holds no rows of its own.
+	ToPartitioned bool `json:"to_partitioned,omitempty"`
 }
 
 // Index is an index that is valid.

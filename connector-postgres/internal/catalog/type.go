@@ -1,5 +1,7 @@
 package catalog
 
+import "strings"
+
 // TypeKind is pg_type.typtype, with a kind of its own for arrays.
 type TypeKind string
 
@@ -35,7 +37,7 @@ type Type struct {
 	// Members are a composite's.
 	Members []Member `json:"members,omitempty"`
 	// Collation is a domain's or a range's, if it is not that of Elem.
-	Collation *Name `json:"collation,omitempty"`
+	Collation *Collation `json:"collation,omitempty"`
 	// NotNull, Default and Checks are a domain's.
 	NotNull bool         `json:"not_null,omitempty"`
 	Default string       `json:"default,omitempty"`
@@ -48,9 +50,16 @@ type Type struct {
 
 // Member is a field of a composite type.
 type Member struct {
-	Name      string `json:"name"`
-	Type      Type   `json:"type"`
-	Collation *Name  `json:"collation,omitempty"`
+	Name      string     `json:"name"`
+	Type      Type       `json:"type"`
+	Collation *Collation `json:"collation,omitempty"`
+}
+
+// Collation is a collation.
+type Collation struct {
+	Name
+	// Options are those of CREATE COLLATION.
+	Options string `json:"options"`
 }
 
 // BuiltIn reports whether every server has the type.
@@ -85,7 +94,7 @@ func (t *Type) resolve(known map[uint32]Type) {
 	if t.Elem != nil {
 		elem := *t.Elem
 		if t.Kind == Array {
-			elem.Mod, elem.SQL = mod, sql[:len(sql)-len("[]")]
+			elem.Mod, elem.SQL = mod, strings.TrimSuffix(sql, "[]")
 		}
 		elem.resolve(known)
 		t.Elem = &elem

@@ -1,0 +1,249 @@
+package sink
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+const (
+	// One target's rows are streamed as soon as there are some. Several targets take turns, and each turn costs a round trip.
+	streamBytes = 64 << 10
+	turnBytes   = 2 << 20
+
+	deferChecks = "SET CONSTRAINTS ALL DEFERRED"
+	runChecks   = "SET CONSTRAINTS ALL IMMEDIATE"
+)
+
+// attempt implements [registry.SinkTxn].
+type attempt struct {
+	*work
+	sink    *Sink
+	lease   registry.Lease
+	careful bool
+	// loaders are in the order of the attempt's targets, and ordered in that of their foreign keys.
+	loaders, ordered []*loader
+	// indirect means that all rows go to temporary tables, from which moves takes them on.
+	indirect bool
+	moves    []move
+	deferred bool
+	stream   *stream
+	// failure is the error after which nothing may be committed.
+	failure error
+}
+
+// Begin implements [registry.Sink].
+func (s *Sink) Begin(ctx context.Context, spec registry.Attempt) (registry.SinkTxn, error) {
+	tables, err := s.tablesOf(spec.Targets)
+	if err != nil {
+		return nil, err
+	}
+	a := &attempt{sink: s, lease: spec.Lease, careful: spec.Careful}
+	for _, t := range tables {
+		a.indirect, a.deferred = a.indirect || t.Indirect(), a.deferred || t.Deferred
+	}
+	request := s.sharedRequest(spec.Lease.Run, tables, "partition", spec.Lease.Flow, strconv.Itoa(spec.Lease.Index))
+	request.Mode, request.Confirm = s.writingMode(tables), spec.CheckLease
+	if s.ledger == nil {
+		request.Then = []string{s.books.FindReceipt(spec.Lease.PartitionID)}
+	}
+	for i, t := range tables {
+		a.loaders = append(a.loaders, newLoader(t, i, a.indirect))
+		if a.indirect {
+			request.Then = append(request.Then, a.loaders[i].createScratch())
+		}
+	}
+	if a.deferred {
+		request.Then = append(request.Then, deferChecks)
+	}
+	if a.work, err = s.openOwned(ctx, request, tables, 0); err != nil {
+		return nil, err
+	}
+	if err := a.checkTurn(ctx, spec); err != nil {
+		a.Rollback(ctx)
+		return nil, err
+	}
+	for _, l := range a.loaders {
+		l.into = s.holder(l.table, a.entry(l.table))
+	}
+	a.ordered = parentsFirst(a.loaders)
+	if a.indirect {
+		a.moves = a.planMoves()
+	}
+	return a, nil
+}
+
+// checkTurn makes sure, under the partition's lock, that it is neither written nor someone else's.
+// With a ledger, the commit does that.
+func (a *attempt) checkTurn(ctx context.Context, spec registry.Attempt) error {
+	if a.sink.ledger != nil {
+		return nil
+	}
+	if receipts := a.results[0].Rows; len(receipts) > 0 {
+		var committed registry.Committed
+		if err := json.Unmarshal(receipts[0][0], &committed.Summary); err != nil {
+			return fmt.Errorf("reading the partition's receipt: %w", err)
+		}
+		return &committed
+	}
+	if spec.CheckLease == nil {
+		return nil
+	}
+	return spec.CheckLease(ctx)
+}
+
+// parentsFirst orders loaders so that each follows those that it has an enforced foreign key to, where that can be.
+func parentsFirst(loaders []*loader) (ordered []*loader) {
+	seen := map[*loader]bool{}
+	var visit func(*loader)
+	visit = func(l *loader) {
+		if seen[l] {
+			return
+		}
+		seen[l] = true
+		for _, other := range loaders {
+			if slices.ContainsFunc(l.plan.References, func(r registry.Reference) bool { return r.Enforced && r.Target == other.plan.Spec.Name }) {
+				visit(other)
+			}
+		}
+		ordered = append(ordered, l)
+	}
+	for _, l := range loaders {
+		visit(l)
+	}
+	return ordered
+}
+
+// Write implements [registry.SinkTxn].
+func (a *attempt) Write(ctx context.Context, rows []registry.Rows) error {
+	if a.failure != nil {
+		return a.failure
+	}
+	size := 0
+	for i, l := range a.loaders {
+		l.encode(rows[i].Batch)
+		size += len(l.buffer)
+	}
+	switch {
+	case a.careful:
+		return a.writeCarefully(ctx)
+	case len(a.loaders) == 1 && size >= streamBytes:
+		a.failure = a.feed(ctx)
+	case size >= turnBytes:
+		a.failure = a.copyAll(ctx)
+	}
+	return a.failure
+}
+
+func (a *attempt) writeCarefully(ctx context.Context) error {
+	err := a.exec(ctx, savepoint)
+	if err == nil {
+		err = a.store(ctx)
+	}
+	closing := []string{release, deferChecks}
+	if err != nil {
+		closing = []string{rollbackTo, release}
+	} else if a.indirect {
+		for _, l := range a.loaders {
+			closing = append(closing, "TRUNCATE "+l.scratch)
+		}
+	}
+	for _, l := range a.loaders {
+		l.reset()
+	}
+	if a.failure = err; err == nil || registry.KindOf(err) == registry.BadRecord {
+		a.failure = a.exec(ctx, closing...)
+	}
+	if a.failure != nil {
+		return a.failure
+	}
+	return err
+}
+
+func (a *attempt) exec(ctx context.Context, statements ...string) error {
+	_, err := books.Exec(ctx, a.Tx, statements...)
+	return session.Classify(err)
+}
+
+// feed hands the one target's rows to a COPY that stays open.
+func (a *attempt) feed(ctx context.Context) error {
+	l := a.loaders[0]
+	if a.stream == nil {
+		a.stream = openStream(ctx, a.PgConn(), l.copySQL())
+	}
+	err := a.stream.write(ctx, l.buffer)
+	l.buffer = l.buffer[:0]
+	return l.blame(err, "")
+}
+
+// copyAll sends what is buffered, and ends the stream if there is one.
+func (a *attempt) copyAll(ctx context.Context) error {
+	for _, l := range a.ordered {
+		if err := l.blame(l.copy(ctx, a.PgConn(), a.stream), ""); err != nil {
+			return err
+		}
+	}
+	a.stream = nil
+	return nil
+}
+
+// store puts all the rows so far in their tables, and has every constraint checked.
+func (a *attempt) store(ctx context.Context) error {
+	if err := a.copyAll(ctx); err != nil {
+		return err
+	}
+	if err := a.move(ctx); err != nil {
+		return err
+	}
+	if !a.deferred {
+		return nil
+	}
+	_, err := books.Exec(ctx, a.Tx, runChecks)
+	return a.blameAny(err)
+}
+
+// Commit implements [registry.SinkTxn].
+func (a *attempt) Commit(ctx context.Context, summary registry.WriteSummary) error {
+	if a.failure == nil && !a.careful {
+		a.failure = a.store(ctx)
+	}
+	if a.failure == nil {
+		a.failure = a.record(ctx, summary)
+	}
+	if a.failure != nil {
+		return a.failure
+	}
+	a.failure = errors.New("the attempt has ended")
+	err := session.ClassifyCommit(a.Tx.Commit(ctx))
+	if registry.KindOf(err) == registry.Permanent {
+		return a.blameAny(err) // a deferred check that was added after the plan was made
+	}
+	return err
+}
+
+func (a *attempt) record(ctx context.Context, summary registry.WriteSummary) error {
+	if a.sink.ledger != nil {
+		return session.Classify(a.sink.ledger.RecordDone(ctx, a.Conn, a.lease, summary))
+	}
+	receipt, err := a.sink.books.Receipt(a.lease.PartitionID, summary)
+	if err != nil {
+		return err
+	}
+	return a.exec(ctx, receipt)
+}
+
+// Abort implements [registry.SinkTxn].
+func (a *attempt) Abort(ctx context.Context) {
+	if a.stream != nil {
+		a.stream.abort()
+		a.stream = nil
+	}
+	a.Rollback(ctx)
+}

@@ -1,0 +1,162 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+const foreignKeyViolation = "23503"
+
+// Complete implements [registry.Completer]. Adding a foreign key locks both of its tables, so
+// one connection adds them all, NOT VALID. Validating takes the time, and runs side by side.
+func (s *Sink) Complete(ctx context.Context, load registry.Load) ([]registry.Problem, error) {
+	tables, err := s.tablesOf(load.Targets)
+	if err != nil {
+		return nil, err
+	}
+	return s.complete(ctx, load, tables)
+}
+
+func (s *Sink) complete(ctx context.Context, load registry.Load, tables []table) (problems []registry.Problem, err error) {
+	err = inChunks(tables, func(chunk []table) error {
+		found, err := s.addForeignKeys(ctx, load.Run, chunk)
+		problems = append(problems, found...)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	tables = only(tables, needsValidation)
+	found := make([][]registry.Problem, len(tables))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(max(load.Connections, 1))
+	for i, t := range tables {
+		group.Go(func() (err error) {
+			found[i], err = s.validate(ctx, load.Run, t)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return append(problems, slices.Concat(found...)...), nil
+}
+
+func needsValidation(t table) bool {
+	return len(t.Unchecked) > 0 || slices.ContainsFunc(t.ForeignKeys, func(k target.ForeignKey) bool { return k.Pending || k.Silenced })
+}
+
+func (s *Sink) addForeignKeys(ctx context.Context, run string, tables []table) (problems []registry.Problem, err error) {
+	w, err := s.openOwned(ctx, s.request(run, tables), tables, books.Parts)
+	if err != nil {
+		return nil, err
+	}
+	defer w.Rollback(ctx)
+	for _, t := range tables {
+		for _, key := range t.ForeignKeys {
+			if _, present := w.status[key.Table.Name].Constraints[key.Name]; present || !key.Pending {
+				continue
+			}
+			found, err := w.addForeignKey(ctx, t, key)
+			if err != nil {
+				return nil, explain("adding a foreign key to", []table{t}, session.Classify(err))
+			}
+			problems = append(problems, found...)
+		}
+	}
+	settled := only(tables, func(t table) bool { return !needsValidation(t) })
+	return problems, w.commit(ctx, s.books.MarkSettled(run, namesOf(settled)))
+}
+
+func (w *work) addForeignKey(ctx context.Context, t table, key target.ForeignKey) ([]registry.Problem, error) {
+	// Before version 18, a partitioned table can't have a key that is NOT VALID.
+	sql := key.Add(!key.Table.Partitioned || session.Version(w.PgConn()) >= 18)
+	switch err := w.try(ctx, sql); {
+	case session.HasCode(err, foreignKeyViolation):
+		return findOrphans(ctx, w.Tx, t, key, "can't be restored")
+	case session.HasCode(err, "42830", "42P01", "42703", "42804"): // what it refers to is gone, changed or has no key
+		return []registry.Problem{t.problem("mend that and resume, which runs: "+sql, "the foreign key `%s` of `%s` can't be added: %s", key.Name, t.plan.Spec.Name, err)}, nil
+	default:
+		return nil, err
+	}
+}
+
+func (s *Sink) validate(ctx context.Context, run string, t table) (problems []registry.Problem, err error) {
+	tables := []table{t}
+	w, err := s.openOwned(ctx, s.sharedRequest(run, tables, "validate", t.Name.SQL()), tables, books.Parts)
+	if err != nil {
+		return nil, err
+	}
+	defer w.Rollback(ctx)
+	problems, err = findUnchecked(ctx, w.Tx, t)
+	settled := true
+	for _, key := range t.ForeignKeys {
+		valid, present := w.status[key.Table.Name].Constraints[key.Name]
+		if settled = settled && (present || !key.Pending); err != nil || !present || valid || !key.Pending || key.NotValid {
+			continue
+		}
+		err = w.try(ctx, "ALTER TABLE "+key.Table.Name.SQL()+" VALIDATE CONSTRAINT "+session.Quote(key.Name))
+		if session.HasCode(err, foreignKeyViolation) {
+			var orphans []registry.Problem
+			if err = nil; !key.Lenient {
+				orphans, err = findOrphans(ctx, w.Tx, t, key, "is left NOT VALID")
+			}
+			problems, settled = append(problems, orphans...), settled && key.Lenient
+		}
+	}
+	if err != nil {
+		return nil, explain("validating the foreign keys of", tables, session.Classify(err))
+	}
+	if !settled {
+		return problems, w.commit(ctx)
+	}
+	return problems, w.commit(ctx, s.books.MarkSettled(run, namesOf(tables)))
+}
+
+// findUnchecked makes the checks that skipping triggers left out.
+func findUnchecked(ctx context.Context, tx *session.Tx, t table) (problems []registry.Problem, err error) {
+	for _, columns := range t.Unchecked {
+		found, err := findDuplicates(ctx, tx, t, columns)
+		if err != nil {
+			return nil, err
+		}
+		problems = append(problems, found...)
+	}
+	for _, key := range t.ForeignKeys {
+		if key.Silenced && !key.NotValid {
+			found, err := findOrphans(ctx, tx, t, key, "was not enforced while triggers were skipped")
+			if err != nil {
+				return nil, err
+			}
+			problems = append(problems, found...)
+		}
+	}
+	return problems, nil
+}
+
+func findOrphans(ctx context.Context, tx *session.Tx, t table, key target.ForeignKey, fate string) ([]registry.Problem, error) {
+	rows, examples, err := sample(ctx, tx, key.Columns, orphansOf(key, key.Table.Rows()), "")
+	if rows == 0 {
+		return nil, err
+	}
+	problem := t.problem("add the missing rows or mend the orphans, then resume",
+		"the foreign key `%s` %s: in `%s`, %s no row of `%s`, with %s being %s",
+		key.Name, fate, t.plan.Spec.Name, counted(rows, "row matches", "rows match"), key.To.Name, target.Listed(key.Columns), examples)
+	problem.Column = single(key.Columns)
+	return []registry.Problem{problem}, nil
+}
+
+func counted(n int64, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprint(n, " ", many)
+}

@@ -1,0 +1,143 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// sideBySideBytes is the size of table from which an index is worth a transaction of its own.
+const sideBySideBytes = 2 << 20
+
+// Finish implements [registry.Sink].
+func (s *Sink) Finish(ctx context.Context, load registry.Load) error {
+	tables, err := s.tablesOf(load.Targets)
+	if err != nil {
+		return err
+	}
+	return inChunks(tables, func(chunk []table) error { return s.finish(ctx, load, chunk) })
+}
+
+func (s *Sink) finish(ctx context.Context, load registry.Load, tables []table) error {
+	w, err := s.openOwned(ctx, s.request(load.Run, tables), tables, books.Parts)
+	if err != nil {
+		return err
+	}
+	if large := w.largeBuilds(tables); len(large) > 1 && load.Connections > 1 {
+		w.Rollback(ctx)
+		if err := s.buildSideBySide(ctx, load, large); err != nil {
+			return err
+		}
+		load.Connections = 1
+		return s.finish(ctx, load, tables)
+	}
+	var statements, locks, positions []string
+	for _, t := range tables {
+		statements = append(statements, w.missingSteps(t)...)
+		holder := s.holder(t, w.entry(t))
+		if holder == t.Relation {
+			statements = append(statements, "ANALYZE "+t.Name.SQL())
+		}
+		for _, position := range t.Sequences {
+			locks = append(locks, "SELECT "+books.Exclusive("sequence", position.Sequence.SQL()).SQL())
+			positions = append(positions, advanceSQL(position, holder))
+		}
+	}
+	slices.Sort(locks) // flows that share sequences take them in one order
+	return explain("finishing", tables, w.commit(ctx, slices.Concat(statements, locks, positions)...))
+}
+
+// explain adds to an error what was being done, and the server's detail, which names the key at fault.
+func explain(doing string, tables []table, err error) error {
+	if err == nil {
+		return nil
+	}
+	names := make([]string, len(tables))
+	for i, t := range tables {
+		names[i] = t.plan.Spec.Name
+	}
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		err = serverError{describe(server), err}
+	}
+	return fmt.Errorf("%s %s: %w", doing, target.Listed(names[:min(len(names), 5)]), err)
+}
+
+func (w *work) lacksIndex(step target.Step) bool {
+	return step.Build != "" && !slices.Contains(w.status[step.Table].Indexes, step.Name)
+}
+
+func (w *work) missingSteps(t table) (statements []string) {
+	for _, step := range t.Steps {
+		if w.lacksIndex(step) {
+			statements = append(statements, step.Build)
+		}
+		if _, attached := w.status[step.Table].Constraints[step.Name]; step.Attach != "" && !attached {
+			statements = append(statements, step.Attach)
+		}
+	}
+	return statements
+}
+
+// build is an index to make.
+type build struct {
+	table table
+	step  target.Step
+}
+
+func (w *work) largeBuilds(tables []table) (builds []build) {
+	for _, t := range tables {
+		for _, step := range t.Steps {
+			if w.lacksIndex(step) && w.status[step.Table].Bytes >= sideBySideBytes {
+				builds = append(builds, build{t, step})
+			}
+		}
+	}
+	return builds
+}
+
+func (s *Sink) buildSideBySide(ctx context.Context, load registry.Load, builds []build) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(load.Connections)
+	for _, b := range builds {
+		group.Go(func() error {
+			tables := []table{b.table}
+			w, err := s.openOwned(ctx, s.sharedRequest(load.Run, tables, "index", b.step.Table.SQL(), b.step.Name), tables, books.Parts)
+			if err != nil {
+				return err
+			}
+			if !w.lacksIndex(b.step) {
+				return w.commit(ctx)
+			}
+			return explain("indexing", tables, w.commit(ctx, b.step.Build))
+		})
+	}
+	return group.Wait()
+}
+
+// advanceSQL moves a sequence past a table's values and the source's position, but never back, nor past its own end.
+func advanceSQL(position target.Position, table target.Relation) string {
+	furthest, aggregate, past, within := "greatest", "max", ">", "least(ceil(reached), seqmax)"
+	if position.Descending {
+		furthest, aggregate, past, within = "least", "min", "<", "greatest(floor(reached), seqmin)"
+	}
+	var values []string
+	if position.Column != "" {
+		values = append(values, fmt.Sprintf("(SELECT nullif(%s(%s)::numeric, 'NaN') FROM %s)", aggregate, session.Quote(position.Column), table.Rows()))
+	}
+	if position.Source != nil {
+		values = append(values, fmt.Sprintf("(%d)::numeric", *position.Source))
+	}
+	return fmt.Sprintf(`SELECT setval(seqrelid, %s::int8) FROM pg_sequence, %s state, (SELECT %s(%s)) loaded(reached)
+		WHERE seqrelid = %s::regclass AND (reached %s last_value OR reached = last_value AND NOT is_called)`,
+		within, position.Sequence.SQL(), furthest, strings.Join(values, ", "), session.Literal(position.Sequence.SQL()), past)
+}

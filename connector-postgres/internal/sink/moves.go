@@ -1,0 +1,193 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// move is a statement that takes rows on from the temporary tables, or a query that looks for a bad one.
+type move struct {
+	loader *loader
+	sql    string
+	// cast is the column that the statement casts and does no more with, so that any error is its value's.
+	cast string
+	// found makes the error for a row of a query's result.
+	found func(row [][]byte) *registry.RowError
+}
+
+func (a *attempt) move(ctx context.Context) error {
+	statements := make([]string, len(a.moves))
+	for i, m := range a.moves {
+		statements[i] = m.sql
+	}
+	results, err := books.Exec(ctx, a.Tx, statements...)
+	for i, result := range results {
+		if len(result.Rows) > 0 {
+			found := a.moves[i].found(result.Rows[0])
+			found.Target = a.moves[i].loader.plan.Spec.Name
+			return found
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	failed := a.moves[min(len(results), len(a.moves)-1)]
+	return failed.loader.blame(err, failed.cast)
+}
+
+func (a *attempt) planMoves() (moves []move) {
+	for _, l := range a.loaders {
+		moves = append(moves, l.checks()...)
+		if key := session.QuoteAll(l.plan.Key); l.Claims {
+			moves = append(moves, move{loader: l, sql: "INSERT INTO " + a.sink.claims(l.table).SQL() + " SELECT " + key + " FROM " + l.fresh() + " t"})
+		}
+	}
+	for _, l := range slices.Backward(a.loaders) {
+		if old := a.oldChildren(l); old != "" {
+			moves = append(moves, move{loader: l, sql: "DELETE " + old})
+		}
+	}
+	for _, l := range a.ordered {
+		moves = append(moves, move{loader: l, sql: l.insert()})
+	}
+	for _, l := range a.loaders {
+		for _, key := range l.ForeignKeys {
+			if key.AtStaging && l.into != l.Relation {
+				moves = append(moves, a.followKey(l, key))
+			}
+		}
+	}
+	return moves
+}
+
+// oldChildren is the FROM and WHERE of the rows that an upsert's parents had before; empty if the target is no child.
+func (a *attempt) oldChildren(l *loader) string {
+	i := slices.IndexFunc(a.loaders, func(other *loader) bool { return other.plan.Spec.Name == l.plan.Spec.Parent })
+	if l.plan.Spec.Mode != registry.ModeUpsert || i < 0 {
+		return ""
+	}
+	parent := a.loaders[i]
+	key := session.QuoteAll(parent.plan.Key)
+	parents := "SELECT " + key + " FROM " + parent.fresh() + " t"
+	if old := a.oldChildren(parent); old != "" {
+		parents += " UNION ALL SELECT " + key + " " + old
+	}
+	return "FROM " + l.Rows() + " WHERE (" + session.QuoteAll(l.plan.Spec.ParentKey) + ") IN (" + parents + ")"
+}
+
+func (l *loader) insert() string {
+	stored := slices.DeleteFunc(slices.Clone(l.sent), func(c target.Column) bool { return c.Generated })
+	sql := insertSQL(l.into, columnNames(stored), l.fresh()+" t")
+	if !l.Merges {
+		return sql
+	}
+	var assignments []string
+	for _, column := range stored {
+		// Setting a key takes a stronger lock on the row, which is worth it only if equal keys can be spelled differently.
+		oneSpelling := slices.Contains([]uint32{pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.UUIDOID}, column.Codec.OID)
+		if name := session.Quote(column.Name); !column.Fixed && !(oneSpelling && slices.Contains(l.plan.Key, column.Name)) {
+			assignments = append(assignments, name+" = excluded."+name)
+		}
+	}
+	action := "NOTHING"
+	if len(assignments) > 0 {
+		action = "UPDATE SET " + strings.Join(assignments, ", ")
+	}
+	return sql + " ON CONFLICT (" + session.QuoteAll(l.plan.Key) + ") DO " + action
+}
+
+func insertSQL(into target.Relation, columns []string, from string) string {
+	if len(columns) == 0 {
+		return "INSERT INTO " + into.Name.SQL() + " SELECT FROM " + from
+	}
+	list := session.QuoteAll(columns)
+	return "INSERT INTO " + into.Name.SQL() + " AS old (" + list + ") OVERRIDING SYSTEM VALUE SELECT " + list + " FROM " + from
+}
+
+// checks look for the rows that the server would take, but change or double.
+func (l *loader) checks() (moves []move) {
+	key := l.plan.Key
+	existing := func(condition string) string {
+		return "SELECT " + shownKey(key) + " FROM " + l.fresh() + " t JOIN " + l.Rows() + " r ON " + equalKeys(key, key) + condition + " LIMIT 1"
+	}
+	for _, column := range l.sent {
+		if t := column.Codec.Type; column.Codec.Carrier != "" && (isPlainText(t) || t.Elem != nil && isPlainText(*t.Elem)) {
+			moves = append(moves, l.checkCast(column))
+		}
+		if name := session.Quote(column.Name); l.Merges && column.Fixed && !slices.Contains(key, column.Name) {
+			moves = append(moves, move{loader: l, sql: existing(" AND t." + name + " <> r." + name), found: func(row [][]byte) *registry.RowError {
+				return &registry.RowError{Column: column.Name, Err: fmt.Errorf("the row with the key %s has another value in this identity column, which can't be updated", row[0])}
+			}})
+		}
+	}
+	if l.SeekKeys {
+		moves = append(moves, move{loader: l, sql: existing(""), found: func(row [][]byte) *registry.RowError {
+			return &registry.RowError{Column: single(key), Duplicate: key, Err: fmt.Errorf("the table already has a row with the key %s", row[0])}
+		}})
+	}
+	return moves
+}
+
+func isPlainText(t registry.Type) bool { return t.Kind == registry.KindText && !t.Padded }
+
+// checkCast finds a text that its column's type would not give back as it is. Unlike a cast to text, format prints as the type does.
+func (l *loader) checkCast(column target.Column) move {
+	name := session.Quote(column.Name)
+	given, stored := "format('%s', "+name+")", "format('%s', "+name+"::"+column.SQL+column.Codec.Cast+")"
+	return move{
+		loader: l, cast: column.Name,
+		sql: fmt.Sprintf(`SELECT left(%s, 200), left(%s, 200) FROM %s WHERE %[1]s <> %[2]s COLLATE "C" LIMIT 1`, given, stored, l.scratch),
+		found: func(row [][]byte) *registry.RowError {
+			return &registry.RowError{Column: column.Name, Err: fmt.Errorf("as `%s`, `%s` would become `%s`", column.SQL, row[0], row[1])}
+		},
+	}
+}
+
+// followKey checks staged rows against a foreign key. A real one would tie the staging table to the user's.
+func (a *attempt) followKey(l *loader, key target.ForeignKey) move {
+	if key.ToStaged {
+		key.To = a.sink.staging(key.To.Name)
+	}
+	sql := "SELECT " + shownKey(key.Columns) + " " + orphansOf(key, l.fresh())
+	if key.Bound != "" {
+		sql += " AND " + key.Bound
+	}
+	return move{loader: l, sql: sql + " LIMIT 1", found: func(row [][]byte) *registry.RowError {
+		return &registry.RowError{Column: single(key.Columns), Err: fmt.Errorf("the row breaks the foreign key `%s`: no row has the key %s", key.Name, row[0])}
+	}}
+}
+
+// orphansOf is the FROM and WHERE of the rows, called t, that break a foreign key.
+func orphansOf(key target.ForeignKey, rows string) string {
+	bound := "num_nulls(" + qualified("t", key.Columns) + ") = 0"
+	if key.MatchFull {
+		bound = "num_nonnulls(" + qualified("t", key.Columns) + ") > 0"
+	}
+	return "FROM " + rows + " t WHERE " + bound + " AND NOT EXISTS (SELECT FROM " + key.To.Rows() + " r WHERE " + equalKeys(key.Columns, key.ToColumns) + ")"
+}
+
+func equalKeys(inT, inR []string) string {
+	return "(" + qualified("r", inR) + ") = (" + qualified("t", inT) + ")"
+}
+
+// shownKey spells some columns of t for a message.
+func shownKey(columns []string) string {
+	return "left(ROW(" + qualified("t", columns) + ")::text, 200)"
+}
+
+func qualified(alias string, columns []string) string {
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = alias + "." + session.Quote(column)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,78 @@
+package sink
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/source"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// leastRowBytes is what an empty row takes in a table's file.
+const leastRowBytes = 28
+
+func (t table) sessionName() session.Name {
+	return session.Name{Schema: t.Name.Schema, Table: t.Name.Name}
+}
+
+// PartitionTarget implements [registry.ReadBacker].
+func (s *Sink) PartitionTarget(ctx context.Context, plan registry.TargetPlan, goal registry.PartitionGoal) ([]registry.Partition, error) {
+	t, err := s.tableOf(&plan)
+	if err != nil {
+		return nil, err
+	}
+	var size int64
+	err = s.read(ctx, nil, func(tx *session.Tx) error {
+		results, err := books.Exec(ctx, tx, "SELECT pg_table_size("+session.Literal(t.Name.SQL())+")")
+		if err == nil {
+			size = firstNumber(results[0])
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	// Describing a small table would take longer than reading it.
+	small := !t.Partitioned && (goal.Rows == 0 || size/leastRowBytes <= goal.Rows) && (goal.Bytes == 0 || size <= goal.Bytes)
+	if small || t.RowSecurity {
+		return []registry.Partition{{}}, nil
+	}
+	return source.PartitionTable(ctx, s.db, t.sessionName(), goal)
+}
+
+// ReadBack implements [registry.ReadBacker].
+func (s *Sink) ReadBack(ctx context.Context, plan registry.TargetPlan, part registry.Partition, limits registry.BatchLimits, emit func(registry.Batch) error) error {
+	t, err := s.tableOf(&plan)
+	if err != nil {
+		return err
+	}
+	from := source.Table{Name: t.sessionName(), Partitioned: t.Partitioned}
+	for _, column := range t.Columns {
+		if !column.Absent {
+			from.Columns = append(from.Columns, source.Column{Name: column.Name, Codec: column.Codec})
+		}
+	}
+	return source.ReadTable(ctx, s.db, from, part, limits, func(batch registry.Batch) error { return emit(t.withAbsent(batch)) })
+}
+
+// withAbsent puts in the columns that the table lacks, as nulls.
+func (t table) withAbsent(batch registry.Batch) registry.Batch {
+	for i, column := range t.Columns {
+		if !column.Absent {
+			continue
+		}
+		nulls := registry.NewBuilder(column.Codec.Type)
+		for range batch.Rows {
+			nulls.Null()
+		}
+		batch.Columns = slices.Insert(slices.Clip(batch.Columns), i, nulls.Finish())
+		for n, fault := range batch.Faults {
+			if fault.Column >= i {
+				batch.Faults[n].Column++
+			}
+		}
+	}
+	return batch
+}

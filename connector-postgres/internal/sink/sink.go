@@ -1,0 +1,301 @@
+// Package sink writes to PostgreSQL, as package target has planned.
+//
+// These rules make each call safe to repeat, and safe against a process that froze and woke:
+//
+//   - Every transaction holds an advisory lock on each of its tables: shared to add rows or an
+//     index, exclusive for all else. Holding it, it checks in the books that the table is still its run's.
+//   - An attempt also holds its partition's lock, and commits its rows with a receipt or through the ledger.
+//   - What is left to build is read from the catalog, and never remembered.
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Settings are the options of a connection that concern its sink.
+type Settings = target.Settings
+
+// Sink implements [registry.Sink] and each of its optional abilities.
+type Sink struct {
+	wire.Renderer
+	db       *session.DB
+	books    books.Books
+	settings Settings
+	ledger   registry.Ledger[*pgx.Conn]
+
+	mutex   sync.Mutex
+	decoded map[string]*target.Table
+}
+
+var _ interface {
+	registry.Sink
+	registry.RowChecker
+	registry.NativeRenderer
+	registry.Publisher
+	registry.Completer
+	registry.ReadBacker
+	registry.Auditor
+	registry.MaxFinder
+	registry.Undoer
+} = (*Sink)(nil)
+
+// New does no I/O. The ledger may be nil.
+func New(db *session.DB, settings Settings, ledger registry.Ledger[*pgx.Conn]) *Sink {
+	return &Sink{
+		db: db, books: books.Books{DB: db, Schema: settings.StateSchema}, settings: settings, ledger: ledger,
+		decoded: map[string]*target.Table{},
+	}
+}
+
+// Locate implements [registry.Locator].
+func (s *Sink) Locate(ctx context.Context, name string) (string, error) {
+	return s.db.Locate(ctx, name)
+}
+
+// Caps implements [registry.Sink].
+func (s *Sink) Caps() registry.SinkCaps {
+	caps := registry.SinkCaps{
+		Modes:      []registry.Mode{registry.ModeInsert, registry.ModeAppend, registry.ModeUpsert, registry.ModeReplace},
+		Strategies: []registry.Strategy{registry.DeletePartitionThenInsert, registry.UpsertByKey, registry.StagingSwap},
+	}
+	if s.ledger != nil {
+		caps.Strategies = []registry.Strategy{registry.TxnWithState, registry.StagingSwap}
+	}
+	return caps
+}
+
+// Plan implements [registry.Sink].
+func (s *Sink) Plan(ctx context.Context, specs []registry.TargetSpec) ([]registry.TargetPlan, error) {
+	return target.Plan(ctx, s.books, s.settings, specs)
+}
+
+// table is a target with its plan.
+type table struct {
+	*target.Table
+	plan *registry.TargetPlan
+}
+
+func (t table) problem(help, format string, args ...any) registry.Problem {
+	return registry.Problem{Subject: t.plan.Spec.Name, Message: fmt.Sprintf(format, args...), Help: help}
+}
+
+func (t table) lock() books.Lock { return books.Exclusive("table", t.Name.SQL()) }
+
+// tableOf decodes a plan once, as it comes with every batch.
+func (s *Sink) tableOf(plan *registry.TargetPlan) (table, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	decoded := s.decoded[string(plan.Detail)]
+	if decoded == nil {
+		var err error
+		if decoded, err = target.Decode(plan.Detail); err != nil {
+			return table{}, err
+		}
+		s.decoded[string(plan.Detail)] = decoded
+	}
+	return table{decoded, plan}, nil
+}
+
+func (s *Sink) tablesOf(plans []registry.TargetPlan) ([]table, error) {
+	tables := make([]table, len(plans))
+	for i := range plans {
+		var err error
+		if tables[i], err = s.tableOf(&plans[i]); err != nil {
+			return nil, err
+		}
+	}
+	return tables, nil
+}
+
+func (s *Sink) staging(name catalog.Name) target.Relation {
+	return target.Relation{Name: target.StagingName(s.settings.StateSchema, name)}
+}
+
+func (s *Sink) claims(t table) catalog.Name { return target.ClaimsName(s.settings.StateSchema, t.Name) }
+
+func (s *Sink) dropSideTables(t table) string {
+	return "DROP TABLE IF EXISTS " + s.staging(t.Name).Name.SQL() + ", " + s.claims(t).SQL()
+}
+
+// holder returns the table that has a run's rows now.
+func (s *Sink) holder(t table, entry *books.Entry) target.Relation {
+	if t.Staged && !entry.Published {
+		return s.staging(t.Name)
+	}
+	return t.Relation
+}
+
+// mode keeps the user's search path, for the functions behind triggers, checks and indexes.
+func (s *Sink) mode(tables ...table) session.Mode {
+	mode := session.Mode{UserPath: true, RowSecurity: s.settings.RowSecurity}
+	for _, t := range tables {
+		mode.Schemas = append(mode.Schemas, t.Schemas...)
+	}
+	slices.Sort(mode.Schemas)
+	mode.Schemas = slices.Compact(mode.Schemas)
+	return mode
+}
+
+// writingMode is mode for a transaction that changes rows.
+func (s *Sink) writingMode(tables []table) session.Mode {
+	mode := s.mode(tables...)
+	if slices.ContainsFunc(tables, func(t table) bool { return t.SkipTriggers }) {
+		mode.Settings = append(mode.Settings, [2]string{"session_replication_role", "replica"})
+	}
+	return mode
+}
+
+// work is a transaction that holds the locks of some tables, with their status.
+type work struct {
+	*session.Tx
+	run    string
+	status map[catalog.Name]*books.Status
+	// results are those of the request's own statements.
+	results []*pgconn.Result
+}
+
+func (w *work) entry(t table) *books.Entry { return w.status[t.Name].Entry(w.run) }
+
+// request asks for the exclusive locks of tables.
+func (s *Sink) request(run string, tables []table) books.Request {
+	request := books.Request{Run: run, Mode: s.mode(tables...)}
+	for _, t := range tables {
+		request.Locks = append(request.Locks, t.lock())
+	}
+	return request
+}
+
+// sharedRequest asks for the shared locks of tables, and the exclusive lock of a task.
+func (s *Sink) sharedRequest(run string, tables []table, task ...string) books.Request {
+	request := s.request(run, tables)
+	for i, lock := range request.Locks {
+		request.Locks[i] = lock.Shared()
+	}
+	request.Locks = append(request.Locks, books.Exclusive(append([]string{"task", run}, task...)...))
+	return request
+}
+
+func (s *Sink) open(ctx context.Context, request books.Request, tables []table, detail books.Detail) (*work, error) {
+	names := namesOf(tables)
+	if detail&books.Parts != 0 {
+		names = withPartitions(tables)
+	}
+	request.Then = append([]string{s.books.StatusSQL(names, books.Entries|detail)}, request.Then...)
+	tx, results, err := s.books.Begin(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	status, err := books.ReadStatus(names, results[0])
+	if err != nil {
+		tx.Rollback(ctx)
+		return nil, err
+	}
+	return &work{Tx: tx, run: request.Run, status: status, results: results[1:]}, nil
+}
+
+// openOwned is open for tables that must still be the run's.
+func (s *Sink) openOwned(ctx context.Context, request books.Request, tables []table, detail books.Detail) (*work, error) {
+	w, err := s.open(ctx, request, tables, detail)
+	if err != nil {
+		return nil, err
+	}
+	var refusal registry.Refusal
+	for _, t := range tables {
+		refusal = append(refusal, w.lost(t)...)
+	}
+	if len(refusal) > 0 {
+		w.Rollback(ctx)
+		return nil, refusal
+	}
+	return w, nil
+}
+
+const newRunHelp = "start a new run"
+
+// lost says why a table is not the run's, if it is not.
+func (w *work) lost(t table) []registry.Problem {
+	switch entry := w.entry(t); {
+	case entry == nil:
+		return []registry.Problem{t.problem(newRunHelp, "this database has no record that this run prepared `%s`", t.plan.Spec.Name)}
+	case entry.TakenBy != "":
+		return []registry.Problem{t.problem("let that run finish, or "+newRunHelp, "`%s` was taken over by run %s", t.plan.Spec.Name, entry.TakenBy)}
+	case entry.OID != w.status[t.Name].OID:
+		return []registry.Problem{t.problem(newRunHelp, "`%s` was dropped or made anew since this run prepared it", t.plan.Spec.Name)}
+	}
+	return nil
+}
+
+// commit runs statements and commits, in one round trip.
+func (w *work) commit(ctx context.Context, statements ...string) error {
+	defer w.Rollback(ctx)
+	_, err := books.Exec(ctx, w.Tx, append(statements, "COMMIT")...)
+	return session.Classify(err)
+}
+
+// try runs statements, and takes them back if they fail, so that the transaction can go on.
+func (w *work) try(ctx context.Context, statements ...string) error {
+	_, err := books.Exec(ctx, w.Tx, slices.Concat([]string{savepoint}, statements, []string{release})...)
+	if err != nil && w.PgConn().TxStatus() == 'E' {
+		if _, undoErr := books.Exec(ctx, w.Tx, rollbackTo, release); undoErr != nil {
+			return undoErr
+		}
+	}
+	return err
+}
+
+const (
+	savepoint  = "SAVEPOINT ferry"
+	release    = "RELEASE ferry"
+	rollbackTo = "ROLLBACK TO ferry"
+)
+
+func namesOf(tables []table) []catalog.Name {
+	names := make([]catalog.Name, len(tables))
+	for i, t := range tables {
+		names[i] = t.Name
+	}
+	return names
+}
+
+// withPartitions adds to namesOf the partitions that have steps or foreign keys of their own.
+func withPartitions(tables []table) []catalog.Name {
+	var names []catalog.Name
+	for _, t := range tables {
+		family := []catalog.Name{t.Name}
+		for _, step := range t.Steps {
+			family = append(family, step.Table)
+		}
+		for _, key := range t.ForeignKeys {
+			family = append(family, key.Table.Name)
+		}
+		names = append(names, slices.Compact(family)...)
+	}
+	return names
+}
+
+func only(tables []table, keep func(table) bool) []table {
+	return slices.DeleteFunc(slices.Clone(tables), func(t table) bool { return !keep(t) })
+}
+
+// inChunks calls do for a few tables at a time.
+func inChunks(tables []table, do func([]table) error) error {
+	for chunk := range slices.Chunk(tables, target.Chunk) {
+		if err := do(chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package target
+
+import (
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// field returns the source's column that a column copies unchanged, or nil.
+func (d *draft) field(spec registry.ColumnSpec) *catalog.Column {
+	if d.source == nil || spec.Field == "" {
+		return nil
+	}
+	return d.source.Column(spec.Field)
+}
+
+// add appends a column to both the table and the plan.
+func (d *draft) add(spec registry.ColumnSpec, column Column, notNull bool) {
+	column.Name = spec.Name
+	planned := registry.Column{Name: spec.Name, Type: column.Codec.Type, NotNull: notNull || spec.NotNull || slices.Contains(d.plan.Key, spec.Name)}
+	if planned.Type.Kind == registry.KindOpaque {
+		planned.Native = spec.Native
+	}
+	d.Columns, d.plan.Columns = append(d.Columns, column), append(d.plan.Columns, planned)
+}
+
+// codecFor returns how a column travels into a column of type t.
+func (d *draft) codecFor(spec registry.ColumnSpec, t *catalog.Type) wire.Codec {
+	d.types[spec.Name] = t
+	native := wire.Native(t)
+	if spec.Native != nil && spec.Native.System == wire.System {
+		if field := d.field(spec); field == nil {
+			if wire.SameForm(spec.Native, wire.Describe(t)) {
+				return native
+			}
+		} else if holds(t, &field.Type) && native.Text == wire.Native(&field.Type).Text {
+			return native
+		}
+	}
+	codec := wire.Typed(t)
+	codec.Type = markExtended(codec.Type, isExtended(spec.Type))
+	return codec
+}
+
+func isExtended(t registry.Type) bool { return t.Extended || t.Elem != nil && isExtended(*t.Elem) }
+
+func markExtended(t registry.Type, extended bool) registry.Type {
+	if t.Kind == registry.KindArray {
+		return registry.ArrayOf(markExtended(*t.Elem, extended))
+	}
+	t.Extended = extended && t.Kind == registry.KindJSON
+	return t
+}
+
+// storable returns the type of the column that is created for values of type t.
+func storable(t registry.Type) registry.Type {
+	nested := t.Kind == registry.KindArray && (t.Elem.Kind == registry.KindStruct || t.Elem.Kind == registry.KindArray)
+	if nested || t.Kind == registry.KindStruct {
+		return registry.Type{Kind: registry.KindJSON, Extended: isExtended(t)}
+	}
+	return t
+}
+
+func refusesNull(t *catalog.Type) bool {
+	return t.Kind == catalog.Domain && (t.NotNull || refusesNull(t.Elem))
+}
+
+func (d *draft) columnNames() []string {
+	names := make([]string, 0, len(d.Columns))
+	for _, column := range d.Columns {
+		if !column.Absent {
+			names = append(names, column.Name)
+		}
+	}
+	return names
+}
+
+// keyProven reports whether the source's word that the key is unique holds in the target too,
+// where a conversion or a collation could make two keys equal.
+func (d *draft) keyProven() bool {
+	if !d.spec.KeyUnique || len(d.spec.Key) == 0 {
+		return false
+	}
+	if d.existing == nil {
+		return true
+	}
+	for i, spec := range d.spec.Columns {
+		column := d.existing.Column(spec.Name)
+		if column == nil || !slices.Contains(d.spec.Key, spec.Name) {
+			continue
+		}
+		codec := d.Columns[i].Codec
+		asItWas := codec.Type.Kind == registry.KindOpaque ||
+			codec.Type.Kind == spec.Type.Kind && codec.Carrier == "" && codec.Type.Padded == spec.Type.Padded
+		if !asItWas || column.Nondeterministic {
+			return false
+		}
+	}
+	return true
+}

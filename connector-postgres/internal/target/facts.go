@@ -1,0 +1,237 @@
+package target
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+)
+
+// Chunk is how many tables one transaction deals with, since the server has room for only so many locks.
+const Chunk = 100
+
+// facts are what the database has.
+type facts struct {
+	database   catalog.Database
+	booksExist bool
+	// relations are the targets, their partitions, and the sequences that new tables may share.
+	relations map[catalog.Name]*catalog.Relation
+	// types are by spelling.
+	types map[string]*catalog.Type
+}
+
+func (f *facts) canCreateIn(name string) bool {
+	schema, exists := f.database.Schemas[name]
+	return exists && schema.CanUse && schema.CanCreate || !exists && f.database.CanCreate
+}
+
+// gather asks the database all that the plan needs, in a few queries for every hundred tables.
+func (p *planner) gather(ctx context.Context) error {
+	p.relations, p.types = map[catalog.Name]*catalog.Relation{}, map[string]*catalog.Type{}
+	err := p.read(ctx, func(tx *session.Tx) (err error) {
+		if p.booksExist, err = p.books.Exist(ctx, tx); err != nil {
+			return err
+		}
+		if err := p.findTargets(ctx, tx); err != nil {
+			return err
+		}
+		return p.findNeeds(ctx, tx)
+	})
+	readable := slices.DeleteFunc(slices.Clone(p.drafts), func(d *draft) bool {
+		return d.existing == nil || !isTable(d.existing) || !d.existing.Can.UseSchema || !d.existing.Can.Select
+	})
+	for chunk := range slices.Chunk(readable, Chunk) {
+		if err == nil {
+			err = p.read(ctx, func(tx *session.Tx) error { return p.findRows(ctx, tx, chunk) })
+		}
+	}
+	return err
+}
+
+func (p *planner) read(ctx context.Context, work func(*session.Tx) error) error {
+	return p.books.DB.InTx(ctx, session.Mode{ReadOnly: true, RowSecurity: true, UserPath: true}, work)
+}
+
+func isTable(relation *catalog.Relation) bool {
+	return relation.Kind == catalog.Table || relation.Kind == catalog.PartitionedTable
+}
+
+func (p *planner) describe(ctx context.Context, tx *session.Tx, names []catalog.Name) error {
+	if len(names) == 0 {
+		return nil
+	}
+	relations, err := catalog.Describe(ctx, tx.Conn, names)
+	for i, relation := range relations {
+		p.relations[names[i]] = relation
+	}
+	return err
+}
+
+func (p *planner) findTargets(ctx context.Context, tx *session.Tx) error {
+	var names, partitions []catalog.Name
+	for _, d := range p.drafts {
+		names = append(names, d.Name)
+		if d.source != nil {
+			for _, sequence := range d.source.Sequences {
+				names = append(names, p.place(d, sequence.Name))
+			}
+		}
+	}
+	if err := p.describe(ctx, tx, names); err != nil {
+		return err
+	}
+	for _, d := range p.drafts {
+		d.existing = p.relations[d.Name]
+		partitions = append(partitions, partitionsOf(d.existing)...)
+	}
+	if err := p.describe(ctx, tx, partitions); err != nil {
+		return err
+	}
+	for _, d := range p.drafts {
+		for _, name := range append([]catalog.Name{d.Name}, partitionsOf(d.existing)...) {
+			if relation := p.relations[name]; relation != nil {
+				d.family = append(d.family, relation)
+			}
+		}
+		d.Partitioned = d.existing != nil && d.existing.Kind == catalog.PartitionedTable
+	}
+	return nil
+}
+
+func partitionsOf(relation *catalog.Relation) (names []catalog.Name) {
+	if relation != nil && relation.Kind == catalog.PartitionedTable {
+		for _, partition := range relation.Descendants {
+			names = append(names, partition.Name)
+		}
+	}
+	return names
+}
+
+func (p *planner) findRows(ctx context.Context, tx *session.Tx, drafts []*draft) error {
+	var names []catalog.Name
+	var queries []string
+	for _, d := range drafts {
+		names, queries = append(names, d.Name), append(queries, "SELECT 1 FROM "+d.Rows()+" LIMIT 1")
+	}
+	if p.booksExist {
+		queries = append(queries, p.books.StatusSQL(names, books.Entries))
+	}
+	results, err := books.Exec(ctx, tx, queries...)
+	if err != nil {
+		return err
+	}
+	for i, d := range drafts {
+		d.plan.HadRows = len(results[i].Rows) > 0
+	}
+	if !p.booksExist {
+		return nil
+	}
+	statuses, err := books.ReadStatus(names, results[len(drafts)])
+	if err != nil {
+		return err
+	}
+	for _, d := range drafts {
+		d.prior = statuses[d.Name].Latest()
+	}
+	return nil
+}
+
+// needs are what the tables to create refer to.
+type needs struct {
+	schemas, extensions, objects, types map[string]bool
+	collations                          map[catalog.Name]bool
+}
+
+func (p *planner) findNeeds(ctx context.Context, tx *session.Tx) (err error) {
+	n := needs{map[string]bool{p.settings.StateSchema: true}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[catalog.Name]bool{}}
+	for _, d := range p.drafts {
+		if d.existing == nil {
+			p.addNeeds(n, d)
+		}
+	}
+	p.database, err = catalog.DescribeDatabase(ctx, tx.Conn, catalog.Wanted{
+		Schemas: keys(n.schemas), Extensions: keys(n.extensions), Objects: keys(n.objects), Collations: keys(n.collations),
+	})
+	if err != nil || len(n.types) == 0 {
+		return err
+	}
+	spellings := keys(n.types)
+	types, err := catalog.DescribeTypes(ctx, tx.Conn, spellings)
+	for i, t := range types {
+		p.types[spellings[i]] = t
+	}
+	return err
+}
+
+func keys[K comparable](set map[K]bool) []K { return slices.Collect(maps.Keys(set)) }
+
+func (p *planner) addNeeds(n needs, d *draft) {
+	n.schemas[d.Name.Schema] = true
+	for _, column := range d.spec.Columns {
+		if column.Native != nil && column.Native.System == wire.System && d.field(column) == nil {
+			n.types[column.Native.Name] = true
+		}
+	}
+	if d.source == nil {
+		return
+	}
+	for i := range d.source.Columns {
+		column := &d.source.Columns[i]
+		n.addUses(column.Uses)
+		p.needCollation(n, d, column.Collation)
+		column.Type.Walk(func(t *catalog.Type) { p.needType(n, d, t) })
+	}
+	for _, constraint := range d.source.Constraints {
+		n.addUses(constraint.Uses)
+	}
+	for _, index := range d.source.Indexes {
+		n.addUses(index.Uses)
+	}
+	for _, sequence := range d.source.Sequences {
+		n.schemas[p.place(d, sequence.Name).Schema] = true
+	}
+}
+
+func (p *planner) needType(n needs, d *draft, t *catalog.Type) {
+	name := p.place(d, t.Name)
+	switch {
+	case t.Kind == catalog.Array:
+	case t.BuiltIn():
+		n.types[t.Name.SQL()] = true
+	case t.Extension != "":
+		n.extensions[t.Extension], n.schemas[t.Name.Schema] = true, true
+	default:
+		n.types[name.SQL()], n.schemas[name.Schema] = true, true
+		if t.Kind == catalog.Multirange {
+			p.multiranges[p.place(d, t.Elem.Name)] = name
+		}
+		n.addUses(t.Uses)
+		p.needCollation(n, d, t.Collation)
+		for _, check := range t.Checks {
+			n.addUses(check.Uses)
+		}
+		for _, member := range t.Members {
+			p.needCollation(n, d, member.Collation)
+		}
+	}
+}
+
+func (p *planner) needCollation(n needs, d *draft, collation *catalog.Collation) {
+	if collation != nil {
+		name := p.place(d, collation.Name)
+		n.collations[name], n.schemas[name.Schema] = true, true
+	}
+}
+
+func (n needs) addUses(uses catalog.Uses) {
+	for _, object := range slices.Concat(uses.Types, uses.Others) {
+		n.objects[object.Identity] = true
+		if object.Extension != "" {
+			n.extensions[object.Extension], n.schemas[object.Schema] = true, true
+		}
+	}
+}

@@ -1,0 +1,300 @@
+package target
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Settings are the options of a connection that concern its sink.
+type Settings struct {
+	StateSchema string
+	RowSecurity bool
+	// Triggers is "fire" or "skip". With anything else, a trigger that the load would fire refuses the plan.
+	Triggers string
+	// ForeignKeys is "enforce", or else counts as "auto".
+	ForeignKeys string
+	DropIndexes bool
+}
+
+const maxColumns = 1600
+
+// draft is a target on its way to a plan.
+type draft struct {
+	Table
+	plan registry.TargetPlan
+	spec *registry.TargetSpec
+	// source is the PostgreSQL table that the target copies, if any.
+	source *catalog.Relation
+	// existing is nil for a table to create. family is existing and its partitions.
+	existing *catalog.Relation
+	family   []*catalog.Relation
+	prior    books.Entry
+
+	// types has the type that each column has or will have, by name, if the catalog describes it.
+	types map[string]*catalog.Type
+	// renames.Columns lists the source's columns that are copied unchanged.
+	renames         ddl.Renames
+	constraintNames ddl.Names
+	// early names the steps that run before the load.
+	early map[string]bool
+}
+
+// planner holds what the targets of one plan share.
+type planner struct {
+	books    books.Books
+	settings Settings
+	drafts   []*draft
+	problems registry.Refusal
+	facts
+	shared
+}
+
+// Plan is [registry.Sink]'s.
+func Plan(ctx context.Context, b books.Books, settings Settings, specs []registry.TargetSpec) ([]registry.TargetPlan, error) {
+	p := &planner{books: b, settings: settings}
+	for i := range specs {
+		p.admit(&specs[i])
+	}
+	p.shared = newShared(p.drafts)
+	if err := p.gather(ctx); err != nil {
+		return nil, err
+	}
+	p.checkDatabase()
+	for _, d := range p.drafts {
+		if d.existing == nil {
+			p.create(d)
+		} else {
+			p.fit(d)
+		}
+	}
+	for _, d := range p.drafts {
+		p.guardKey(d)
+	}
+	for _, d := range p.drafts {
+		p.planForeignKeys(d)
+	}
+	for _, d := range p.drafts {
+		p.checkReferrers(d)
+		p.stage(d)
+		p.checkScratch(d)
+	}
+	if len(p.problems) > 0 {
+		return nil, p.problems
+	}
+	return p.plans()
+}
+
+// admit makes a draft of a spec whose names can work.
+func (p *planner) admit(spec *registry.TargetSpec) {
+	d := &draft{spec: spec, types: map[string]*catalog.Type{}, constraintNames: ddl.Names{}, early: map[string]bool{}}
+	d.plan = registry.TargetPlan{Spec: *spec, Key: spec.Key}
+	d.Format, d.Constraints = books.Format, map[string]Constraint{}
+	name, err := p.books.DB.Resolve(spec.Name)
+	if err != nil {
+		p.refuse(d, "", "rename the target", "%s", err)
+		return
+	}
+	d.Name = catalog.Name{Schema: name.Schema, Name: name.Table}
+	before := len(p.problems)
+	p.checkTableName(d)
+	if len(p.problems) > before {
+		return
+	}
+	p.checkColumnNames(d)
+	if spec.Source != nil && spec.Source.System == wire.System {
+		if err := json.Unmarshal(spec.Source.Detail, &d.source); err != nil {
+			p.refuse(d, "", "", "the description of `%s` can't be read: %s", spec.Source.Name, err)
+		}
+	}
+	p.drafts = append(p.drafts, d)
+}
+
+func (p *planner) checkTableName(d *draft) {
+	for _, part := range []string{d.Name.Schema, d.Name.Name} {
+		if fault := nameFault(part); fault != "" {
+			p.refuse(d, "", "rename the target", "the name `%s` %s", part, fault)
+		}
+	}
+	if other := p.draftOf(d.Name); other != nil {
+		p.refuse(d, "", "give each target a table of its own", "the targets `%s` and `%s` are both the table `%s`", other.spec.Name, d.spec.Name, d.Name)
+	}
+	if d.Name.Schema == p.settings.StateSchema || strings.HasPrefix(d.Name.Schema, "pg_") {
+		p.refuse(d, "", "put the target in another schema", "the schema `%s` is reserved", d.Name.Schema)
+	}
+}
+
+func (p *planner) checkColumnNames(d *draft) {
+	const help = "give the column another name under `columns:`, or leave it out with `except`"
+	seen := map[string]bool{}
+	for _, column := range d.spec.Columns {
+		fault := nameFault(column.Name)
+		switch {
+		case seen[column.Name]:
+			fault = "is used twice"
+		case slices.Contains([]string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}, column.Name):
+			fault = "is that of a system column"
+		}
+		if seen[column.Name] = true; fault != "" {
+			p.refuse(d, column.Name, help, "in `%s`, the column name `%s` %s", d.spec.Name, strings.ReplaceAll(column.Name, "\x00", `\0`), fault)
+		}
+	}
+	if len(d.spec.Columns) > maxColumns {
+		p.refuse(d, "", "name the columns to keep, and gather the others with `$rest`",
+			"`%s` has %d columns, and PostgreSQL allows %d", d.spec.Name, len(d.spec.Columns), maxColumns)
+	}
+}
+
+func nameFault(name string) string {
+	switch {
+	case name == "":
+		return "is empty"
+	case strings.ContainsRune(name, 0):
+		return "holds a NUL character"
+	case len(name) > session.MaxNameBytes:
+		return fmt.Sprintf("has %d bytes, and PostgreSQL would cut it to %d", len(name), session.MaxNameBytes)
+	}
+	return ""
+}
+
+func (p *planner) checkDatabase() {
+	if p.database.ReadOnly {
+		p.problems = append(p.problems, registry.Problem{Message: "the database is read-only", Help: "connect to the primary, as a user who may write"})
+	}
+	needsSchema := !p.booksExist || slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.spec.Mode == registry.ModeReplace })
+	if needsSchema && !p.canCreateIn(p.settings.StateSchema) {
+		p.problems = append(p.problems, p.stateSchemaProblem())
+	}
+}
+
+func (p *planner) stateSchemaProblem() registry.Problem {
+	return registry.Problem{
+		Message: fmt.Sprintf("this user may not create ferry's own tables in the schema `%s`", p.settings.StateSchema),
+		Help:    "grant CREATE on the database, or name a schema that the user owns with `state_schema`",
+	}
+}
+
+// checkScratch checks the right to make the tables that a load needs on the side.
+func (p *planner) checkScratch(d *draft) {
+	if d.Indirect() && !p.database.CanTemp {
+		p.refuse(d, "", "grant TEMPORARY on the database", "loading `%s` takes a temporary table, which this user may not create", d.spec.Name)
+	}
+	if d.Claims && p.booksExist && !d.Staged && !p.canCreateIn(p.settings.StateSchema) {
+		p.problems = append(p.problems, p.stateSchemaProblem())
+	}
+}
+
+// Indirect reports whether rows must pass through a temporary table, as COPY alone won't do.
+func (t *Table) Indirect() bool {
+	stored := slices.ContainsFunc(t.Columns, func(c Column) bool { return !c.Generated && !c.Absent })
+	return t.Merges || t.Claims || t.SeekKeys || t.RowSecurity || !stored ||
+		slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Codec.Carrier != "" }) ||
+		slices.ContainsFunc(t.ForeignKeys, func(k ForeignKey) bool { return k.AtStaging })
+}
+
+func (p *planner) plans() ([]registry.TargetPlan, error) {
+	plans := make([]registry.TargetPlan, len(p.drafts))
+	for _, d := range p.drafts {
+		d.settleSteps()
+	}
+	p.placeEarlyKeys()
+	for i, d := range p.drafts {
+		d.TakesOver = d.takesOver()
+		d.show()
+		detail, err := json.Marshal(&d.Table)
+		if err != nil {
+			return nil, err
+		}
+		d.plan.Detail = detail
+		plans[i] = d.plan
+	}
+	return plans, nil
+}
+
+func (d *draft) takesOver() bool {
+	return !d.plan.HadRows || d.Claims || d.spec.Mode == registry.ModeReplace
+}
+
+// settleSteps moves the early steps before the load.
+func (d *draft) settleSteps() {
+	d.Steps = slices.DeleteFunc(d.Steps, func(step Step) bool {
+		if d.early[step.Name] {
+			d.Prepare = append(d.Prepare, step.statements()...)
+		}
+		return d.early[step.Name]
+	})
+}
+
+func (d *draft) show() {
+	for _, object := range d.Shared {
+		d.plan.Before = append(d.plan.Before, object.Create)
+	}
+	d.plan.Before = append(d.plan.Before, d.Prepare...)
+	for _, step := range d.Steps {
+		d.plan.After = append(d.plan.After, step.statements()...)
+	}
+	for _, key := range d.ForeignKeys {
+		if key.Pending {
+			d.plan.After = append(d.plan.After, key.Add(key.NotValid))
+		}
+	}
+	for _, position := range d.Sequences {
+		d.note("the sequence `%s` is moved past the loaded values", position.Sequence)
+	}
+}
+
+// draftOf returns the target that is this table, or that it is a partition of.
+func (p *planner) draftOf(name catalog.Name) *draft {
+	for _, d := range p.drafts {
+		if d.Name == name || slices.ContainsFunc(d.family, func(r *catalog.Relation) bool { return r.Name == name }) {
+			return d
+		}
+	}
+	return nil
+}
+
+// named returns the target that a spec calls by that name, or nil.
+func (p *planner) named(name string) *draft {
+	for _, d := range p.drafts {
+		if d.spec.Name == name {
+			return d
+		}
+	}
+	return nil
+}
+
+func (p *planner) refuse(d *draft, column, help, format string, args ...any) {
+	p.problems = append(p.problems, d.problem(column, help, format, args...))
+}
+
+func (d *draft) warn(column, help, format string, args ...any) {
+	d.plan.Warnings = append(d.plan.Warnings, d.problem(column, help, format, args...))
+}
+
+func (d *draft) problem(column, help, format string, args ...any) registry.Problem {
+	return registry.Problem{Subject: d.spec.Name, Column: column, Message: fmt.Sprintf(format, args...), Help: help}
+}
+
+func (d *draft) note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(d.plan.Notes, note) {
+		d.plan.Notes = append(d.plan.Notes, note)
+	}
+}
+
+// Listed spells names for a message.
+func Listed(names []string) string { return "`" + strings.Join(names, "`, `") + "`" }
+
+func sameSet(a, b []string) bool { return len(a) == len(b) && containsAll(a, b) && containsAll(b, a) }
+
+func containsAll(all, some []string) bool {
+	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
+}

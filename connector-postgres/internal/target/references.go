@@ -1,0 +1,301 @@
+package target
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// earlyKey is a new foreign key that is added before the load.
+type earlyKey struct {
+	from, to *draft
+	sql      string
+}
+
+func (p *planner) planForeignKeys(d *draft) {
+	for _, key := range d.ForeignKeys { // inherited
+		p.reference(d, key, false)
+	}
+	if d.existing == nil {
+		p.carryForeignKeys(d)
+		p.referToParent(d)
+		return
+	}
+	for _, relation := range d.family {
+		for _, constraint := range relation.Constraints {
+			if constraint.Kind == catalog.ForeignKey {
+				p.fitForeignKey(d, relation, constraint)
+			}
+		}
+	}
+}
+
+// reference tells the engine of a foreign key to a target of the run.
+func (p *planner) reference(d *draft, key ForeignKey, enforced bool) {
+	to := p.draftOf(key.To.Name)
+	if to == nil || key.Lenient || key.NotValid && !enforced || !containsAll(d.columnNames(), key.Columns) {
+		return
+	}
+	reference := registry.Reference{Columns: key.Columns, Target: to.spec.Name, TargetColumns: key.ToColumns, Enforced: enforced}
+	if !slices.ContainsFunc(d.plan.References, func(r registry.Reference) bool {
+		return r.Target == reference.Target && r.Enforced == enforced && slices.Equal(r.Columns, key.Columns) && slices.Equal(r.TargetColumns, key.ToColumns)
+	}) {
+		d.plan.References = append(d.plan.References, reference)
+	}
+}
+
+// canLoadFirst reports whether the rows of to can be there before those of from, given the order settled so far.
+func (p *planner) canLoadFirst(to, from *draft) bool {
+	if to.spec.Flow == from.spec.Flow {
+		return slices.Index(p.drafts, to) < slices.Index(p.drafts, from)
+	}
+	waitedFor := []string{to.spec.Flow}
+	for i := 0; i < len(waitedFor); i++ {
+		for _, d := range p.drafts {
+			if d.spec.Flow != waitedFor[i] {
+				continue
+			}
+			for _, reference := range d.plan.References {
+				if flow := p.named(reference.Target).spec.Flow; reference.Enforced && !slices.Contains(waitedFor, flow) {
+					waitedFor = append(waitedFor, flow)
+				}
+			}
+		}
+	}
+	return !slices.Contains(waitedFor, from.spec.Flow)
+}
+
+func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint catalog.Constraint) {
+	key := ForeignKey{
+		Table: Relation{relation.Name, relation.Kind == catalog.PartitionedTable}, Name: constraint.Name, Columns: constraint.Columns,
+		To: Relation{constraint.References, constraint.ToPartitioned}, ToColumns: constraint.ReferencedColumns, MatchFull: constraint.MatchFull,
+		Definition: strings.TrimSuffix(constraint.Definition, " NOT VALID"), Comment: constraint.Comment, NotValid: constraint.NotValid,
+	}
+	if constraint.Derived || ddl.Has(constraint.Definition, "PERIOD") { // left to the server
+		if relation == d.existing && (relation.IsPartition || !constraint.Derived) {
+			p.reference(d, key, true)
+		}
+		return
+	}
+	if i := slices.IndexFunc(d.ForeignKeys, func(k ForeignKey) bool { return k.Table == key.Table && k.Name == key.Name }); i >= 0 {
+		key.NotValid, key.Lenient = d.ForeignKeys[i].NotValid, d.ForeignKeys[i].Lenient // as the unfinished run meant it to end
+		key.Pending = true
+		d.ForeignKeys = slices.Delete(d.ForeignKeys, i, i+1)
+	}
+	enforced := false
+	switch {
+	case !d.plan.HadRows && p.settings.ForeignKeys != "enforce" && relation.Can.Own && constraint.CanReference:
+		key.Pending = true
+		d.Prepare = append(d.Prepare, DropConstraint(relation.Name, key.Name))
+	case d.spec.Mode == registry.ModeReplace:
+		filled := containsAll(d.columnNames(), key.Columns) && (relation == d.existing || len(d.Columns) == len(relation.Columns))
+		if relation != d.existing {
+			key.Bound = relation.PartitionBound
+		}
+		enforced = constraint.CanFollow && filled && p.enforceAtStaging(d, &key)
+		key.Silenced = d.SkipTriggers && !enforced
+		key.Unindexed = relation.Can.Own && !slices.ContainsFunc(relation.Indexes, func(index catalog.Index) bool {
+			return !index.Partial && slices.Contains(key.Columns, index.Keys[0].Column)
+		})
+	case d.SkipTriggers:
+		key.Silenced = true
+	default:
+		enforced = true
+		if p.draftOf(key.To.Name) == d {
+			d.warn("", "load such rows in one partition, with a larger `partition_rows`, or retry the dead letters",
+				"`%s` refers to itself by `%s`, which is enforced, so a row that comes before the one that it refers to is rejected", d.spec.Name, key.Name)
+		}
+	}
+	if key.Silenced && !constraint.CanFollow {
+		p.refuse(d, "", "grant SELECT on it", "this user may not read `%s`, to check `%s` of `%s` after skipping triggers", key.To.Name, key.Name, d.spec.Name)
+	}
+	p.reference(d, key, enforced)
+	d.ForeignKeys = append(d.ForeignKeys, key)
+}
+
+// enforceAtStaging has a key checked as rows are staged, if what it refers to can be there by then.
+func (p *planner) enforceAtStaging(d *draft, key *ForeignKey) bool {
+	to := p.draftOf(key.To.Name)
+	if to != nil && (!p.canLoadFirst(to, d) || to.Name != key.To.Name) {
+		d.note("`%s` is checked only when the rows are published, and an orphan fails that step", key.Name)
+		return false
+	}
+	key.AtStaging, key.ToStaged = true, to != nil && to.spec.Mode == registry.ModeReplace
+	return true
+}
+
+func (p *planner) carryForeignKeys(d *draft) {
+	if d.source == nil {
+		return
+	}
+	for _, constraint := range d.source.Constraints {
+		if constraint.Kind != catalog.ForeignKey || constraint.Derived && !d.source.IsPartition {
+			continue
+		}
+		columns := d.renamed(constraint.Columns)
+		to, toColumns := p.copyOf(d, constraint)
+		switch {
+		case slices.Contains(columns, "") || ddl.Has(constraint.Definition, "PERIOD"):
+			d.note("not carried: the foreign key `%s`, whose columns are not all copied unchanged", constraint.Name)
+		case to == nil:
+			d.note("not carried: the foreign key `%s`, as this run does not copy the key of `%s` unchanged", constraint.Name, constraint.References)
+		default:
+			key := newKey(d, d.constraintNames.Take(d.follow(constraint.Name)), columns, to, toColumns)
+			key.Definition += d.renames.Apply(strings.TrimSuffix(ddl.ForeignKeyRules(constraint.Definition), " NOT VALID"))
+			key.MatchFull, key.NotValid = constraint.MatchFull, constraint.NotValid
+			if key.Lenient = to.spec.Filtered && p.settings.ForeignKeys != "enforce"; key.Lenient {
+				d.warn("", "filter this flow to match, or set `foreign_keys: enforce` on the connection to reject the orphans",
+					"`%s` is filtered, so `%s` may get orphans; if it does, `%s` is left NOT VALID", to.spec.Name, d.spec.Name, key.Name)
+			}
+			p.addKey(d, to, key)
+		}
+	}
+}
+
+// copyOf finds the target that copies what a source's foreign key refers to, and its names for those columns.
+func (p *planner) copyOf(d *draft, constraint catalog.Constraint) (best *draft, columns []string) {
+	for _, to := range p.drafts {
+		if to.source == nil || to.source.Name != constraint.References || to.spec.SourceConnection != d.spec.SourceConnection {
+			continue
+		}
+		names := to.copiesOf(constraint.ReferencedColumns)
+		if index, _ := to.uniqueOn(names); index == "" || to.existing != nil && !to.existing.Can.Own {
+			continue
+		}
+		if best == nil || to == d || best != d && best.spec.Filtered && !to.spec.Filtered {
+			best, columns = to, names
+		}
+	}
+	return best, columns
+}
+
+// copiesOf names the columns that hold these fields, in types that compare with the source's; nil if one has none.
+func (d *draft) copiesOf(fields []string) (names []string) {
+	for _, field := range fields {
+		i := slices.IndexFunc(d.spec.Columns, func(spec registry.ColumnSpec) bool {
+			t := d.types[spec.Name]
+			return spec.Field == field && t != nil && (d.existing == nil || joinable(t, &d.field(spec).Type))
+		})
+		if i < 0 {
+			return nil
+		}
+		names = append(names, d.spec.Columns[i].Name)
+	}
+	return names
+}
+
+func joinable(a, b *catalog.Type) bool {
+	first, second := wire.Typed(a), wire.Typed(b)
+	return first.OID != 0 && second.OID != 0 && sameFamily(first.Type.Kind, second.Type.Kind)
+}
+
+// sameFamily reports whether a foreign key can join two kinds.
+func sameFamily(a, b registry.Kind) bool {
+	integers := []registry.Kind{registry.KindInt16, registry.KindInt32, registry.KindInt64}
+	return a == b || slices.Contains(integers, a) && slices.Contains(integers, b)
+}
+
+// referToParent gives a new child table its foreign key.
+func (p *planner) referToParent(d *draft) {
+	parent := p.named(d.spec.Parent)
+	if parent == nil || len(d.spec.ParentKey) == 0 || len(parent.Columns) < len(parent.spec.Columns) {
+		return
+	}
+	index, _ := parent.uniqueOn(parent.spec.Key)
+	joins := index != "" && (parent.existing == nil || parent.existing.Can.Own)
+	for i, name := range d.spec.ParentKey {
+		kind, special := d.kindOf(name)
+		parentKind, parentSpecial := parent.kindOf(parent.spec.Key[i])
+		joins = joins && sameFamily(kind, parentKind) && special == parentSpecial
+	}
+	if !joins {
+		d.note("no foreign key to `%s` is made: that takes a unique index on its key, columns of like types, and owning it", parent.spec.Name)
+		return
+	}
+	name := d.constraintNames.Take(d.Name.Name+"_"+strings.Join(d.spec.ParentKey, "_"), "_fkey")
+	p.addKey(d, parent, newKey(d, name, d.spec.ParentKey, parent, parent.spec.Key))
+}
+
+// kindOf returns a column's kind, and the name of its type if that has no kind of its own.
+func (d *draft) kindOf(column string) (kind registry.Kind, special string) {
+	t := d.types[column]
+	if t == nil {
+		i := slices.IndexFunc(d.spec.Columns, func(spec registry.ColumnSpec) bool { return spec.Name == column })
+		return storable(d.spec.Columns[i].Type).Kind, ""
+	}
+	codec := wire.Typed(t)
+	if codec.OID == 0 {
+		special = t.Underlying().Name.Name
+	}
+	return codec.Type.Kind, special
+}
+
+func newKey(d *draft, name string, columns []string, to *draft, toColumns []string) ForeignKey {
+	return ForeignKey{
+		Table: d.Relation, Name: name, Columns: columns, To: to.Relation, ToColumns: toColumns,
+		Definition: "FOREIGN KEY (" + session.QuoteAll(columns) + ") REFERENCES " + to.Name.SQL() + " (" + session.QuoteAll(toColumns) + ")",
+	}
+}
+
+// addKey plans a new foreign key: after the load, unless it is to be enforced and can be.
+func (p *planner) addKey(d, to *draft, key ForeignKey) {
+	d.Constraints[key.Name] = Constraint{Columns: key.Columns}
+	d.Deferred = d.Deferred || ddl.Has(key.Definition, "DEFERRABLE")
+	enforced := p.settings.ForeignKeys == "enforce" && !key.NotValid && !d.SkipTriggers && p.canLoadFirst(to, d)
+	switch {
+	case enforced && d.spec.Mode == registry.ModeReplace:
+		key.Pending = p.enforceAtStaging(d, &key)
+	case enforced && to.spec.Mode != registry.ModeReplace:
+		index, _ := to.uniqueOn(key.ToColumns)
+		to.early[index] = true
+		p.earlyKeys = append(p.earlyKeys, earlyKey{d, to, key.Add(false)})
+	default:
+		key.Pending, enforced = true, false
+	}
+	p.reference(d, key, enforced)
+	d.ForeignKeys = append(d.ForeignKeys, key)
+}
+
+// placeEarlyKeys adds each with whichever of its two tables is prepared last.
+func (p *planner) placeEarlyKeys() {
+	for _, key := range p.earlyKeys {
+		last := p.drafts[max(slices.Index(p.drafts, key.from), slices.Index(p.drafts, key.to))]
+		last.Prepare = append(last.Prepare, key.sql)
+	}
+}
+
+// checkReferrers refuses to delete rows that another table's rows may depend on.
+func (p *planner) checkReferrers(d *draft) {
+	if !d.deletes() {
+		return
+	}
+	for _, relation := range d.family {
+		for _, key := range relation.ReferencedBy {
+			from := p.draftOf(key.Table)
+			if key.Derived && !d.existing.IsPartition || from != nil && from.makesWayFor(d, key) {
+				continue
+			}
+			help := "replace that table in the same run, or use `mode: upsert`"
+			if d.spec.Mode == registry.ModeUpsert {
+				help = "drop that foreign key for the load, or load this target in a flow of its own"
+			}
+			p.refuse(d, "", help, "the rows of `%s` can't be replaced, as `%s` refers to them by `%s`", d.spec.Name, key.Table, key.Name)
+		}
+	}
+}
+
+// makesWayFor reports whether d's rows, or its foreign key, are gone when the rows of to are deleted.
+func (d *draft) makesWayFor(to *draft, key catalog.Constraint) bool {
+	if slices.Contains(d.Prepare, DropConstraint(key.Table, key.Name)) {
+		return true
+	}
+	if to.spec.Mode == registry.ModeReplace {
+		return d.spec.Mode == registry.ModeReplace
+	}
+	return d.spec.Parent == to.spec.Name && sameSet(d.spec.ParentKey, key.Columns)
+}

@@ -1,0 +1,150 @@
+package target
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// placedSequence is where a source's sequence is here.
+type placedSequence struct {
+	name catalog.Name
+	// ownerless means that the plan creates it, and no column owns it yet.
+	ownerless bool
+}
+
+func sequenceOptions(s *catalog.Sequence) string {
+	options := fmt.Sprintf("START %d INCREMENT %d MINVALUE %d MAXVALUE %d CACHE %d", s.Start, s.Increment, s.Min, s.Max, s.Cache)
+	if s.Cycle {
+		options += " CYCLE"
+	}
+	return options
+}
+
+// ownSequence names a sequence that belongs to a column of d, and lets later defaults find it.
+func (p *planner) ownSequence(d *draft, sequence *catalog.Sequence) catalog.Name {
+	name := catalog.Name{Schema: d.Name.Schema, Name: p.names(d.Name.Schema).Take(d.follow(sequence.Name.Name))}
+	if id := (origin{d.spec.SourceConnection, sequence.Name}); p.sequences[id] == nil {
+		p.sequences[id] = &placedSequence{name: name}
+	}
+	return name
+}
+
+func (p *planner) carryIdentity(d *draft, column string, field *catalog.Column) string {
+	sequence := d.source.Sequence(field.Owns)
+	name, when := p.ownSequence(d, sequence), "BY DEFAULT"
+	if field.Identity == "a" {
+		when = "ALWAYS"
+	}
+	d.position(name, sequence, column, sequence)
+	return fmt.Sprintf(" GENERATED %s AS IDENTITY (SEQUENCE NAME %s %s)", when, name.SQL(), sequenceOptions(sequence))
+}
+
+// carrySequences provides those that a default names, and returns the statements that give them to the column.
+func (p *planner) carrySequences(d *draft, column string, field *catalog.Column) (after []string) {
+	for _, oid := range field.Uses.Sequences {
+		sequence := d.source.Sequence(oid)
+		definition := "AS " + sequence.Type + " " + sequenceOptions(sequence)
+		placed := p.sequences[origin{d.spec.SourceConnection, sequence.Name}]
+		var name catalog.Name
+		switch {
+		case oid != field.Owns:
+			name = p.shareSequence(d, sequence, definition)
+		case placed != nil && placed.ownerless && placed.name.Schema == d.Name.Schema:
+			name, placed.ownerless = placed.name, false
+		default:
+			name = p.ownSequence(d, sequence)
+			d.Prepare = append(d.Prepare, "CREATE SEQUENCE "+name.SQL()+" "+definition)
+		}
+		if oid == field.Owns {
+			after = append(after, "ALTER SEQUENCE "+name.SQL()+" OWNED BY "+d.Name.SQL()+"."+session.Quote(column))
+		}
+		d.renames.Sequences[sequence.Name] = name
+		d.position(name, sequence, countingColumn(column, field), sequence)
+	}
+	return after
+}
+
+// shareSequence provides a sequence that the column does not own. One of that name that is here already will do.
+func (p *planner) shareSequence(d *draft, sequence *catalog.Sequence, definition string) catalog.Name {
+	id := origin{d.spec.SourceConnection, sequence.Name}
+	if p.sequences[id] == nil {
+		placed := &placedSequence{name: p.place(d, sequence.Name)}
+		if present := p.relations[placed.name]; present == nil || present.Kind != "S" {
+			p.provideSchema(d, placed.name.Schema)
+			placed.name.Name, placed.ownerless = p.names(placed.name.Schema).Take(placed.name.Name, ""), true
+			p.share(d, "SEQUENCE "+placed.name.SQL(), definition)
+		} else if !present.Can.UseSchema || !present.Can.Select || !present.Can.Update {
+			p.refuseSequence(d, "", placed.name)
+		}
+		p.sequences[id] = placed
+	}
+	return p.sequences[id].name
+}
+
+func (p *planner) refuseSequence(d *draft, column string, name catalog.Name) {
+	p.refuse(d, column, "grant SELECT and UPDATE on the sequence", "this user may not move the sequence `%s` past the values loaded into `%s`", name, d.spec.Name)
+}
+
+// IsNumber reports whether a type can hold the values of a sequence as they are.
+func IsNumber(t *catalog.Type) bool {
+	return slices.Contains([]registry.Kind{registry.KindInt16, registry.KindInt32, registry.KindInt64, registry.KindNumeric}, wire.Typed(t).Type.Kind)
+}
+
+// countingColumn returns name if the column holds its sequence's values as they are.
+func countingColumn(name string, column *catalog.Column) string {
+	if IsNumber(&column.Type) && (column.Default == "" || ddl.IsNextval(column.Default)) {
+		return name
+	}
+	return ""
+}
+
+// position plans to move a sequence past a column's values and past the source's sequence, which may be nil.
+func (d *draft) position(name catalog.Name, sequence *catalog.Sequence, column string, source *catalog.Sequence) {
+	position := Position{Sequence: name, Descending: sequence.Increment < 0, Column: column}
+	switch {
+	case source == nil || source.Increment < 0 != position.Descending:
+	case source.Last == nil && !source.CanUse:
+		d.warn(column, "grant SELECT on that sequence, in the source",
+			"the position of the source's sequence `%s` can't be read, so `%s` is only moved past the loaded values", source.Name, name)
+	case source.Last == nil:
+	case source.Called:
+		position.Source = source.Last
+	case *source.Last != source.Start:
+		position.Source = new(*source.Last - source.Increment)
+	}
+	if position.Column != "" || position.Source != nil {
+		d.Sequences = append(d.Sequences, position)
+	}
+}
+
+// sequencesOf returns the sequences that a column draws on or owns.
+func sequencesOf(relation *catalog.Relation, column *catalog.Column) (sequences []*catalog.Sequence) {
+	for i, sequence := range relation.Sequences {
+		if sequence.OID == column.Owns || slices.Contains(column.Uses.Sequences, sequence.OID) {
+			sequences = append(sequences, &relation.Sequences[i])
+		}
+	}
+	return sequences
+}
+
+// fitSequences plans to move the sequences of an existing column that the flow fills.
+func (p *planner) fitSequences(d *draft, spec registry.ColumnSpec, column *catalog.Column) {
+	var source *catalog.Sequence
+	if field := d.field(spec); field != nil {
+		if sequences := sequencesOf(d.source, field); len(sequences) == 1 {
+			source = sequences[0]
+		}
+	}
+	for _, sequence := range sequencesOf(d.existing, column) {
+		if !sequence.CanSelect || !sequence.CanSet {
+			p.refuseSequence(d, spec.Name, sequence.Name)
+		}
+		d.position(sequence.Name, sequence, countingColumn(spec.Name, column), source)
+	}
+}

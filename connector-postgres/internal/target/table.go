@@ -1,0 +1,204 @@
+// Package target plans a load: it holds a run's specs against the database, and decides on the
+// columns, the DDL and the checks of each target. It writes nothing.
+//
+// [Plan] gives a [Table] for each target, which travels as the Detail of its plan.
+package target
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Table is all that the sink must remember of a target.
+type Table struct {
+	Format int `json:"format"`
+	Relation
+	// OID and Shape are those of a table that exists, and PriorRun is the last run that prepared it.
+	OID      uint32   `json:"oid,omitempty"`
+	Shape    []string `json:"shape,omitempty"`
+	PriorRun string   `json:"prior_run,omitempty"`
+	// TakesOver means that earlier runs may no longer write to the table.
+	TakesOver bool `json:"takes_over,omitempty"`
+
+	Columns []Column `json:"columns"`
+	// Schemas hold the operators of the columns' types.
+	Schemas []string `json:"schemas,omitempty"`
+	// Constraints describes, by the name that the server's errors give, those that a row can break.
+	Constraints map[string]Constraint `json:"constraints,omitempty"`
+	// KeyIndex is the index that keeps the key unique, if there is or will be one.
+	KeyIndex string `json:"key_index,omitempty"`
+
+	// Shared are the types, sequences and the like that this target is the first to need.
+	Shared []Object `json:"shared,omitempty"`
+	// Prepare is run once, before the load.
+	Prepare []string `json:"prepare,omitempty"`
+	Later
+	Sequences []Position `json:"sequences,omitempty"`
+
+	// Staged means that rows wait in a staging table, from which Publish copies these columns.
+	Staged  bool     `json:"staged,omitempty"`
+	Publish []string `json:"publish,omitempty"`
+	// Claims means that each key is also written to a table of the run's, whose index refuses a second one.
+	Claims bool `json:"claims,omitempty"`
+	// SeekKeys means that no index would refuse a key that the table already has.
+	SeekKeys bool `json:"seek_keys,omitempty"`
+	// Merges means that a row takes the place of the one with its key.
+	Merges bool `json:"merges,omitempty"`
+	// RowSecurity means that policies apply, which COPY can't honour.
+	RowSecurity  bool `json:"row_security,omitempty"`
+	SkipTriggers bool `json:"skip_triggers,omitempty"`
+	// Unchecked are the unique keys that skipping triggers leaves unchecked.
+	Unchecked [][]string `json:"unchecked,omitempty"`
+	// Deferred means that some check may wait for the commit.
+	Deferred bool `json:"deferred,omitempty"`
+}
+
+// Relation is a table's name.
+type Relation struct {
+	Name        catalog.Name `json:"name"`
+	Partitioned bool         `json:"partitioned,omitempty"`
+}
+
+// Rows names the table's own rows in SQL: those of its partitions, but not those of tables that inherit from it.
+func (r Relation) Rows() string {
+	if r.Partitioned {
+		return r.Name.SQL()
+	}
+	return "ONLY " + r.Name.SQL()
+}
+
+// Column is one of the flow's columns.
+type Column struct {
+	Name  string     `json:"name"`
+	SQL   string     `json:"sql"`
+	Codec wire.Codec `json:"codec"`
+	// Generated means that the server computes the value, and Fixed that it lets no UPDATE set it.
+	Generated bool `json:"generated,omitempty"`
+	Fixed     bool `json:"fixed,omitempty"`
+	// Absent marks a catch-all that the table has no column for, so that it must be null.
+	Absent bool `json:"absent,omitempty"`
+}
+
+// Constraint is a constraint or a unique index.
+type Constraint struct {
+	// Shown is the name that the user knows it by, if that is another.
+	Shown   string   `json:"shown,omitempty"`
+	Columns []string `json:"columns,omitempty"`
+}
+
+// Object is something that several tables may share.
+type Object struct {
+	Create string `json:"create"`
+	Drop   string `json:"drop"`
+}
+
+// Later is what is built or restored after the load.
+type Later struct {
+	Steps       []Step       `json:"steps,omitempty"`
+	ForeignKeys []ForeignKey `json:"foreign_keys,omitempty"`
+}
+
+// Step makes an index or a constraint.
+type Step struct {
+	Table catalog.Name `json:"table"`
+	Name  string       `json:"name"`
+	// Build makes an index, and may run beside others. Attach makes a constraint. Either may be empty.
+	Build  string `json:"build,omitempty"`
+	Attach string `json:"attach,omitempty"`
+	// Unique are the columns, if the index is unique over just those, in all rows and at once.
+	Unique  []string `json:"unique,omitempty"`
+	Primary bool     `json:"primary,omitempty"`
+}
+
+func (s Step) statements() []string {
+	return slices.DeleteFunc([]string{s.Build, s.Attach}, func(sql string) bool { return sql == "" })
+}
+
+// ForeignKey is a foreign key of a target or of one of its partitions.
+type ForeignKey struct {
+	Table      Relation `json:"table"`
+	Name       string   `json:"name"`
+	Columns    []string `json:"columns"`
+	To         Relation `json:"to"`
+	ToColumns  []string `json:"to_columns"`
+	MatchFull  bool     `json:"match_full,omitempty"`
+	Definition string   `json:"definition"`
+	Comment    string   `json:"comment,omitempty"`
+
+	// Pending means that the key is added after the load.
+	Pending bool `json:"pending,omitempty"`
+	// NotValid means that it was NOT VALID and stays so; Lenient, that it may end so with no complaint.
+	NotValid bool `json:"not_valid,omitempty"`
+	Lenient  bool `json:"lenient,omitempty"`
+	// Silenced means that it is there but checks nothing while triggers are skipped.
+	Silenced bool `json:"silenced,omitempty"`
+	// AtStaging means that a query checks the staged rows that meet Bound, against other staged rows if ToStaged.
+	AtStaging bool   `json:"at_staging,omitempty"`
+	Bound     string `json:"bound,omitempty"`
+	ToStaged  bool   `json:"to_staged,omitempty"`
+	// Unindexed means that deleting each row that it refers to would scan the whole table.
+	Unindexed bool `json:"unindexed,omitempty"`
+}
+
+// Add is the SQL that adds the key.
+func (k ForeignKey) Add(notValid bool) string {
+	sql := addConstraint(k.Table.Name, k.Name, k.Definition)
+	if notValid {
+		sql += " NOT VALID"
+	}
+	return withComment(sql, "CONSTRAINT "+session.Quote(k.Name)+" ON "+k.Table.Name.SQL(), k.Comment)
+}
+
+func addConstraint(table catalog.Name, name, definition string) string {
+	return "ALTER TABLE " + table.SQL() + " ADD CONSTRAINT " + session.Quote(name) + " " + definition
+}
+
+// DropConstraint is the SQL that drops a constraint.
+func DropConstraint(table catalog.Name, name string) string {
+	return "ALTER TABLE " + table.SQL() + " DROP CONSTRAINT IF EXISTS " + session.Quote(name)
+}
+
+func withComment(sql, object, comment string) string {
+	if comment == "" {
+		return sql
+	}
+	return sql + "; COMMENT ON " + object + " IS " + session.Literal(comment)
+}
+
+// Position is how far a sequence must be moved.
+type Position struct {
+	Sequence   catalog.Name `json:"sequence"`
+	Descending bool         `json:"descending,omitempty"`
+	// Column holds the sequence's values as they are. It may be empty.
+	Column string `json:"column,omitempty"`
+	// Source is the last value that the source's sequence gave out, if that is known.
+	Source *int64 `json:"source,omitempty"`
+}
+
+// Pending returns what a run that takes the table over would inherit, as JSON; nil if nothing.
+func (t *Table) Pending() ([]byte, error) {
+	later := Later{t.Steps, slices.DeleteFunc(slices.Clone(t.ForeignKeys), func(k ForeignKey) bool { return !k.Pending })}
+	if len(later.Steps)+len(later.ForeignKeys) == 0 {
+		return nil, nil
+	}
+	return json.Marshal(later)
+}
+
+// Decode reads the Detail of a plan.
+func Decode(detail json.RawMessage) (*Table, error) {
+	var table Table
+	if err := json.Unmarshal(detail, &table); err != nil {
+		return nil, fmt.Errorf("reading a stored plan: %w", err)
+	}
+	if table.Format > books.Format {
+		return nil, registry.ErrNewerFormat
+	}
+	return &table, nil
+}
