@@ -38,7 +38,9 @@ func childOf(parent, parentKey string, s registry.TargetSpec) registry.TargetSpe
 type load struct {
 	*fixture
 	registry.Load
-	stale bool
+	epoch int64
+	// beforeCheck, if set, runs once when a lease is next checked, and that check passes.
+	beforeCheck func()
 }
 
 func (f *fixture) plan(run string, specs ...registry.TargetSpec) *load {
@@ -55,19 +57,19 @@ func (f *fixture) prepare(run string, specs ...registry.TargetSpec) *load {
 	return l
 }
 
-func (l *load) tryBegin(partition int) (registry.SinkTxn, error) {
-	lease := registry.Lease{PartitionID: registry.PartitionID{Run: l.Run, Flow: "flow", Index: partition}, Epoch: 1}
-	return l.sink.Begin(l.ctx, registry.Attempt{Targets: l.Targets, Lease: lease, CheckLease: func(context.Context) error {
-		if l.stale {
+func (l *load) begin(partition int) registry.SinkTxn {
+	l.Helper()
+	l.epoch++
+	lease := registry.Lease{PartitionID: registry.PartitionID{Run: l.Run, Flow: "flow", Index: partition}, Epoch: l.epoch}
+	txn, err := l.sink.Begin(l.ctx, registry.Attempt{Targets: l.Targets, Lease: lease, CheckLease: func(context.Context) error {
+		if pause := l.beforeCheck; pause != nil {
+			l.beforeCheck = nil
+			pause()
+		} else if lease.Epoch < l.epoch {
 			return registry.ErrStaleLease
 		}
 		return nil
 	}})
-}
-
-func (l *load) begin(partition int) registry.SinkTxn {
-	l.Helper()
-	txn, err := l.tryBegin(partition)
 	l.check(err)
 	return txn
 }

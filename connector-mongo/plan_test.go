@@ -26,7 +26,7 @@ func TestPlanListsEveryReasonAndWritesNothing(t *testing.T) {
 		{simple("a$b"), "can't name a collection"},
 		{simple("_ferry_targets"), "reserved"},
 		{simple(strings.Repeat("é", 128)), "too long"},
-		{spec("keyless", registry.ModeInsert, "", "v", text), "`_id: $key`"},
+		{spec("keyless", registry.ModeUpsert, "", "v", text), "`_id: $key`"},
 		{spec("two", registry.ModeInsert, "id", "id", text, "_id", text), "another column has that name"},
 		{spec("list", registry.ModeInsert, "id", "id", registry.ArrayOf(text)), "can't be an array"},
 		{spec("nul", registry.ModeInsert, "id", "id", text, "a\x00", text), "NUL"},

@@ -116,12 +116,28 @@ func TestAStaleAttemptRemovesNothing(t *testing.T) {
 	rows := []registry.Rows{l.rows(0, []any{1}), l.rows(1, []any{1, 0, "a"}), l.rows(2)}
 	frozen := l.begin(0)
 	l.mustWrite(0, rows...)
-	l.stale = true
-	_, err := l.tryBegin(0)
-	for _, err := range []error{err, frozen.Write(f.ctx, rows), frozen.Commit(f.ctx, registry.WriteSummary{})} {
+	for _, err := range []error{frozen.Write(f.ctx, rows), frozen.Commit(f.ctx, registry.WriteSummary{})} {
 		f.equal(errors.Is(err, registry.ErrStaleLease), true)
 	}
 	f.holds("orders", `{"_id":1}`)
+}
+
+func TestRowsWithNoKeyArriveOnce(t *testing.T) {
+	f := newFixture(t)
+	l := f.prepare("r", spec("c", registry.ModeInsert, "", "v", text))
+	l.mustWrite(1, l.rows(0, []any{"x"}))
+	frozen := l.begin(0)
+	f.check(frozen.Write(f.ctx, []registry.Rows{l.rows(0, []any{"y"}, []any{"x"})}))
+	// It freezes just after its lease is checked, and a repeat reads the rows in another order.
+	l.beforeCheck = func() { l.mustWrite(0, l.rows(0, []any{"x"}, []any{"x"}, []any{"y"})) }
+	f.equal(errors.Is(frozen.Write(f.ctx, []registry.Rows{l.rows(0, []any{"x"})}), registry.ErrStaleLease), true)
+
+	var values []string
+	for _, document := range f.stored("c") {
+		values = append(values, document.Lookup("v").StringValue())
+	}
+	f.equal(values, []string{"x", "x", "y", "x"})
+	f.equal(slices.Sorted(slices.Values(l.readBack(0))), slices.Sorted(slices.Values(values)))
 }
 
 func TestReplaceSwapsOnce(t *testing.T) {

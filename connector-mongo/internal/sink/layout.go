@@ -94,6 +94,8 @@ type rowEncoder struct {
 	columns []*encode.Column
 	spreads *array.Binary
 	taken   map[string]bool
+	// generated is the next _id, if there is no key.
+	generated [12]byte
 }
 
 func (l layout) encoder(batch registry.Batch) *rowEncoder {
@@ -148,6 +150,9 @@ func (e *rowEncoder) document(dst []byte, row int) (_ []byte, column int, err er
 }
 
 func (e *rowEncoder) id(dst []byte, row int) (_ []byte, column int, err error) {
+	if e.keyless() {
+		return append(rawbson.AppendName(dst, rawbson.ObjectID, "_id"), e.generated[:]...), -1, nil
+	}
 	if len(e.key) == 1 {
 		dst, err = e.keyPart(dst, e.key[0], "_id", row)
 		return dst, e.key[0], err

@@ -92,9 +92,10 @@ func (p *planner) chooseKey() {
 	switch {
 	case len(p.Key) == 0 && hasID:
 		p.Key = []string{"_id"}
+	case len(p.Key) == 0 && p.Spec.Mode == registry.ModeUpsert:
+		p.refuse("", "give it `key:`; if no columns identify a row, add the column `_id: $key`", "`%s` has no key to upsert by", p.Spec.Name)
 	case len(p.Key) == 0:
-		p.refuse("", "give it `key:`; if no columns identify a row, add the column `_id: $key`",
-			"`%s` has no key, and each document needs an `_id` that is the same when a partition is repeated", p.Spec.Name)
+		p.Notes = append(p.Notes, "there is no key, so each document gets a generated `_id`")
 	case hasID && !slices.Contains(p.Key, "_id"):
 		p.refuse("_id", "rename the column or leave it out, or use `key: [_id]`",
 			"the key of `%s` becomes `_id`, and another column has that name", p.Spec.Name)

@@ -1,8 +1,8 @@
 // Package sink writes collections.
 //
 // It uses no transactions. A repeat is safe because every document has an _id that comes from its
-// row, so writing it again finds it there. The run's claim on each target, and a mark for each
-// partition that was begun, are kept beside the targets; see claims.go.
+// row, so writing it again finds it there (but see keyless.go). The run's claim on each target,
+// and a mark for each partition that was begun, are kept beside the targets; see claims.go.
 package sink
 
 import (

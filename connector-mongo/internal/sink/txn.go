@@ -14,11 +14,12 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// txn is an attempt at a partition. Each Write is durable when it returns, so nothing is left for
-// Commit, and Abort leaves what a repeat will find.
+// txn is an attempt at a partition. Each Write is durable when it returns, and Abort
+// leaves what a repeat will find.
 type txn struct {
 	Sink
 	outlets    []*outlet
+	lease      registry.Lease
 	checkLease func(context.Context) error
 	// first means that no earlier attempt wrote anything, so an _id that is there is another record's.
 	first   bool
@@ -31,11 +32,15 @@ type outlet struct {
 	layout
 	collection server.Collection
 	// met has the ids of this attempt, where the server would not report one that comes twice.
-	met *idSet
+	met   *idSet
+	count uint64 // of the rows so far
 
 	buffer    []byte
 	documents []document // of the current Write
 }
+
+// unique reports whether no two records can give one _id.
+func (o *outlet) unique() bool { return o.plan.Spec.KeyUnique || o.keyless() }
 
 // document is one row, encoded.
 type document struct {
@@ -48,7 +53,7 @@ type document struct {
 func (d *document) id() rawbson.Value { return rawbson.Doc(d.bson).Field("_id") }
 
 func (s Sink) Begin(ctx context.Context, attempt registry.Attempt) (registry.SinkTxn, error) {
-	t := &txn{Sink: s, checkLease: attempt.CheckLease, refused: map[int32]*registry.RowError{}}
+	t := &txn{Sink: s, lease: attempt.Lease, checkLease: attempt.CheckLease, refused: map[int32]*registry.RowError{}}
 	if t.checkLease == nil {
 		t.checkLease = func(context.Context) error { return nil }
 	}
@@ -70,16 +75,24 @@ func (s Sink) Begin(ctx context.Context, attempt registry.Attempt) (registry.Sin
 		return nil, err
 	}
 	for _, o := range t.outlets {
-		if !o.plan.Spec.KeyUnique && (!t.first || t.upserts()) {
+		if !o.unique() && (!t.first || t.upserts()) {
 			o.met = newIDSet()
 		}
+	}
+	if err := t.removeEarlier(ctx); err != nil {
+		return nil, err
 	}
 	return t, nil
 }
 
 func (t *txn) upserts() bool { return t.outlets[0].plan.Spec.Mode == registry.ModeUpsert }
 
-func (t *txn) Commit(ctx context.Context, _ registry.WriteSummary) error { return t.checkLease(ctx) }
+func (t *txn) Commit(ctx context.Context, _ registry.WriteSummary) error {
+	if err := t.checkLease(ctx); err != nil {
+		return err
+	}
+	return t.removeEarlier(ctx)
+}
 
 func (*txn) Abort(context.Context) {}
 
@@ -92,6 +105,9 @@ func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
 	store, tidy := t.insert, t.withdrawRefused
 	if t.upserts() {
 		store, tidy = t.replace, t.pruneChildren
+	}
+	// A late insert of keyed documents finds them there, and does nothing.
+	if t.upserts() || t.hasKeyless() {
 		if err := t.checkLease(ctx); err != nil {
 			return err
 		}
@@ -99,6 +115,11 @@ func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
 	for _, o := range t.outlets {
 		if err := store(ctx, o, t.accepted(o)); err != nil {
 			return fmt.Errorf("writing to `%s`: %w", o.plan.Spec.Name, o.collection.Explain(err))
+		}
+	}
+	if t.hasKeyless() {
+		if err := t.leaveIfStale(ctx); err != nil {
+			return err
 		}
 	}
 	if err := tidy(ctx); err != nil || len(t.refused) == 0 {
@@ -127,6 +148,7 @@ func (t *txn) encode(o *outlet, rows registry.Rows) {
 		if t.refused[record] != nil {
 			continue
 		}
+		encoder.generated, o.count = generatedID(t.lease.Index, t.lease.Epoch, o.count), o.count+1
 		grown, fault := encoder.append(o.buffer, row)
 		d := document{bson: grown[len(o.buffer):], record: record}
 		switch {

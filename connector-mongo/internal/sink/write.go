@@ -124,8 +124,8 @@ func (t *txn) reconcile(ctx context.Context, o *outlet, duplicates []failure) er
 		switch d := byID[string(name)]; {
 		case d == nil:
 		case bytes.Equal(d.bson, stored):
-			found[d], d.owned = true, o.plan.Spec.KeyUnique
-		case o.plan.Spec.KeyUnique: // no other record has this key, so the source has changed
+			found[d], d.owned = true, o.unique()
+		case o.unique(): // no other record has this key, so the source has changed
 			found[d], d.owned, changed = true, true, append(changed, d)
 		}
 		return nil
