@@ -123,7 +123,8 @@ func (l *loader) useConnection(name string, at *node, role registry.Roles) regis
 	connection, ok := l.connections[name]
 	switch {
 	case !ok && !l.someConnectionsLost:
-		l.add(suggestKey(l, at.errorf(diag.UnknownConnection, "unknown connection `%s`", name), name, l.connections))
+		d := at.errorf(diag.UnknownConnection, "unknown connection `%s`", name).WithHelp("declare it in connections.yaml")
+		l.add(suggestKey(l, d, name, l.connections))
 	case connection.connector != nil && !connection.connector.Manifest().Roles.Has(role):
 		l.add(at.errorf(diag.MissingRole, "the %s connector in this build has no %s", connection.connector.Manifest().Type, role))
 	}

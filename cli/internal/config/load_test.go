@@ -232,6 +232,24 @@ func TestHash(t *testing.T) {
 	same(t, "the hash", base, "d44e0fc6a57e6096d0901777c86064ff9bee248443f6e5f11ba64c35fd83881f")
 }
 
+func TestTheManualsExamplesAreAConfig(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/config.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	examples, check := files{}, schemaChecker(t)
+	for _, block := range strings.Split(string(page), "```yaml\n# ")[1:] {
+		block, _, _ = strings.Cut(block, "```")
+		name, text, _ := strings.Cut(block, "\n")
+		examples[name] = text
+		same(t, "the schema's error for "+name, check(strings.Replace(name, "teams", "flows", 1), text), nil)
+	}
+	result := validate(t, examples.write(t), map[string]string{"WAREHOUSE_PASSWORD": "hunter2"}, nil)
+	if len(result.problems) > 0 || len(result.Flows) != 2 {
+		t.Errorf("got %d flows and\n%s", len(result.Flows), result.printed(false))
+	}
+}
+
 func TestLoadIsLinear(t *testing.T) {
 	allocated := func(n int, sink string) float64 {
 		var text strings.Builder
