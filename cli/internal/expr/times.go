@@ -48,7 +48,12 @@ func (t table) addTimeOperators() {
 		}
 		return calendar.Add(start, by)
 	})
-	t.addShifts(clock, clock, calendar.AddToTime)
+	t.addBoth("+", clock, func(_ *value.Call, start, by value.Value) (value.Value, error) {
+		return value.IntResult(calendar.AddToTime(start.Int, span(by), 1))
+	}, clock, interval)
+	t.add("-", clock, func(c *value.Call) (value.Value, error) {
+		return value.IntResult(calendar.AddToTime(c.Args[0].Int, span(c.Args[1]), -1))
+	}, clock, interval)
 	for _, kind := range []core.Kind{timestamp, timestamptz} {
 		t.addShifts(kind, kind, calendar.Add)
 		t.add("-", interval, spanning(func(args []value.Value) (calendar.Interval, error) {

@@ -134,12 +134,12 @@ func Between(a, b int64) (Interval, error) {
 	return Interval{Days: micros / Day, Micros: micros % Day}, nil
 }
 
-// AddToTime adds an interval to a time of day, which wraps around.
-func AddToTime(clock int64, span Interval) (int64, error) {
+// AddToTime adds an interval, times sign, to a time of day, which wraps around.
+func AddToTime(clock int64, span Interval, sign int64) (int64, error) {
 	if span.IsInfinite() {
 		return 0, ErrInfinite
 	}
-	_, clock = floorDiv(clock+span.Micros%Day, Day)
+	_, clock = floorDiv(clock+span.Micros%Day*sign, Day)
 	return clock, nil
 }
 

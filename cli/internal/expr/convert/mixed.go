@@ -132,7 +132,7 @@ func KeyText(t core.Type) value.Function {
 func keyText(t core.Type) step {
 	switch {
 	case t.Kind == core.KindText:
-		return func(_ *value.Call, v value.Value) (value.Value, error) { return v, nil }
+		return keep
 	case t.Kind == core.KindJSON:
 		return Normalizer{Reduce: true}.step
 	case IsNumber(t.Kind):

@@ -15,6 +15,9 @@ import (
 // step converts one value. A nil step leaves it as it is.
 type step func(c *value.Call, v value.Value) (value.Value, error)
 
+// keep is for a value that stays the same, but moves to another kind of array.
+func keep(_ *value.Call, v value.Value) (value.Value, error) { return v, nil }
+
 func (s step) then(next step) step {
 	if s == nil {
 		return next
@@ -66,7 +69,7 @@ func changeKind(from, to core.Type, mode Mode) (step, bool) {
 	case IsNumber(from.Kind) && IsNumber(to.Kind):
 		return betweenNumbers(from.Kind, to.Kind, exact), true
 	case from.Kind == core.KindBool:
-		return nil, to.Kind == core.KindInt32 || exact && IsInteger(to.Kind)
+		return keep, to.Kind == core.KindInt32 || exact && IsInteger(to.Kind)
 	case to.Kind == core.KindBool:
 		return integerToBool(exact), from.Kind == core.KindInt32 || exact && IsInteger(from.Kind)
 	}
@@ -111,7 +114,7 @@ func betweenTimes(from, to core.Kind, exact bool) (step, bool) {
 		return func(_ *value.Call, v value.Value) (value.Value, error) {
 			i := calendar.ReadInterval(v.Bytes)
 			if !exact {
-				return value.IntResult(calendar.AddToTime(0, i))
+				return value.IntResult(calendar.AddToTime(0, i, 1))
 			}
 			return value.Int(i.Micros), value.FailIf(i.Months != 0 || i.Days != 0 || i.Micros < 0 || i.Micros > calendar.Day, errRange)
 		}, true

@@ -44,7 +44,7 @@ func NewReplacer(pattern, replacement, flags string) (*Replacer, error) {
 	if strings.Contains(flags, "g") {
 		r.limit, r.emptyInside, r.emptyAtEnd = -1, matchesEmpty(tree, false), matchesEmpty(tree, true)
 	}
-	usesGroups := slices.ContainsFunc(r.pieces, func(p piece) bool { return p.group > 0 })
+	usesGroups := slices.ContainsFunc(r.pieces, func(p piece) bool { return p.group > 0 && p.group <= r.re.NumSubexp() })
 	switch {
 	case t.lazy > 0 && t.lazy+t.greedy+t.branches > 1:
 		return nil, fmt.Errorf("in `%s`, a non-greedy quantifier must be the only quantifier, with no `|`; "+
