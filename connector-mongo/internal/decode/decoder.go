@@ -150,7 +150,7 @@ func (s *scope) fill(v rawbson.Value) error {
 func (c *column) appendElements(array []byte) error {
 	it := rawbson.Walk(array)
 	for index := 0; it.Next(); index++ {
-		if err := c.inner.fill(it.Value); err != nil {
+		if err := c.inner.fill(it.Value()); err != nil {
 			return fmt.Errorf("element %d: %w", index, err)
 		}
 		if c.form == formElements {

@@ -85,18 +85,20 @@ func (p *place) walk() {
 	it := rawbson.Walk(p.value.Data)
 	for it.Next() {
 		child := *guess
-		if child == nil || child.name != string(it.Name) {
-			child = p.byName[string(it.Name)]
+		if child == nil || child.name != string(it.Name()) {
+			if child = p.byName[string(it.Name())]; child != nil {
+				*guess = child
+			}
 		}
 		if child != nil {
 			if child.value.Type != rawbson.Absent {
-				child.err = rawbson.RepeatedName(it.Name)
+				child.err = rawbson.RepeatedName(it.Name())
 			}
-			child.value, *guess, guess = it.Value, child, &child.next
+			child.value, guess = it.Value(), &child.next
 		}
 		for _, r := range p.rests {
 			if child == nil || child.index >= len(r.except) || !r.except[child.index] {
-				r.document = rawbson.AppendField(r.document, it.Name, it.Value)
+				r.document = rawbson.AppendField(r.document, it.Name(), it.Value())
 			}
 		}
 	}

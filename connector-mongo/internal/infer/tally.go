@@ -94,7 +94,7 @@ func (t *Tally) countElements(n *node, array []byte, depth int) {
 		if n.elem == nil {
 			n.elem = &node{}
 		}
-		t.count(n.elem, it.Value, depth)
+		t.count(n.elem, it.Value(), depth)
 	}
 }
 
@@ -102,8 +102,8 @@ func (t *Tally) countFields(n *node, document []byte, depth int) {
 	guess, fresh := &n.first, 0
 	for it := rawbson.Walk(document); it.Next(); {
 		child := *guess
-		if child == nil || child.name != string(it.Name) {
-			if child = t.child(n, it.Name, depth); child == nil {
+		if child == nil || child.name != string(it.Name()) {
+			if child = t.child(n, it.Name(), depth); child == nil {
 				continue
 			}
 			*guess = child
@@ -116,8 +116,8 @@ func (t *Tally) countFields(n *node, document []byte, depth int) {
 			n.moveBefore(child, fresh)
 			fresh = 0
 		}
-		child.bytes += int64(len(it.Name)) + 2
-		t.count(child, it.Value, depth)
+		child.bytes += int64(len(it.Name())) + 2
+		t.count(child, it.Value(), depth)
 	}
 }
 

@@ -125,12 +125,12 @@ func (w *JSONWriter) container(dst []byte, v Value, depth int) []byte {
 			dst = append(dst, ',')
 		}
 		if v.Type == Document {
-			if !names.add(&w.names, it.Name) {
-				w.fail(RepeatedName(it.Name))
+			if !names.add(&w.names, it.Name()) {
+				w.fail(RepeatedName(it.Name()))
 			}
-			dst = append(w.name(dst, it.Name), ':')
+			dst = append(w.name(dst, it.Name()), ':')
 		}
-		dst = w.value(dst, it.Value, depth)
+		dst = w.value(dst, it.Value(), depth)
 	}
 	w.fail(it.Err())
 	w.names = w.names[:names.base]

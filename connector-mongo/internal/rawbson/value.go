@@ -120,50 +120,57 @@ func FitsDouble(n int64) bool { return -1<<53 <= n && n <= 1<<53 }
 func (v Value) Field(name string) Value {
 	if v.Type == Document {
 		for it := Walk(v.Data); it.Next(); {
-			if string(it.Name) == name {
-				return it.Value
+			if string(it.Name()) == name {
+				return it.Value()
 			}
 		}
 	}
 	return Value{}
 }
 
-// Iter walks the elements of a document or an array.
+// Iter walks the elements of a document or an array. It keeps offsets, which are cheaper to store than slices.
 type Iter struct {
-	Name  []byte
-	Value Value
-	body  []byte // the elements, and the final zero
-	next  int
+	body []byte // the elements, and the final zero
+	// The current element has its type at start, then its name and a zero, and its value from data to end.
+	start, data, end int
 }
 
 // Walk returns an iterator that stands before the first element.
 func Walk(document []byte) Iter { return Iter{body: document[min(4, len(document)):]} }
 
+// Name returns the current element's name.
+func (it *Iter) Name() []byte { return it.body[it.start+1 : it.data-1] }
+
+// Value returns the current element's value.
+func (it *Iter) Value() Value { return Value{Type(it.body[it.start]), it.body[it.data:it.end]} }
+
 // Next moves to the next element. When it returns false, see Err.
 func (it *Iter) Next() bool {
-	body, start := it.body, it.next
-	end := start + 1
-	for end < len(body) && body[end] != 0 {
-		end++
+	body, start := it.body, it.end
+	zero := start + 1
+	for zero < len(body) && body[zero] != 0 {
+		zero++
 	}
-	if end >= len(body)-1 {
+	if zero >= len(body)-1 {
 		return false
 	}
-	t, rest := Type(body[start]), body[end+1:len(body)-1]
+	t, rest := Type(body[start]), body[zero+1:len(body)-1]
 	size := int(fixedSizes[t])
-	if size == 0 {
+	if t == String {
+		size = prefixedSize(rest, 1, 4)
+	} else if size == 0 {
 		size = valueSize(t, rest)
 	}
 	if size < 0 || size > len(rest) {
 		return false
 	}
-	it.Name, it.Value.Type, it.Value.Data, it.next = body[start+1:end], t, rest[:size], end+1+size
+	it.start, it.data, it.end = start, zero+1, zero+1+size
 	return true
 }
 
 // Err returns [ErrCorrupt] if the walk stopped short of the end.
 func (it *Iter) Err() error {
-	if it.next != len(it.body)-1 || it.body[it.next] != 0 {
+	if it.end != len(it.body)-1 || it.body[it.end] != 0 {
 		return ErrCorrupt
 	}
 	return nil

@@ -146,7 +146,7 @@ func (db *Database) Count(ctx context.Context, of Collection, limit int64) (int6
 		stages = bson.A{Command("$limit", limit), stages[0]}
 	}
 	var count int64
-	err := db.Aggregate(ctx, of, stages, nil, Pace{}, func(document []byte) error {
+	err := db.Aggregate(ctx, of, stages, Pace{}, func(document []byte) error {
 		count = rawbson.Doc(document).Field("n").Int()
 		return nil
 	})
@@ -170,10 +170,10 @@ func (ix Index) Serves(names []string) bool {
 	}
 	leading := 0
 	for it := rawbson.Walk(ix.Field("key").Data); it.Next(); leading++ {
-		if it.Value.Type == rawbson.String && string(it.Value.Text()) != "hashed" {
+		if it.Value().Type == rawbson.String && string(it.Value().Text()) != "hashed" {
 			return false // a text or geospatial index leaves documents out
 		}
-		if leading < len(names) && !slices.Contains(names, string(it.Name)) {
+		if leading < len(names) && !slices.Contains(names, string(it.Name())) {
 			return false
 		}
 	}

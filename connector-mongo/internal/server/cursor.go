@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -31,21 +32,25 @@ func (p Pace) batchSize(documentBytes int) int32 {
 	return int32(max(1, min(p.Rows, p.Bytes/max(documentBytes, 16))))
 }
 
+func (p Pace) firstBatch() bson.D {
+	if p.Rows == 0 {
+		return bson.D{}
+	}
+	return Command("batchSize", p.batchSize(p.DocumentBytes))
+}
+
 var committed = Command("level", "majority")
 
 // Find passes each document that a find command gives to visit, which may keep it. It returns
 // visit's first error as it is, and nil only at the end of the data.
 func (db *Database) Find(ctx context.Context, from Collection, clauses bson.D, pace Pace, visit func(document []byte) error) error {
-	command := append(Command("find", from.Name, "readConcern", committed), clauses...)
-	if pace.Rows > 0 {
-		command = With(command, "batchSize", pace.batchSize(pace.DocumentBytes))
-	}
+	command := slices.Concat(Command("find", from.Name, "readConcern", committed), pace.firstBatch(), clauses)
 	return from.Explain(db.each(ctx, from.Pin(command), pace, visit))
 }
 
 // Aggregate is Find for a pipeline.
-func (db *Database) Aggregate(ctx context.Context, from Collection, stages bson.A, clauses bson.D, pace Pace, visit func(document []byte) error) error {
-	command := append(Command("aggregate", from.Name, "pipeline", stages, "cursor", bson.D{}, "allowDiskUse", true, "readConcern", committed), clauses...)
+func (db *Database) Aggregate(ctx context.Context, from Collection, stages bson.A, pace Pace, visit func(document []byte) error) error {
+	command := Command("aggregate", from.Name, "pipeline", stages, "cursor", pace.firstBatch(), "allowDiskUse", true, "readConcern", committed)
 	return from.Explain(db.each(ctx, from.Pin(command), pace, visit))
 }
 
@@ -94,11 +99,13 @@ func (db *Database) each(ctx context.Context, command bson.D, pace Pace, visit f
 
 func fetch(ctx context.Context, cursor *mongo.Cursor, pace Pace, batches chan<- []byte) error {
 	raw := mongo.BatchCursorFromCursor(cursor) //nolint:staticcheck // Cursor.Next allocates for each document
+	size := pace.batchSize(pace.DocumentBytes)
 	for {
 		if raw.Next(ctx) {
 			batch := raw.Batch()
 			if pace.Rows > 0 {
-				raw.SetBatchSize(pace.batchSize(meanSize(batch.List)))
+				size = pace.batchSize(len(batch.List) / int(size))
+				raw.SetBatchSize(size)
 			}
 			select {
 			case batches <- batch.List:
@@ -114,18 +121,10 @@ func fetch(ctx context.Context, cursor *mongo.Cursor, pace Pace, batches chan<- 
 	}
 }
 
-func meanSize(batch []byte) int {
-	count := 0
-	for it := rawbson.Walk(batch); it.Next(); {
-		count++
-	}
-	return len(batch) / max(count, 1)
-}
-
 func visitBatch(batch []byte, visit func([]byte) error) error {
 	it := rawbson.Walk(batch)
 	for it.Next() {
-		if err := visit(it.Value.Data); err != nil {
+		if err := visit(it.Value().Data); err != nil {
 			return err
 		}
 	}

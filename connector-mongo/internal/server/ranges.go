@@ -88,7 +88,7 @@ func (db *Database) cuts(ctx context.Context, of Collection, documents bson.A, t
 	var cuts [][]byte
 	var seen int64
 	stages := append(documents, Command("$group", Command("_id", "$_id")), Command("$sort", byID))
-	err := db.Aggregate(ctx, of, stages, nil, Pace{}, func(document []byte) error {
+	err := db.Aggregate(ctx, of, stages, Pace{}, func(document []byte) error {
 		id, next := rawbson.Doc(document).Field("_id"), int64(len(cuts)+1)
 		if next < count && seen*count >= next*total && id.Type != rawbson.MaxKey {
 			cuts = append(cuts, id.AppendNative(nil))

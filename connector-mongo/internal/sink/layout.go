@@ -140,10 +140,10 @@ func (e *rowEncoder) document(dst []byte, row int) (_ []byte, column int, err er
 	}
 	if e.spread >= 0 && e.spreads.IsValid(row) {
 		for it := rawbson.Walk(e.spreads.Value(row)[1:]); it.Next(); {
-			if e.taken[string(it.Name)] {
-				return dst, e.spread, fmt.Errorf("the document has a field %q of its own, and a column has that name too", it.Name)
+			if e.taken[string(it.Name())] {
+				return dst, e.spread, fmt.Errorf("the document has a field %q of its own, and a column has that name too", it.Name())
 			}
-			dst = rawbson.AppendField(dst, it.Name, it.Value)
+			dst = rawbson.AppendField(dst, it.Name(), it.Value())
 		}
 	}
 	return rawbson.End(dst, start), -1, nil

@@ -133,7 +133,7 @@ func (s Sink) prepare(ctx context.Context, t *target, run string) (err error) {
 // fieldsOf returns a document's fields, for a command.
 func fieldsOf(document []byte) (fields bson.D) {
 	for it := rawbson.Walk(document); it.Next(); {
-		fields = server.With(fields, string(it.Name), it.Value)
+		fields = server.With(fields, string(it.Name()), it.Value())
 	}
 	return fields
 }

@@ -111,7 +111,7 @@ func (s Sink) MaxKey(ctx context.Context, target string) (highest int64, err err
 		server.Command("$limit", 1),
 		server.Command("$project", server.Command("_id", server.Command("$toLong", "$_id"))),
 	}
-	err = s.Aggregate(ctx, server.Collection{Name: target}, stages, nil, server.Pace{}, func(document []byte) error {
+	err = s.Aggregate(ctx, server.Collection{Name: target}, stages, server.Pace{}, func(document []byte) error {
 		highest = rawbson.Doc(document).Field("_id").Int()
 		return nil
 	})

@@ -77,7 +77,7 @@ func (t *txn) send(ctx context.Context, o *outlet, how bulk, documents []*docume
 // hasEmptyTimestamp reports whether the server would put the time in one of a document's fields.
 func hasEmptyTimestamp(d *document) bool {
 	for it := rawbson.Walk(d.bson); it.Next(); {
-		if it.Value.Type == rawbson.Timestamp && it.Value.Int() == 0 {
+		if it.Value().Type == rawbson.Timestamp && it.Value().Int() == 0 {
 			return true
 		}
 	}
@@ -155,7 +155,7 @@ func (o *outlet) rowError(f failure) registry.RowError {
 		cause.Err = errors.New(cause.Err.Error() + ": " + string(rawbson.AppendAnyJSON(nil, rawbson.Doc(details))))
 	}
 	for it := rawbson.Walk(rawbson.Doc(f.cause.Raw).Field("keyPattern").Data); it.Next(); {
-		cause.Duplicate = append(cause.Duplicate, strings.TrimPrefix(string(it.Name), "_id."))
+		cause.Duplicate = append(cause.Duplicate, strings.TrimPrefix(string(it.Name()), "_id."))
 	}
 	if slices.Equal(cause.Duplicate, idPath) {
 		return o.keyClash(f.id())

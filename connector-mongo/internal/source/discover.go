@@ -105,7 +105,7 @@ func keepsIDs(c server.Collection, catalog server.Catalog) bool {
 	for ; c.Kind == server.KindView; c = catalog[string(c.Option("viewOn").Text())] {
 		for stages := rawbson.Walk(c.Option("pipeline").Data); stages.Next(); {
 			for _, name := range []string{"$unwind", "$unionWith", "$replaceRoot", "$replaceWith", "$densify"} {
-				if stages.Value.Field(name).Type != rawbson.Absent {
+				if stages.Value().Field(name).Type != rawbson.Absent {
 					return false
 				}
 			}
