@@ -78,13 +78,15 @@ func (c *Collector) NeedsSource() bool { return c.t.aggregatesSource() || len(c.
 // AddTarget takes rows that were read back, with the columns of the target's plan.
 func (c *Collector) AddTarget(target int, batch core.Batch) error {
 	for _, a := range c.aggregatesOf(target) {
-		for _, fault := range batch.Faults {
-			if fault.Column < 0 || slices.Contains(a.slots, fault.Column) {
-				c.totals[a].fail(fault.Err)
+		columns := make([]arrow.Array, len(a.slots))
+		for i, slot := range a.slots {
+			var err error
+			if columns[i], err = slot.read(batch); err != nil {
+				c.totals[a].fail(err)
 			}
 		}
 		// With no id_for, an expression has nothing to wait for.
-		column, failures, err := a.arg.Eval(context.Background(), expr.Input{Rows: batch.Rows, Columns: batch.Columns})
+		column, failures, err := a.arg.Eval(context.Background(), expr.Input{Rows: batch.Rows, Columns: columns})
 		if err != nil {
 			return err
 		}

@@ -19,6 +19,9 @@ type compiler struct {
 	*Mapping
 	graph
 	problems diag.List
+	// plans and sources are nil until Bind.
+	plans   []core.TargetPlan
+	sources map[string]core.Source
 
 	root *scope // all the records
 	site site   // what is being compiled
@@ -60,8 +63,8 @@ func (c *compiler) entityRelation(i int) *relation {
 	return r
 }
 
-// compileFlow builds all but the targets' outputs. plans is nil until the sink has made them.
-func (c *compiler) compileFlow(plans []core.TargetPlan) {
+// compileFlow builds all but the targets' outputs.
+func (c *compiler) compileFlow() {
 	for i := range c.flow.From[1:] {
 		c.declareJoin(i + 1)
 	}
@@ -74,7 +77,7 @@ func (c *compiler) compileFlow(plans []core.TargetPlan) {
 		c.compileTarget(to)
 	}
 	for _, expectation := range c.flow.Expect {
-		c.compileExpectation(expectation, plans)
+		c.compileExpectation(expectation)
 	}
 	for _, j := range slices.Backward(c.joins) {
 		if !j.compiled && !c.problems.HasErrors() {

@@ -25,10 +25,10 @@ type aggregate struct {
 	takes, gives core.Type
 	fit          *expr.Conversion
 
-	// target is an index, or ofSource. For a target, arg reads the columns in slots.
+	// target is an index, or ofSource. For a target, arg reads slots.
 	target int
 	arg    *expr.Program
-	slots  []int
+	slots  []readBack
 	// For the source, value is computed in rows.
 	rows  *scope
 	value *value
@@ -42,23 +42,22 @@ func (g *graph) aggregatesSource() bool {
 	})
 }
 
-func (c *compiler) compileExpectation(written config.Expectation, plans []core.TargetPlan) {
+func (c *compiler) compileExpectation(written config.Expectation) {
 	if len(c.targets) < len(c.flow.To) {
 		return // a target has errors
 	}
 	e, _ := expr.ParseExpectation(written.Expr)
 	out := &expectation{name: written.Name.Value, text: e.Text()}
 	var problems diag.List
-	out.verdict, problems = e.CompileCondition(expectationScope{c, out, plans})
+	out.verdict, problems = e.CompileCondition(expectationScope{c, out})
 	c.report(problems...)
 	c.expectations = append(c.expectations, out)
 }
 
 // expectationScope is what lies outside the aggregates: only params.
 type expectationScope struct {
-	c     *compiler
-	of    *expectation
-	plans []core.TargetPlan
+	c  *compiler
+	of *expectation
 }
 
 func (s expectationScope) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
@@ -76,7 +75,7 @@ func (s expectationScope) Aggregate(call expr.Aggregate) (expr.Binding, diag.Lis
 	if call.Source {
 		arg, ok = s.c.aggregateSource(a)
 	} else {
-		arg, ok = s.c.aggregateTarget(a, s.plans)
+		arg, ok = s.c.aggregateTarget(a)
 	}
 	if !ok {
 		return expr.Binding{}, s.c.failure()
@@ -111,7 +110,7 @@ func (c *compiler) aggregateSource(a *aggregate) (core.Type, bool) {
 	return a.value.typ, true
 }
 
-func (c *compiler) aggregateTarget(a *aggregate, plans []core.TargetPlan) (core.Type, bool) {
+func (c *compiler) aggregateTarget(a *aggregate) (core.Type, bool) {
 	arg := a.call.Arg
 	if arg == nil {
 		arg = everyRowCounts()
@@ -129,12 +128,8 @@ func (c *compiler) aggregateTarget(a *aggregate, plans []core.TargetPlan) (core.
 	if ref, bare := arg.Bare(); bare && ref.Root == "" && len(ref.Names) == 1 && a.call.Func == "count" {
 		arg = everyRowCounts()
 	}
-	scope := targetScope{c: c, of: a, target: c.targets[a.target]}
-	if plans != nil {
-		scope.plan = &plans[a.target]
-	}
 	var problems diag.List
-	if a.arg, problems = arg.Compile(scope); a.arg == nil {
+	if a.arg, problems = arg.Compile(targetScope{c, a}); a.arg == nil {
 		c.report(problems...)
 		return core.Type{}, false
 	}
@@ -148,40 +143,4 @@ func (c *compiler) noSuchTarget(ref expr.Ref) diag.Diagnostic {
 	}
 	return diag.New(diag.BadAggregate, ref.At, "the flow has no target `%s`", ref.Names[0]).
 		WithHelp("write a target's column as `%s.column`, or put `source.` before the function", names[0]).Suggesting(ref.Names[0], names)
-}
-
-// targetScope is the columns of a target as it is read back.
-type targetScope struct {
-	c      *compiler
-	of     *aggregate
-	target *target
-	plan   *core.TargetPlan // nil until there is one
-}
-
-func (s targetScope) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
-	if ref.Root == "$param" {
-		return (&slots{c: s.c, s: s.c.root}).Resolve(ref)
-	}
-	if ref.Root != "" || ref.Names[0] != s.target.name || len(ref.Names) < 2 {
-		return expr.Binding{}, diag.List{diag.New(diag.BadAggregate, ref.At, "`%s` is no column of `%s`, and an aggregate reads one target", ref.Text, s.target.name).
-			WithHelp("write a column as `%s.column`", s.target.name)}
-	}
-	name := ref.Names[1]
-	column := s.target.column(name)
-	switch {
-	case column == nil:
-		return expr.Binding{}, diag.List{diag.New(diag.NoSuchField, ref.At, "`%s` has no column `%s`", s.target.name, name).Suggesting(name, columnNames(s.target.columns))}
-	case column.operand == nil:
-		return expr.Binding{}, s.c.failure()
-	case s.plan == nil:
-		column.expected = true
-		return expr.Binding{Type: column.typ, Rest: ref.Names[2:]}, nil
-	}
-	slot := slices.IndexFunc(s.plan.Columns, func(planned core.Column) bool { return planned.Name == name && planned.Type.Kind != core.KindOpaque })
-	if slot < 0 {
-		return expr.Binding{}, diag.List{diag.New(diag.BadAggregate, ref.At, "`%s` is copied as the source's own bytes in this run, so `expect:` can't read it", ref.Text).
-			WithHelp("start a new run")}
-	}
-	s.of.slots = append(s.of.slots, slot)
-	return expr.Binding{Slot: slot, Type: s.plan.Columns[slot].Type, Rest: ref.Names[2:]}, nil
 }

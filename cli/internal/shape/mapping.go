@@ -36,7 +36,7 @@ func Compile(flow *config.Flow, entities []core.Entity, params []config.Param) (
 	}
 	m := &Mapping{flow: flow, entities: slices.Clone(entities), params: params}
 	c := newCompiler(m)
-	c.compileFlow(nil)
+	c.compileFlow()
 	if c.problems.HasErrors() {
 		return nil, c.problems
 	}
@@ -69,7 +69,8 @@ func (m *Mapping) Expectations() Expectations { return m.expect }
 func (m *Mapping) Bind(plans []core.TargetPlan, sources map[string]core.Source) (*Program, diag.List) {
 	// What is read depends on the plans, so each program has a compiler of its own.
 	c := newCompiler(m)
-	c.compileFlow(plans)
+	c.plans, c.sources = plans, sources
+	c.compileFlow()
 	for i, t := range c.targets {
 		c.bindTarget(t, plans[i])
 	}

@@ -159,7 +159,7 @@ func (c *compiler) documentField(r *relation, path []string, at diag.Position) (
 			doc = field
 			continue
 		}
-		if doc.Open || r.entity.Rows == 0 && !r.entity.Sampled {
+		if !r.entity.Sampled && (doc.Open || r.entity.Rows == 0) {
 			return core.Field{Type: mixed}, true
 		}
 		problem := diag.New(diag.NoSuchField, at, "%s has no field `%s` in any record", r.name, dotted(path[:depth+1]))

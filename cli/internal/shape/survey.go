@@ -33,6 +33,9 @@ func (r reach) with(inner int) reach { return append(slices.Clip(r), inner) }
 
 func surveyFlow(flow *config.Flow) *survey {
 	s, record := &survey{flow: flow}, reach{0}
+	if len(flow.From) == 0 {
+		record = nil // a flow with errors is still checked for more
+	}
 	for _, from := range flow.From {
 		s.needs = append(s.needs, core.EntityRequest{Name: from.Entity})
 	}

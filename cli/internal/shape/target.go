@@ -44,7 +44,7 @@ type column struct {
 	// required is `nullable: false`, and optional is `nullable: true`.
 	required, optional bool
 	isRest             bool
-	// expected means that `expect:` reads it back, which it can't in native form.
+	// expected means that `expect:` reads it back.
 	expected bool
 }
 
@@ -174,7 +174,7 @@ func (c *compiler) spec(t *target) core.TargetSpec {
 		if spec.Source != nil {
 			out.Field = column.field
 		}
-		if c.readBack(column) {
+		if column.asMixed == nil && c.isExpected(column) {
 			out.Native, spec.Whole = nil, false
 		}
 		spec.Columns = append(spec.Columns, out)
@@ -189,9 +189,9 @@ func (c *compiler) spec(t *target) core.TargetSpec {
 	return spec
 }
 
-// readBack reports whether `expect:` reads a column, or one with the same values. A foreign key
-// needs both of its ends in one form.
-func (c *compiler) readBack(column *column) bool {
+// isExpected reports whether `expect:` reads a column, or one with the same values. Unless it is a
+// document's field, it can't read that in native form, and both ends of a foreign key need one form.
+func (c *compiler) isExpected(column *column) bool {
 	for _, t := range c.targets {
 		for _, other := range t.columns {
 			if other.expected && other.identity == column.identity {

@@ -130,7 +130,7 @@ func (t *Transformer) Apply(ctx context.Context, batch core.Batch, emit func(*Re
 			return err
 		}
 		span := t.span.Load()
-		records := part(batch, from, min(from+int(span), batch.Rows))
+		records := part(batch, from, from+min(int(span), batch.Rows-from))
 		room := int64(min(t.env.Limits.Bytes, largestRecord))
 		if records.Rows == 1 {
 			room = largestRecord

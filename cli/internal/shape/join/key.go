@@ -1,14 +1,15 @@
 package join
 
 import (
-	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	"github.com/ferry-migrate/ferry/cli/internal/expr/convert"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -37,8 +38,8 @@ type side struct {
 type form struct {
 	to  core.Type
 	fit *expr.Conversion
-	// takes keeps the string "7" of a mixed field from matching the number 7.
-	takes func(core.JSON) bool
+	// takes, if set, lists the types that a mixed value may have, so that "7" does not match 7.
+	takes []string
 }
 
 // NewKey returns the equality of values and a field of these types, or an error if they can't be compared.
@@ -85,11 +86,11 @@ func newSide(from core.Type, common []core.Type) (side, error) {
 		case to.Kind == core.KindJSON:
 			f.to = from
 		case family(to.Kind) == core.KindNumeric:
-			f.takes = isNumber
+			f.takes = []string{"number"}
 		case to.Kind == core.KindText:
-			f.takes = isText
-		default:
-			f.takes = func(v core.JSON) bool { return !isNumber(v) }
+			f.takes = []string{"string", "objectId", "uuid"}
+		case to.Kind == core.KindBool:
+			f.takes = []string{"boolean"}
 		}
 		var err error
 		if f.fit, err = expr.Fit(from, f.to); err != nil {
@@ -98,19 +99,6 @@ func newSide(from core.Type, common []core.Type) (side, error) {
 		s.forms = append(s.forms, f)
 	}
 	return s, nil
-}
-
-func isNumber(v core.JSON) bool { return v.Kind() == core.JSONNumber || hasTag(v, `"$number`) }
-
-func isText(v core.JSON) bool {
-	return v.Kind() == core.JSONString || hasTag(v, `"$oid"`) || hasTag(v, `"$binary"`)
-}
-
-func hasTag(v core.JSON, prefix string) bool {
-	for name := range v.Members() {
-		return bytes.HasPrefix(name, []byte(prefix))
-	}
-	return false
 }
 
 // keyColumn is one side's values, in each of its forms.
@@ -142,7 +130,8 @@ func (k *keyColumn) append(dst []byte, row int) (_ []byte, ok bool) {
 		return dst, false
 	}
 	for i := range k.forms {
-		if f := &k.forms[i]; k.converted[i].IsValid(row) && (f.takes == nil || f.takes(k.json.Value(row))) {
+		f := &k.forms[i]
+		if k.converted[i].IsValid(row) && (f.takes == nil || slices.Contains(f.takes, convert.TypeOf(k.json.Value(row), k.from.Extended))) {
 			return digest.AppendCanonical(append(dst, byte(i)), f.to, k.converted[i], row), true
 		}
 	}
