@@ -174,7 +174,7 @@ func commonType(terms []*term) (_ core.Type, clash []*term) {
 		return common, []*term{first, mixed}
 	case mixed != nil:
 		return meetMixed(common, mixed), nil
-	case quoted:
+	case slices.ContainsFunc(terms, func(t *term) bool { return t.untyped }):
 		return unlimited(common), nil
 	}
 	return common, nil

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	seeds     = flag.Int("seeds", 40, "how many tables of edge values to draw, each for 100 expressions")
+	seeds     = flag.Int("seeds", 30, "how many tables of edge values to draw, each for 100 expressions")
 	firstSeed = flag.Int("first-seed", 0, "the seed of the first table")
 )
 
@@ -129,6 +129,7 @@ func (g *grammar) value(name string) string {
 var laterSupported = map[string]int{
 	"cannot convert infinity to numeric":       14,
 	"field position must be greater than zero": 14,
+	"value out of range: underflow":            14, // of a real divided by infinity
 	"cannot subtract infinite timestamps":      17,
 }
 

@@ -58,6 +58,9 @@ func (t table) last(name string) *overload { return &t[name][len(t[name])-1] }
 
 // call makes the term of a function or operator from the table.
 func (c *compiler) call(n *syntax.Node, name string, args []*term) *term {
+	if !slices.ContainsFunc(overloads[name], func(o overload) bool { return o.accepts(args) }) {
+		c.narrowParams(args)
+	}
 	o := c.choose(n, name, args)
 	converted := make([]*term, len(args))
 	for i, arg := range args {
@@ -72,6 +75,15 @@ func (c *compiler) call(n *syntax.Node, name string, args []*term) *term {
 		o.kernel = o.prepared(converted)
 	}
 	return c.apply(n, value.Function{Result: plain(o.result), Kernel: o.kernel}, converted...)
+}
+
+// narrowParams lets a whole-number $param, which is a bigint, go where only an integer can.
+func (c *compiler) narrowParams(args []*term) {
+	for i, arg := range args {
+		if arg.node.Form == syntax.Name && arg.Kind == bigint && arg.constant != nil && !arg.isNull() && convert.FitsBits(arg.value().Int, 32) {
+			args[i] = c.coerce(arg, plain(integer))
+		}
+	}
 }
 
 // prepared makes the kernel now if its settings are constants, and otherwise as they come.
