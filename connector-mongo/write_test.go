@@ -201,7 +201,7 @@ func TestAWholeCopyIsByteForByte(t *testing.T) {
 	f.run(`{"create":"from","collation":{"locale":"fr"}}`)
 	f.insertEveryType("from")
 	f.insertRaw("from", f.patched(`{"_id":"odd","z":"~","a.b":{"$numberLong":"1"},"a":1,"a":null}`, "~", "\xfe"))
-	f.run(`{"insert":"from","documents":[{"_id":null,"ts":{"$timestamp":{"t":0,"i":0}}}],"bypassEmptyTsReplacement":true}`)
+	f.insert("from", `{"_id":null}`)
 	f.run(`{"collMod":"from","validator":{"required":{"$exists":true}}}`)
 	f.run(`{"createIndexes":"from","indexes":[{"name":"u","key":{"u":1},"unique":true,"sparse":true},{"name":"t","key":{"t":"text"},"collation":{"locale":"simple"}}]}`)
 	entity := f.discover("from")
@@ -210,6 +210,22 @@ func TestAWholeCopyIsByteForByte(t *testing.T) {
 		f.prepare("r", copySpec(name, mode, entity)).copyFrom(entity)
 		f.equal(f.stored(name), f.stored("from"))
 		f.equal(f.definition(name), f.definition("from"))
+	}
+}
+
+func TestAnEmptyTimestampIsKeptOrRefused(t *testing.T) {
+	const empty = `{"$timestamp":{"t":0,"i":0}}`
+	for _, mode := range []registry.Mode{registry.ModeInsert, registry.ModeUpsert} {
+		f := newFixture(t)
+		canKeep := f.db.RunCommand(f.ctx, f.parse(`{"insert":"probe","documents":[{}],"bypassEmptyTsReplacement":true}`)).Err() == nil
+		l := f.prepare("r", spec("c", mode, "id", "id", integer, "v", extendedJSON))
+		refused := l.write(0, l.rows(0, []any{1, empty}, []any{2, `1`}))
+		if canKeep {
+			f.holds("c", `{"_id":1,"v":`+empty+`}`, `{"_id":2,"v":1}`)
+		} else {
+			f.equal(refused, []string{"0 c []"})
+			f.holds("c", `{"_id":2,"v":1}`)
+		}
 	}
 }
 

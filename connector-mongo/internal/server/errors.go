@@ -23,6 +23,7 @@ const (
 	CodeNamespaceExists   = 48
 	CodeUUIDMismatch      = 361
 	CodeDuplicateKey      = 11000
+	CodeUnknownField      = 40415
 )
 
 var deniedCodes = []int{18, 8000} // AuthenticationFailed, and Atlas's version of it

@@ -58,12 +58,16 @@ func (t *txn) send(ctx context.Context, o *outlet, how bulk, documents []*docume
 			count++
 		}
 		// Older servers don't know this option, so it is sent only where it matters.
-		if slices.ContainsFunc(documents[:count], hasEmptyTimestamp) {
+		bypass := slices.ContainsFunc(documents[:count], hasEmptyTimestamp)
+		if bypass {
 			command = server.With(command, "bypassEmptyTsReplacement", true)
 		}
 		t.list = rawbson.End(list, 0)
 		causes, err := t.WriteEach(ctx, o.collection.Pin(server.With(command, how.list, rawbson.Value{Type: rawbson.Array, Data: t.list})))
-		if err != nil {
+		if bypass && server.HasCode(err, server.CodeUnknownField) {
+			others, err := t.send(ctx, o, how, slices.DeleteFunc(slices.Clone(documents), hasEmptyTimestamp))
+			return slices.Concat(failures, others, emptyTimestampFailures(documents)), err
+		} else if err != nil {
 			return nil, err
 		}
 		for _, cause := range causes {
@@ -82,6 +86,16 @@ func hasEmptyTimestamp(d *document) bool {
 		}
 	}
 	return false
+}
+
+func emptyTimestampFailures(documents []*document) (failures []failure) {
+	cause := mongo.WriteError{Message: "the document has a field that is Timestamp(0, 0), which this version of MongoDB would replace with the time"}
+	for _, d := range documents {
+		if hasEmptyTimestamp(d) {
+			failures = append(failures, failure{d, cause})
+		}
+	}
+	return failures
 }
 
 func (t *txn) insert(ctx context.Context, o *outlet, documents []*document) error {
