@@ -34,8 +34,10 @@ func (Connector) DerivedSecrets(options Options) []string {
 		}
 	}
 	gather(percentDecode, userPassword, queryPassword)
-	if _, err := session.Parse(options.URL.Expose(), ""); err != nil {
+	if config, err := session.Parse(options.URL.Expose(), ""); err != nil {
 		gather(percentDecode, spilledPassword)
+	} else if password := config.ConnConfig.Password; password != "" {
+		secrets = append(secrets, password) // it may come from PGPASSWORD or a file
 	}
 	gather(func(raw string) string { return backslashed.ReplaceAllString(raw, "$1") }, keywordPassword, spacedPassword)
 	return secrets
