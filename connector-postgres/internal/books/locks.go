@@ -19,7 +19,7 @@ const (
 	patience = "'1s'"
 	// lockWait bounds all other waits.
 	lockWait  = "'30s'"
-	lockTries = 5
+	lockTries = 3
 )
 
 // ErrBusy means that another run holds a lock and does not let go.

@@ -73,7 +73,7 @@ func audit(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name
 			problems = append(problems, orphans...)
 		}
 	}
-	unchecked, err := findUnchecked(ctx, tx, t)
+	unchecked, err := findUnchecked(ctx, tx, t, status)
 	return append(problems, unchecked...), err
 }
 

@@ -159,3 +159,14 @@ func TestForeignKeyToAFilteredTable(t *testing.T) {
 		equal(t, strings.HasSuffix(db.Text("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'auto.staff'::regclass"), "NOT VALID"), true)
 	}
 }
+
+func TestAnotherKeyBecomesThePrimaryOne(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`CREATE TABLE t (id int PRIMARY KEY, v text UNIQUE); INSERT INTO t VALUES (1, 'a')`)
+	specs := copies(t, db, "t")
+	specs[0].Name, specs[0].Key, specs[0].KeyUnique, specs[0].Mode = "by_v", []string{"v"}, false, upsert
+	start(t, db, specs...).copy(db, specs)
+	holds(t, db, "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'by_v'::regclass AND contype <> 'n' ORDER BY 1",
+		"PRIMARY KEY (v) UNIQUE (id) UNIQUE (v)")
+}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -96,7 +97,7 @@ func (s *Sink) validate(ctx context.Context, run string, t table) (problems []re
 		return nil, err
 	}
 	defer w.Rollback(ctx)
-	problems, err = findUnchecked(ctx, w.Tx, t)
+	problems, err = findUnchecked(ctx, w.Tx, t, w.status)
 	settled := true
 	for _, key := range t.ForeignKeys {
 		valid, present := w.status[key.Table.Name].Constraints[key.Name]
@@ -121,8 +122,8 @@ func (s *Sink) validate(ctx context.Context, run string, t table) (problems []re
 	return problems, w.commit(ctx, s.books.MarkSettled(run, namesOf(tables)))
 }
 
-// findUnchecked makes the checks that skipping triggers left out.
-func findUnchecked(ctx context.Context, tx *session.Tx, t table) (problems []registry.Problem, err error) {
+// findUnchecked makes the checks that skipping triggers left out, of the constraints that count as valid.
+func findUnchecked(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name]*books.Status) (problems []registry.Problem, err error) {
 	for _, columns := range t.Unchecked {
 		found, err := findDuplicates(ctx, tx, t, columns)
 		if err != nil {
@@ -131,7 +132,7 @@ func findUnchecked(ctx context.Context, tx *session.Tx, t table) (problems []reg
 		problems = append(problems, found...)
 	}
 	for _, key := range t.ForeignKeys {
-		if key.Silenced && !key.NotValid {
+		if key.Silenced && status[key.Table.Name].Constraints[key.Name] {
 			found, err := findOrphans(ctx, tx, t, key, "was not enforced while triggers were skipped")
 			if err != nil {
 				return nil, err

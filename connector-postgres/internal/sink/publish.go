@@ -3,18 +3,21 @@ package sink
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// scanBytes is the size of table from which scanning it for each deleted parent costs more than an index.
-const scanBytes = 256 << 10
+// scanLimit is the product of two tables' sizes from which scanning one for each row of the other takes noticeable time.
+const scanLimit = 1e10
 
 // Publish implements [registry.Publisher]. It deletes and inserts, since views would follow a
 // renamed table, and older snapshots see a truncated one as empty.
@@ -23,7 +26,14 @@ func (s *Sink) Publish(ctx context.Context, load registry.Load) error {
 	if err != nil {
 		return err
 	}
-	request := s.request(load.Run, tables)
+	if err := s.publish(ctx, load.Run, tables); err != nil {
+		return err
+	}
+	return explain("publishing", tables, s.dropPassingIndexes(ctx, tables))
+}
+
+func (s *Sink) publish(ctx context.Context, run string, tables []table) error {
+	request := s.request(run, tables)
 	request.Mode = s.writingMode(tables)
 	w, err := s.openOwned(ctx, request, tables, books.Parts)
 	if err != nil {
@@ -55,25 +65,48 @@ func (s *Sink) swap(w *work, tables []table) []string {
 		inserts = append(inserts, insertSQL(t.Relation, t.Publish, staging))
 		after = append(after, "DROP TABLE "+staging, "ANALYZE "+t.Name.SQL())
 	}
-	create, drop := w.passingIndexes(tables)
-	swap := []string{deferChecks, deleteAll(tables), together(inserts), runChecks, s.books.MarkPublished(w.run, namesOf(tables))}
-	return slices.Concat(create, swap, after, drop)
+	// A foreign key's check may expect a quick find from a scan, and among deleted rows there is none.
+	swap := []string{"SET LOCAL enable_seqscan = off", deferChecks, deleteAll(tables), together(inserts), runChecks, s.books.MarkPublished(w.run, namesOf(tables))}
+	return slices.Concat(w.createPassingIndexes(tables), swap, after)
 }
 
-// passingIndexes serve the foreign keys among the tables for as long as the swap lasts.
-func (w *work) passingIndexes(tables []table) (create, drop []string) {
+// passingIndexes are those that the foreign keys among the tables lack, and may get for the swap.
+func passingIndexes(tables []table) iter.Seq2[catalog.Name, target.ForeignKey] {
 	names := namesOf(tables)
-	for _, t := range tables {
-		for _, key := range t.ForeignKeys {
-			large := key.Table.Partitioned || w.status[key.Table.Name].Bytes >= scanBytes
-			if key.Unindexed && large && !t.SkipTriggers && slices.Contains(names, key.To.Name) {
-				index := catalog.Name{Schema: key.Table.Name.Schema, Name: fmt.Sprintf("ferry_swap_%d_%d", w.status[t.Name].OID, len(create))}
-				create = append(create, "CREATE INDEX "+session.Quote(index.Name)+" ON "+key.Table.Name.SQL()+" ("+session.QuoteAll(key.Columns)+")")
-				drop = append(drop, "DROP INDEX "+index.SQL())
+	return func(yield func(catalog.Name, target.ForeignKey) bool) {
+		for _, t := range tables {
+			for i, key := range t.ForeignKeys {
+				index := catalog.Name{Schema: key.Table.Name.Schema, Name: fmt.Sprintf("ferry_swap_%d_%d", t.OID, i)}
+				if key.Unindexed && !t.SkipTriggers && slices.Contains(names, key.To.Name) && !yield(index, key) {
+					return
+				}
 			}
 		}
 	}
-	return create, drop
+}
+
+func (w *work) createPassingIndexes(tables []table) (statements []string) {
+	for index, key := range passingIndexes(tables) {
+		if key.Table.Partitioned || key.To.Partitioned || float64(w.status[key.Table.Name].Bytes)*float64(w.status[key.To.Name].Bytes) >= scanLimit {
+			statements = append(statements, "CREATE INDEX IF NOT EXISTS "+session.Quote(index.Name)+" ON "+key.Table.Name.SQL()+" ("+session.QuoteAll(key.Columns)+")")
+		}
+	}
+	return statements
+}
+
+// dropPassingIndexes keeps readers out of one table at a time, and briefly, so that it can't deadlock with them.
+func (s *Sink) dropPassingIndexes(ctx context.Context, tables []table) error {
+	for index := range passingIndexes(tables) {
+		err := s.db.InTx(ctx, session.Mode{LockTimeout: time.Second}, func(tx *session.Tx) error {
+			// The COMMIT goes along, so that a process that freezes can't hold the lock.
+			_, err := books.Exec(ctx, tx, "DROP INDEX IF EXISTS "+index.SQL(), "COMMIT AND CHAIN")
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func deleteAll(tables []table) string {

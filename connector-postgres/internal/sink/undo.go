@@ -84,7 +84,7 @@ func (s *Sink) undoable(ctx context.Context, load registry.Load) ([]table, error
 }
 
 func (w *work) notUndoable(tables []table) (refusal registry.Refusal) {
-	const help = "undo that run first, or clear the table yourself"
+	const help = "clear the table yourself, if nothing in it is needed"
 	for _, t := range tables {
 		status, name := w.status[t.Name], t.plan.Spec.Name
 		switch entry, latest := w.entry(t), status.Latest(); {

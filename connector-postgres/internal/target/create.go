@@ -64,7 +64,7 @@ func (p *planner) createColumn(d *draft, spec registry.ColumnSpec) {
 func (p *planner) carryDefault(d *draft, column *Column, field *catalog.Column, after *[]string) string {
 	switch {
 	case d.renames.Columns[field.Name] != column.Name: // a second copy of the field is plain
-	case field.Identity != "":
+	case field.Identity != "" && field.Owns != 0: // a partition's identity column owns no sequence
 		column.Fixed = field.Identity == "a"
 		return p.carryIdentity(d, column.Name, field)
 	case field.Generated != "":
@@ -188,9 +188,6 @@ func (p *planner) createKey(d *draft) {
 		}
 	}
 	i := slices.IndexFunc(d.Steps, func(s Step) bool { return s.Primary })
-	if i < 0 { // an index that is carried keeps its own kind
-		i = slices.IndexFunc(d.Steps, func(s Step) bool { return sameSet(s.Unique, key) })
-	}
 	if i < 0 {
 		name := p.indexName(d, d.Name.Name, "_pkey")
 		d.Steps, i = append(d.Steps, Step{

@@ -38,11 +38,11 @@ func (d *draft) uniqueOn(columns []string) (name string, inPlace bool) {
 		}
 	}
 	for _, step := range d.Steps {
-		if step.Unique != nil && sameSet(step.Unique, columns) {
-			return step.Name, d.early[step.Name]
+		if step.Unique != nil && sameSet(step.Unique, columns) && !inPlace {
+			name, inPlace = step.Name, d.early[step.Name]
 		}
 	}
-	return "", false
+	return name, inPlace
 }
 
 // guardKey decides what refuses a second row with one key.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
@@ -55,13 +56,15 @@ type planner struct {
 	settings Settings
 	drafts   []*draft
 	problems registry.Refusal
+	// waitsFor has, for each flow, those that its enforced foreign keys make it wait for.
+	waitsFor map[string][]string
 	facts
 	shared
 }
 
 // Plan is [registry.Sink]'s.
 func Plan(ctx context.Context, b books.Books, settings Settings, specs []registry.TargetSpec) ([]registry.TargetPlan, error) {
-	p := &planner{books: b, settings: settings}
+	p := &planner{books: b, settings: settings, waitsFor: map[string][]string{}}
 	for i := range specs {
 		p.admit(&specs[i])
 	}
@@ -160,6 +163,8 @@ func nameFault(name string) string {
 		return "is empty"
 	case strings.ContainsRune(name, 0):
 		return "holds a NUL character"
+	case !utf8.ValidString(name):
+		return "is not valid UTF-8"
 	case len(name) > session.MaxNameBytes:
 		return fmt.Sprintf("has %d bytes, and PostgreSQL would cut it to %d", len(name), session.MaxNameBytes)
 	}

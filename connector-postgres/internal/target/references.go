@@ -41,6 +41,9 @@ func (p *planner) reference(d *draft, key ForeignKey, enforced bool) {
 	if to == nil || key.Lenient || key.NotValid && !enforced || !containsAll(d.columnNames(), key.Columns) {
 		return
 	}
+	if enforced {
+		p.waitsFor[d.spec.Flow] = append(p.waitsFor[d.spec.Flow], to.spec.Flow)
+	}
 	reference := registry.Reference{Columns: key.Columns, Target: to.spec.Name, TargetColumns: key.ToColumns, Enforced: enforced}
 	if !slices.ContainsFunc(d.plan.References, func(r registry.Reference) bool {
 		return r.Target == reference.Target && r.Enforced == enforced && slices.Equal(r.Columns, key.Columns) && slices.Equal(r.TargetColumns, key.ToColumns)
@@ -54,20 +57,13 @@ func (p *planner) canLoadFirst(to, from *draft) bool {
 	if to.spec.Flow == from.spec.Flow {
 		return slices.Index(p.drafts, to) < slices.Index(p.drafts, from)
 	}
-	waitedFor := []string{to.spec.Flow}
-	for i := 0; i < len(waitedFor); i++ {
-		for _, d := range p.drafts {
-			if d.spec.Flow != waitedFor[i] {
-				continue
-			}
-			for _, reference := range d.plan.References {
-				if flow := p.named(reference.Target).spec.Flow; reference.Enforced && !slices.Contains(waitedFor, flow) {
-					waitedFor = append(waitedFor, flow)
-				}
-			}
+	seen := map[string]bool{}
+	for next := []string{to.spec.Flow}; len(next) > 0; next = next[1:] {
+		if flow := next[0]; !seen[flow] {
+			seen[flow], next = true, append(next, p.waitsFor[flow]...)
 		}
 	}
-	return !slices.Contains(waitedFor, from.spec.Flow)
+	return !seen[from.spec.Flow]
 }
 
 func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint catalog.Constraint) {
@@ -75,6 +71,7 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 		Table: Relation{relation.Name, relation.Kind == catalog.PartitionedTable}, Name: constraint.Name, Columns: constraint.Columns,
 		To: Relation{constraint.References, constraint.ToPartitioned}, ToColumns: constraint.ReferencedColumns, MatchFull: constraint.MatchFull,
 		Definition: strings.TrimSuffix(constraint.Definition, " NOT VALID"), Comment: constraint.Comment, NotValid: constraint.NotValid,
+		Silenced: d.SkipTriggers,
 	}
 	if constraint.Derived || ddl.Has(constraint.Definition, "PERIOD") { // left to the server
 		if relation == d.existing && (relation.IsPartition || !constraint.Derived) {
@@ -98,13 +95,10 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 			key.Bound = relation.PartitionBound
 		}
 		enforced = constraint.CanFollow && filled && p.enforceAtStaging(d, &key)
-		key.Silenced = d.SkipTriggers && !enforced
 		key.Unindexed = relation.Can.Own && !slices.ContainsFunc(relation.Indexes, func(index catalog.Index) bool {
 			return !index.Partial && slices.Contains(key.Columns, index.Keys[0].Column)
 		})
-	case d.SkipTriggers:
-		key.Silenced = true
-	default:
+	case !d.SkipTriggers:
 		enforced = true
 		if p.draftOf(key.To.Name) == d {
 			d.warn("", "load such rows in one partition, with a larger `partition_rows`, or retry the dead letters",
@@ -237,7 +231,7 @@ func (d *draft) kindOf(column string) (kind registry.Kind, special string) {
 
 func newKey(d *draft, name string, columns []string, to *draft, toColumns []string) ForeignKey {
 	return ForeignKey{
-		Table: d.Relation, Name: name, Columns: columns, To: to.Relation, ToColumns: toColumns,
+		Table: d.Relation, Name: name, Columns: columns, To: to.Relation, ToColumns: toColumns, Silenced: d.SkipTriggers,
 		Definition: "FOREIGN KEY (" + session.QuoteAll(columns) + ") REFERENCES " + to.Name.SQL() + " (" + session.QuoteAll(toColumns) + ")",
 	}
 }

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -267,7 +268,7 @@ func (p *planner) provides(d *draft, definition string, object catalog.Object) b
 		}
 	}
 	if object.Extension != "" {
-		schema, ok := p.provideExtension(d, object.Extension, object.Schema)
+		schema, ok := p.provideExtension(d, object.Extension, cmp.Or(object.Schema, d.Name.Schema))
 		return ok && (schema == object.Schema || !ddl.NamesSchema(d.renames.Apply(definition), object.Schema))
 	}
 	// A function of a type that has moved is another function.

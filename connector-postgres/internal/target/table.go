@@ -137,7 +137,7 @@ type ForeignKey struct {
 	// NotValid means that it was NOT VALID and stays so; Lenient, that it may end so with no complaint.
 	NotValid bool `json:"not_valid,omitempty"`
 	Lenient  bool `json:"lenient,omitempty"`
-	// Silenced means that it is there but checks nothing while triggers are skipped.
+	// Silenced means that it checks nothing during the load, as triggers are skipped.
 	Silenced bool `json:"silenced,omitempty"`
 	// AtStaging means that a query checks the staged rows that meet Bound, against other staged rows if ToStaged.
 	AtStaging bool   `json:"at_staging,omitempty"`
