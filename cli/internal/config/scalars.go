@@ -210,7 +210,7 @@ type paramValue struct {
 	text string
 }
 
-func (p *paramValue) read(text string) error {
+func (p *paramValue) read(text string) error { //nolint:unparam // it implements scalar
 	p.kind, p.text = core.KindText, text
 	if !p.node.plain() {
 		return nil
