@@ -21,8 +21,7 @@ func startMongo(t *testing.T, options MongoOptions) *Mongo {
 
 func collectionAt(t *testing.T, url string) *mongo.Collection {
 	t.Helper()
-	durable := &writeconcern.WriteConcern{W: "majority", Journal: new(true)}
-	client, err := mongo.Connect(options.Client().ApplyURI(url).SetWriteConcern(durable))
+	client, err := mongo.Connect(options.Client().ApplyURI(url).SetWriteConcern(writeconcern.Majority()))
 	check(t, err)
 	t.Cleanup(func() { _ = client.Disconnect(t.Context()) }) // cancelled by now, so it waits for no dead server
 	return client.Database("test").Collection("things")
@@ -32,7 +31,9 @@ func TestMongoKeepsItsDataThroughAKillAndHasFailPoints(t *testing.T) {
 	t.Parallel()
 	deployment := startMongo(t, MongoOptions{TestCommands: true})
 	server := deployment.Members[0]
-	_, err := collectionAt(t, deployment.URL).InsertOne(t.Context(), bson.M{"_id": 1})
+	// A standalone MongoDB 8.0 acknowledges a majority write before it is in the journal, even with j.
+	journaled := options.Collection().SetWriteConcern(&writeconcern.WriteConcern{W: 1, Journal: new(true)})
+	_, err := collectionAt(t, deployment.URL).Clone(journaled).InsertOne(t.Context(), bson.M{"_id": 1})
 	check(t, err)
 	check(t, server.Kill())
 	check(t, server.Restart(t.Context()))

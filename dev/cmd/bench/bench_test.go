@@ -25,12 +25,13 @@ func runSmall(t *testing.T, o options) (output string, err error) {
 	return out.String(), err
 }
 
-func TestFerryAndTheFloorGetEveryWorkloadRight(t *testing.T) {
-	output, err := runSmall(t, options{contenders: "ferry,floor", binary: testkit.Ferry(t)})
+func TestFerryAndTheFloorGetTheRightResults(t *testing.T) {
+	names := []string{"copy", "land", "split", "clone"} // the others don't shrink, or add nothing
+	output, err := runSmall(t, options{workloads: strings.Join(names, ","), contenders: "ferry,floor", binary: testkit.Ferry(t)})
 	if err != nil || strings.Contains(output, "failed") {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	for _, name := range workloadNames() {
+	for _, name := range names {
 		if !strings.Contains(output, "| "+name+" ") {
 			t.Errorf("no row for %s in:\n%s", name, output)
 		}
