@@ -1,8 +1,8 @@
 package expr
 
 import (
-	"crypto/md5"  //nolint:gosec // md5() is a checksum that users ask for by name
-	"crypto/sha1" //nolint:gosec // version 5 UUIDs are defined by it
+	"crypto/md5"
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -28,7 +28,7 @@ func (t table) addBytes() {
 }
 
 func appendMD5(dst, s []byte) []byte {
-	sum := md5.Sum(s) //nolint:gosec // see the import
+	sum := md5.Sum(s)
 	return hex.AppendEncode(dst, sum[:])
 }
 
@@ -39,7 +39,7 @@ func appendSHA256(dst, s []byte) []byte {
 
 func uuidV5(c *value.Call) (value.Value, error) {
 	named, _ := concatenate(c)
-	sum := sha1.Sum(named.Bytes) //nolint:gosec // see the import
+	sum := sha1.Sum(named.Bytes)
 	sum[6], sum[8] = sum[6]&0x0f|0x50, sum[8]&0x3f|0x80
 	return c.Keep(append(c.Buffer(), sum[:16]...)), nil
 }

@@ -75,6 +75,10 @@ func (t table) addFloats() {
 		t.add(operator, double, kernel, single, double)
 		t.add(operator, double, kernel, double, single)
 	}
+	t.add("^", double, func(c *value.Call) (value.Value, error) {
+		power, err := decimal.FloatPower(c.Args[0].Float(), c.Args[1].Float())
+		return value.Float(power), err
+	}, double, double)
 	for _, kind := range []core.Kind{single, double} {
 		t.add("-", kind, floatFunction(func(f float64) float64 { return -f }), kind)
 		t.add("abs", kind, floatFunction(math.Abs), kind)
@@ -115,7 +119,7 @@ func floatOperator(operator byte, kind core.Kind) value.Kernel {
 
 func (t table) addNumerics() {
 	for operator, f := range map[string]func(dst, a, b []byte) ([]byte, error){
-		"+": decimal.Add, "-": decimal.Subtract, "*": decimal.Multiply, "/": decimal.Divide, "%": decimal.Modulo,
+		"+": decimal.Add, "-": decimal.Subtract, "*": decimal.Multiply, "/": decimal.Divide, "%": decimal.Modulo, "^": decimal.Power,
 	} {
 		t.add(operator, numeric, func(c *value.Call) (value.Value, error) {
 			return c.Result(f(c.Buffer(), c.Args[0].Bytes, c.Args[1].Bytes))

@@ -23,10 +23,10 @@ var tagTypes = map[string]string{
 
 // tagOf returns the tag of an object and the value under it; or nil if it has none.
 func tagOf(v core.JSON) (tag []byte, body core.JSON) {
-	opener, rest := v.Token()
-	if opener.Kind() != core.JSONObject {
+	if v.Kind() != core.JSONObject {
 		return nil, nil
 	}
+	_, rest := v.Token()
 	key, rest := rest.Token()
 	if tag, _ = key.Unquote(nil); tagTypes[string(tag)] == "" {
 		return nil, nil

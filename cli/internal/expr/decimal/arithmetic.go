@@ -55,7 +55,7 @@ func Divide(dst, a, b []byte) ([]byte, error) {
 	}
 	x, scaleA := coefficient(a)
 	y, scaleB := coefficient(b)
-	scale := min(max(quotientScale(a, b), scaleA, scaleB), 1000)
+	scale := min(max(quotientScale(a, b), scaleA, scaleB), maxDisplayScale)
 	shift := scale + scaleB - scaleA
 	x, y = x.shift(shift), y.shift(-shift)
 	quotient, remainder := x.over(y)

@@ -1,5 +1,5 @@
 // Package decimal computes on numerics as they travel, in text, with PostgreSQL's scales and limits.
-// Functions append their result to dst. Only arithmetic past 128 bits allocates.
+// Functions append their result to dst. Only powers, and arithmetic past 128 bits, allocate.
 package decimal
 
 import (
@@ -225,6 +225,9 @@ func finish(dst []byte, start int, negative bool, scale int) ([]byte, error) {
 	if whole > maxWhole || scale > maxScale {
 		return dst[:start], ErrOverflow
 	}
+	if first == start && whole > 0 && !negative {
+		return insertPoint(dst, scale), nil
+	}
 	// The number is built after the digits, and then moved over them.
 	if negative && first < end {
 		dst = append(dst, '-')
@@ -238,6 +241,17 @@ func finish(dst []byte, start int, negative bool, scale int) ([]byte, error) {
 	return append(dst[:start], dst[end:]...), nil
 }
 
+// insertPoint puts a point before the last digits, if there are to be any.
+func insertPoint(dst []byte, digits int) []byte {
+	if digits > 0 {
+		dst = append(dst, '.')
+		for i := len(dst) - 1; digits > 0; i, digits = i-1, digits-1 {
+			dst[i-1], dst[i] = '.', dst[i-1]
+		}
+	}
+	return dst
+}
+
 // Rounding is a way to drop digits.
 type Rounding int
 
@@ -249,6 +263,14 @@ const (
 	Floor
 )
 
+// goesUp reports whether dropping these digits adds one to the digits before them.
+func (r Rounding) goesUp(dropped []byte, negative bool) bool {
+	if r == HalfAway {
+		return len(dropped) > 0 && dropped[0] >= '5'
+	}
+	return (r == Ceiling && !negative || r == Floor && negative) && Sign(dropped) != 0
+}
+
 // Round appends n with scale digits after its point. A negative scale rounds to tens, hundreds and so on.
 func Round(dst, n []byte, scale int, rounding Rounding) ([]byte, error) {
 	if !IsFinite(n) {
@@ -257,13 +279,14 @@ func Round(dst, n []byte, scale int, rounding Rounding) ([]byte, error) {
 	scale = min(max(scale, -maxWhole-1), maxScale)
 	whole, fraction := split(n)
 	start, negative := len(dst), n[0] == '-'
+	if scale == 0 && whole[0] != '0' && !rounding.goesUp(fraction, negative) {
+		return append(dst, n[:len(n)-len(Abs(n))+len(whole)]...), nil
+	}
 	// The first zero takes a carry. The others stand for the digits above a small number.
 	dst = appendZeros(dst, 1+max(-scale-len(whole), 0))
 	dst = appendZeros(append(append(dst, whole...), fraction...), scale-len(fraction))
 	kept := len(dst) - max(len(fraction)-scale, 0)
-	dropped := dst[kept:]
-	if rounding == HalfAway && len(dropped) > 0 && dropped[0] >= '5' ||
-		(rounding == Ceiling && !negative || rounding == Floor && negative) && Sign(dropped) != 0 {
+	if rounding.goesUp(dst[kept:], negative) {
 		last := kept - 1
 		for ; dst[last] == '9'; last-- {
 			dst[last] = '0'

@@ -20,18 +20,21 @@ const (
 
 // coefficient returns the digits of a finite number as an integer, and how many follow the point.
 func coefficient(n []byte) (w wide, scale int) {
+	var word uint64
+	digits := 0
 	for i, c := range n {
-		switch {
-		case c == '.':
+		if c == '.' {
 			scale = len(n) - i - 1
-		case c == '-':
-		case i < digitsPerWord:
-			w.low = w.low*10 + uint64(c-'0')
-		default:
-			w = w.times(wide{low: 10}).plus(wide{low: uint64(c - '0')})
+		} else if c != '-' {
+			if word, digits = word*10+uint64(c-'0'), digits+1; digits == digitsPerWord {
+				w, word, digits = w.shift(digits).plus(wide{low: word}), 0, 0
+			}
 		}
 	}
-	return w, scale
+	if len(n) < digitsPerWord {
+		return wide{low: word}, scale
+	}
+	return w.shift(digits).plus(wide{low: word}), scale
 }
 
 func (w wide) plus(v wide) wide {

@@ -17,6 +17,7 @@ const (
 	bindOther
 	bindAdd
 	bindMultiply
+	bindPower
 	bindZone
 	bindSign
 )
@@ -40,6 +41,8 @@ func (p *parser) binding() int {
 		return bindAdd
 	case "*", "/", "%":
 		return bindMultiply
+	case "^":
+		return bindPower
 	case "at":
 		return bindZone
 	}

@@ -73,7 +73,6 @@ var advice = map[string]string{
 	"!":   "write `not`",
 	"->":  "write `a.b` to go into a document",
 	"->>": "write `a.b::text` to get text from a document",
-	"^":   "there is no power operator; multiply, or write a number such as `1e6`",
 	"`":   "put a name in double quotes, and text in single quotes",
 	"$":   "write `$param.name` for a parameter; `${NAME}` does not work in expressions",
 }

@@ -47,18 +47,13 @@ type Function struct {
 // Map computes a column. An argument of one row stands for every row. Rows that fail or are
 // skipped give null.
 func (f Function) Map(rows Rows, args ...arrow.Array) (arrow.Array, []Failure) {
-	c := &Call{Args: make([]Value, len(args)), Null: make([]bool, len(args)), Columns: args, arena: make([]byte, 0, 512)}
-	readers, bytes := make([]Reader, len(args)), 0
-	for i, arg := range args {
-		readers[i] = Read(arg)
-		bytes += readers[i].size()
-	}
+	c := newCall(args)
 	out, storage := core.NewBuilder(f.Result), f.Result.Arrow().ID()
-	out.Grow(rows.Count, min(bytes+8*rows.Count, MaxColumnBytes))
+	out.Grow(rows.Count, min(c.inputBytes()+4*rows.Count, MaxColumnBytes))
 
 	var failures []Failure
 	for row := range rows.Count {
-		if rows.Skips(row) || !c.load(readers, row) && !f.TakesNulls {
+		if rows.Skips(row) || !c.load(row) && !f.TakesNulls {
 			out.Null()
 			continue
 		}
@@ -88,20 +83,51 @@ func (f Function) MapAll(column arrow.Array) (arrow.Array, []Failure) {
 	return f.Map(Rows{Count: column.Len()}, column)
 }
 
-// load sets the arguments to those of a row, and reports whether none is null.
-func (c *Call) load(readers []Reader, row int) bool {
-	c.row, c.free = row, c.arena
-	complete := true
-	for i := range readers {
-		r := &readers[i]
-		null := r.IsNull(row)
-		if c.Null[i] = null; null {
-			complete = false
+// varying is an argument that has to be read for each row.
+type varying struct {
+	Reader
+	arg  *Value
+	null *bool
+}
+
+// newCall reads the arguments that are the same in every row.
+func newCall(args []arrow.Array) *Call {
+	c := &Call{Args: make([]Value, len(args)), Null: make([]bool, len(args)), Columns: args, arena: make([]byte, 0, 512)}
+	for i, arg := range args {
+		if reader := Read(arg); arg.Len() == 1 && !reader.IsNull(0) {
+			c.Args[i] = reader.Value(0)
 		} else {
-			c.Args[i] = r.Value(row)
+			c.varying = append(c.varying, varying{reader, &c.Args[i], &c.Null[i]})
+		}
+	}
+	return c
+}
+
+// load sets the arguments to those of a row, and reports whether none is null.
+func (c *Call) load(row int) bool {
+	c.row, c.used = row, 0
+	complete := true
+	for i := range c.varying {
+		v := &c.varying[i]
+		switch *v.null = v.IsNull(row); {
+		case *v.null:
+			complete = false
+		case v.ends != nil:
+			v.arg.Bytes = v.bytes(row)
+		default:
+			v.arg.Int = v.int(row)
 		}
 	}
 	return complete
+}
+
+func (c *Call) inputBytes() (total int) {
+	for _, v := range c.varying {
+		if v.ends != nil {
+			total += int(v.ends[len(v.ends)-1] - v.ends[0])
+		}
+	}
+	return total
 }
 
 // Reader reads a column without interface calls. A column of one row has that value in every row.
@@ -147,23 +173,22 @@ func (r *Reader) IsNull(row int) bool {
 
 // Value returns a row that is not null.
 func (r *Reader) Value(row int) Value {
-	row &= r.mask
-	switch {
-	case r.ends != nil:
-		return Value{Bytes: r.data[r.ends[row]:r.ends[row+1]]}
-	case r.ints != nil:
-		return Value{Int: r.ints[row]}
-	case r.bools != nil:
-		return Bool(bitutil.BitIsSet(r.bools, r.offset+row))
+	if r.ends != nil {
+		return Value{Bytes: r.bytes(row)}
 	}
-	return Value{}
+	return Value{Int: r.int(row)}
 }
 
-func (r *Reader) size() int {
-	if r.ends == nil {
-		return 0
+func (r *Reader) bytes(row int) []byte { return r.data[r.ends[row&r.mask]:r.ends[row&r.mask+1]] }
+
+func (r *Reader) int(row int) int64 {
+	if row &= r.mask; r.ints != nil {
+		return r.ints[row]
 	}
-	return int(r.ends[len(r.ends)-1] - r.ends[0])
+	if row += r.offset; r.bools != nil {
+		return int64(r.bools[row>>3] >> (row & 7) & 1)
+	}
+	return 0
 }
 
 // Nullify returns the column with null in the rows that failed.

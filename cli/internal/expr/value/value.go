@@ -52,22 +52,24 @@ type Call struct {
 	// Memo is for a kernel that is made from some of the arguments, such as a pattern. It lasts one batch.
 	Memo map[string]Kernel
 
-	row         int
-	arena, free []byte
+	varying []varying
+	row     int
+	arena   []byte
+	used    int // of the arena, by this row
 }
 
 // RowOf returns the index of the row in one of Columns.
 func (c *Call) RowOf(arg int) int { return min(c.row, c.Columns[arg].Len()-1) }
 
 // Buffer returns empty room to append a result to. It is reused for the next row.
-func (c *Call) Buffer() []byte { return c.free }
+func (c *Call) Buffer() []byte { return c.arena[c.used:c.used] }
 
 // Keep makes a value of what was appended to Buffer, and moves Buffer past it.
 func (c *Call) Keep(buffer []byte) Value {
 	if cap(buffer) > cap(c.arena) {
-		c.arena = buffer[:0]
+		c.arena, c.used = buffer, 0
 	}
-	c.free = buffer[len(buffer):]
+	c.used = min(c.used+len(buffer), cap(c.arena))
 	return Value{Bytes: buffer}
 }
 
