@@ -40,9 +40,13 @@ func readStored(t *testing.T, src *source.Source, entity registry.Entity, parts 
 func TestPartitionsCoverEachRowOnce(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	db.Exec(userTypes + `; CREATE SCHEMA ext; CREATE EXTENSION ltree SCHEMA ext;
-		CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-		CREATE DOMAIN word AS text COLLATE "und-x-icu"; CREATE DOMAIN email AS citext`)
+	collations := `CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		CREATE COLLATION swedish (provider = icu, locale = 'sv')`
+	if db.Text("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'") == "0" { // a server built without ICU
+		collations = `CREATE COLLATION caseless FROM "C"; CREATE COLLATION swedish FROM "POSIX"`
+	}
+	db.Exec(userTypes + "; " + collations + `; CREATE SCHEMA ext; CREATE EXTENSION ltree SCHEMA ext;
+		CREATE DOMAIN word AS text COLLATE swedish; CREATE DOMAIN email AS citext`)
 	src := open(db)
 	const word = `(ARRAY['a', 'B', 'ä', '_', ' ', '''', '\', 'Z', '🚢'])[1 + g % 9] || md5(g::text)`
 	const tone = "(enum_range(NULL::tone))[1 + g % 3]"
@@ -51,7 +55,7 @@ func TestPartitionsCoverEachRowOnce(t *testing.T) {
 		{"k bigint PRIMARY KEY", "CASE g WHEN 1 THEN -9223372036854775808 WHEN 2 THEN 9223372036854775807 ELSE g END", ""},
 		{"k uuid PRIMARY KEY", "md5(g::text)::uuid", ""},
 		{`k text COLLATE "C" PRIMARY KEY`, word, ""},
-		{`k varchar(40) COLLATE "sv-x-icu" PRIMARY KEY`, word, ""},
+		{`k varchar(40) COLLATE swedish PRIMARY KEY`, word, ""},
 		{"k text COLLATE caseless PRIMARY KEY", word, ""},
 		{"k word PRIMARY KEY", word, ""},
 		{"k char(50) PRIMARY KEY", word, ""},

@@ -31,6 +31,7 @@ var (
 	errNumericRange  = fmt.Errorf("the number has more than %d digits before its point or %d after it, which PostgreSQL can't store", maxWholeDigits, maxScale)
 	errNotNumeric    = errors.New("the value is not a decimal number")
 	errNotInterval   = errors.New("the interval is out of PostgreSQL's range")
+	errOldInterval   = errors.New("an infinite interval needs PostgreSQL 17 or later")
 	errIntervalField = errors.New("the interval has a part that is smaller than its column's smallest field")
 )
 
@@ -39,7 +40,7 @@ var (
 func Check(codecs []Codec, batch registry.Batch) []registry.Fault {
 	var faults []registry.Fault
 	for i, codec := range codecs {
-		if codec.Type.Kind == registry.KindOpaque {
+		if codec.Type.Kind == registry.KindOpaque && !codec.Finite {
 			continue
 		}
 		values := newColumn(codec, batch.Columns[i])
@@ -74,6 +75,8 @@ func (c *column) checker(t registry.Type, intervalFields int32) func(row int) er
 		return func(row int) error { return checkNumeric(c.bytes(row)) }
 	case registry.KindInterval:
 		return func(row int) error { return checkInterval(c.bytes(row), intervalFields) }
+	case registry.KindOpaque:
+		return func(row int) error { return checkFinite(c.bytes(row)) }
 	case registry.KindText:
 		if c.holds(0) {
 			return func(row int) error { return checkText(c.bytes(row)) }
@@ -150,9 +153,16 @@ func checkNumeric(text []byte) error {
 	return nil
 }
 
+func checkFinite(value []byte) error {
+	if holdsInfiniteInterval(value) {
+		return errOldInterval
+	}
+	return nil
+}
+
 // checkInterval finds what a column such as `interval day` would drop without a word.
 func checkInterval(value []byte, fields int32) error {
-	if len(value) != intervalSize || isInfiniteInterval(value) {
+	if len(value) != intervalSize || holdsInfiniteInterval(value) {
 		return errNotInterval
 	}
 	micros, days, months := int64At(value), int32At(value[8:]), int32At(value[12:])

@@ -38,6 +38,16 @@ type Codec struct {
 	ElemOID uint32 `json:"elem_oid,omitempty"`
 	// IntervalFields is the mask of an interval that is limited to some fields.
 	IntervalFields int32 `json:"interval_fields,omitempty"`
+	// Intervals marks a binary native form that holds intervals, and Finite a server that has no infinite ones.
+	Intervals bool `json:"intervals,omitempty"`
+	Finite    bool `json:"finite,omitempty"`
+}
+
+// Into returns the codec for writing to a server of a major version. One before 17 would take
+// the bytes of an infinite interval for 178 million years, so [Check] refuses them.
+func (c Codec) Into(version int) Codec {
+	c.Finite = c.Intervals && version < 17
+	return c
 }
 
 // scalar is a built-in type that has a kind of its own.
@@ -189,6 +199,7 @@ func Native(t *catalog.Type) Codec {
 	if t.Kind == catalog.Array {
 		codec.ElemOID = t.Elem.OID
 	}
+	t.Walk(func(part *catalog.Type) { codec.Intervals = codec.Intervals || part.OID == pgtype.IntervalOID })
 	return codec
 }
 

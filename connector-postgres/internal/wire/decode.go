@@ -80,7 +80,7 @@ func (d *Decoder) decode(b *registry.Builder, value []byte) error {
 	case layoutNumeric:
 		return decodeNumeric(b, value)
 	case layoutInterval:
-		if isInfiniteInterval(value) {
+		if holdsInfiniteInterval(value) {
 			return errInfiniteInterval
 		}
 		b.Bytes(value)
@@ -108,10 +108,14 @@ func widenDate(days int32) int64 {
 	return int64(days)
 }
 
-func isInfiniteInterval(value []byte) bool {
-	micros, days, months := int64At(value), int32At(value[8:]), int32At(value[12:])
-	return micros == math.MaxInt64 && days == math.MaxInt32 && months == math.MaxInt32 ||
-		micros == math.MinInt64 && days == math.MinInt32 && months == math.MinInt32
+// holdsInfiniteInterval looks through an interval, or an array or range of them. The lengths
+// between those keep two neighbours from looking like one.
+func holdsInfiniteInterval(value []byte) bool {
+	const (
+		greatest = "\x7f\xff\xff\xff\xff\xff\xff\xff" + "\x7f\xff\xff\xff" + "\x7f\xff\xff\xff"
+		least    = "\x80\x00\x00\x00\x00\x00\x00\x00" + "\x80\x00\x00\x00" + "\x80\x00\x00\x00"
+	)
+	return bytes.Contains(value, []byte(greatest)) || bytes.Contains(value, []byte(least))
 }
 
 func decodeText(b *registry.Builder, value []byte) error {

@@ -107,7 +107,11 @@ func splitNumeric(text []byte) (sign uint16, whole, fraction []byte) {
 func appendNumeric(dst, text []byte) []byte {
 	sign, whole, fraction := splitNumeric(text)
 	wholeGroups, fractionGroups := (len(whole)+groupDigits-1)/groupDigits, (len(fraction)+groupDigits-1)/groupDigits
-	for _, word := range [...]uint16{uint16(wholeGroups + fractionGroups), uint16(wholeGroups - 1), sign, uint16(len(fraction))} {
+	weight := wholeGroups - 1
+	if wholeGroups+fractionGroups == 0 {
+		weight = 0 // given a NaN with a negative weight, version 13 stores a zero
+	}
+	for _, word := range [...]uint16{uint16(wholeGroups + fractionGroups), uint16(weight), sign, uint16(len(fraction))} {
 		dst = binary.BigEndian.AppendUint16(dst, word)
 	}
 	dst = appendGroups(dst, whole, len(whole)-wholeGroups*groupDigits)

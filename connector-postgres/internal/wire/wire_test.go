@@ -11,7 +11,9 @@ import (
 	"testing"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgtest"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 	"github.com/ferry-migrate/ferry/registry"
@@ -197,6 +199,26 @@ func TestCheck(t *testing.T) {
 		}
 		if fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%s has faults at %q, want %q", c.codec.Type, got, want)
+		}
+	}
+}
+
+func TestInfiniteIntervalsAreNativeAndNeedANewServer(t *testing.T) {
+	t.Parallel()
+	interval := &catalog.Type{OID: pgtype.IntervalOID, Kind: catalog.Base, Mod: -1, Binary: true}
+	infinite := words(1<<31, 0, 1<<31, 1<<31)
+	typed := wire.NewDecoder(wire.Typed(interval))
+	if typed.Decode(registry.NewBuilder(wire.Typed(interval).Type), infinite) == nil {
+		t.Error("it has a typed form")
+	}
+	native := wire.Native(interval)
+	builder := registry.NewBuilder(native.Type)
+	builder.Bytes(words(1<<31, 0, 1<<31, 0))
+	builder.Bytes(infinite)
+	batch := registry.Batch{Rows: 2, Columns: []arrow.Array{builder.Finish()}}
+	for version, want := range map[int]int{16: 1, 17: 0} {
+		if faults := wire.Check([]wire.Codec{native.Into(version)}, batch); len(faults) != want {
+			t.Errorf("version %d gives the faults %v", version, faults)
 		}
 	}
 }
