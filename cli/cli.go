@@ -24,6 +24,7 @@ import (
 type Ferry struct {
 	name       string
 	connectors registry.Registry
+	fleet      func() FleetSettings
 }
 
 // New returns a command line called ferry, with no connectors.
@@ -64,7 +65,7 @@ func (f *Ferry) RunWith(ctx context.Context, args []string, stdout, stderr io.Wr
 }
 
 func (f *Ferry) app() command.App {
-	return command.App{Name: f.name, Version: engineVersion(), Connectors: &f.connectors}
+	return command.App{Name: f.name, Version: engineVersion(), Connectors: &f.connectors, Fleet: f.fleet}
 }
 
 // version is set by the linker for binaries built from a checkout.

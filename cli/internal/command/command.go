@@ -12,6 +12,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/fleet"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -19,6 +20,8 @@ import (
 type App struct {
 	Name, Version string
 	Connectors    *registry.Registry
+	// Fleet, if set, gives the flags of a scheduler for runs on several machines.
+	Fleet func() fleet.Settings
 	// OwnsProcess allows what affects the whole process, such as tuning the garbage collector.
 	OwnsProcess bool
 }
@@ -53,7 +56,7 @@ type grammar struct {
 func Run(ctx context.Context, app App, args []string, stdout, stderr io.Writer) int {
 	var parsed grammar
 	printed := false // help or the version, after which kong would have us exit
-	parser := kong.Must(&parsed, kong.Name(app.Name), kong.Writers(stdout, stderr), kong.Exit(func(int) { printed = true }),
+	parser := kong.Must(&parsed, parsed.offerFleet(app), kong.Name(app.Name), kong.Writers(stdout, stderr), kong.Exit(func(int) { printed = true }),
 		kong.Description("Moves and reshapes data between databases: exactly once, resumable, verified."),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
 		kong.Vars{"version": app.Name + " " + app.Version})

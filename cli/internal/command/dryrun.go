@@ -3,7 +3,6 @@ package command
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -28,11 +27,8 @@ func (s *session) dryRun(ctx context.Context, p *plan.Plan, failOnDeadLetters bo
 	defer removeScratch()
 	s.next = s.command("run", "--dry-run")
 	result, err := dryrun.Run(ctx, pool, p, s.redactor)
-	if _, explained := errors.AsType[diag.List](err); err != nil && !explained {
-		return diag.List{diag.New(diag.StepFailed, diag.Position{}, "the dry run failed: %v", err)}
-	}
 	if err != nil {
-		return err
+		return diag.Explain(err, diag.StepFailed, diag.Position{}, "the dry run failed")
 	}
 	if err := s.result("dry_run", result, func(w io.Writer) { writeDryRun(w, result) }); err != nil {
 		return err

@@ -9,7 +9,6 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
-	"github.com/ferry-migrate/ferry/cli/internal/run"
 	"github.com/ferry-migrate/ferry/cli/internal/verify"
 	"github.com/ferry-migrate/ferry/cli/internal/work"
 )
@@ -55,7 +54,17 @@ func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, f
 	if err != nil {
 		return err
 	}
+	if err := s.joinFleet(ctx, c.fleetFlags); err != nil {
+		return err
+	}
+	how := order{Run: j.Run, Resumed: true, FailedFirst: failedFirst, NoVerify: c.NoVerify, FailOnDeadLetters: c.FailOnDeadLetters}
 	changes := s.changes(j)
+	if len(changes) == 0 && !deadLetters && s.onFleet(ctx, j) {
+		if err := s.announce(); err != nil {
+			return err
+		}
+		return s.follow(ctx, j, how)
+	}
 	if len(changes) > 0 && !c.AcceptChanges {
 		s.next = s.command(append(verb, "--accept-changes", j.Run)...)
 		return diag.List{diag.New(diag.ConfigChanged, diag.Position{}, "%s since run %s began", strings.Join(changes, " and "), j.Run).
@@ -65,25 +74,19 @@ func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, f
 	if err := s.check(j.Plan.Restore(ctx, s.cfg, s.connections, options)); err != nil {
 		return err
 	}
-	return s.own(ctx, j, diag.RunLive, func(ctx context.Context, pool *work.Pool, owner string) error {
-		for _, change := range changes {
-			j.Header.Accepted = append(j.Header.Accepted, change+", at "+time.Now().UTC().Format(time.RFC3339))
+	for _, change := range changes {
+		j.Header.Accepted = append(j.Header.Accepted, change+", at "+time.Now().UTC().Format(time.RFC3339))
+	}
+	j.Header.Engine = s.app.Version
+	return s.carryOut(ctx, j, how, func(ctx context.Context) error {
+		err := j.SetStatus(ctx, journal.Running)
+		if err == nil && len(changes) > 0 {
+			err = j.SavePlan(ctx)
 		}
-		j.Header.Engine = s.app.Version
-		err := pool.Retry(ctx, "reopening the run", func(ctx context.Context) error {
-			err := j.SetStatus(ctx, journal.Running)
-			if err == nil && len(changes) > 0 {
-				err = j.SavePlan(ctx)
-			}
-			if err == nil && deadLetters {
-				err = j.RetryDeadLetters(ctx)
-			}
-			return err
-		})
-		if err != nil {
-			return s.connections.ExplainStore(err)
+		if err == nil && deadLetters {
+			err = j.RetryDeadLetters(ctx)
 		}
-		return s.load(ctx, pool, j, run.Options{Owner: owner, Resumed: true, FailedFirst: failedFirst}, c.endFlags)
+		return err
 	})
 }
 
@@ -141,8 +144,11 @@ func (c *verifyCommand) Run(ctx context.Context, s *session) error {
 		}
 		verification, err := verify.Run(ctx, pool, j, true)
 		if err == nil {
-			_, err = s.finish(ctx, pool, j, verification, nil)
+			err = s.record(ctx, pool, j, journal.StatusAfter(verification), verification)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return s.present(ctx, j, order{}, nil)
 	})
 }

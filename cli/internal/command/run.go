@@ -20,6 +20,7 @@ import (
 
 // endFlags are what every command that loads shares.
 type endFlags struct {
+	fleetFlags
 	NoVerify          bool `help:"Don't read the targets back."`
 	FailOnDeadLetters bool `help:"Exit 6 if any record is a dead letter."`
 }
@@ -34,6 +35,9 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	if err := s.validate(c.Param); err != nil {
 		return err
 	}
+	if err := s.joinFleet(ctx, c.fleetFlags); err != nil {
+		return err
+	}
 	p, err := s.plan(ctx, c.planFlags, c.NoVerify || c.DryRun)
 	if err != nil {
 		return err
@@ -42,13 +46,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		return s.dryRun(ctx, p, c.FailOnDeadLetters)
 	}
 	j := journal.New(s.connections.Store, journal.Header{Engine: s.app.Version, Params: c.Param, NoVerify: c.NoVerify}, p)
-	return s.own(ctx, j, diag.TargetBusy, func(ctx context.Context, pool *work.Pool, owner string) error {
-		if err := j.Create(ctx); err != nil {
-			return s.connections.ExplainStore(err)
-		}
-		s.setRun(j.Run)
-		return s.load(ctx, pool, j, run.Options{Owner: owner}, c.endFlags)
-	})
+	return s.carryOut(ctx, j, order{Run: j.Run, FailOnDeadLetters: c.FailOnDeadLetters}, j.Create)
 }
 
 // own does something to a run while no other process can. busy is the code to refuse with.
@@ -71,84 +69,143 @@ func (s *session) own(ctx context.Context, j *journal.Journal, busy diag.Code, d
 	return err
 }
 
-// load takes a stored run to its end, verifies it and reports.
-func (s *session) load(ctx context.Context, pool *work.Pool, j *journal.Journal, options run.Options, flags endFlags) error {
+// announce prints the run's id, before all else.
+func (s *session) announce() error {
 	started := struct {
 		Run string `json:"run"`
-	}{j.Run}
-	if err := s.result("run", started, func(w io.Writer) { _, _ = fmt.Fprintln(w, "run", j.Run) }); err != nil {
+	}{s.run}
+	return s.result("run", started, func(w io.Writer) { _, _ = fmt.Fprintln(w, "run", s.run) })
+}
+
+// carryOut takes a run to its end, here or on a fleet, and reports. begin stores the run, or makes
+// it ready to go on, once it is ours.
+func (s *session) carryOut(ctx context.Context, j *journal.Journal, how order, begin func(context.Context) error) error {
+	busy := diag.TargetBusy
+	if how.Resumed {
+		busy = diag.RunLive
+	}
+	err := s.own(ctx, j, busy, func(ctx context.Context, pool *work.Pool, owner string) error {
+		if err := pool.Retry(ctx, "storing the run", begin); err != nil {
+			return s.connections.ExplainStore(err)
+		}
+		s.setRun(j.Run)
+		if err := s.announce(); err != nil {
+			return err
+		}
+		if s.fleet != nil {
+			return s.record(ctx, pool, j, journal.Queued, nil)
+		}
+		return s.present(ctx, j, how, s.drive(ctx, pool, j, how, run.Options{Owner: owner}))
+	})
+	if err != nil || s.fleet == nil {
 		return err
 	}
-	options.Redactor = s.redactor
+	return s.follow(ctx, j, how)
+}
+
+// order is how a command wants a run to be carried out.
+type order struct {
+	Run               string `json:"run"`
+	Resumed           bool   `json:"resumed,omitempty"`
+	FailedFirst       bool   `json:"failed_first,omitempty"`
+	NoVerify          bool   `json:"no_verify,omitempty"`
+	FailOnDeadLetters bool   `json:"-"`
+}
+
+// drive loads and verifies a run that is ours, and records how it ended. A verification that
+// fails is no error here: it is in the journal.
+func (s *session) drive(ctx context.Context, pool *work.Pool, j *journal.Journal, how order, options run.Options) error {
+	options.Redactor, options.Resumed, options.FailedFirst = s.redactor, how.Resumed, how.FailedFirst
 	checks, err := run.Load(ctx, pool, j, options)
 	var verification *journal.Verification
 	switch {
 	case err != nil:
-	case !flags.NoVerify && !j.Header.NoVerify:
+	case !how.NoVerify && !j.Header.NoVerify:
 		if verification, err = verify.Run(ctx, pool, j, false); err == nil {
 			verification.Include(checks)
 		}
 	case len(checks) > 0:
 		verification = &journal.Verification{At: time.Now().UTC(), Checks: checks}
 	}
-	r, err := s.finish(ctx, pool, j, verification, err)
-	if err != nil || r.Rejected == 0 {
+	if err == nil {
+		return s.record(ctx, pool, j, journal.StatusAfter(verification), verification)
+	}
+	if takenOver(ctx) {
 		return err
 	}
+	status := journal.Failed
+	if ctx.Err() != nil {
+		status = journal.Interrupted
+	}
+	ctx, cancel := briefly(ctx)
+	defer cancel()
+	_ = s.record(ctx, pool, j, status, nil) // if this fails too, the run merely shows as killed
+	return err
+}
+
+// takenOver reports whether the run has become another process's to report on.
+func takenOver(ctx context.Context) bool {
+	_, ok := errors.AsType[diag.List](context.Cause(ctx))
+	return ok
+}
+
+// briefly allows a last word with the store after a failure, which may have been the store's own.
+func briefly(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+}
+
+// record stores a run's status and verification, which may be nil.
+func (s *session) record(ctx context.Context, pool *work.Pool, j *journal.Journal, status journal.Status, verification *journal.Verification) error {
+	if verification != nil {
+		for i := range verification.Checks {
+			check := &verification.Checks[i]
+			check.Detail, check.Help = s.redactor.String(check.Detail), s.redactor.String(check.Help)
+		}
+	}
+	err := pool.Retry(ctx, "recording the run's status", func(ctx context.Context) error {
+		if err := j.SaveVerification(ctx, verification); err != nil {
+			return err
+		}
+		return j.SetStatus(ctx, status)
+	})
+	if err != nil {
+		return s.connections.ExplainStore(err)
+	}
+	return nil
+}
+
+// present prints a run's summary and leaves its reports. It returns the failure that it was
+// given, or else what verification found.
+func (s *session) present(ctx context.Context, j *journal.Journal, how order, failure error) error {
+	if takenOver(ctx) {
+		return failure
+	}
+	if failure != nil {
+		ctx, cancel := briefly(ctx)
+		defer cancel()
+		if r, err := report.Build(ctx, j, true); err == nil {
+			_ = s.publish(r) // the failure matters more
+		}
+		return failure
+	}
+	r, err := report.Build(ctx, j, true)
+	if err != nil {
+		return s.connections.ExplainStore(err)
+	}
+	unpublished := s.publish(r)
+	if err := s.check(diagnose(j.Plan, r.Verification)); err != nil {
+		return err
+	}
+	if unpublished != nil || r.Rejected == 0 {
+		return unpublished
+	}
 	count, listing := report.Plural(r.Rejected, "record"), s.command("dead-letters", j.Run)
-	if flags.FailOnDeadLetters {
+	if how.FailOnDeadLetters {
 		s.next = listing
 		return diag.List{diag.New(diag.DeadLetters, diag.Position{}, "%s set aside as dead letters, and --fail-on-dead-letters was given", count)}
 	}
 	s.warn(diag.New(diag.DeadLettersKept, diag.Position{}, "%s set aside as dead letters", count).WithHelp("see them with: %s", listing))
 	return nil
-}
-
-// finish records how a run has ended, prints its summary and leaves its reports. It returns the
-// failure that it was given, or else that of the verification, which may be nil.
-func (s *session) finish(ctx context.Context, pool *work.Pool, j *journal.Journal, verification *journal.Verification, failure error) (*report.Report, error) {
-	if _, takenOver := errors.AsType[diag.List](context.Cause(ctx)); takenOver {
-		return nil, failure // the run is no longer ours to report on
-	}
-	status, interrupted := journal.Loaded, ctx.Err() != nil
-	switch {
-	case failure != nil && interrupted:
-		status = journal.Interrupted
-	case failure != nil:
-		status = journal.Failed
-	case verification == nil:
-	case verification.Passed():
-		status = journal.Verified
-	default:
-		status = journal.Mismatched
-	}
-	if failure != nil {
-		// The store may be what failed, so don't wait long for it.
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
-		defer cancel()
-	}
-	r, err := work.Fetch(ctx, pool, "recording the end of the run", func(ctx context.Context) (*report.Report, error) {
-		if err := j.SaveVerification(ctx, verification); err != nil {
-			return nil, err
-		}
-		if err := j.SetStatus(ctx, status); err != nil {
-			return nil, err
-		}
-		return report.Build(ctx, j, true)
-	})
-	if err != nil {
-		err = s.connections.ExplainStore(err)
-	} else {
-		err = s.publish(r)
-	}
-	if failure == nil && verification != nil {
-		failure = s.check(diagnose(j.Plan, verification))
-	}
-	if failure != nil {
-		return r, failure
-	}
-	return r, err
 }
 
 // publish prints a report and leaves its files.
@@ -181,6 +238,9 @@ func shortPath(path string) string {
 // diagnose turns the checks that didn't pass into diagnostics.
 func diagnose(p *plan.Plan, verification *journal.Verification) (problems diag.List) {
 	const keysShown = 20
+	if verification == nil {
+		return nil
+	}
 	for _, check := range verification.Checks {
 		if check.Outcome == journal.Passed {
 			continue

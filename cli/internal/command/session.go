@@ -15,6 +15,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/connect"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/fleet"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/progress"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
@@ -35,6 +36,9 @@ type session struct {
 
 	cfg         *config.Config
 	connections *connect.Set
+	// fleet is the scheduler, if the command line names one, and fleetArgs are the flags that do.
+	fleet     fleet.Client
+	fleetArgs []string
 	// valid is set once the config has passed validation.
 	valid bool
 	// run is the id of the run at hand, once there is one, and next what to type if the command fails.
@@ -49,6 +53,13 @@ func newSession(app App, flags globals, stdout, stderr io.Writer) *session {
 
 func (s *session) close() {
 	s.board.Close()
+	if s.fleet != nil {
+		s.fleet.Close()
+	}
+	s.disconnect()
+}
+
+func (s *session) disconnect() {
 	if s.connections == nil {
 		return
 	}
@@ -165,6 +176,9 @@ func (s *session) setRun(id string) {
 
 // command spells a command line that uses this session's config and work directory.
 func (s *session) command(words ...string) string {
+	if words[0] == "resume" || words[0] == "retry" {
+		words = append(words, s.fleetArgs...)
+	}
 	words = append([]string{s.app.Name}, words...)
 	if s.flags.Config != defaultConfig {
 		words = append(words, "-c", s.flags.Config)

@@ -21,8 +21,10 @@ type Connection struct {
 	At       diag.Position
 	// HoldsState means that the state store is on this connection.
 	HoldsState bool
-	// Max is the most connections that may be open at once. CapAt is where the user set that, if anywhere.
-	Max   int
+	// Max is the most connections that the process may have open at once.
+	Max int
+	// Cap is the user's limit, or 0, and CapAt is where that is set.
+	Cap   int
 	CapAt diag.Position
 }
 
@@ -72,8 +74,8 @@ func (s *Set) build(cfg *config.Config, entry config.Connection, connector regis
 		caps = append(caps, cfg.Runtime.Source)
 	}
 	for _, limits := range caps {
-		if limits.MaxConnections > 0 && limits.MaxConnections <= c.Max {
-			c.Max, c.CapAt = limits.MaxConnections, limits.MaxConnectionsAt
+		if limits.MaxConnections > 0 && (c.Cap == 0 || limits.MaxConnections < c.Cap) {
+			c.Max, c.Cap, c.CapAt = min(c.Max, limits.MaxConnections), limits.MaxConnections, limits.MaxConnectionsAt
 		}
 	}
 

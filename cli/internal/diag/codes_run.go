@@ -38,6 +38,8 @@ const (
 	CannotVerify Code = "F0410"
 	// UndoRefused is a run that can't be undone without losing something that it did not write.
 	UndoRefused Code = "F0411"
+	// StateNotShared is a run on several machines whose state is a file on one of them.
+	StateNotShared Code = "F0412"
 	// SourceWarning is something about an entity that may surprise.
 	SourceWarning Code = "W0402"
 	// TargetWarning is something about a target that may surprise or reject records.
@@ -100,6 +102,8 @@ const (
 	NewerState Code = "F0804"
 	// RunUndone is a run that was undone.
 	RunUndone Code = "F0805"
+	// WorkerRefused is a worker whose config, ferry or databases are not the run's.
+	WorkerRefused Code = "F0806"
 	// ConnectorChanged is a connector version other than the one that the run began with.
 	ConnectorChanged Code = "W0801"
 )

@@ -1,6 +1,18 @@
 package diag
 
-import "runtime/debug"
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+)
+
+// Explain returns the diagnostics that err holds or, if it has none, one that says what failed and why.
+func Explain(err error, code Code, at Position, format string, args ...any) List {
+	if list, ok := errors.AsType[List](err); ok {
+		return list
+	}
+	return List{New(code, at, "%s: %v", fmt.Sprintf(format, args...), err)}
+}
 
 // Guard runs f and turns a panic into a [List] with a [Bug], so that the process still releases
 // its leases, redacts what it prints, and exits 1.

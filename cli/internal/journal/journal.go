@@ -32,6 +32,7 @@ type Status string
 
 // The statuses of a run. One that is Running with no live owner was killed.
 const (
+	Queued      Status = "waiting for a worker"
 	Running     Status = "running"
 	Interrupted Status = "interrupted"
 	Failed      Status = "failed"
@@ -136,7 +137,7 @@ func (j *Journal) SavePlan(ctx context.Context) error { return j.put(ctx, planVa
 // SetStatus stores the header with a new status.
 func (j *Journal) SetStatus(ctx context.Context, status Status) error {
 	j.Header.Status, j.Header.Ended = status, time.Now().UTC()
-	if status == Running {
+	if status == Running || status == Queued {
 		j.Header.Ended = time.Time{}
 	}
 	return j.put(ctx, headerValue, j.Header)

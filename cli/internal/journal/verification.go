@@ -55,6 +55,18 @@ func (v *Verification) Passed() bool {
 	return !slices.ContainsFunc(v.Checks, func(check Check) bool { return check.Outcome == Broken })
 }
 
+// StatusAfter is the status of a run that is loaded, given its verification or nil.
+func StatusAfter(verification *Verification) Status {
+	switch {
+	case verification == nil:
+		return Loaded
+	case verification.Passed():
+		return Verified
+	default:
+		return Mismatched
+	}
+}
+
 // SaveVerification stores a verification in place of the last. Nil forgets it.
 func (j *Journal) SaveVerification(ctx context.Context, verification *Verification) error {
 	return j.put(ctx, verificationValue, verification)

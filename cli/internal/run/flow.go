@@ -27,7 +27,11 @@ func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
 		}
 	}
 	if !account.Complete() {
-		if err := r.loadPartitions(ctx, flow, account); err != nil || r.stopped(ctx) {
+		load := r.loadPartitions
+		if r.Dispatch != nil {
+			load = r.dispatchPartitions
+		}
+		if err := load(ctx, flow, account); err != nil || r.stopped(ctx) {
 			return err
 		}
 	}
@@ -82,11 +86,15 @@ func (r *runner) loadPartitions(ctx context.Context, flow *plan.Flow, account *j
 		inFlight.Go(func() {
 			defer release()
 			if err := diag.Guard(func() error { return loader.load(ctx, partition) }); err != nil {
-				r.fail(ctx, err, diag.New(diag.PartitionFailed, flow.Config.Name.At, "flow `%s`, partition %d: %v", flow.Name, partition.Index, err))
+				r.fail(ctx, partitionFailure(flow, partition.Index, err))
 			}
 		})
 	}
 	return nil
+}
+
+func partitionFailure(flow *plan.Flow, index int, err error) diag.List {
+	return diag.Explain(err, diag.PartitionFailed, flow.Config.Name.At, "flow `%s`, partition %d", flow.Name, index)
 }
 
 func (r *runner) toDo(account *journal.Account) []core.PartitionState {

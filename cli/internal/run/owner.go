@@ -23,6 +23,9 @@ const (
 	dyingTime = 300 * time.Millisecond
 )
 
+// Wait is no code to refuse with.
+const Wait diag.Code = ""
+
 // Ownership is a process's hold on a run and its targets.
 type Ownership struct {
 	core.Owner
@@ -34,7 +37,8 @@ type Ownership struct {
 }
 
 // Own claims a run and its targets, and renews the claim until Release. The context that it
-// returns ends if another process takes over. busy is the code to refuse with.
+// returns ends if another process takes over. busy is the code to refuse with; if it is
+// [Wait], a live process is waited for.
 func Own(ctx context.Context, pool *work.Pool, j *journal.Journal, lockDir string, busy diag.Code) (*Ownership, context.Context, error) {
 	o := &Ownership{pool: pool, store: j.Store, stopped: make(chan struct{})}
 	o.ID, o.PID = rand.Text(), os.Getpid()
@@ -75,7 +79,7 @@ func (o *Ownership) claim(ctx context.Context, j *journal.Journal, busy diag.Cod
 			}
 			_ = os.Remove(held.Owner.Lock)
 			continue
-		case known, sameOwner && held.ExpiresIn > last.ExpiresIn:
+		case busy != Wait && (known || sameOwner && held.ExpiresIn > last.ExpiresIn):
 			return refusal(held, busy)
 		case !sameOwner:
 			o.pool.Log.Info("waiting to see whether another process is alive", "pid", held.Owner.PID, "host", held.Owner.Host, "at_most", held.ExpiresIn.Round(time.Second).String())

@@ -38,13 +38,15 @@ type loader struct {
 	progress    *progress.Phase
 
 	// deadLetters counts the flow's rejected records, those being committed included.
-	deadLetters atomic.Int64
+	deadLetters *atomic.Int64
+	// inFleet means that other processes add to the dead letters too.
+	inFleet bool
 	// toRetry has the dead letters of each partition that a pending one is to read again.
 	toRetry map[int][]core.Rejection
 }
 
 func newLoader(ctx context.Context, pool *work.Pool, j *journal.Journal, flow *plan.Flow, account *journal.Account, options Options) (*loader, error) {
-	l := &loader{Options: options, pool: pool, journal: j, flow: flow, sink: pool.Connections.Get(flow.Sink).Sink}
+	l := &loader{Options: options, pool: pool, journal: j, flow: flow, sink: pool.Connections.Get(flow.Sink).Sink, deadLetters: new(atomic.Int64)}
 	l.screen = record.Screen{Flow: flow, Sink: l.sink}
 	l.deadLetters.Store(account.Rejected)
 	err := pool.Retry(ctx, "reading the dead letters of "+flow.Name, func(ctx context.Context) (err error) {
@@ -85,35 +87,43 @@ func (l *loader) needs() work.Needs {
 	return work.Needs{Connections: l.flow.Holds(), Writes: l.flow.Sink, RowBytes: l.flow.Driver().Entity.RowBytes}
 }
 
-// load sees a partition through to done, under a new lease for each attempt.
+// errDismissed means that the process in whose name leases are taken has lost the run.
+var errDismissed = errors.New("the run has another owner")
+
+// load sees a partition through to done.
 func (l *loader) load(ctx context.Context, partition core.PartitionState) error {
-	careful := partition.Plan.Retries != nil
-	err := l.pool.Retry(ctx, "a partition of "+l.flow.Name, func(ctx context.Context) error {
-		for {
-			lease, err := l.journal.Store.Acquire(ctx, partition.PartitionID, l.Owner)
-			if committed, ok := errors.AsType[*core.Committed](err); ok {
-				l.count(partition, committed.Summary.Rejected)
-				return nil
-			}
-			if err != nil {
-				return err
-			}
-			if err = l.attempt(ctx, lease, partition, careful); err == nil {
-				return nil
-			}
-			// If the sink refused some row, go again and find it.
-			again := core.KindOf(err) == core.BadRecord && !careful
-			l.release(ctx, lease, err, !again && !work.Transient(err) && ctx.Err() == nil)
-			if !again {
-				return err
-			}
-			careful = true
-		}
-	})
-	if errors.Is(err, core.ErrStaleLease) {
+	careful := false
+	err := l.pool.Retry(ctx, "a partition of "+l.flow.Name, func(ctx context.Context) error { return l.try(ctx, partition, &careful) })
+	if errors.Is(err, errDismissed) || errors.Is(err, core.ErrStaleLease) {
 		return TakenOver(l.journal.Run)
 	}
 	return err
+}
+
+// try makes an attempt under a new lease and, if the sink refuses some row, a careful one to find it.
+func (l *loader) try(ctx context.Context, partition core.PartitionState, careful *bool) error {
+	for {
+		lease, err := l.journal.Store.Acquire(ctx, partition.PartitionID, l.Owner)
+		if committed, ok := errors.AsType[*core.Committed](err); ok {
+			l.count(partition, committed.Summary.Rejected)
+			return nil
+		}
+		if errors.Is(err, core.ErrStaleLease) {
+			return errDismissed
+		}
+		if err != nil {
+			return err
+		}
+		if err = l.attempt(ctx, lease, partition, *careful); err == nil {
+			return nil
+		}
+		again := core.KindOf(err) == core.BadRecord && !*careful
+		l.release(ctx, lease, err, !again && !work.Transient(err) && ctx.Err() == nil)
+		if !again {
+			return err
+		}
+		*careful = true
+	}
 }
 
 // attempt streams a partition into one transaction of the sink, and records it as done.
@@ -151,6 +161,13 @@ func (l *loader) attempt(ctx context.Context, lease core.Lease, partition core.P
 
 // commit counts a partition's dead letters in first, so that two partitions can't both slip under the limit.
 func (l *loader) commit(ctx context.Context, txn core.SinkTxn, partition core.PartitionState, summary core.WriteSummary) error {
+	if l.inFleet && summary.Rejected > 0 {
+		account, err := l.journal.Account(ctx, l.flow)
+		if err != nil {
+			return err
+		}
+		l.deadLetters.Store(account.Rejected)
+	}
 	err := l.checkLimit(partition, l.count(partition, summary.Rejected), summary)
 	if err == nil {
 		err = txn.Commit(ctx, summary)

@@ -26,6 +26,8 @@ type Options struct {
 	Resumed bool
 	// FailedFirst repeats the failed partitions before the pending ones, not after.
 	FailedFirst bool
+	// Dispatch, if set, has other processes load the partitions.
+	Dispatch Dispatch
 }
 
 // runner is one process's work on a run.
@@ -42,6 +44,8 @@ type runner struct {
 
 	// stopping is set by the first failure. Nothing new starts, and what is in flight finishes.
 	stopping atomic.Bool
+	// limits is held by the flow whose fleet is using the caps and throttles.
+	limits sync.Mutex
 
 	mu          sync.Mutex
 	failures    diag.List
@@ -101,7 +105,7 @@ func (r *runner) loadFlows(ctx context.Context) error {
 			waiting, running = slices.Delete(waiting, next, next+1), running+1
 			go func() {
 				if err := diag.Guard(func() error { return r.loadFlow(ctx, flow) }); err != nil {
-					r.fail(ctx, err, diag.New(diag.StepFailed, flow.Config.Name.At, "flow `%s`: %v", flow.Name, err))
+					r.fail(ctx, diag.Explain(err, diag.StepFailed, flow.Config.Name.At, "flow `%s`", flow.Name))
 				}
 				ended <- flow.Name
 			}()
@@ -120,19 +124,15 @@ func (r *runner) loadFlows(ctx context.Context) error {
 
 func (r *runner) stopped(ctx context.Context) bool { return r.stopping.Load() || ctx.Err() != nil }
 
-// fail stops the run. It reports err itself if that is a diagnostic, and otherwise the one given.
-func (r *runner) fail(ctx context.Context, err error, otherwise diag.Diagnostic) {
+// fail stops the run.
+func (r *runner) fail(ctx context.Context, failures diag.List) {
 	r.stopping.Store(true)
 	if ctx.Err() != nil {
 		return // the error is only the interruption's echo
 	}
-	list, ok := errors.AsType[diag.List](err)
-	if !ok {
-		list = diag.List{otherwise}
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.failures.Add(list...)
+	r.failures.Add(failures...)
 }
 
 // prepare has each sink create or check its targets.
@@ -153,7 +153,7 @@ func (r *runner) prepare(ctx context.Context) error {
 			return plan.ExplainSink(c, flows, refused, err)
 		}
 		if err != nil {
-			return stepFailure(err, c.At, "could not prepare the targets in `%s`", c.Name)
+			return diag.Explain(err, diag.StepFailed, c.At, "could not prepare the targets in `%s`", c.Name)
 		}
 	}
 	return nil
@@ -172,7 +172,7 @@ func (r *runner) complete(ctx context.Context) (checks []journal.Check, _ error)
 			return err
 		})
 		if err != nil {
-			return nil, stepFailure(err, c.At, "could not complete the targets in `%s`", c.Name)
+			return nil, diag.Explain(err, diag.StepFailed, c.At, "could not complete the targets in `%s`", c.Name)
 		}
 		checks = append(checks, r.journal.KeyChecks(c.Name, problems)...)
 	}
@@ -194,11 +194,4 @@ func (r *runner) alter(ctx context.Context, doing string, flows []*plan.Flow, ca
 		load.Connections = connections
 		return call(ctx, load)
 	})
-}
-
-func stepFailure(err error, at diag.Position, format, name string) diag.List {
-	if list, ok := errors.AsType[diag.List](err); ok {
-		return list
-	}
-	return diag.List{diag.New(diag.StepFailed, at, format+": %v", name, err)}
 }

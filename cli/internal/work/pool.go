@@ -67,7 +67,7 @@ func NewPool(cfg *config.Config, connections *connect.Set, logger *log.Logger, b
 		workers: semaphore.NewWeighted(int64(connections.Workers)),
 		slots:   map[string]*semaphore.Weighted{}, writers: map[string]*semaphore.Weighted{},
 		reading: newBudget(share), inFlight: newBudget(share),
-		throttles:  newThrottles(cfg.Runtime),
+		throttles:  newThrottles(cfg.Runtime, 1),
 		batchBytes: int(min(max(share/int64(2*copies*connections.Workers), smallestBatch), largestBatch)),
 	}
 	for _, c := range connections.All {
@@ -77,6 +77,14 @@ func NewPool(cfg *config.Config, connections *connect.Set, logger *log.Logger, b
 		}
 	}
 	return p
+}
+
+// Share is the pool as a fleet's worker sees it: with its leader's snapshots, and with one of so
+// many shares of the throttles.
+func (p *Pool) Share(snapshots map[string]string, shares int) *Pool {
+	shared := *p
+	shared.Snapshots, shared.throttles = &Snapshots{joined: snapshots}, newThrottles(p.Config.Runtime, shares)
+	return &shared
 }
 
 // SortMemory is the memory for each of so many sorts at once.

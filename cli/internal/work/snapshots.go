@@ -14,6 +14,8 @@ import (
 // lost, or when a flow comes to read what an earlier flow has written since.
 type Snapshots struct {
 	sources map[string]*snapshotHolder
+	// joined has the snapshots that another process holds.
+	joined map[string]string
 }
 
 type snapshotHolder struct {
@@ -44,10 +46,13 @@ func NewSnapshots(connections *connect.Set, flows []*plan.Flow) *Snapshots {
 
 // ID returns the snapshot in which to read an entity, or "" if its source has none.
 func (s *Snapshots) ID(ctx context.Context, connection string, entity core.Entity) (string, error) {
-	if s == nil || s.sources[connection] == nil {
+	if s == nil {
 		return "", nil
 	}
 	holder := s.sources[connection]
+	if holder == nil {
+		return s.joined[connection], nil
+	}
 	holder.mu.Lock()
 	defer holder.mu.Unlock()
 	holder.cover(entity)
@@ -64,6 +69,9 @@ func (s *Snapshots) ID(ctx context.Context, connection string, entity core.Entit
 // Lost drops a snapshot that a read could not join, unless it has been replaced already.
 func (s *Snapshots) Lost(connection, id string) {
 	holder := s.sources[connection]
+	if holder == nil {
+		return
+	}
 	holder.mu.Lock()
 	defer holder.mu.Unlock()
 	if holder.current != nil && holder.current.ID() == id {

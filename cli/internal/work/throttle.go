@@ -15,20 +15,20 @@ type throttles struct {
 	named   map[string]*rate.Limiter
 }
 
-func newThrottles(runtime config.Runtime) throttles {
-	t := throttles{sources: newLimiter(runtime.Source.RowsPerSec), named: map[string]*rate.Limiter{}}
+func newThrottles(runtime config.Runtime, shares int) throttles {
+	t := throttles{sources: newLimiter(runtime.Source.RowsPerSec, shares), named: map[string]*rate.Limiter{}}
 	for name, limits := range runtime.Connections {
-		t.named[name] = newLimiter(limits.RowsPerSec)
+		t.named[name] = newLimiter(limits.RowsPerSec, shares)
 	}
 	return t
 }
 
 // newLimiter lets a tenth of a second's rows through at once. It gives nil for no cap.
-func newLimiter(rowsPerSec int) *rate.Limiter {
+func newLimiter(rowsPerSec, shares int) *rate.Limiter {
 	if rowsPerSec == 0 {
 		return nil
 	}
-	return rate.NewLimiter(rate.Limit(rowsPerSec), max(rowsPerSec/10, 1))
+	return rate.NewLimiter(rate.Limit(rowsPerSec)/rate.Limit(shares), max(rowsPerSec/shares/10, 1))
 }
 
 func wait(ctx context.Context, rows int, limiters ...*rate.Limiter) error {
@@ -40,6 +40,11 @@ func wait(ctx context.Context, rows int, limiters ...*rate.Limiter) error {
 		}
 	}
 	return nil
+}
+
+// Throttled reports whether any limit on rows a second may bear on a connection.
+func (p *Pool) Throttled(connection string) bool {
+	return p.throttles.sources != nil || p.throttles.named[connection] != nil
 }
 
 // Throttle waits until so many rows may be written to a connection, or read back from it.
