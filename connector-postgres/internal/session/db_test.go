@@ -72,7 +72,7 @@ func TestRefusedConnections(t *testing.T) {
 	for option, want := range map[string]registry.ErrorKind{"NOLOGIN": registry.Denied, "CONNECTION LIMIT 0": registry.Unreachable} {
 		role := db.NewRole()
 		db.Exec("ALTER ROLE " + role.Role + " " + option)
-		if _, err := role.Open().Locate(t.Context(), "t"); registry.KindOf(err) != want {
+		if _, err := role.Open().Locate(t.Context(), "t"); registry.KindOf(err) != want || strings.Contains(err.Error(), "refused TLS") || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%s gave kind %d: %v", option, registry.KindOf(err), err)
 		}
 	}

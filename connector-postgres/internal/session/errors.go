@@ -25,8 +25,8 @@ func Classify(err error) error {
 	if err == nil || registry.KindOf(err) != registry.Permanent || errors.Is(err, context.Canceled) {
 		return err
 	}
-	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
-		return classifyConnect(err)
+	if failed, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return registry.Classify(connectKind(err), connectError{err, failed.Config})
 	}
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
 		if passes(server.Code) {
@@ -64,25 +64,38 @@ func RaisedBy(err error, routines ...string) bool {
 	return ok && slices.Contains(routines, server.Routine)
 }
 
-func classifyConnect(err error) error {
-	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
-		// PgBouncer has one code for everything, a bad password included.
-		poolerLogin := server.Code == "08P01" && (strings.Contains(server.Message, "authentication failed") || strings.HasPrefix(server.Message, "no such "))
-		if poolerLogin || !passes(server.Code) {
-			return registry.Classify(registry.Denied, err)
-		}
-		return registry.Classify(registry.Unreachable, err)
+func connectKind(err error) registry.ErrorKind {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return registry.Unreachable
 	}
-	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
-	if unverified || refusedOnlyTLS(err) {
-		err = fmt.Errorf("%w; %s", err, tlsHelp)
+	// PgBouncer has one code for everything, a bad password included.
+	poolerLogin := server.Code == "08P01" && (strings.Contains(server.Message, "authentication failed") || strings.HasPrefix(server.Message, "no such "))
+	if poolerLogin || !passes(server.Code) {
+		return registry.Denied
 	}
-	return registry.Classify(registry.Unreachable, err)
+	return registry.Unreachable
 }
 
-// refusedOnlyTLS looks at the last attempt, since plain text may have been tried after TLS.
-func refusedOnlyTLS(err error) bool {
-	return strings.HasSuffix(err.Error(), "server refused TLS connection")
+// connectError puts the driver's attempts on one line, and says what to do if TLS is the cause.
+type connectError struct {
+	cause  error
+	config *pgconn.Config
+}
+
+func (e connectError) Unwrap() error { return e.cause }
+
+func (e connectError) Error() string {
+	refusesTLS := func(attempt string) bool { return strings.HasSuffix(attempt, "server refused TLS connection") }
+	plain := func(route *pgconn.FallbackConfig) bool { return route.TLSConfig == nil }
+	attempts := slices.Compact(strings.Split(e.cause.Error(), "\n\t"))
+	if slices.ContainsFunc(e.config.Fallbacks, plain) { // then the reason is in the attempt without TLS
+		attempts = slices.DeleteFunc(attempts, refusesTLS)
+	}
+	if _, unverified := errors.AsType[*tls.CertificateVerificationError](e.cause); unverified || slices.ContainsFunc(attempts, refusesTLS) {
+		attempts = append(attempts, tlsHelp)
+	}
+	return strings.Replace(strings.Join(attempts, "; "), ":; ", ": ", 1)
 }
 
 // passes reports whether a SQLSTATE names a state that a repeat may not meet again.
