@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -157,6 +158,11 @@ func (c *compiler) compare(n *syntax.Node, operator string, left, right *term) *
 }
 
 func (c *compiler) decide(n *syntax.Node, results [3]bool, p pair) *term {
+	if p.left.Arrow().ID() == arrow.INT64 && (p.left.Kind == date) == (p.right.Kind == date) {
+		return derive(n, plain(boolean), []*term{p.left, p.right}, func(f *frame, rows value.Rows) arrow.Array {
+			return value.CompareInts(rows.Count, p.left.eval(f, rows), p.right.eval(f, rows), results)
+		})
+	}
 	kernel := func(call *value.Call) (value.Value, error) { return value.Bool(results[p.order(call)+1]), nil }
 	return c.apply(n, value.Function{Result: plain(boolean), Kernel: kernel}, p.left, p.right)
 }

@@ -43,10 +43,10 @@ func (t table) add(name string, result core.Kind, kernel value.Kernel, params ..
 	t[name] = append(t[name], overload{params: params, result: result, kernel: kernel})
 }
 
-// addBoth adds a binary operator with its operands in either order.
-func (t table) addBoth(name string, result core.Kind, kernel func(c *value.Call, a, b value.Value) (value.Value, error), a, b core.Kind) {
-	t.add(name, result, func(c *value.Call) (value.Value, error) { return kernel(c, c.Args[0], c.Args[1]) }, a, b)
-	t.add(name, result, func(c *value.Call) (value.Value, error) { return kernel(c, c.Args[1], c.Args[0]) }, b, a)
+// addSum adds `+` with its operands in either order.
+func (t table) addSum(result core.Kind, kernel func(a, b value.Value) (value.Value, error), a, b core.Kind) {
+	t.add("+", result, func(c *value.Call) (value.Value, error) { return kernel(c.Args[0], c.Args[1]) }, a, b)
+	t.add("+", result, func(c *value.Call) (value.Value, error) { return kernel(c.Args[1], c.Args[0]) }, b, a)
 }
 
 func (t table) addPrepared(name string, result core.Kind, settings []int, prepare func([]string) (value.Kernel, error), params ...core.Kind) {

@@ -24,7 +24,7 @@ func spanning(f func(args []value.Value) (calendar.Interval, error)) value.Kerne
 }
 
 func (t table) addTimeOperators() {
-	t.addBoth("+", date, func(_ *value.Call, day, n value.Value) (value.Value, error) {
+	t.addSum(date, func(day, n value.Value) (value.Value, error) {
 		return value.IntResult(calendar.AddDays(day.Int, n.Int))
 	}, date, integer)
 	t.add("-", date, func(c *value.Call) (value.Value, error) {
@@ -34,7 +34,7 @@ func (t table) addTimeOperators() {
 		a, b := c.Args[0].Int, c.Args[1].Int
 		return value.Int(a - b), value.FailIf(calendar.IsInfinite(a) || calendar.IsInfinite(b), calendar.ErrInfinite)
 	}, date, date)
-	t.addBoth("+", timestamp, func(_ *value.Call, day, timeOfDay value.Value) (value.Value, error) {
+	t.addSum(timestamp, func(day, timeOfDay value.Value) (value.Value, error) {
 		return value.IntResult(calendar.Join(day.Int, timeOfDay.Int))
 	}, date, clock)
 	t.add("-", interval, spanning(func(args []value.Value) (calendar.Interval, error) {
@@ -48,7 +48,7 @@ func (t table) addTimeOperators() {
 		}
 		return calendar.Add(start, by)
 	})
-	t.addBoth("+", clock, func(_ *value.Call, start, by value.Value) (value.Value, error) {
+	t.addSum(clock, func(start, by value.Value) (value.Value, error) {
 		return value.IntResult(calendar.AddToTime(start.Int, span(by), 1))
 	}, clock, interval)
 	t.add("-", clock, func(c *value.Call) (value.Value, error) {
@@ -65,7 +65,7 @@ func (t table) addTimeOperators() {
 
 // addShifts adds the operators that move a kind by an interval.
 func (t table) addShifts(kind, result core.Kind, add func(int64, calendar.Interval) (int64, error)) {
-	t.addBoth("+", result, func(_ *value.Call, start, by value.Value) (value.Value, error) {
+	t.addSum(result, func(start, by value.Value) (value.Value, error) {
 		return value.IntResult(add(start.Int, span(by)))
 	}, kind, interval)
 	t.add("-", result, func(c *value.Call) (value.Value, error) {

@@ -83,7 +83,7 @@ func (e *Error) Suggest(name string, candidates []string) *Error {
 	return e
 }
 
-// Catch, when it is deferred, stops a panic with an *Error and passes that to handle.
+// Catch stops a panic with an *Error and passes that to handle. It must be deferred.
 func Catch(handle func(*Error)) {
 	switch fault := recover().(type) {
 	case nil:
