@@ -156,6 +156,14 @@ func TestASampleDoesNotHideAMatch(t *testing.T) {
 		t: null`)
 }
 
+func TestMatchesFollowTheKeyWhateverASampleSaw(t *testing.T) {
+	const records = `{"_id":10,"d":1}` + "\n" + `{"_id":9,"d":1}` + "\n" + `{"_id":-1,"d":1}`
+	for _, joined := range []*data{collection("j", records), collection("j", records).sampled()} {
+		newJob(t, `from: [{entity: db.d}, {entity: db.j, as: j, join: {cardinality: many, keys: {d: id}}}]
+			to: {t: {unnest: j, columns: {n: $index, id: _id}}}`, table("d", "*id integer", `{"id":1}`), joined).check("t: 0 -1\nt: 1 9\nt: 2 10")
+	}
+}
+
 func TestMatchedRowsAreCountedOnce(t *testing.T) {
 	j := newJob(t, cinemaFrom+`to: {films: {columns: {cast: {nest: r, columns: {won: {nest: w, columns: "*"}}}}}}`, cinema()...)
 	for _, c := range []struct {
@@ -198,7 +206,7 @@ func TestJoinErrorsKeepTheirKind(t *testing.T) {
 		return lost
 	}
 	env.Lookup = func(context.Context, string, core.LookupRequest, func(core.Batch) error) error { return lost }
-	j.compile()
+	j.specs()
 	_, staging := j.program.Open(t.Context(), env)
 	j.indexed = true
 	transformer := j.open(env)

@@ -140,8 +140,9 @@ func (k *keyColumn) append(dst []byte, row int) (_ []byte, ok bool) {
 
 // appendKey appends a row's whole key, or nothing if it can match nothing.
 func appendKey(dst []byte, columns []keyColumn, row int) []byte {
-	key, ok := dst, true
+	key := dst
 	for i := range columns {
+		var ok bool
 		if key, ok = columns[i].append(key, row); !ok {
 			return dst
 		}

@@ -84,6 +84,13 @@ func appendBinary(dst []byte, kind core.Kind, v []byte) []byte {
 		return appendNumeric(dst, v)
 	case core.KindInterval:
 		return appendInterval(dst, v)
+	case core.KindJSON:
+		// A key of numbers or strings keeps its order when it is read as mixed.
+		json := core.JSON(v).Trim()
+		if dst = append(dst, byte(json.Kind())); json.Kind() == core.JSONNumber {
+			return appendNumeric(dst, json)
+		}
+		v = bytes.TrimSuffix(json, []byte(`"`))
 	default:
 	}
 	for {
