@@ -89,6 +89,9 @@ func (c *compiler) cast(n *syntax.Node, operand *term) *term {
 	if operand.mixed {
 		mode = convert.CastMixed
 	}
+	if operand.unrounded != nil && convert.IsInteger(to.Kind) {
+		operand = operand.unrounded
+	}
 	to.Extended = to.Kind == jsonb && convert.Holds(operand.Type, isExtended)
 	if n.Form == syntax.Cast || operand.isNull() {
 		return c.convert(n, operand, to, mode)

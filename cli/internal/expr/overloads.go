@@ -74,7 +74,11 @@ func (c *compiler) call(n *syntax.Node, name string, args []*term) *term {
 	if o.prepare != nil {
 		o.kernel = o.prepared(converted)
 	}
-	return c.apply(n, value.Function{Result: plain(o.result), Kernel: o.kernel}, converted...)
+	t := c.apply(n, value.Function{Result: plain(o.result), Kernel: o.kernel}, converted...)
+	if name == "round" && len(args) == 1 {
+		t.unrounded = converted[0]
+	}
+	return t
 }
 
 // narrowParams lets a whole-number $param, which is a bigint, go where only an integer can.
