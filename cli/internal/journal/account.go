@@ -72,7 +72,6 @@ func tally(flow *plan.Flow, partitions []core.PartitionState) *Account {
 			a.retried[*earlier] = true
 			a.Read -= partitions[*earlier].Summary.Rejected
 			a.Rejected -= partitions[*earlier].Summary.Rejected
-			continue
 		}
 		for alias, rows := range done.Joined {
 			a.Joined[alias] += rows

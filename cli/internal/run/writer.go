@@ -100,7 +100,7 @@ func (w *writer) write(ctx context.Context, result *shape.Result) error {
 	w.summary.Read += int64(result.Source.Rows)
 	w.summary.Filtered += int64(len(result.Filtered))
 	w.summary.Written = w.summary.Read - w.summary.Filtered - w.summary.Rejected
-	for alias, rows := range result.Joined {
+	for alias, rows := range result.JoinedWithout(refused) {
 		if w.summary.Joined == nil {
 			w.summary.Joined = map[string]int64{}
 		}
