@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -94,7 +96,7 @@ func TestASilentServerIsUnreachableWithinSeconds(t *testing.T) {
 	start := time.Now()
 	_, err = build(t, optionsFor("mongodb://"+silent.Addr().String())).Source.Locate(t.Context(), "c")
 	f.equal([]any{registry.KindOf(err), time.Since(start) < 8*time.Second}, []any{registry.Unreachable, true})
-	f.contains(err.Error(), "can't connect to MongoDB at "+silent.Addr().String())
+	f.contains(err.Error(), silent.Addr().String())
 }
 
 func TestABadLoginIsDenied(t *testing.T) {
@@ -114,4 +116,21 @@ func TestLocateNamesTheCollection(t *testing.T) {
 	f.infer(mongo.Infer{})
 	there, err := f.sink.Locate(f.ctx, "c")
 	f.equal([]any{there, err}, []any{here, nil})
+}
+
+func TestTheManualsExampleBuilds(t *testing.T) {
+	f := fixture{T: t}
+	manual, err := os.ReadFile("../docs/mongodb.md")
+	f.check(err)
+	options := map[string]string{}
+	for _, pair := range regexp.MustCompile(`(?m)^    (\w+): (\S+)`).FindAllStringSubmatch(string(manual), -1) {
+		options[pair[1]] = os.Expand(pair[2], func(string) string { return "mongodb://localhost" })
+	}
+	f.equal(options["type"], mongo.Connector{}.Manifest().Type)
+	delete(options, "type")
+	text, err := json.Marshal(options)
+	f.check(err)
+	connection, err := registry.Typed(mongo.Connector{}).Build(registry.BuildContext{}, text, registry.RoleBoth)
+	f.check(err)
+	f.equal(connection.Description, "MongoDB database shop on localhost")
 }

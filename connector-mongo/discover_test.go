@@ -132,12 +132,12 @@ func TestViewsAndTimeSeries(t *testing.T) {
 	f.run(`{"create":"some","viewOn":"c","pipeline":[{"$match":{"_id":{"$gt":1}}}]}`)
 	f.run(`{"create":"tags","viewOn":"some","pipeline":[{"$unwind":"$tags"}]}`)
 	f.run(`{"create":"series","timeseries":{"timeField":"at"}}`)
-	f.insert("series", series(5, `{"at":{"$date":"2020-01-0%[1]dT00:00:00Z"},"v":%[1]d}`)...)
+	f.insert("series", series(5, `{"_id":%[1]d,"at":{"$date":"2020-01-0%[1]dT00:00:00Z"},"v":%[1]d}`)...)
 
 	listings, err := f.source.(registry.Lister).List(f.ctx)
 	f.check(err)
 	f.equal(fmt.Sprint(listings), "[{c c false} {series series false} {some some true} {tags tags true}]")
-	for name, want := range map[string][]any{"some": {2, 1}, "tags": {4, 0}, "series": {5, 0}} {
+	for name, want := range map[string][]any{"some": {2, 1}, "tags": {4, 0}, "series": {5, 1}} {
 		entity := f.discover(name)
 		parts, err := f.source.Partition(f.ctx, entity, registry.PartitionGoal{Rows: 1, Bytes: 1})
 		f.check(err)

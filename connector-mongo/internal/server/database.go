@@ -7,21 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/registry"
 )
-
-// oldestWireVersion is that of MongoDB 6.0.
-const oldestWireVersion = 17
 
 // Database is one database on a server, to which it connects on first use. It is safe for concurrent use.
 type Database struct {
@@ -88,57 +83,12 @@ func (db *Database) newClient(ctx context.Context) (*mongo.Client, error) {
 	go func() { resolved <- db.url.clientOptions(db.maxConnections) }()
 	select {
 	case opts := <-resolved:
-		client, err := mongo.Connect(opts)
-		return client, registry.Classify(registry.Unreachable, err)
+		return mongo.Connect(opts)
 	case <-time.After(connectTimeout):
-		return nil, registry.Classify(registry.Unreachable, errors.New("the DNS lookup timed out"))
+		return nil, errors.New("the DNS lookup timed out")
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-}
-
-// greet checks that the server will do, and returns an address for it that outlasts elections.
-func (db *Database) greet(ctx context.Context, client *mongo.Client) (string, error) {
-	var hello struct {
-		Primary     bool     `bson:"isWritablePrimary"`
-		WireVersion int      `bson:"maxWireVersion"`
-		Set         string   `bson:"setName"`
-		Hosts       []string `bson:"hosts"`
-		Passives    []string `bson:"passives"`
-	}
-	if err := client.Database("admin").RunCommand(ctx, Command("hello", 1)).Decode(&hello); err != nil {
-		return "", classify(ctx, err)
-	}
-	switch {
-	case hello.WireVersion < oldestWireVersion:
-		return "", registry.Classify(registry.Unreachable, errors.New("the server is older than MongoDB 6"))
-	case !hello.Primary:
-		return "", registry.Classify(registry.Unreachable,
-			errors.New("the server is not the primary, so it may lack documents; name the primary, or leave out `directConnection`"))
-	case hello.Set != "" && !db.url.direct:
-		return hello.Set + "/" + canonicalHosts(slices.Concat(hello.Hosts, hello.Passives)), nil
-	}
-	return canonicalHosts(db.url.Hosts), nil
-}
-
-func (db *Database) explainDial(err error) error {
-	hosts := strings.Join(db.url.Hosts, ",")
-	if registry.KindOf(err) == registry.Denied {
-		return fmt.Errorf("MongoDB at %s refused the login (check the user, the password and `authSource`): %w", hosts, err)
-	}
-	// The driver's own account is a dump of the topology.
-	if selection, ok := errors.AsType[topology.ServerSelectionError](err); ok {
-		err = errors.New("no primary answered in time")
-		for _, server := range selection.Desc.Servers {
-			if server.LastError != nil {
-				err = fmt.Errorf("%s: %w", server.Addr, server.LastError)
-			}
-		}
-	}
-	if db.url.defaultTLS {
-		err = fmt.Errorf("%w; a remote host gets verified TLS: add `tlsCAFile=` to the URL for a private CA, or `tls=false` to go without", err)
-	}
-	return registry.Classify(registry.Unreachable, fmt.Errorf("can't connect to MongoDB at %s: %w", hosts, err))
 }
 
 // Close frees the connections.

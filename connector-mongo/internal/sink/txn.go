@@ -46,8 +46,9 @@ func (o *outlet) unique() bool { return o.plan.Spec.KeyUnique || o.keyless() }
 type document struct {
 	bson   []byte
 	record int32
-	// owned means that the collection has it, and surely for this record.
-	owned bool
+	// stored means that the collection has it. If ambiguous too, it was there already, and could be
+	// that of another record with the same key and values.
+	stored, ambiguous bool
 }
 
 func (d *document) id() rawbson.Value { return rawbson.Doc(d.bson).Field("_id") }
@@ -164,8 +165,10 @@ func (t *txn) encode(o *outlet, rows registry.Rows) {
 	}
 }
 
+var errKeyClash = errors.New("another record has the same key")
+
 func (o *outlet) keyClash(id rawbson.Value) registry.RowError {
-	err := errors.New("another record has the same key, " + rawbson.Shorten(rawbson.AppendAnyJSON(nil, id)))
+	err := fmt.Errorf("%w, %s", errKeyClash, rawbson.Shorten(rawbson.AppendAnyJSON(nil, id)))
 	return registry.RowError{Duplicate: o.plan.Key, Err: err}
 }
 

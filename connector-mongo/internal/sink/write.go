@@ -2,8 +2,10 @@ package sink
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -164,7 +166,7 @@ func (t *txn) replace(ctx context.Context, o *outlet, documents []*document) err
 }
 
 func (o *outlet) rowError(f failure) registry.RowError {
-	cause := registry.RowError{Err: errors.New(strings.ToValidUTF8(f.cause.Message, "?"))}
+	cause := registry.RowError{Err: errors.New(cmp.Or(strings.ToValidUTF8(f.cause.Message, "?"), fmt.Sprint("the server refused it with code ", f.cause.Code)))}
 	if details := f.cause.Details; len(details) > 0 {
 		cause.Err = errors.New(cause.Err.Error() + ": " + string(rawbson.AppendAnyJSON(nil, rawbson.Doc(details))))
 	}

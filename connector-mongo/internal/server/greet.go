@@ -1,0 +1,90 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+const (
+	oldestWireVersion = 17 // that of MongoDB 6.0
+	majorityTimeout   = 30 * time.Second
+)
+
+// hello is what a server says of itself.
+type hello struct {
+	Primary     bool     `bson:"isWritablePrimary"`
+	WireVersion int      `bson:"maxWireVersion"`
+	Set         string   `bson:"setName"`
+	Hosts       []string `bson:"hosts"`
+	Passives    []string `bson:"passives"`
+	LastWrite   struct {
+		Own      struct{ TS bson.Timestamp } `bson:"opTime"`
+		Majority struct{ TS bson.Timestamp } `bson:"majorityOpTime"`
+	} `bson:"lastWrite"`
+}
+
+func sayHello(ctx context.Context, client *mongo.Client) (reply hello, err error) {
+	err = client.Database("admin").RunCommand(ctx, Command("hello", 1)).Decode(&reply)
+	return reply, classify(ctx, err)
+}
+
+// greet checks that the server will do, and returns an address for it that outlasts elections.
+func (db *Database) greet(ctx context.Context, client *mongo.Client) (string, error) {
+	reply, err := sayHello(ctx, client)
+	switch {
+	case err != nil:
+		return "", err
+	case reply.WireVersion < oldestWireVersion:
+		return "", errors.New("the server is older than MongoDB 6")
+	case !reply.Primary:
+		return "", errors.New("the server is not the primary, so it may lack documents; name the primary, or leave out `directConnection`")
+	}
+	address := canonicalHosts(db.url.Hosts)
+	if reply.Set != "" && !db.url.direct {
+		address = reply.Set + "/" + canonicalHosts(slices.Concat(reply.Hosts, reply.Passives))
+	}
+	return address, awaitMajority(ctx, client, reply)
+}
+
+// awaitMajority waits until a majority has every write so far. Reads see no others, so with the
+// secondaries down they would miss documents, and so would the count that checks them.
+func awaitMajority(ctx context.Context, client *mongo.Client, reply hello) (err error) {
+	latest, deadline := reply.LastWrite.Own.TS, time.Now().Add(majorityTimeout)
+	for err == nil && reply.LastWrite.Majority.TS.Before(latest) {
+		if time.Now().After(deadline) {
+			return errors.New("a majority of the replica set lacks its latest writes, so a read would miss them; check its secondaries")
+		}
+		time.Sleep(20 * time.Millisecond)
+		reply, err = sayHello(ctx, client)
+	}
+	return err
+}
+
+func (db *Database) explainDial(err error) error {
+	if registry.KindOf(err) == registry.Denied {
+		return fmt.Errorf("check the user, the password and `authSource`: %w", err)
+	}
+	// The driver's own account is a dump of the topology.
+	if selection, ok := errors.AsType[topology.ServerSelectionError](err); ok {
+		err = fmt.Errorf("no primary answered at %s", strings.Join(db.url.Hosts, ","))
+		for _, server := range selection.Desc.Servers {
+			if server.LastError != nil {
+				err = server.LastError
+			}
+		}
+		if db.url.defaultTLS {
+			err = fmt.Errorf("%w; a remote host gets verified TLS: add `tlsCAFile=` to the URL for a private CA, or `tls=false` to go without", err)
+		}
+	}
+	return registry.Classify(registry.Unreachable, err)
+}
