@@ -28,12 +28,16 @@ type endFlags struct {
 type runCommand struct {
 	planFlags
 	endFlags
+	approveFlags
 	DryRun bool `help:"Read and shape everything, write nothing, and group the rejections by cause."`
 }
 
 func (c *runCommand) Run(ctx context.Context, s *session) error {
 	if err := s.validate(c.Param); err != nil {
 		return err
+	}
+	if len(s.cfg.Flows) == 0 {
+		return diag.List{diag.New(diag.PlanFailed, diag.Position{}, "the config has no flows, so there is nothing to run")}
 	}
 	if err := s.joinFleet(ctx, c.fleetFlags); err != nil {
 		return err
@@ -46,11 +50,15 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		return s.dryRun(ctx, p, c.FailOnDeadLetters)
 	}
 	j := journal.New(s.connections.Store, journal.Header{Engine: s.app.Version, Params: c.Param, NoVerify: c.NoVerify}, p)
+	if err := s.approve(ctx, j, c.approveFlags); err != nil {
+		return err
+	}
 	return s.carryOut(ctx, j, order{Run: j.Run, FailOnDeadLetters: c.FailOnDeadLetters}, j.Create)
 }
 
 // own does something to a run while no other process can. busy is the code to refuse with.
 func (s *session) own(ctx context.Context, j *journal.Journal, busy diag.Code, do func(ctx context.Context, pool *work.Pool, owner string) error) error {
+	s.attachHosts(j)
 	locks, err := s.makeWorkDir("locks")
 	if err != nil {
 		return err
@@ -117,6 +125,11 @@ type order struct {
 func (s *session) drive(ctx context.Context, pool *work.Pool, j *journal.Journal, how order, options run.Options) error {
 	options.Redactor, options.Resumed, options.FailedFirst = s.redactor, how.Resumed, how.FailedFirst
 	checks, err := run.Load(ctx, pool, j, options)
+	if err == nil {
+		var hosted []journal.Check
+		hosted, err = s.settleHosts(ctx, j)
+		checks = append(checks, hosted...)
+	}
 	var verification *journal.Verification
 	switch {
 	case err != nil:
@@ -125,7 +138,7 @@ func (s *session) drive(ctx context.Context, pool *work.Pool, j *journal.Journal
 			verification.Include(checks)
 		}
 	case len(checks) > 0:
-		verification = &journal.Verification{At: time.Now().UTC(), Checks: checks}
+		verification = &journal.Verification{At: time.Now().UTC(), Checks: checks, Partial: true}
 	}
 	if err == nil {
 		return s.record(ctx, pool, j, journal.StatusAfter(verification), verification)

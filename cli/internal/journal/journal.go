@@ -50,6 +50,8 @@ type Header struct {
 	Engine string `json:"engine"`
 	// Params are the values given with --param.
 	Params map[string]string `json:"params,omitempty"`
+	// Approval is the digest of the preview whose requests the run may send.
+	Approval string `json:"approval,omitempty"`
 	// NoVerify means that no digests are kept.
 	NoVerify bool      `json:"no_verify,omitempty"`
 	Status   Status    `json:"status"`

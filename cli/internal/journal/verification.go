@@ -22,6 +22,8 @@ const (
 // Verification is the last set of checks made on a run.
 type Verification struct {
 	At time.Time `json:"at"`
+	// Partial means that the targets were not read back, so passing proves nothing.
+	Partial bool `json:"partial,omitempty"`
 	// Fresh means that the source was read again, as `ferry verify` does.
 	Fresh  bool    `json:"fresh"`
 	Checks []Check `json:"checks"`
@@ -58,7 +60,7 @@ func (v *Verification) Passed() bool {
 // StatusAfter is the status of a run that is loaded, given its verification or nil.
 func StatusAfter(verification *Verification) Status {
 	switch {
-	case verification == nil:
+	case verification == nil, verification.Partial && verification.Passed():
 		return Loaded
 	case verification.Passed():
 		return Verified
@@ -96,7 +98,7 @@ func (j *Journal) KeyChecks(sink string, problems []core.Problem) []Check {
 func (v *Verification) Include(checks []Check) {
 	for _, found := range checks {
 		v.Checks = slices.DeleteFunc(v.Checks, func(check Check) bool {
-			return check.Name == found.Name && (check.Target == found.Target || check.Outcome == Passed)
+			return found.Outcome == Broken && check.Name == found.Name && (check.Target == found.Target || check.Target == "" && check.Outcome == Passed)
 		})
 	}
 	v.Checks = append(v.Checks, checks...)

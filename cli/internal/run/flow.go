@@ -2,6 +2,7 @@ package run
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -73,11 +74,11 @@ func (r *runner) loadPartitions(ctx context.Context, flow *plan.Flow, account *j
 	loader.progress = r.loading
 
 	var inFlight sync.WaitGroup
-	defer inFlight.Wait()
+	unsettled := make([]diag.List, len(account.Partitions))
 	for _, partition := range r.toDo(account) {
 		release, err := r.pool.Reserve(ctx, loader.needs())
 		if err != nil {
-			return err
+			break
 		}
 		if r.stopped(ctx) {
 			release()
@@ -85,10 +86,17 @@ func (r *runner) loadPartitions(ctx context.Context, flow *plan.Flow, account *j
 		}
 		inFlight.Go(func() {
 			defer release()
-			if err := diag.Guard(func() error { return loader.load(ctx, partition) }); err != nil {
+			err := diag.Guard(func() error { return loader.load(ctx, partition) })
+			if waiting, ok := errors.AsType[work.Unsettled](err); ok {
+				unsettled[partition.Index] = waiting.List
+			} else if err != nil {
 				r.fail(ctx, partitionFailure(flow, partition.Index, err))
 			}
 		})
+	}
+	inFlight.Wait()
+	if waiting := slices.Concat(unsettled...); len(waiting) > 0 {
+		return waiting
 	}
 	return nil
 }

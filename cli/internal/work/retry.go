@@ -7,6 +7,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -16,6 +17,12 @@ const (
 	firstWait   = 100 * time.Millisecond
 	longestWait = 5 * time.Second
 )
+
+// Unsettled is the error of a partition that can't be done until a person acts, and that need not
+// hold up the others.
+type Unsettled struct{ diag.List }
+
+func (u Unsettled) Unwrap() error { return u.List }
 
 // Transient reports whether what gave an error is worth repeating.
 func Transient(err error) bool {
