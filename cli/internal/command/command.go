@@ -39,6 +39,7 @@ type globals struct {
 
 type grammar struct {
 	globals
+	sendCommands
 
 	Validate    validateCommand    `cmd:"" help:"Report every error in the config, without connecting."`
 	Plan        planCommand        `cmd:"" help:"Show what a run would do. Writes nothing."`
