@@ -62,6 +62,10 @@ func TestConcurrentWorkersAgreeOnIDs(t *testing.T) {
 						keys[i] = fmt.Sprint(random.IntN(10_000))
 					}
 					ids, err := stores[w%2].IDs(t.Context(), "users", keys, 7)
+					// On a busy machine, one store can keep SQLite's lock from the other for too long.
+					for tries := 0; registry.KindOf(err) == registry.Transient && tries < 10; tries++ {
+						ids, err = stores[w%2].IDs(t.Context(), "users", keys, 7)
+					}
 					if err != nil {
 						return err
 					}

@@ -30,10 +30,12 @@ func (Backend) Open(pool registry.Scoped[*pgxpool.Pool]) (registry.StateStore, r
 // patience is how long a write waits for a lock, and how long the holder may stall.
 const patience = `'2s'`
 
-// settings undoes what a role or a server may have set. A stronger synchronous_commit is kept.
+// noTimeout goes first and alone, since on a new connection even planning a query takes a while.
+const noTimeout = `set local statement_timeout = 0`
+
+// settings undoes what else a role or a server may have set. A stronger synchronous_commit is kept.
 // transaction_timeout came with PostgreSQL 17.
 const settings = `select
-	set_config('statement_timeout', '0', true),
 	set_config('idle_in_transaction_session_timeout', '0', true),
 	set_config('lock_timeout', ` + patience + `, true),
 	set_config('jit', 'off', true),
@@ -73,7 +75,7 @@ func (d dialect) Write(ctx context.Context, lock state.Lock, statements []state.
 }
 
 func (d dialect) Join(ctx context.Context, conn *pgx.Conn, lock state.Lock, statements []state.Statement) error {
-	return send(ctx, conn.PgConn(), []state.Statement{{SQL: settings}}, d.take(lock), statements)
+	return send(ctx, conn.PgConn(), []state.Statement{{SQL: noTimeout}, {SQL: settings}}, d.take(lock), statements)
 }
 
 // key is the SQL for the number of an advisory lock. Unlike a row's lock, such a lock shows in
@@ -116,7 +118,7 @@ func (d dialect) transact(ctx context.Context, statements []state.Statement) err
 	defer pooled.Release()
 	conn := pooled.Conn().PgConn()
 	err = send(ctx, conn,
-		[]state.Statement{{SQL: `begin isolation level read committed`}, {SQL: settings}},
+		[]state.Statement{{SQL: `begin isolation level read committed`}, {SQL: noTimeout}, {SQL: settings}},
 		statements,
 		[]state.Statement{{SQL: `commit`}})
 	if err != nil && failed(conn) {
