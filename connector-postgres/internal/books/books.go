@@ -78,7 +78,7 @@ func (b Books) Create(ctx context.Context) error {
 			"CREATE TABLE IF NOT EXISTS "+b.targets()+` (target text, run text, turn bigint NOT NULL, relation oid NOT NULL, shape text[] NOT NULL,
 				taken_by text, published bool NOT NULL DEFAULT false, pending json, PRIMARY KEY (target, run))`,
 			"CREATE TABLE IF NOT EXISTS "+b.receipts()+" (run text, flow text, part int, summary text NOT NULL, PRIMARY KEY (run, flow, part))",
-			"COMMIT AND CHAIN")
+			"COMMIT")
 		return err
 	})
 }

@@ -1,6 +1,11 @@
 package sink_test
 
 import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -71,6 +76,43 @@ func TestUpsertReplacesChildrenWithTheirParent(t *testing.T) {
 
 	db.Exec("CREATE TABLE refunds (item int REFERENCES items ON DELETE CASCADE)")
 	refused(t, r.plan(orders, items, notes), "`public.refunds` refers to them")
+}
+
+// Each round upserts random orders, careful or not, and gives up some of its attempts.
+func TestRandomUpsertsMatchAModel(t *testing.T) {
+	t.Parallel()
+	db, random := pgtest.New(t), rand.New(rand.NewPCG(1, 2))
+	orders := spec("orders", upsert, "id", "id", "round")
+	items := childOf(orders, "id", spec("items", upsert, "id line", "id", "line"))
+	model := map[int]string{}
+	for round := range 4 {
+		r, written := start(t, db, orders, items), map[int]bool{}
+		for range 10 {
+			id, count := random.IntN(12), random.IntN(4)
+			var lines []row
+			for line := range count {
+				lines = append(lines, row{id, line})
+			}
+			p := r.open("orders", random.IntN(2) == 0)
+			err := p.write([]row{{id, round}}, lines)
+			if random.IntN(4) == 0 {
+				p.Abort(t.Context())
+				continue
+			}
+			if committed := p.commit(); err == nil {
+				err = committed
+			}
+			if written[id] {
+				rejected(t, err, "orders.id", "id")
+				continue
+			}
+			must(t, err)
+			written[id], model[id] = true, fmt.Sprintf("%02d|%d|%d", id, round, count)
+		}
+		r.succeed()
+		holds(t, db, "SELECT to_char(id, 'FM00'), round, count(line) FROM orders LEFT JOIN items USING (id) GROUP BY id ORDER BY id",
+			strings.Join(slices.Sorted(maps.Values(model)), " "))
+	}
 }
 
 func TestUpsertComparesKeysAsTheTargetDoes(t *testing.T) {

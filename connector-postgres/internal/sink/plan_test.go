@@ -29,7 +29,7 @@ func TestPlanListsEveryMisfitAndWritesNothing(t *testing.T) {
 		spec("whole", insert, "", "id"), spec("part", insert, "", "id"),
 	)
 	refused(t, err, "`` is empty", "`xmin` is that of a system column", `a\0b`+"` holds a NUL", "é` has 64 bytes", "`twice` is used twice",
-		"t` has 64 bytes", "`a.b.c` is not", "are both the table `public.names`", "`_ferry` is reserved", "1601 columns",
+		"t` has 64 bytes", "`a.b.c` is not", "are both the table `public.names`", "`_ferry.runs` is reserved", "1601 columns",
 		"`filled` is not empty", "`mode: append`", "`mode: upsert`", "`mode: replace`", "`public.seen` exists and is not a table",
 		"there is a type `public.tone`", "has no column `ID`", "Candidates:[id needed]", "`needed` of `strict` is NOT NULL",
 		"needs a unique index on the key of `loose`", "`keyless` has none", "`items` does not hold the key of `orders`", "its partition `public.part`")
@@ -68,8 +68,9 @@ func TestPlanChecksPrivileges(t *testing.T) {
 
 func TestRowSecurity(t *testing.T) {
 	t.Parallel()
-	db := pgtest.New(t).NewOwner()
-	db.Exec(`CREATE TABLE t (id int); ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY small ON t USING (id < 3)`)
+	admin := pgtest.New(t)
+	db := admin.NewOwner()
+	db.Exec(`CREATE TABLE t AS SELECT 9 id; ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY small ON t USING (id < 3)`)
 	target := spec("t", insert, "", "id")
 	refused(t, newRun(t, db, sink.Settings{}).plan(target), "row-level security applies to `t`", "`row_security: true`")
 
@@ -79,6 +80,8 @@ func TestRowSecurity(t *testing.T) {
 	r.succeed()
 	holds(t, db, "TABLE t", "1 2")
 	equal(t, len(r.readBack(0)), 2)
+	must(t, r.Undo(t.Context(), r.load))
+	holds(t, admin, "TABLE t", "9")
 }
 
 func TestExistingColumnsTakeNativeValuesOnlyOfTheSameType(t *testing.T) {

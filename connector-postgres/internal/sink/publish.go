@@ -99,7 +99,7 @@ func (s *Sink) dropPassingIndexes(ctx context.Context, tables []table) error {
 	for index := range passingIndexes(tables) {
 		err := s.db.InTx(ctx, session.Mode{LockTimeout: time.Second}, func(tx *session.Tx) error {
 			// The COMMIT goes along, so that a process that freezes can't hold the lock.
-			_, err := books.Exec(ctx, tx, "DROP INDEX IF EXISTS "+index.SQL(), "COMMIT AND CHAIN")
+			_, err := books.Exec(ctx, tx, "DROP INDEX IF EXISTS "+index.SQL(), "COMMIT")
 			return err
 		})
 		if err != nil {

@@ -225,6 +225,9 @@ func (u undoing) empty(ctx context.Context, tables []table) error {
 	}
 	empty := func(group []table) error {
 		return u.step(ctx, group, func(w *work) error {
+			if slices.ContainsFunc(group, func(t table) bool { return t.RowSecurity }) { // TRUNCATE would take the hidden rows too
+				return w.commit(ctx, deleteAll(group))
+			}
 			err := w.try(ctx, "TRUNCATE "+rowsOf(group))
 			if session.HasCode(err, "0A000", "42501") { // a table outside refers to one, or the privilege is missing
 				return w.commit(ctx, deleteAll(group))

@@ -189,14 +189,14 @@ func TestRoleSettingsNeitherStopTheLoadNorChange(t *testing.T) {
 	holds(t, db, "TABLE t", "1|::1")
 
 	for _, conn := range pool.Pool.AcquireAllIdle(t.Context()) {
-		var state string
-		err := conn.QueryRow(t.Context(), `SELECT concat_ws(' ', current_setting('statement_timeout'),
-			(SELECT count(*) FROM pg_settings WHERE source = 'session'), (SELECT count(*) FROM pg_prepared_statements),
-			(SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'),
-			(SELECT count(*) FROM pg_class WHERE relnamespace = pg_my_temp_schema()))`).Scan(&state)
+		results, err := conn.Conn().PgConn().Exec(t.Context(), `SHOW statement_timeout; SET statement_timeout = 0;
+			SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'statement_timeout' AND name !~ '^transaction_'
+			UNION ALL SELECT name FROM pg_prepared_statements
+			UNION ALL SELECT locktype FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'
+			UNION ALL SELECT relname FROM pg_class WHERE relnamespace = pg_my_temp_schema()`).ReadAll()
 		conn.Release()
 		must(t, err)
-		equal(t, state, "200ms 0 0 0 0")
+		equal(t, fmt.Sprintf("%s %s", results[0].Rows, results[2].Rows), "[[200ms]] []")
 	}
 }
 

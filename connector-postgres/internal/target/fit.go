@@ -192,6 +192,7 @@ func (d *draft) listConstraints() {
 			d.Constraints[constraint.Name] = Constraint{Columns: constraint.Columns}
 			d.Deferred = d.Deferred || constraint.Deferrable
 		}
+		d.Deferred = d.Deferred || slices.ContainsFunc(relation.ReferencedBy, func(c catalog.Constraint) bool { return c.Deferrable })
 		for _, index := range relation.Indexes {
 			if index.Unique {
 				d.Constraints[index.Name] = Constraint{Columns: index.Columns()}

@@ -72,7 +72,7 @@ func (p *planner) guardKey(d *draft) {
 	if d.Claims {
 		claims := ClaimsName(p.settings.StateSchema, d.Name)
 		name := claims.Name + "_key"
-		d.Constraints[name] = Constraint{Shown: "key", Columns: key}
+		d.Constraints[name] = Constraint{Shown: "one record for each key", Columns: key}
 		d.Prepare = append(d.Prepare,
 			"CREATE TABLE "+claims.SQL()+" AS SELECT "+session.QuoteAll(key)+" FROM "+d.Rows()+" WITH NO DATA",
 			createIndex(true, name, claims, "("+session.QuoteAll(key)+")"))

@@ -131,9 +131,18 @@ func (p *planner) checkTableName(d *draft) {
 	if other := p.draftOf(d.Name); other != nil {
 		p.refuse(d, "", "give each target a table of its own", "the targets `%s` and `%s` are both the table `%s`", other.spec.Name, d.spec.Name, d.Name)
 	}
-	if d.Name.Schema == p.settings.StateSchema || strings.HasPrefix(d.Name.Schema, "pg_") {
+	if strings.HasPrefix(d.Name.Schema, "pg_") {
 		p.refuse(d, "", "put the target in another schema", "the schema `%s` is reserved", d.Name.Schema)
 	}
+	if d.Name.Schema == p.settings.StateSchema && isStateTable(d.Name.Name) {
+		p.refuse(d, "", "put the target in another schema, or name another `state_schema`", "the name `%s` is reserved for ferry's state", d.Name)
+	}
+}
+
+// isStateTable reports whether the sink or the state store may give that name to a table of its own.
+func isStateTable(name string) bool {
+	return strings.HasPrefix(name, "sink_") ||
+		slices.Contains([]string{"format", "runs", "run_values", "owners", "claims", "partitions", "dead_letters", "ids", "id_maps"}, name)
 }
 
 func (p *planner) checkColumnNames(d *draft) {

@@ -38,7 +38,9 @@ func (p *planner) planForeignKeys(d *draft) {
 // reference tells the engine of a foreign key to a target of the run.
 func (p *planner) reference(d *draft, key ForeignKey, enforced bool) {
 	to := p.draftOf(key.To.Name)
-	if to == nil || key.Lenient || key.NotValid && !enforced || !containsAll(d.columnNames(), key.Columns) {
+	// Orphans are no fault under these. Replaced tables still need them, to be published together.
+	excused := (key.Lenient || key.NotValid) && !enforced && d.spec.Mode != registry.ModeReplace
+	if to == nil || excused {
 		return
 	}
 	if enforced {
