@@ -102,7 +102,7 @@ func emptyTimestampFailures(documents []*document) (failures []failure) {
 
 func (t *txn) insert(ctx context.Context, o *outlet, documents []*document) error {
 	for _, d := range documents {
-		d.owned = true
+		d.stored = true
 	}
 	failures, err := t.send(ctx, o, inserts, documents)
 	if err != nil || len(failures) == 0 {
@@ -114,7 +114,7 @@ func (t *txn) insert(ctx context.Context, o *outlet, documents []*document) erro
 	}
 	var duplicates []failure
 	for _, f := range failures {
-		if f.owned = false; f.cause.Code == server.CodeDuplicateKey && !t.first {
+		if f.stored = false; f.cause.Code == server.CodeDuplicateKey && !t.first {
 			duplicates = append(duplicates, f)
 		} else {
 			t.refuse(o, f.record, o.rowError(f))
@@ -134,15 +134,14 @@ func (t *txn) reconcile(ctx context.Context, o *outlet, duplicates []failure) er
 	}
 	var changed []*document
 	var name []byte
-	found := map[*document]bool{}
 	err := t.FindKeys(ctx, o.collection, idPath, keys, nil, server.Pace{}, func(stored []byte) error {
 		name = rawbson.Doc(stored).Field("_id").AppendNative(name[:0])
 		switch d := byID[string(name)]; {
 		case d == nil:
 		case bytes.Equal(d.bson, stored):
-			found[d], d.owned = true, o.unique()
+			d.stored, d.ambiguous = true, !o.unique()
 		case o.unique(): // no other record has this key, so the source has changed
-			found[d], d.owned, changed = true, true, append(changed, d)
+			d.stored, changed = true, append(changed, d)
 		}
 		return nil
 	})
@@ -150,7 +149,7 @@ func (t *txn) reconcile(ctx context.Context, o *outlet, duplicates []failure) er
 		return err
 	}
 	for _, f := range duplicates {
-		if !found[f.document] {
+		if !f.stored {
 			t.refuse(o, f.record, o.rowError(f))
 		}
 	}
@@ -191,7 +190,8 @@ func (t *txn) withdrawRefused(ctx context.Context) error {
 	for _, o := range slices.Backward(t.outlets) {
 		var ids []server.Key
 		for _, d := range o.documents {
-			if d.owned && t.refused[d.record] != nil {
+			// A clash of keys further down shows that an ambiguous document is the other record's.
+			if cause := t.refused[d.record]; cause != nil && d.stored && !(d.ambiguous && errors.Is(cause, errKeyClash)) {
 				ids = append(ids, server.Key{d.id()})
 			}
 		}
