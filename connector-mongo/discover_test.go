@@ -2,9 +2,12 @@ package mongo_test
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	mongo "github.com/ferry-migrate/ferry/connector-mongo"
 	"github.com/ferry-migrate/ferry/registry"
@@ -63,6 +66,21 @@ func TestALargeCollectionIsSampledAtRandom(t *testing.T) {
 	f.infer(mongo.Infer{Sample: 250})
 	entity := f.discover("c")
 	f.equal([]any{schema(entity.Fields), entity.Rows}, []any{"_id integer, a integer, b text, _extra jsonb", int64(6000)})
+}
+
+func TestManyCoresScanRangesSideBySide(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	f := newFixture(t)
+	blob := strings.Repeat("x", 100_000)
+	documents := make([]bson.D, 360)
+	for i := range documents {
+		documents[i] = bson.D{{Key: "_id", Value: i}, {Key: "v", Value: 1}, {Key: "blob", Value: blob}}
+	}
+	_, err := f.db.Collection("c").InsertMany(f.ctx, documents)
+	f.check(err)
+	f.insert("c", `{"_id":"last","v":0.5,"late":true}`)
+	entity := f.discover("c")
+	f.equal([]any{schema(entity.Fields), entity.Rows}, []any{"_id jsonb, v double precision, blob text, late boolean", int64(361)})
 }
 
 func TestKeysThatAreData(t *testing.T) {

@@ -95,6 +95,17 @@ func TestARefusedRecordLandsNowhere(t *testing.T) {
 	}
 }
 
+func TestAReplayRemovesOnlyWhatARefusedRecordLeft(t *testing.T) {
+	f := newFixture(t)
+	f.run(`{"create":"items","validator":{"sku":{"$ne":"bad"}}}`)
+	l := f.prepare("r", family(registry.ModeInsert)[:2]...)
+	l.mustWrite(0, l.rows(0, []any{1}), l.rows(1, []any{1, 0, "a"}))
+	l.mustWrite(1, l.rows(0, []any{2}), l.rows(1)) // as if it had died between the two collections
+	f.equal(l.write(1, l.rows(0, []any{2}, []any{1}), l.rows(1, []any{2, 0, "bad"}, []any{1, 0, "b"})), []string{"0 items []", "1 items [order line]"})
+	f.holds("orders", `{"_id":1}`)
+	f.holds("items", `{"_id":{"order":1,"line":0},"sku":"a"}`)
+}
+
 func TestAnUpsertReplacesChildrenWithTheirParent(t *testing.T) {
 	f := newFixture(t)
 	f.insert("orders", `{"_id":1,"old":true}`, `{"_id":2}`, `{"_id":3,"old":true}`)
