@@ -28,6 +28,9 @@ const (
 	UpsertByKey Strategy = "UpsertByKey"
 	// StagingSwap loads a staging area, safely, which a [Publisher] then swaps in. It serves replace.
 	StagingSwap Strategy = "StagingSwap"
+	// ClaimThenSend stores a claim for each row, sends it once, and stores a receipt. Only the
+	// engine's host for API drivers offers it. It serves insert and append.
+	ClaimThenSend Strategy = "ClaimThenSend"
 )
 
 // TargetSpec is a table or collection as a flow describes it.

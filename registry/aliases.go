@@ -132,6 +132,7 @@ const (
 	DeletePartitionThenInsert = core.DeletePartitionThenInsert
 	UpsertByKey               = core.UpsertByKey
 	StagingSwap               = core.StagingSwap
+	ClaimThenSend             = core.ClaimThenSend
 )
 
 // Package core documents these types, which are about state.
@@ -153,6 +154,11 @@ type (
 	PartitionStatus  = core.PartitionStatus
 	PartitionState   = core.PartitionState
 	AttemptRecord    = core.AttemptRecord
+	BookStore        = core.BookStore
+	Book             = core.Book
+	EntryKey         = core.EntryKey
+	Entry            = core.Entry
+	Change           = core.Change
 )
 
 // Package core documents these constants, which are about state.

@@ -69,6 +69,8 @@ type Manifest struct {
 	Roles   Roles  `json:"roles"`
 	// Schemes are the URL schemes that `ferry init` and `ferry copy` give to this connector, as its `url` option.
 	Schemes []string `json:"schemes,omitempty"`
+	// API is set by a connector whose endpoints are drivers.
+	API *API `json:"api,omitempty"`
 }
 
 // Roles is a set of the two things that a connection can be used for.
@@ -106,6 +108,9 @@ type BuildContext struct {
 type Endpoints struct {
 	Source Source
 	Sink   Sink
+	// Pager and Sender take the place of Source and Sink if the manifest declares an [API].
+	Pager  Pager
+	Sender Sender
 	// Close, if set, frees the connections. It is called once, last.
 	Close func() error
 }

@@ -61,6 +61,9 @@ func admit(c DynConnector) DynConnector {
 	if name == "" {
 		panic(fmt.Sprintf("registry: the manifest of %T has no type", c))
 	}
+	if err := checkDeclarations(c.Manifest()); err != nil {
+		panic(fmt.Sprintf("registry: the manifest of the %s connector: %v", name, err))
+	}
 	var schema struct {
 		Type       string                     `json:"type"`
 		Properties map[string]json.RawMessage `json:"properties"`
@@ -97,20 +100,17 @@ func (h handWritten) OptionsForURL(url string) (map[string]string, error) {
 	return OptionsForURL(h.DynConnector, url)
 }
 
-// checkRoles closes endpoints that differ from the roles asked for, and says so.
+// checkRoles closes endpoints that differ from the roles asked for or from the manifest, and says so.
 func checkRoles(manifest Manifest, endpoints Endpoints, wants Roles) error {
-	var built Roles
-	if endpoints.Source != nil {
-		built |= RoleSource
+	err := checkDrivers(manifest.API, endpoints)
+	if built := endpoints.Roles(); built != wants {
+		err = fmt.Errorf("asked for the roles `%s`, it built `%s`", wants, built)
 	}
-	if endpoints.Sink != nil {
-		built |= RoleSink
-	}
-	if built == wants {
+	if err == nil {
 		return nil
 	}
 	if endpoints.Close != nil {
 		_ = endpoints.Close() // nothing has connected yet, and the bug is the error to report
 	}
-	return fmt.Errorf("the %s connector has a bug: asked for the roles `%s`, it built `%s`", manifest.Type, wants, built)
+	return fmt.Errorf("the %s connector has a bug: %w", manifest.Type, err)
 }

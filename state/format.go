@@ -31,6 +31,9 @@ var migrations = [...][]string{{
 		map text, head {bytes}, tail {bytes} not null, id bigint not null check (id <= 9223372036854775807),
 		primary key (map, head))`,
 	`create table @id_maps (map text primary key, last_id bigint not null)`,
+	`create table @entries (
+		run text, book text, entry {bytes}, stamp {bytes} not null, value {bytes} not null,
+		primary key (run, book, entry))`,
 }}
 
 // Format is the version of the stored format that this release writes.

@@ -26,6 +26,7 @@ func (s *store) CreateRun(ctx context.Context, run string, values map[string][]b
 func (s *store) DeleteRun(ctx context.Context, run string) error {
 	return s.write(ctx, runLock(run),
 		s.sql(`delete from @dead_letters where run = $1`, run),
+		s.sql(`delete from @entries where run = $1 and run <> ''`, run),
 		s.sql(`delete from @partitions where run = $1`, run),
 		s.sql(`delete from @run_values where run = $1`, run),
 		s.sql(`delete from @runs where run = $1`, run))
