@@ -72,10 +72,11 @@ func (c *compiler) joinArrays(n *syntax.Node, args []*term) *term {
 		for row := range rows.Count {
 			present := false
 			for i, column := range columns {
-				present = appendElements(out.Elem(), column, min(row, column.Len()-1), isElement[i]) || present
+				present = !rows.Skips(row) && appendElements(out.Elem(), column, min(row, column.Len()-1), isElement[i]) || present
 			}
 			if present {
 				out.EndArray()
+				f.bound(out, result.Kind, row)
 			} else {
 				out.Null()
 			}

@@ -190,3 +190,38 @@ func describeRow(t *testing.T, r *records, text string, row int) (description st
 	}
 	return description
 }
+
+// TestMangledTextAgreesOrIsRefused edits good text at random. ferry reads fewer forms than
+// PostgreSQL, but what it does read must mean the same.
+func TestMangledTextAgreesOrIsRefused(t *testing.T) {
+	s := connect(t)
+	g := loadGrammar(t, s.version)
+	g.Rand = rand.New(rand.NewPCG(uint64(*firstSeed), 2))
+	for _, c := range [][2]string{
+		{"momenttext", "s::timestamptz"}, {"momenttext", "s::date"}, {"timetext", "s::time"}, {"spantext", "s::interval"},
+		{"numtext", "s::numeric"}, {"numtext", "s::float8"}, {"inttext", "s::int"}, {"booltext", "s::bool"}, {"uuidtext", "s::uuid"},
+		{"bytestext", "s::bytea"}, {"arraytext", "s::text[]"}, {"jsontext", "s::jsonb"},
+		{"dmy", "to_timestamp(s, 'DD/MM/YYYY HH24:MI')"}, {"worded", `to_timestamp(s, 'Mon DD, YY "at" HH12:MI:SS.MS AM TZH:TZM')`},
+	} {
+		if c[0] == "spantext" && s.version < 15 { // which changed how fractions of units spill
+			continue
+		}
+		texts := make([]string, *seeds*20)
+		for i := range texts {
+			text := g.value(c[0])
+			at := g.IntN(len(text) + 1)
+			texts[i] = text[:at] + pick(g.Rand, strings.Split("|||0|1|9| |-|+|.|:|e|T|/|,", "|")) + text[min(at+g.IntN(2), len(text)):]
+		}
+		slices.Sort(texts)
+		texts = slices.Compact(texts)
+		r := (&records{}).add(t, "s", "text", texts...)
+		for i, got := range evaluate(t, r.mustCompile(t, c[1]), r.input()) {
+			if failed(got) {
+				continue
+			}
+			if want := s.value("select "+c[1]+" from (select $1::text) t(s)", texts[i]); got != want && !failed(want) {
+				t.Errorf("%s of %q gives %.100s, and in PostgreSQL %.100s", c[1], texts[i], got, want)
+			}
+		}
+	}
+}

@@ -116,11 +116,20 @@ func (f *frame) merge(t core.Type, rows value.Rows, columns []arrow.Array, picks
 			continue
 		}
 		out.Copy(columns[pick], min(row, columns[pick].Len()-1))
-		if len(out.BeginBytes()) > value.MaxColumnBytes {
-			out.Truncate(row)
-			out.Null()
-			f.fail(row, value.ErrColumnTooLarge)
-		}
+		f.bound(out, t.Kind, row)
 	}
 	return out.Finish()
+}
+
+// bound fails the row that was just added, if it made the column too large.
+func (f *frame) bound(out *core.Builder, kind core.Kind, row int) {
+	size := len(out.BeginBytes())
+	if kind == core.KindArray {
+		size = len(out.Elem().BeginBytes()) + 8*out.Elem().Len()
+	}
+	if size > value.MaxColumnBytes {
+		out.Truncate(row)
+		out.Null()
+		f.fail(row, value.ErrColumnTooLarge)
+	}
 }

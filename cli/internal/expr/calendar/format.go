@@ -1,6 +1,7 @@
 package calendar
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -77,8 +78,11 @@ func ParseFormat(format string) (*Format, error) {
 			}
 			seen[item.part] = true
 		case c.accept(`"`):
-			item.name = string(c.take(func(b byte) bool { return b != '"' }))
+			for _, character := range string(c.take(func(b byte) bool { return b != '"' })) {
+				f.items = append(f.items, formatCode{string(character), -1})
+			}
 			c.accept(`"`)
+			continue
 		case c.at(isLetter) || c.at(isDigit):
 			return nil, fmt.Errorf("the format has an unknown code at `%s`; the codes are "+
 				"YYYY YY MM Mon Month DD HH24 HH12 MI SS MS US AM TZH TZM, and other letters go in double quotes", value.Excerpt(c.rest))
@@ -99,23 +103,31 @@ func (f *Format) Parse(text []byte) (int64, error) {
 	c := cursor{rest: text}
 	parts := [partCount]int64{partMonth: 1, partDay: 1, partHour: -1}
 	zoneSign := int64(1)
+	spaced := true
 	for _, item := range f.items {
-		c.take(isSpace)
-		switch {
+		spaced = len(c.take(isSpace)) > 0 || spaced
+		if item.name == " " { // any run of spaces matches any other
+			c.bad = c.bad || !spaced && len(c.rest) > 0
+			continue
+		}
+		switch spaced = false; {
 		case item.part == partZoneHour:
 			zoneSign = cmp.Or(c.sign(), 1)
 			fallthrough
 		case item.part >= 0:
 			parts[item.part] = c.part(item.name)
 		default:
-			literal := strings.TrimSpace(item.name)
-			c.bad = c.bad || len(c.rest) < len(literal) || string(c.rest[:len(literal)]) != literal
-			c.rest = c.rest[min(len(literal), len(c.rest)):]
+			rest, found := bytes.CutPrefix(c.rest, []byte(item.name))
+			c.rest, c.bad = rest, c.bad || !found
 		}
 	}
 	if !c.done() {
 		return 0, ErrFormatMismatch
 	}
+	return f.instant(&parts, zoneSign)
+}
+
+func (f *Format) instant(parts *[partCount]int64, zoneSign int64) (int64, error) {
 	hours := parts[partHour]
 	if f.twelveHour && (hours == 0 || hours > 12) || hours > 23 || parts[partMinute] > 59 || parts[partSecond] > 59 ||
 		parts[partZoneHour] > 15 || parts[partZoneMinute] > 59 {

@@ -55,28 +55,29 @@ func (r *intervalReader) words() {
 			r.total, r.err = total, cmp.Or(r.err, err)
 			return
 		}
-		sign, whole := cmp.Or(r.sign(), 1), r.whole()
+		sign, whole := r.whole()
+		var word []byte
 		if bytes.HasPrefix(r.rest, []byte(":")) {
 			r.clock(sign, whole)
-			continue
+		} else if fraction, _ := r.fraction(); r.done() {
+			r.add(second, sign, whole, fraction)
+		} else {
+			word = r.take(isLetter)
+			r.add(units[strings.ToLower(string(word))], sign, whole, fraction)
 		}
-		fraction, _ := r.fraction()
-		r.take(isSpace)
-		unit := second
-		if !r.done() {
-			unit = units[strings.ToLower(string(r.take(isLetter)))]
-		}
-		r.add(unit, sign, whole, fraction)
+		// Only a unit of one letter may run into the next number, as in 1h30m.
+		r.bad = r.bad || len(r.rest) > 0 && !r.at(isSpace) && (len(word) != 1 || !r.at(isDigit))
 	}
 }
 
-func (r *intervalReader) whole() int64 {
+// whole reads a number as far as its point.
+func (r *intervalReader) whole() (sign, n int64) {
 	if bytes.HasPrefix(r.rest, []byte(".")) {
-		return 0
+		return 1, 0
 	}
-	n := r.number(1, 18)
+	sign, n = cmp.Or(r.sign(), 1), r.number(1, 18)
 	r.bad = r.bad || r.at(isDigit)
-	return n
+	return sign, n
 }
 
 func (r *intervalReader) clock(sign, hours int64) {
@@ -93,8 +94,9 @@ func (r *intervalReader) designators() {
 		if r.accept("t") {
 			letters, meanings = "HMS", []Unit{hour, minute, second}
 		}
-		sign, whole := cmp.Or(r.sign(), 1), r.whole()
+		sign, whole := r.whole()
 		fraction, _ := r.fraction()
+		fraction = float64(whole) + fraction - float64(whole) // here PostgreSQL reads both as one float
 		which := -1
 		if len(r.rest) > 0 {
 			which, r.rest = strings.IndexByte(letters, r.rest[0]), r.rest[1:]
