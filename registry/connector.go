@@ -39,6 +39,8 @@ type StateBackend[Pool, Conn any] interface {
 type Scoped[Pool any] struct {
 	Pool      Pool
 	Namespace string
+	// Classify, if set, gives an error of connecting the connector's own kind and help.
+	Classify func(error) error
 }
 
 // Ledger records a partition as done on the sink's own transaction.
