@@ -74,11 +74,12 @@ func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, f
 	if err := s.check(j.Plan.Restore(ctx, s.cfg, s.connections, options)); err != nil {
 		return err
 	}
+	accepted := j.Header.Accepted
 	for _, change := range changes {
-		j.Header.Accepted = append(j.Header.Accepted, change+", at "+time.Now().UTC().Format(time.RFC3339))
+		accepted = append(accepted, change+", at "+time.Now().UTC().Format(time.RFC3339))
 	}
-	j.Header.Engine = s.app.Version
 	return s.carryOut(ctx, j, how, func(ctx context.Context) error {
+		j.Header.Engine, j.Header.Accepted = s.app.Version, accepted
 		err := j.SetStatus(ctx, journal.Running)
 		if err == nil && len(changes) > 0 {
 			err = j.SavePlan(ctx)

@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -63,14 +64,21 @@ func (s *session) own(ctx context.Context, j *journal.Journal, busy diag.Code, d
 	if err != nil {
 		return err
 	}
-	pool, removeScratch := s.pool(filepath.Join(s.workDir(), "runs", j.Run, "scratch"))
+	scratch := filepath.Join(s.workDir(), "runs", j.Run, "scratch")
+	pool, removeScratch := s.pool(filepath.Join(scratch, rand.Text()))
 	ownership, owned, err := run.Own(ctx, pool, j, locks, busy)
 	if err != nil {
 		return err
 	}
 	defer ownership.Release()
-	_ = os.RemoveAll(pool.Scratch) // what a killed process left
+	_ = os.RemoveAll(scratch) // what a killed process left
+	defer os.Remove(scratch)
 	defer removeScratch()
+	// Another process may have worked on the run while this one waited for it.
+	if err := pool.Retry(owned, "reading the run's state", j.Refresh); err != nil {
+		return s.connections.ExplainStore(err)
+	}
+	pool.Confirm = ownership.Confirm
 	if err = do(owned, pool, ownership.ID); ctx.Err() == nil && owned.Err() != nil {
 		return context.Cause(owned)
 	}
@@ -176,6 +184,9 @@ func (s *session) record(ctx context.Context, pool *work.Pool, j *journal.Journa
 		}
 	}
 	err := pool.Retry(ctx, "recording the run's status", func(ctx context.Context) error {
+		if err := pool.Confirm(ctx); err != nil {
+			return err
+		}
 		if err := j.SaveVerification(ctx, verification); err != nil {
 			return err
 		}
@@ -201,7 +212,8 @@ func (s *session) present(ctx context.Context, j *journal.Journal, how order, fa
 		}
 		return failure
 	}
-	r, err := report.Build(ctx, j, true)
+	pool, _ := s.pool("")
+	r, err := work.Fetch(ctx, pool, "reading the run's state", func(ctx context.Context) (*report.Report, error) { return report.Build(ctx, j, true) })
 	if err != nil {
 		return s.connections.ExplainStore(err)
 	}
@@ -229,7 +241,7 @@ func (s *session) publish(r *report.Report) error {
 		_, _ = fmt.Fprintln(w)
 		r.WriteText(w)
 		if unwritten == nil {
-			_, _ = fmt.Fprintln(w, "report:", diag.Printable(shortPath(filepath.Join(dir, "report.md"))))
+			_, _ = fmt.Fprintln(w, "report:", diag.Printable(shortPath(filepath.Join(dir, "report.html"))))
 		}
 	})
 	if unwritten != nil {

@@ -133,6 +133,21 @@ func Open(ctx context.Context, store core.StateStore, run string) (*Journal, err
 	return j, j.get(ctx, planValue, j.Plan)
 }
 
+// Refresh takes up the stored status. It fails if the run has been undone, or its plan changed,
+// since the journal was opened. A run that is not stored yet is left as it is.
+func (j *Journal) Refresh(ctx context.Context) error {
+	stored, err := ReadHeader(ctx, j.Store, j.Run)
+	switch {
+	case err != nil || stored.Format == 0:
+		return err
+	case stored.Status == Undone && j.Header.Status != Undone, len(stored.Accepted) != len(j.Header.Accepted):
+		return diag.List{diag.New(diag.RunLive, diag.Position{}, "another process has just changed run %s", j.Run).WithHelp("repeat the command")}
+	default:
+		j.Header.Status = stored.Status
+		return nil
+	}
+}
+
 // SavePlan stores the plan again, after an accepted change.
 func (j *Journal) SavePlan(ctx context.Context) error { return j.put(ctx, planValue, j.Plan) }
 

@@ -61,6 +61,23 @@ func (p *planner) eachReference(visit func(child, parent *Flow, reference core.R
 	}
 }
 
+// ChangedFor names the connections that a flow reads and whose databases its `depends_on:` flows
+// write to. What it reads may be a view of their targets, or be filled by their triggers.
+func (p *Plan) ChangedFor(flow *Flow) (connections []string) {
+	for _, name := range flow.Config.DependsOn {
+		before := p.Flow(name.Value)
+		for _, source := range flow.Sources {
+			if before != nil && (source.Connection == before.Sink || databaseOf(source.Address) == databaseOf(before.Addresses[0])) {
+				connections = append(connections, source.Connection)
+			}
+		}
+	}
+	return connections
+}
+
+// databaseOf is an address without its last part, which names the table.
+func databaseOf(address string) string { return address[:strings.LastIndexByte(address, '/')+1] }
+
 // groupReplacements joins the replacing flows that refer to each other, since old parents
 // can't go while old children stay.
 func (p *planner) groupReplacements() {

@@ -75,6 +75,8 @@ type Options struct {
 	Flows              []string
 	RequireExactlyOnce bool
 	NoVerify           bool
+	// Known has entities that were just discovered whole, by connection and name, and need not be again.
+	Known map[string]map[string]core.Entity
 }
 
 // planner carries a plan through its steps. Each step reports all that it finds.

@@ -154,7 +154,7 @@ func (r *restorer) discoverNewFields(ctx context.Context, c *connect.Connection)
 			}
 		}
 	}
-	problems := discoverIn(ctx, c, r.Flows, func(s *Source) bool { _, picked := known[s]; return picked })
+	problems := discoverIn(ctx, c, r.Flows, nil, func(s *Source) bool { _, picked := known[s]; return picked })
 	for source, entity := range known {
 		for _, field := range source.Entity.Fields {
 			if !hasField(entity, field.Name) && !field.Rest {
@@ -189,15 +189,19 @@ func (f *Flow) Rediscover(ctx context.Context, cfg *config.Config, connections *
 	}
 	var problems diag.List
 	for _, c := range connections.All {
-		problems.Add(discoverIn(ctx, c, []*Flow{f}, written)...)
+		problems.Add(discoverIn(ctx, c, []*Flow{f}, nil, written)...)
 	}
 	if !problems.HasErrors() {
 		problems = f.rebind(cfg, connections)
 	}
-	if problems.HasErrors() {
+	switch {
+	case slices.ContainsFunc(problems, func(d diag.Diagnostic) bool { return d.Code == diag.Unreachable }):
+		return core.Classify(core.Transient, problems)
+	case problems.HasErrors():
 		return problems
+	default:
+		return nil
 	}
-	return nil
 }
 
 // rebind compiles a flow afresh and fits it to the targets as they were planned.

@@ -103,12 +103,12 @@ func (p *planner) linkReaders(context.Context) {
 // discover describes the entities that no flow writes, each once.
 func (p *planner) discover(ctx context.Context) {
 	p.eachConnection(func(c *connect.Connection) diag.List {
-		return discoverIn(ctx, c, p.Flows, func(s *Source) bool { return s.WrittenBy == "" })
+		return discoverIn(ctx, c, p.Flows, p.options.Known[c.Name], func(s *Source) bool { return s.WrittenBy == "" })
 	})
 }
 
 // discoverIn fills in the entity of each picked source of one connection.
-func discoverIn(ctx context.Context, c *connect.Connection, flows []*Flow, pick func(*Source) bool) diag.List {
+func discoverIn(ctx context.Context, c *connect.Connection, flows []*Flow, known map[string]core.Entity, pick func(*Source) bool) diag.List {
 	var requests []core.EntityRequest
 	readers, places := map[string][]*Source{}, map[string]diag.Position{}
 	for _, flow := range flows {
@@ -129,7 +129,7 @@ func discoverIn(ctx context.Context, c *connect.Connection, flows []*Flow, pick 
 	if len(requests) == 0 {
 		return nil
 	}
-	entities, err := c.Source.Discover(ctx, requests)
+	entities, err := discoverUnlessKnown(ctx, c.Source, requests, known)
 	if err != nil {
 		return explain(c, err, diag.SourceRefused, func(problem core.Problem) diag.Position { return places[problem.Subject] })
 	}
@@ -143,6 +143,17 @@ func discoverIn(ctx context.Context, c *connect.Connection, flows []*Flow, pick 
 		}
 	}
 	return warnings
+}
+
+func discoverUnlessKnown(ctx context.Context, source core.Source, requests []core.EntityRequest, known map[string]core.Entity) ([]core.Entity, error) {
+	entities := make([]core.Entity, len(requests))
+	for i, request := range requests {
+		var ok bool
+		if entities[i], ok = known[request.Name]; !ok {
+			return source.Discover(ctx, requests)
+		}
+	}
+	return entities, nil
 }
 
 // compile type-checks the flows, writers before their readers.

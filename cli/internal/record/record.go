@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/zeebo/xxh3"
 
@@ -42,16 +43,21 @@ func Letter(program *shape.Program, source core.Batch, reject shape.Reject, reda
 	if whole == nil {
 		whole = program.AppendRecord(nil, source, row)
 	}
-	if len(whole) > largestRecord || !json.Valid(whole) {
-		whole = core.AppendJSONString(nil, []byte(storable(clip(whole, largestRecord))))
-	}
 	return core.Rejection{
 		Key:    storable(Key(program, source, row)),
 		Target: reject.Target,
 		Column: storable(reject.Column),
 		Cause:  Cause(reject.Err, redactor),
-		Record: json.RawMessage(strings.ToValidUTF8(string(whole), "\uFFFD")),
+		Record: Abridge(whole, largestRecord),
 	}
+}
+
+// Abridge returns a record as valid JSON: itself or, if it is too long, a string of its start.
+func Abridge(whole json.RawMessage, longest int) json.RawMessage {
+	if len(whole) <= longest && utf8.Valid(whole) && json.Valid(whole) {
+		return whole
+	}
+	return core.AppendJSONString(nil, []byte(storable(clip(whole, longest))))
 }
 
 // Cause is an error's text as it is stored.

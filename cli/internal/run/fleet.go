@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
@@ -65,19 +64,13 @@ func (r *runner) dispatchPartitions(ctx context.Context, flow *plan.Flow, accoun
 		}
 		read := account.Read
 		var err error
-		if account, err = work.Fetch(ctx, r.pool, "reading the run's state", func(ctx context.Context) (*journal.Account, error) {
-			return r.journal.Account(ctx, flow)
-		}); err != nil {
+		if account, err = r.account(ctx, flow); err != nil {
 			return err
 		}
 		r.loading.Add(account.Read - read)
 		if lost++; lost > mostLostSnapshots {
 			return core.ErrSnapshotLost
 		}
-	}
-	// Workers that commit at one moment can each be under the limit.
-	if policy := flow.Config; policy.OnError == config.DeadLetter && account.Rejected > policy.MaxErrors {
-		return diag.List{diag.New(diag.TooManyRejected, policy.Name.At, "more than %d records of flow `%s` were rejected", policy.MaxErrors, flow.Name)}
 	}
 	return nil
 }
@@ -143,7 +136,7 @@ type Member struct {
 func Join(ctx context.Context, pool *work.Pool, j *journal.Journal, task Task, redactor *diag.Redactor) (*Member, error) {
 	flow := *j.Plan.Flow(task.Flow) // a copy, since rediscovering changes it
 	flow.Sources, pool = slices.Clone(flow.Sources), pool.Share(task.Snapshots, task.AtOnce)
-	if err := flow.Rediscover(ctx, pool.Config, pool.Connections); err != nil {
+	if err := pool.Rediscover(ctx, &flow); err != nil {
 		return nil, err
 	}
 	account, err := j.Account(ctx, &flow)

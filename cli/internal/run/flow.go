@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
@@ -17,8 +18,11 @@ import (
 // loadFlow takes one flow from partitioning to publishing. If the run is stopping, it returns
 // nil with the flow unfinished.
 func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
-	if err := flow.Rediscover(ctx, r.pool.Config, r.pool.Connections); err != nil {
+	if err := r.pool.Rediscover(ctx, flow); err != nil {
 		return err
+	}
+	for _, connection := range r.plan.ChangedFor(flow) {
+		r.pool.Snapshots.Renew(connection)
 	}
 	account := r.accounts[flow.Name]
 	if len(account.Partitions) == 0 {
@@ -122,7 +126,29 @@ func (r *runner) toDo(account *journal.Account) []core.PartitionState {
 	return slices.Concat(pending, failed)
 }
 
+// checkDeadLetters applies `max_errors` to the whole flow. Each partition has applied it already,
+// but to a count that lacked those committed by other processes or not yet recorded.
+func (r *runner) checkDeadLetters(ctx context.Context, flow *plan.Flow) error {
+	policy := flow.Config
+	if policy.OnError != config.DeadLetter {
+		return nil
+	}
+	account, err := r.account(ctx, flow)
+	if err == nil && account.Rejected > policy.MaxErrors {
+		return diag.List{diag.New(diag.TooManyRejected, policy.Name.At, "flow `%s` rejected %d records, and `max_errors` is %d", flow.Name, account.Rejected, policy.MaxErrors).
+			WithHelp("mend them and use `retry --dead-letters`, or raise `max_errors`")}
+	}
+	return err
+}
+
+func (r *runner) account(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
+	return work.Fetch(ctx, r.pool, "reading the run's state", func(ctx context.Context) (*journal.Account, error) { return r.journal.Account(ctx, flow) })
+}
+
 func (r *runner) finish(ctx context.Context, flow *plan.Flow, partitions int) error {
+	if err := r.checkDeadLetters(ctx, flow); err != nil {
+		return err
+	}
 	if err := r.alter(ctx, "indexing", []*plan.Flow{flow}, r.pool.Connections.Get(flow.Sink).Sink.Finish); err != nil {
 		return fmt.Errorf("could not finish its targets: %w", err)
 	}

@@ -31,6 +31,7 @@ type Ownership struct {
 	core.Owner
 	pool    *work.Pool
 	store   core.StateStore
+	run     string
 	lock    *flock.Flock
 	stop    context.CancelCauseFunc
 	stopped chan struct{}
@@ -40,7 +41,7 @@ type Ownership struct {
 // returns ends if another process takes over. busy is the code to refuse with; if it is
 // [Wait], a live process is waited for.
 func Own(ctx context.Context, pool *work.Pool, j *journal.Journal, lockDir string, busy diag.Code) (*Ownership, context.Context, error) {
-	o := &Ownership{pool: pool, store: j.Store, stopped: make(chan struct{})}
+	o := &Ownership{pool: pool, store: j.Store, run: j.Run, stopped: make(chan struct{})}
 	o.ID, o.PID = rand.Text(), os.Getpid()
 	o.Host, _ = os.Hostname() // with none, a dead process is merely waited out
 	o.Lock = filepath.Join(lockDir, o.ID+".lock")
@@ -51,11 +52,11 @@ func Own(ctx context.Context, pool *work.Pool, j *journal.Journal, lockDir strin
 		o.Lock = ""
 	}
 	if err := o.claim(ctx, j, busy); err != nil {
-		o.unlock()
+		o.dismiss() // the claim may have been stored all the same
 		return nil, nil, pool.Connections.ExplainStore(err)
 	}
 	ctx, o.stop = context.WithCancelCause(ctx)
-	go o.renew(ctx, j.Run)
+	go o.renew(ctx)
 	return o, ctx, nil
 }
 
@@ -125,7 +126,7 @@ func refusal(held *core.Held, code diag.Code) diag.List {
 	return diag.List{problem.WithHelp("wait for it or stop it; if it is frozen, its claim lapses in %s", held.ExpiresIn.Round(time.Second))}
 }
 
-func (o *Ownership) renew(ctx context.Context, run string) {
+func (o *Ownership) renew(ctx context.Context) {
 	defer close(o.stopped)
 	ttl := o.pool.Config.Runtime.Lease
 	ticker := time.NewTicker(ttl / renewals)
@@ -138,20 +139,31 @@ func (o *Ownership) renew(ctx context.Context, run string) {
 		}
 		// A renewal that fails is not fatal: the claim stays ours until another process asks for it.
 		callCtx, cancel := context.WithTimeout(ctx, ttl)
-		err := o.store.Renew(callCtx, o.ID, ttl)
-		cancel()
-		if errors.Is(err, core.ErrStaleLease) {
-			o.stop(TakenOver(run))
-		} else if err != nil {
+		if err := o.Confirm(callCtx); err != nil {
 			o.pool.Log.Debug("could not renew the claim", "cause", err.Error())
 		}
+		cancel()
 	}
+}
+
+// Confirm renews the claim now. If another process has taken over, it ends the owned context.
+func (o *Ownership) Confirm(ctx context.Context) error {
+	err := o.store.Renew(ctx, o.ID, o.pool.Config.Runtime.Lease)
+	if errors.Is(err, core.ErrStaleLease) {
+		o.stop(TakenOver(o.run))
+		return TakenOver(o.run)
+	}
+	return err
 }
 
 // Release gives up the run and all its leases.
 func (o *Ownership) Release() {
 	o.stop(nil)
 	<-o.stopped
+	o.dismiss()
+}
+
+func (o *Ownership) dismiss() {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanUpTime)
 	defer cancel()
 	if err := o.store.Dismiss(ctx, o.ID); err != nil {
@@ -160,10 +172,6 @@ func (o *Ownership) Release() {
 		_ = o.lock.Close()
 		return
 	}
-	o.unlock()
-}
-
-func (o *Ownership) unlock() {
 	_ = o.lock.Close()
 	_ = os.Remove(o.lock.Path())
 }

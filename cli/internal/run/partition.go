@@ -75,6 +75,7 @@ func (l *loader) findRetries(ctx context.Context, account *journal.Account) erro
 	}
 	return l.journal.EachDeadLetter(ctx, l.flow.Name, account, func(partition int, letter core.Rejection) error {
 		if letters, wanted := l.toRetry[partition]; wanted {
+			letter.Record = record.Abridge(letter.Record, abridgedBytes)
 			l.toRetry[partition] = append(letters, letter)
 		}
 		return nil

@@ -19,7 +19,14 @@ type writer struct {
 	partition core.PartitionState
 	careful   bool
 	summary   core.WriteSummary
+	keptBytes int
 }
+
+// An attempt holds its dead letters in memory. Past so many bytes of them, it keeps only the start of each record.
+const (
+	mostKeptBytes = 4 << 20
+	abridgedBytes = 2 << 10
+)
 
 func (l *loader) newWriter(txn core.SinkTxn, partition core.PartitionState, careful bool) *writer {
 	w := &writer{loader: l, txn: txn, partition: partition, careful: careful}
@@ -152,6 +159,9 @@ func (w *writer) reject(result *shape.Result, rejects []shape.Reject) error {
 	for _, reject := range rejects {
 		letter := record.Letter(w.flow.Program, result.Source, reject, w.Redactor)
 		letter.Duplicate = w.duplicateOf(result, reject)
+		if w.keptBytes += len(letter.Record); w.keptBytes > mostKeptBytes {
+			letter.Record = record.Abridge(letter.Record, abridgedBytes)
+		}
 		w.summary.Rejected++
 		w.summary.Rejections = append(w.summary.Rejections, letter)
 		if err := w.checkLimit(w.partition, w.deadLetters.Load()+w.summary.Rejected, w.summary); err != nil {

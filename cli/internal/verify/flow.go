@@ -44,7 +44,7 @@ func (c *flowCheck) run(ctx context.Context) {
 		}
 	}()
 	if c.fresh {
-		if err := c.flow.Rediscover(ctx, c.pool.Config, c.pool.Connections); err != nil {
+		if err := c.pool.Rediscover(ctx, c.flow); err != nil {
 			c.add("", couldNotRun("rows", err))
 			return
 		}
@@ -76,6 +76,14 @@ func (c *flowCheck) run(ctx context.Context) {
 // and otherwise, or to say what is wrong, by key. It returns how many records were read.
 func (c *flowCheck) checkRows(ctx context.Context) (read int64, err error) {
 	want, read := c.account.Targets, c.account.Read
+	if c.flow.Strategy == core.ClaimThenSend {
+		name := c.flow.Targets[0].Spec.Name
+		c.add(name, journal.Check{
+			Name: "rows", Outcome: journal.NotChecked, Code: diag.NotChecked,
+			Detail: fmt.Sprintf("`%s` is an API, which was not read back: its receipts show what it accepted, not what it holds", name),
+		})
+		return read, nil
+	}
 	if c.fresh || c.flow.Rehashed {
 		source, err := work.Fetch(ctx, c.pool, "reading "+c.flow.Name+" again", c.sumSource)
 		if err != nil {
@@ -124,6 +132,7 @@ func (c *flowCheck) checkRows(ctx context.Context) (read int64, err error) {
 				name, humanize.Comma(want[t].Rows), humanize.Comma(got[t].Rows))
 		case err == nil:
 			check = rowsMatch(name, want[t].Rows)
+			check.Detail += "; it had rows before the run, so any others in it were not checked"
 		default:
 			continue
 		}

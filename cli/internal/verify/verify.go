@@ -62,6 +62,7 @@ func Run(ctx context.Context, pool *work.Pool, j *journal.Journal, fresh bool) (
 	result := &journal.Verification{Fresh: fresh, Unmatched: map[string]map[string]int64{}}
 	for _, c := range checked {
 		result.Checks = append(result.Checks, c.checks...)
+		result.Partial = result.Partial || c.flow.Strategy == core.ClaimThenSend
 		if len(c.unmatched) > 0 {
 			result.Unmatched[c.flow.Name] = c.unmatched
 		}

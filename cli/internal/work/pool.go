@@ -42,6 +42,8 @@ type Pool struct {
 	Scratch string
 	// Snapshots, if set, gives each read its snapshot.
 	Snapshots *Snapshots
+	// Confirm is set while the process owns a run, and fails if it no longer does.
+	Confirm func(context.Context) error
 
 	workers           *semaphore.Weighted
 	slots, writers    map[string]*semaphore.Weighted

@@ -81,6 +81,11 @@ func (p *Pool) fromSource(ctx context.Context, connection string, request *core.
 	return err
 }
 
+// Rediscover is [plan.Flow.Rediscover] with retries.
+func (p *Pool) Rediscover(ctx context.Context, flow *plan.Flow) error {
+	return p.Retry(ctx, "discovering what "+flow.Name+" reads", func(ctx context.Context) error { return flow.Rediscover(ctx, p.Config, p.Connections) })
+}
+
 // Partition cuts an entity up.
 func (p *Pool) Partition(ctx context.Context, connection string, entity core.Entity, goal core.PartitionGoal) (parts []core.Partition, err error) {
 	err = p.Ask(ctx, connection, "partitioning "+entity.Name, func(ctx context.Context) error {

@@ -79,6 +79,15 @@ func (s *Snapshots) Lost(connection, id string) {
 	}
 }
 
+// Renew makes later reads of a connection see what has been committed there by now.
+func (s *Snapshots) Renew(connection string) {
+	if holder := s.sources[connection]; holder != nil {
+		holder.mu.Lock()
+		defer holder.mu.Unlock()
+		holder.drop()
+	}
+}
+
 // Close lets go of every snapshot, and so of the sources' locks. No read may be under way.
 func (s *Snapshots) Close() {
 	for _, holder := range s.sources {
