@@ -23,6 +23,8 @@ type Entity struct {
 	Schemaless bool `json:"schemaless,omitempty"`
 	// Sampled means that Fields comes from some of the records, so others may differ.
 	Sampled bool `json:"sampled,omitempty"`
+	// Filters are those that a [Narrower] applies. Rows then counts the records that pass them.
+	Filters []Filter `json:"filters,omitempty"`
 	// Whole, if set, describes the native form of a whole record, which an empty path selects.
 	Whole    *Native         `json:"whole,omitempty"`
 	Warnings []Problem       `json:"warnings,omitempty"`
