@@ -1,7 +1,7 @@
-# ARGS passes flags to test, bench and demo. PKGS narrows test and lint, as in PKGS=./state/...
+# ARGS passes flags to test, chaos, bench and demo. PKGS narrows test and lint, as in PKGS=./state/...
 PKGS ?= $(patsubst %,%/...,$(shell awk '$$1 ~ /^\.\// { print $$1 }' go.work))
 
-.PHONY: help build test check lint apidiff api-baseline demo bench tidy dist release release-check
+.PHONY: help build test check chaos lint apidiff api-baseline demo bench tidy dist release release-check
 
 # These targets each use every core already, and share compiled packages when run in turn.
 .NOTPARALLEL:
@@ -17,6 +17,9 @@ test: lint apidiff check ## Run the linters, the API check and every test, as CI
 # No cached results: Go's cache sees neither the servers nor the binary that a test runs.
 check: ## Run only the tests, on real servers
 	go run ./dev/cmd/withservers go test -vet=off -count=1 $(ARGS) $(PKGS)
+
+chaos: ## Deal 200 faults to live runs, and compare the rows; ARGS=-seed=2 picks others
+	cd dev/chaos && go test -vet=off -count=1 -timeout=30m -faults=200 $(ARGS)
 
 lint: bin/golangci-lint ## Run go vet and golangci-lint on every module
 	go vet $(PKGS)

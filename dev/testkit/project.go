@@ -14,6 +14,9 @@ import (
 )
 
 var buildFerry = sync.OnceValues(func() (string, error) {
+	if binary := os.Getenv("FERRY_TEST_BINARY"); binary != "" {
+		return filepath.Abs(binary)
+	}
 	root, err := workspace.Root()
 	if err != nil {
 		return "", err
@@ -21,7 +24,8 @@ var buildFerry = sync.OnceValues(func() (string, error) {
 	return tool.BuildFerry(context.Background(), root)
 })
 
-// Ferry returns the path of the stock binary, which it builds once for each test process.
+// Ferry returns the path of the stock binary, which it builds once for each test process,
+// or else the one that FERRY_TEST_BINARY names.
 // Go's test cache doesn't see the binary's sources, so run such tests with -count=1.
 func Ferry(t testing.TB) string {
 	t.Helper()

@@ -1,0 +1,129 @@
+//go:build unix
+
+package chaos
+
+import (
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/ferry-migrate/ferry/dev/testkit"
+)
+
+// These leave nothing to chance: each fails if one safeguard is taken out of ferry.
+
+// oneAtATime has the orders loaded first, a partition after another.
+func (s *shop) oneAtATime() {
+	runtime := strings.NewReplacer("workers: 3", "workers: 1", "partition_rows: 12", "partition_rows: 80", ", source_rows_per_sec: 400", "")
+	s.project.Write(map[string]string{"runtime.yaml": runtime.Replace(s.files()["runtime.yaml"])})
+}
+
+// gate holds a process back between its first lease and the sink's lock on that partition.
+type gate struct {
+	leased, reached atomic.Bool
+	opened          chan struct{}
+	open            func()
+	// silenced keeps the process from renewing its claim, and so from learning that it has lost it,
+	// until its transaction at the gate has ended.
+	silenced atomic.Bool
+}
+
+func (s *shop) newGate() *gate {
+	g := &gate{opened: make(chan struct{})}
+	g.open = sync.OnceFunc(func() { close(g.opened) })
+	s.t.Cleanup(g.open)
+	var target *proxy
+	_, target = s.connect(func(r request) verdict {
+		switch {
+		case strings.Contains(r.text, "set epoch = epoch + 1"):
+			g.leased.Store(true)
+		case strings.Contains(r.text, "SET LOCAL lock_timeout") && g.leased.Load() && !g.reached.Swap(true):
+			<-g.opened
+		case strings.Contains(r.text, "owners set expires") && g.silenced.Load():
+			return hangUp
+		case r.via == target && (r.stores || r.text == "ROLLBACK"):
+			g.silenced.Store(false)
+		}
+		return deliver
+	})
+	return g
+}
+
+// Both processes have a lease on one partition, and the older reaches the sink first. Only the epoch tells them apart.
+func TestSupersededLeaseCommitsNothing(t *testing.T) {
+	t.Parallel()
+	for _, s := range []scenario{
+		{postgres, postgres, "insert", "target", "TxnWithState"},
+		{postgres, postgres, "insert", "source", "DeletePartitionThenInsert"},
+	} {
+		t.Run(s.strategy, func(t *testing.T) {
+			shop := newShop(t, s)
+			shop.oneAtATime()
+			oldGate := shop.newGate()
+			old := shop.project.Start("run")
+			old.Await("the first lease", oldGate.reached.Load)
+			oldGate.silenced.Store(true)
+			pause(1000)
+
+			newGate := shop.newGate()
+			successor := takeOver(shop.project, old.RunID(), func(*testkit.Process) bool { return newGate.reached.Load() })
+			oldGate.open()
+			result := old.Wait()
+			shop.target.postgres.Want("SELECT (SELECT count(*) FROM orders) + (SELECT count(*) FROM events)", "0")
+			result.WantExit(exitRefused)
+
+			newGate.open()
+			shop.checkResult(successor.Wait().WantExit(0).RunID())
+		})
+	}
+}
+
+// With the state in a file, only the sink's receipt can tell that a commit took place.
+func TestCommitThatFerryNeverHeardOfIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	shop := newShop(t, scenario{postgres, postgres, "insert", "file", "DeletePartitionThenInsert"})
+	shop.oneAtATime()
+	var commits atomic.Int64
+	shop.connect(func(r request) verdict {
+		if r.stores {
+			commits.Add(1)
+			return loseReply
+		}
+		return deliver
+	})
+	run := shop.project.Start("run")
+	const partitionsAtMost = 12
+	run.Await("its end", func() bool { return ended(run) || commits.Load() > partitionsAtMost })
+	if n := commits.Load(); n == 0 || n > partitionsAtMost {
+		t.Fatalf("there were %d commits, and the target has %s events of %d", n, shop.target.postgres.Text("SELECT count(*) FROM events"), eventCount)
+	}
+	shop.checkResult(run.Wait().WantExit(0).RunID())
+}
+
+func TestProcessThatWakesAfterTheEndChangesNothing(t *testing.T) {
+	t.Parallel()
+	wakeLate := &fault{name: "frozen until the end", at: storing, deal: func(tr *trial, s strike) bool {
+		frozen := tr.process
+		tr.stop(frozen)
+		pause(1000)
+		tr.process = takeOver(tr.project, frozen.RunID(), ended)
+		s.let(deliver)
+		frozen.Signal(syscall.SIGCONT)
+		frozen.Wait().WantExit(exitRefused)
+		tr.project.Run("status", frozen.RunID()).WantExit(0).WantOutput("verified: ")
+		return true
+	}}
+	for _, s := range []scenario{
+		{postgres, postgres, "insert", "target", "TxnWithState"},
+		{postgres, mongo, "insert", "file", "UpsertByKey"},
+	} {
+		t.Run(s.sink, func(t *testing.T) {
+			tr := newTrial(t, s, nil, []trap{{fault: wakeLate}})
+			if tr.oneAtATime(); len(tr.play()) != 1 {
+				t.Error("the process was never frozen")
+			}
+		})
+	}
+}
