@@ -55,7 +55,7 @@ func (Connector) Pool(bc registry.BuildContext, options Options) (registry.Scope
 		return registry.Scoped[*pgxpool.Pool]{}, err
 	}
 	pool, err := session.NewPool(config, bc.MaxConnections)
-	return registry.Scoped[*pgxpool.Pool]{Pool: pool, Namespace: options.StateSchema}, err
+	return registry.Scoped[*pgxpool.Pool]{Pool: pool, Namespace: options.StateSchema, Classify: session.Classify}, err
 }
 
 // BuildWithLedger implements [registry.StateCapable].

@@ -111,6 +111,7 @@ var columnsSQL = `(SELECT json_agg(json_build_object('name', a.attname, 'type', 
 		OR a.attgenerated <> '' AND d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.objsubid = a.attnum)`, "c.oid") + ` END,
 	'owns', (SELECT min(objid::int8) FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid AND refobjsubid = a.attnum
 		AND classid = 'pg_class'::regclass AND deptype IN ('a', 'i') AND (SELECT true FROM pg_sequence WHERE seqrelid = objid)),
+	'comment', col_description(c.oid, a.attnum),
 	'can_select', has_column_privilege(c.oid, a.attnum, 'SELECT'), 'can_insert', has_column_privilege(c.oid, a.attnum, 'INSERT')
 	) ORDER BY a.attnum)
 	FROM pg_attribute a LEFT JOIN pg_attrdef def ON def.adrelid = c.oid AND def.adnum = a.attnum
@@ -158,6 +159,9 @@ var relationsSQL = `SELECT (SELECT json_strip_nulls(json_build_object(
 		'truncate', has_table_privilege(c.oid, 'TRUNCATE')),
 	'row_security', row_security_active(c.oid), 'has_policies', c.relrowsecurity,
 	'has_grants', EXISTS (SELECT FROM aclexplode(c.relacl) WHERE grantee <> c.relowner),
+	'has_rules', c.relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'),
+	'tuned', c.relkind IN ('r', 'p') AND (c.reloptions IS NOT NULL OR c.reltablespace <> 0 OR c.relreplident <> 'd'),
+	'comment', ` + commentSQL("c.oid", "pg_class") + `,
 	'columns', ` + columnsSQL + `,
 	'constraints', ` + constraintsSQL("k.conrelid = c.oid") + `,
 	'indexes', ` + indexesSQL + `,
@@ -202,6 +206,7 @@ func typesSQL(multiranges bool) string {
 	SELECT json_strip_nulls(json_build_object('oid', t.oid::int8, 'name', ` + nameSQL("t.typnamespace", "t.typname") + `,
 		'kind', CASE WHEN ` + isArray + ` THEN 'a' ELSE t.typtype::text END, 'binary', t.typsend <> 0 AND t.typreceive <> 0,
 		'extension', ` + extensionSQL("'pg_type'::regclass", "t.oid") + `,
+		'comment', CASE WHEN t.typnamespace <> 'pg_catalog'::regnamespace THEN ` + commentSQL("t.oid", "pg_type") + ` END,
 		'elem', CASE WHEN elem IS NOT NULL THEN ` + typeRefSQL("elem", "t.typtypmod") + ` END,
 		'labels', (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),
 		'members', (SELECT json_agg(json_build_object('name', a.attname, 'type', ` + typeRefSQL("a.atttypid", "a.atttypmod") + `,

@@ -48,6 +48,10 @@ type Relation struct {
 	RowSecurity bool `json:"row_security,omitempty"`
 	HasPolicies bool `json:"has_policies,omitempty"`
 	HasGrants   bool `json:"has_grants,omitempty"`
+	// HasRules leaves out the rule that makes a view. Tuned means storage parameters, a tablespace or a replica identity.
+	HasRules bool   `json:"has_rules,omitempty"`
+	Tuned    bool   `json:"tuned,omitempty"`
+	Comment  string `json:"comment,omitempty"`
 
 	Columns     []Column     `json:"columns,omitempty"`
 	Constraints []Constraint `json:"constraints,omitempty"`
@@ -118,6 +122,7 @@ type Column struct {
 	Owns      uint32 `json:"owns,omitempty"`
 	CanSelect bool   `json:"can_select,omitempty"`
 	CanInsert bool   `json:"can_insert,omitempty"`
+	Comment   string `json:"comment,omitempty"`
 }
 
 // Uses is what a definition depends on, beyond what every server has.

@@ -29,6 +29,8 @@ type Type struct {
 	Binary bool `json:"binary,omitempty"`
 	// Extension names the extension that the type belongs to, if any.
 	Extension string `json:"extension,omitempty"`
+	// Comment is left out for a built-in type.
+	Comment string `json:"comment,omitempty"`
 	// Elem is an array's element, a domain's base, a range's subtype or a multirange's range.
 	Elem *Type `json:"elem,omitempty"`
 

@@ -65,7 +65,7 @@ func audit(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name
 		valid, present := status[key.Table.Name].Constraints[key.Name]
 		if !present {
 			problems = append(problems, t.problem(rebuildHelp, "`%s` lacks its foreign key `%s`", t.plan.Spec.Name, key.Name))
-		} else if !valid && !key.NotValid && !key.Lenient {
+		} else if !valid && !key.NotValid {
 			orphans, err := findOrphans(ctx, tx, t, key, "is left NOT VALID")
 			if err != nil {
 				return nil, err

@@ -23,7 +23,11 @@ const richSchema = `CREATE EXTENSION citext; CREATE EXTENSION pg_trgm; CREATE SC
 		during int4range, ticket bigint DEFAULT nextval('ticket'), CONSTRAINT small CHECK (price < 100),
 		EXCLUDE USING gist (during WITH &&), UNIQUE (boss, peer) INCLUDE (ticket) DEFERRABLE INITIALLY DEFERRED);
 	CREATE INDEX ON "Boss" USING gin (name gin_trgm_ops);
-	CREATE UNIQUE INDEX lower_name ON "Boss" (lower(name) text_pattern_ops DESC) WITH (fillfactor = 70) WHERE id > 0;`
+	CREATE UNIQUE INDEX lower_name ON "Boss" (lower(name) text_pattern_ops DESC) WITH (fillfactor = 70) WHERE id > 0;
+	COMMENT ON TABLE staff IS 'it''s all; \ of them'; COMMENT ON COLUMN staff.peer IS 'a column'; COMMENT ON INDEX lower_name IS 'an index';
+	COMMENT ON CONSTRAINT small ON staff IS 'a check'; COMMENT ON CONSTRAINT staff_pkey ON staff IS 'a key'; COMMENT ON INDEX staff_pkey IS 'its index';
+	COMMENT ON CONSTRAINT staff_boss_fkey ON staff IS 'a reference'; COMMENT ON INDEX staff_during_excl IS 'an exclusion';
+	COMMENT ON TYPE tone IS 'an enum'; COMMENT ON TYPE pair IS 'a row'; COMMENT ON TYPE tones IS 'a range'; COMMENT ON DOMAIN other.price IS 'a domain';`
 
 const richRows = `INSERT INTO "Boss" (mail, name) VALUES ('A@x', 'Ann'), ('b@x', 'Bob'), (NULL, 'gone'); DELETE FROM "Boss" WHERE name = 'gone';
 	INSERT INTO staff (boss, peer, a, e, p, r, during) VALUES (10, 2, '{{1,2},{3,NULL}}', '{hi,NULL}', '(lo,"a b",{1.5})', '[lo,hi)', '[1,2)'),
@@ -36,6 +40,8 @@ const definitions = `SELECT definition FROM (
 		attcollation::regcollation, pg_get_expr(adbin, adrelid)), relnamespace
 		FROM pg_attribute JOIN pg_class c ON c.oid = attrelid LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum WHERE attnum > 0 AND relkind IN ('r', 'c')
 	UNION ALL SELECT conname || ' ' || pg_get_constraintdef(oid), connamespace FROM pg_constraint WHERE contype <> 'n'
+	UNION ALL SELECT identity || ' ' || description, 'public'::regnamespace FROM pg_description, pg_identify_object(classoid, objoid, objsubid)
+		WHERE schema IN ('public', 'other') AND type NOT IN ('function', 'operator')
 	UNION ALL SELECT pg_get_indexdef(oid), relnamespace FROM pg_class WHERE relkind = 'i'
 	UNION ALL SELECT concat_ws(' ', typname, typtype, typnotnull, typdefault), typnamespace FROM pg_type
 	UNION ALL SELECT concat_ws(' ', seqrelid::regclass, seqtypid::regtype, seqstart, seqincrement, seqmin, seqmax,
@@ -148,14 +154,15 @@ func TestForeignKeyToAFilteredTable(t *testing.T) {
 		r := newRun(t, db, sink.Settings{ForeignKeys: keys}).start(specs...)
 		must(t, r.put("boss", []row{{1}}))
 		err := r.put("staff", []row{{1}, {2}})
-		r.succeed()
 		if keys == "enforce" {
+			r.succeed()
 			rejected(t, err, "enforce.staff.boss")
 			mentions(t, r.load.Targets[0].References, "Enforced:true")
 			continue
 		}
 		must(t, err)
 		mentions(t, r.load.Targets[0].Warnings, "may get orphans")
+		mentions(t, r.end(), "1 row matches no row of `auto.boss`")
 		equal(t, strings.HasSuffix(db.Text("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'auto.staff'::regclass"), "NOT VALID"), true)
 	}
 }

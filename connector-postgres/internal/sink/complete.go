@@ -107,10 +107,8 @@ func (s *Sink) validate(ctx context.Context, run string, t table) (problems []re
 		err = w.try(ctx, "ALTER TABLE "+key.Table.Name.SQL()+" VALIDATE CONSTRAINT "+session.Quote(key.Name))
 		if session.HasCode(err, foreignKeyViolation) {
 			var orphans []registry.Problem
-			if err = nil; !key.Lenient {
-				orphans, err = findOrphans(ctx, w.Tx, t, key, "is left NOT VALID")
-			}
-			problems, settled = append(problems, orphans...), settled && key.Lenient
+			orphans, err = findOrphans(ctx, w.Tx, t, key, "is left NOT VALID")
+			problems, settled = append(problems, orphans...), false
 		}
 	}
 	if err != nil {

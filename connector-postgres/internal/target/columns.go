@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -14,6 +15,18 @@ func (d *draft) field(spec registry.ColumnSpec) *catalog.Column {
 		return nil
 	}
 	return d.source.Column(spec.Field)
+}
+
+// joinedType returns the user-defined type of a column that comes unchanged from a joined table, or nil.
+// A join with no match gives null, so a domain that may refuse one gives way to its base type.
+func joinedType(spec registry.ColumnSpec) *catalog.Type {
+	whole := wire.UserType(spec.Native)
+	for t := whole; t != nil && t.Kind == catalog.Domain; t = t.Elem {
+		if t.NotNull || slices.ContainsFunc(t.Checks, func(check catalog.Constraint) bool { return ddl.Has(check.Definition, "NOT", "NULL") }) {
+			whole = t.Elem
+		}
+	}
+	return whole
 }
 
 // add appends a column to both the table and the plan.
@@ -31,11 +44,11 @@ func (d *draft) codecFor(spec registry.ColumnSpec, t *catalog.Type) wire.Codec {
 	d.types[spec.Name] = t
 	native := wire.Native(t)
 	if spec.Native != nil && spec.Native.System == wire.System {
-		if field := d.field(spec); field == nil {
-			if wire.SameForm(spec.Native, wire.Describe(t)) {
-				return native
-			}
-		} else if holds(t, &field.Type) && native.Text == wire.Native(&field.Type).Text {
+		from := wire.UserType(spec.Native)
+		if field := d.field(spec); field != nil {
+			from = &field.Type
+		}
+		if from == nil && wire.SameForm(spec.Native, wire.Describe(t)) || from != nil && holds(t, from) && native.Text == wire.Native(from).Text {
 			return native
 		}
 	}

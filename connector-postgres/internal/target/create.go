@@ -27,6 +27,7 @@ func (p *planner) create(d *draft) {
 		line := session.Quote(spec.Name) + " " + d.Columns[i].SQL
 		if field := d.field(spec); field != nil {
 			line += p.provideCollation(d, field.Collation) + p.carryDefault(d, &d.Columns[i], field, &after)
+			after = append(after, commentOn("COLUMN "+d.Name.SQL()+"."+session.Quote(spec.Name), field.Comment)...)
 		}
 		if d.plan.Columns[i].NotNull {
 			line += " NOT NULL"
@@ -34,7 +35,8 @@ func (p *planner) create(d *draft) {
 		lines = append(lines, "\n  "+line)
 	}
 	if d.source != nil {
-		lines = append(lines, p.carryChecks(d)...)
+		lines = append(lines, p.carryChecks(d, &after)...)
+		after = append(after, commentOn("TABLE "+d.Name.SQL(), d.source.Comment)...)
 		p.carryIndexes(d)
 		d.noteLeftBehind()
 	}
@@ -48,6 +50,10 @@ func (p *planner) createColumn(d *draft, spec registry.ColumnSpec) {
 			d.renames.Columns[field.Name] = spec.Name
 		}
 		d.add(spec, Column{SQL: p.provideType(d, spec.Name, &field.Type), Codec: d.codecFor(spec, &field.Type)}, field.NotNull)
+		return
+	}
+	if t := joinedType(spec); t != nil {
+		d.add(spec, Column{SQL: p.provideType(d, spec.Name, t), Codec: d.codecFor(spec, t)}, false)
 		return
 	}
 	if spec.Native != nil && spec.Native.System == wire.System {
@@ -83,8 +89,8 @@ func (p *planner) carryDefault(d *draft, column *Column, field *catalog.Column, 
 	return ""
 }
 
-// carryChecks returns the lines of CREATE TABLE for the source's check constraints.
-func (p *planner) carryChecks(d *draft) (lines []string) {
+// carryChecks returns the lines of CREATE TABLE for the source's check constraints, and adds what must follow it.
+func (p *planner) carryChecks(d *draft, after *[]string) (lines []string) {
 	for _, check := range d.source.Constraints {
 		if check.Kind != catalog.Check || !p.carries(d, "the constraint `"+check.Name+"`", check.Definition, check.Uses) {
 			continue
@@ -92,9 +98,11 @@ func (p *planner) carryChecks(d *draft) (lines []string) {
 		name, definition := d.constraintNames.Take(check.Name, ""), d.renames.Apply(check.Definition)
 		d.Constraints[name] = Constraint{Columns: d.renamed(check.Columns)}
 		if check.NotValid { // the source may hold rows that break it
-			d.Steps = append(d.Steps, Step{Table: d.Name, Name: name, Attach: addConstraint(d.Name, name, definition)})
+			attach := withComment(addConstraint(d.Name, name, definition), constraintOn(d.Name, name), check.Comment)
+			d.Steps = append(d.Steps, Step{Table: d.Name, Name: name, Attach: attach})
 		} else {
 			lines = append(lines, "\n  CONSTRAINT "+session.Quote(name)+" "+definition)
+			*after = append(*after, commentOn(constraintOn(d.Name, name), check.Comment)...)
 		}
 	}
 	return lines
@@ -140,6 +148,11 @@ func (p *planner) carryIndexes(d *draft) {
 		if i := slices.IndexFunc(d.source.Constraints, func(c catalog.Constraint) bool { return c.Name == index.Constraint }); i >= 0 {
 			d.attach(&step, d.source.Constraints[i], index)
 		}
+		last := &step.Attach
+		if step.Attach == "" {
+			last = &step.Build
+		}
+		*last = withComment(*last, "INDEX "+catalog.Name{Schema: d.Name.Schema, Name: step.Name}.SQL(), index.Comment)
 		d.Constraints[step.Name] = Constraint{Columns: columns}
 		d.Steps = append(d.Steps, step)
 	}
@@ -173,7 +186,7 @@ func (d *draft) attach(step *Step, constraint catalog.Constraint, index catalog.
 			definition = kind + strings.TrimPrefix(definition, "PRIMARY KEY")
 		}
 	}
-	step.Attach = addConstraint(d.Name, step.Name, definition)
+	step.Attach = withComment(addConstraint(d.Name, step.Name, definition), constraintOn(d.Name, step.Name), constraint.Comment)
 }
 
 // createKey gives the table its primary key, unless it carries the source's.
@@ -217,6 +230,8 @@ func (d *draft) noteLeftBehind() {
 		{source.Kind == catalog.Table && len(source.Parents)+len(source.Descendants) > 0, "the inheritance"},
 		{source.Kind == catalog.View || source.Kind == catalog.MaterializedView, "the view's query; its rows become a table"},
 		{source.HasPolicies, "the row security policies"},
+		{source.HasRules, "the rules"},
+		{source.Tuned, "the storage parameters, tablespace and replica identity"},
 		{source.HasGrants, "the grants"},
 	} {
 		if left.has {

@@ -172,7 +172,12 @@ func keys[K comparable](set map[K]bool) []K { return slices.Collect(maps.Keys(se
 func (p *planner) addNeeds(n needs, d *draft) {
 	n.schemas[d.Name.Schema] = true
 	for _, column := range d.spec.Columns {
-		if column.Native != nil && column.Native.System == wire.System && d.field(column) == nil {
+		if column.Native == nil || column.Native.System != wire.System || d.field(column) != nil {
+			continue
+		}
+		if t := joinedType(column); t != nil {
+			t.Walk(func(part *catalog.Type) { p.needType(n, d, part) })
+		} else {
 			n.types[column.Native.Name] = true
 		}
 	}

@@ -222,6 +222,9 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 	}
 	p.placeEarlyKeys()
 	for i, d := range p.drafts {
+		for n := range d.Columns {
+			d.Columns[n].Codec = d.Columns[n].Codec.Into(p.database.Version)
+		}
 		d.TakesOver = d.takesOver()
 		d.show()
 		detail, err := json.Marshal(&d.Table)

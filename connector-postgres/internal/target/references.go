@@ -38,8 +38,8 @@ func (p *planner) planForeignKeys(d *draft) {
 // reference tells the engine of a foreign key to a target of the run.
 func (p *planner) reference(d *draft, key ForeignKey, enforced bool) {
 	to := p.draftOf(key.To.Name)
-	// Orphans are no fault under these. Replaced tables still need them, to be published together.
-	excused := (key.Lenient || key.NotValid) && !enforced && d.spec.Mode != registry.ModeReplace
+	// Orphans are no fault under a key that was NOT VALID. Replaced tables still need it, to be published together.
+	excused := key.NotValid && !enforced && d.spec.Mode != registry.ModeReplace
 	if to == nil || excused {
 		return
 	}
@@ -82,7 +82,7 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 		return
 	}
 	if i := slices.IndexFunc(d.ForeignKeys, func(k ForeignKey) bool { return k.Table == key.Table && k.Name == key.Name }); i >= 0 {
-		key.NotValid, key.Lenient = d.ForeignKeys[i].NotValid, d.ForeignKeys[i].Lenient // as the unfinished run meant it to end
+		key.NotValid = d.ForeignKeys[i].NotValid // as the unfinished run meant it to end
 		key.Pending = true
 		d.ForeignKeys = slices.Delete(d.ForeignKeys, i, i+1)
 	}
@@ -143,10 +143,10 @@ func (p *planner) carryForeignKeys(d *draft) {
 		default:
 			key := newKey(d, d.constraintNames.Take(d.follow(constraint.Name)), columns, to, toColumns)
 			key.Definition += d.renames.Apply(strings.TrimSuffix(ddl.ForeignKeyRules(constraint.Definition), " NOT VALID"))
-			key.MatchFull, key.NotValid = constraint.MatchFull, constraint.NotValid
-			if key.Lenient = to.spec.Filtered && p.settings.ForeignKeys != "enforce"; key.Lenient {
+			key.MatchFull, key.NotValid, key.Comment = constraint.MatchFull, constraint.NotValid, constraint.Comment
+			if to.spec.Filtered && !key.NotValid && p.settings.ForeignKeys != "enforce" {
 				d.warn("", "filter this flow to match, or set `foreign_keys: enforce` on the connection to reject the orphans",
-					"`%s` is filtered, so `%s` may get orphans; if it does, `%s` is left NOT VALID", to.spec.Name, d.spec.Name, key.Name)
+					"`%s` is filtered, so `%s` may get orphans; if it does, `%s` is left NOT VALID and the run fails", to.spec.Name, d.spec.Name, key.Name)
 			}
 			p.addKey(d, to, key)
 		}

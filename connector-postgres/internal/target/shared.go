@@ -37,7 +37,9 @@ func newShared(drafts []*draft) shared {
 	}
 	for _, d := range slices.Backward(drafts) {
 		if d.source != nil {
-			s.homes[origin{d.spec.SourceConnection, catalog.Name{Schema: d.source.Name.Schema}}] = d.Name.Schema
+			schema := catalog.Name{Schema: d.source.Name.Schema}
+			// A target whose rows are those of a join names no connection.
+			s.homes[origin{d.spec.SourceConnection, schema}], s.homes[origin{"", schema}] = d.Name.Schema, d.Name.Schema
 		}
 	}
 	return s
@@ -75,6 +77,10 @@ func (p *planner) share(d *draft, what, definition string) {
 		p.planned[what] = true
 		d.Shared = append(d.Shared, Object{Create: strings.TrimSpace("CREATE " + what + " " + definition), Drop: "DROP " + what})
 	}
+}
+
+func (p *planner) shareType(d *draft, what, definition string, t *catalog.Type) {
+	p.share(d, what, withComment(definition, what, t.Comment))
 }
 
 // provideSchema makes sure that something can be created in a schema.
@@ -174,14 +180,14 @@ func (p *planner) createType(d *draft, name catalog.Name, t *catalog.Type) (faul
 		for _, label := range t.Labels {
 			parts = append(parts, session.Literal(label))
 		}
-		p.share(d, "TYPE "+name.SQL(), "AS ENUM ("+strings.Join(parts, ", ")+")")
+		p.shareType(d, "TYPE "+name.SQL(), "AS ENUM ("+strings.Join(parts, ", ")+")", t)
 	case catalog.Composite:
 		for _, member := range t.Members {
 			parts = append(parts, session.Quote(member.Name)+" "+d.renames.Apply(member.Type.SQL)+p.provideCollation(d, member.Collation))
 		}
-		p.share(d, "TYPE "+name.SQL(), "AS ("+strings.Join(parts, ", ")+")")
+		p.shareType(d, "TYPE "+name.SQL(), "AS ("+strings.Join(parts, ", ")+")", t)
 	case catalog.Domain:
-		p.share(d, "DOMAIN "+name.SQL(), p.domain(d, name, t))
+		p.shareType(d, "DOMAIN "+name.SQL(), p.domain(d, name, t), t)
 	case catalog.Range:
 		return p.createRange(d, name, t)
 	case catalog.Multirange: // made with its range
@@ -202,7 +208,7 @@ func (p *planner) createRange(d *draft, name catalog.Name, t *catalog.Type) (fau
 	if multirange, named := p.multiranges[name]; named {
 		parts = append(parts, "multirange_type_name = "+multirange.SQL())
 	}
-	p.share(d, "TYPE "+name.SQL(), "AS RANGE ("+strings.Join(parts, ", ")+")")
+	p.shareType(d, "TYPE "+name.SQL(), "AS RANGE ("+strings.Join(parts, ", ")+")", t)
 	return ""
 }
 
@@ -243,7 +249,7 @@ func (p *planner) lacks(d *draft, definition string, uses catalog.Uses) string {
 		}
 	}
 	for _, oid := range uses.Sequences {
-		if sequence := d.source.Sequence(oid); sequence == nil || d.renames.Sequences[sequence.Name] == (catalog.Name{}) {
+		if d.source == nil || d.source.Sequence(oid) == nil || d.renames.Sequences[d.source.Sequence(oid).Name] == (catalog.Name{}) {
 			return "a sequence"
 		}
 	}

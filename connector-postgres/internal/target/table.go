@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
@@ -134,9 +135,8 @@ type ForeignKey struct {
 
 	// Pending means that the key is added after the load.
 	Pending bool `json:"pending,omitempty"`
-	// NotValid means that it was NOT VALID and stays so; Lenient, that it may end so with no complaint.
+	// NotValid means that it was NOT VALID and stays so.
 	NotValid bool `json:"not_valid,omitempty"`
-	Lenient  bool `json:"lenient,omitempty"`
 	// Silenced means that it checks nothing during the load, as triggers are skipped.
 	Silenced bool `json:"silenced,omitempty"`
 	// AtStaging means that a query checks the staged rows that meet Bound, against other staged rows if ToStaged.
@@ -153,7 +153,7 @@ func (k ForeignKey) Add(notValid bool) string {
 	if notValid {
 		sql += " NOT VALID"
 	}
-	return withComment(sql, "CONSTRAINT "+session.Quote(k.Name)+" ON "+k.Table.Name.SQL(), k.Comment)
+	return withComment(sql, constraintOn(k.Table.Name, k.Name), k.Comment)
 }
 
 func addConstraint(table catalog.Name, name, definition string) string {
@@ -165,11 +165,20 @@ func DropConstraint(table catalog.Name, name string) string {
 	return "ALTER TABLE " + table.SQL() + " DROP CONSTRAINT IF EXISTS " + session.Quote(name)
 }
 
-func withComment(sql, object, comment string) string {
+func constraintOn(table catalog.Name, name string) string {
+	return "CONSTRAINT " + session.Quote(name) + " ON " + table.SQL()
+}
+
+// commentOn returns the statement that gives an object its comment, or none.
+func commentOn(object, comment string) []string {
 	if comment == "" {
-		return sql
+		return nil
 	}
-	return sql + "; COMMENT ON " + object + " IS " + session.Literal(comment)
+	return []string{"COMMENT ON " + object + " IS " + session.Literal(comment)}
+}
+
+func withComment(sql, object, comment string) string {
+	return strings.Join(append([]string{sql}, commentOn(object, comment)...), "; ")
 }
 
 // Position is how far a sequence must be moved.

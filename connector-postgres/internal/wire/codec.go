@@ -245,10 +245,28 @@ type detail struct {
 	Typed *registry.Type `json:"typed,omitempty"`
 }
 
+// fullDetail adds what it takes to create a type that not every server has.
+type fullDetail struct {
+	detail
+	User *catalog.Type `json:"user,omitempty"`
+}
+
+// UserType returns the type that [Describe] was given, or nil if that is built in.
+func UserType(native *registry.Native) *catalog.Type {
+	var d fullDetail
+	if native == nil || native.System != System || json.Unmarshal(native.Detail, &d) != nil {
+		return nil
+	}
+	return d.User
+}
+
 // Describe returns a type's native form for a field or a column.
 func Describe(t *catalog.Type) *registry.Native {
 	native, typed := Native(t), Typed(t)
-	d := detail{Form: "binary", OID: native.OID}
+	d := fullDetail{detail: detail{Form: "binary", OID: native.OID}}
+	if !t.BuiltIn() {
+		d.User = t
+	}
 	switch {
 	case native.Text:
 		d.Form = "text"
