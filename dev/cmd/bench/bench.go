@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ferry-migrate/ferry/dev/internal/scratch"
@@ -151,6 +152,16 @@ func (b *bench) inFreshTarget(ctx context.Context, w workload, fill func(tool.Sh
 		"ROWS=" + b.rows(w.source), "DATA=" + filepath.Join(b.dir, "data"), "PSQLRC=" + os.DevNull,
 		"FERRY=" + b.binary, "FERRY_CONFIG=" + filepath.Join(dir, "ferry"), "FERRY_WORK_DIR=" + filepath.Join(dir, "work"),
 	})}
+	if w.latency > 0 {
+		link, err := slowLink(b.postgres.Address(), w.latency)
+		if err != nil {
+			return nil, err
+		}
+		cleanup.Add(link.Close)
+		for i := range shell.Env {
+			shell.Env[i] = strings.Replace(shell.Env[i], b.postgres.Address(), link.Addr().String(), 1)
+		}
+	}
 	if b.mongo != nil {
 		shell.Env = append(shell.Env, "MONGO_URL="+b.mongo.URL)
 	}

@@ -16,6 +16,10 @@ const (
 
 // contenders returns ferry's two and the peers. Their scripts find the binary in FERRY.
 func (w workload) contenders() []contender {
+	if w.only.script != "" {
+		w.only.name = baseline
+		return append([]contender{w.only}, w.peers...)
+	}
 	command := `"$FERRY" run`
 	if w.flows == "" {
 		command = `"$FERRY" copy --from "$SOURCE_URL" --to "$TARGET_URL"`
@@ -28,9 +32,12 @@ func (w workload) config(benchDir, state string) (map[string]string, error) {
 	if w.flows == "" {
 		return nil, nil
 	}
-	flows, err := os.ReadFile(filepath.Join(benchDir, "flows", w.flows))
+	flows, err := []byte(w.flows), error(nil)
+	if filepath.Ext(w.flows) == ".yaml" {
+		flows, err = os.ReadFile(filepath.Join(benchDir, "flows", w.flows))
+	}
 	backend := "{backend: file}"
-	if state == "postgres" && w.target == postgres {
+	if state == "postgres" && w.target == postgres && !w.fileState {
 		backend = "{backend: postgres, connection: target}"
 	}
 	return map[string]string{
@@ -69,19 +76,29 @@ func (c contender) forEach(loop string) contender {
 	return c
 }
 
-// floor is the least that the servers can do: two binary COPY pipes, and then the key, which must count from 1.
-func floor(table, key string) contender {
-	return contender{
-		name: floorName, needs: []string{"psql", "pg_dump"},
-		before: `pg_dump --section pre-data --table ` + table + ` "$SOURCE_URL" | psql -q "$TARGET_URL"`,
-		script: fmt.Sprintf(`half() {
-				psql -c "COPY (SELECT * FROM %[1]s WHERE %[2]s $1 $((ROWS / 2))) TO STDOUT (FORMAT binary)" "$SOURCE_URL" |
-					psql -c "COPY %[1]s FROM STDIN (FORMAT binary)" "$TARGET_URL"
-			}
-			half '<=' & half '>'; wait $!
-			psql -c "ALTER TABLE %[1]s ADD PRIMARY KEY (%[2]s)" "$TARGET_URL"`, table, key),
-	}
+// floor is the least that the servers can do to copy a table: two binary COPY pipes, and then the key.
+func floor(table, middle string) contender {
+	c := floorOf(halves(middle, copyIn(table), "TABLE "+table) + `; psql -c "ALTER TABLE ` + table + ` ADD PRIMARY KEY (id)" "$TARGET_URL"`)
+	c.before = `pg_dump --section pre-data --table ` + table + ` "$SOURCE_URL" | psql -q "$TARGET_URL"`
+	return c
 }
+
+func floorOf(script string) contender {
+	return contender{name: floorName, needs: []string{"psql", "pg_dump"}, script: script}
+}
+
+// byHalves is the middle of a key that counts from 1.
+const byHalves = "$((ROWS / 2))"
+
+// halves pipes a query's rows into a command on the target, those on each side of the middle `id` at once.
+func halves(middle, into, query string) string {
+	return fmt.Sprintf(`half() {
+			psql -c "COPY (SELECT * FROM (%s) q WHERE id $1 %s) TO STDOUT (FORMAT binary)" "$SOURCE_URL" | %s "$TARGET_URL"
+		}
+		half '<=' & half '>'; wait $!`, query, middle, into)
+}
+
+func copyIn(table string) string { return `psql -c "COPY ` + table + ` FROM STDIN (FORMAT binary)"` }
 
 func ingestr(sourceURL, from, to string) contender {
 	return contender{

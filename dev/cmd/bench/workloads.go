@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 type system string
 
@@ -24,8 +27,15 @@ type workload struct {
 	name   string
 	source dataset
 	target system
-	// flows is a file of dev/bench/flows, for `ferry run`. Without one, the command is `ferry copy`.
+	// flows is a flows file, or the name of one in dev/bench/flows, for `ferry run`. Without one, the
+	// command is `ferry copy`.
 	flows string
+	// only, if it has a script, is ferry's one contender in place of those commands.
+	only contender
+	// fileState keeps the state in a file, whatever -state says.
+	fileState bool
+	// latency is added to each round trip to PostgreSQL.
+	latency time.Duration
 	// sourceOptions are more keys of the source's connection, as in "infer: 1000".
 	sourceOptions string
 	// before is a script that prepares each fresh target, untimed.
@@ -46,8 +56,11 @@ type contender struct {
 	before, script string
 }
 
-func workloads() []workload {
-	events := dataset{system: postgres, script: "events.sql", rows: 2_000_000}
+func events() dataset { return dataset{system: postgres, script: "events.sql", rows: 2_000_000} }
+
+func workloads() []workload { return append(mainWorkloads(), wideWorkloads()...) }
+
+func mainWorkloads() []workload {
 	orders := dataset{system: mongo, script: "orders.sql", collection: "orders", rows: 1_000_000}
 	many := dataset{system: postgres, script: "many.sql"}
 
@@ -68,8 +81,8 @@ func workloads() []workload {
 
 	return []workload{
 		{
-			name: "copy", source: events, target: postgres, flows: "copy.yaml",
-			peers:  []contender{floor("events", "id"), ingestr("$SOURCE_URL", "public.events", "events"), pgcopydb(), pgDump()},
+			name: "copy", source: events(), target: postgres, flows: "copy.yaml",
+			peers:  []contender{floor("events", byHalves), ingestr("$SOURCE_URL", "public.events", "events"), pgcopydb(), pgDump()},
 			checks: []string{"TABLE events"},
 		},
 		land,
