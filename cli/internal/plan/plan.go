@@ -92,7 +92,7 @@ type planner struct {
 func New(ctx context.Context, cfg *config.Config, connections *connect.Set, options Options) (*Plan, diag.List) {
 	p := &planner{Plan: &Plan{Name: cfg.Name, ConfigHash: cfg.Hash()}, cfg: cfg, connections: connections, options: options}
 	return p.take(ctx, p.pickFlows, p.locate, p.linkReaders, p.discover, p.compile, p.chooseStrategies,
-		p.planTargets, p.bind, p.order, p.checkCaps, p.findIDFloors)
+		p.planTargets, p.bind, p.pushDown, p.order, p.checkCaps, p.findIDFloors)
 }
 
 // take runs the steps until one finds an error.

@@ -62,7 +62,7 @@ func (c *flowCheck) run(ctx context.Context) {
 	if err := counting.Wait(); err != nil {
 		c.add("", couldNotRun("source count", err))
 	} else {
-		c.add("", countCheck(c.flow.Driver().Entity.Name, read, count))
+		c.add("", countCheck(c.flow.Driver().Entity, read, count))
 	}
 	if err := c.checkAttachments(ctx); err != nil {
 		c.add("", couldNotRun("parents", err))

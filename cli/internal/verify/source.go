@@ -133,6 +133,16 @@ func (c *flowCheck) collect(ctx context.Context) ([]shape.Outcome, map[string]in
 			return nil, nil, err
 		}
 	}
+	// If every record that was read was written, the source's own totals are those of the written records.
+	driver := c.flow.Driver()
+	if source, ok := c.pool.Connections.Get(driver.Connection).Source.(core.Aggregator); ok && !c.fresh && c.account.Written == c.account.Read {
+		err := c.pool.Ask(ctx, driver.Connection, "adding up "+driver.Entity.Name, func(ctx context.Context) error {
+			return collector.AskSource(ctx, source, driver.Entity)
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+	}
 	if collector.NeedsSource() {
 		if err := c.readSource(ctx, func(result *shape.Result, dead []int32) error { return collector.AddSource(ctx, result, dead) }); err != nil {
 			return nil, nil, err

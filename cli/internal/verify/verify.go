@@ -110,18 +110,22 @@ func (v *verifier) count(ctx context.Context, source plan.Source) (count int64, 
 }
 
 // countCheck compares the records that were read through the partitions with the source's own count.
-func countCheck(entity string, read, count int64) journal.Check {
+func countCheck(entity core.Entity, read, count int64) journal.Check {
+	records := "records of `" + entity.Name + "`"
+	if len(entity.Filters) > 0 {
+		records += " that `where:` can keep"
+	}
 	check := journal.Check{Name: "source count", Outcome: journal.Passed}
 	switch {
 	case count < 0:
 		check.Outcome, check.Code = journal.NotChecked, diag.NotChecked
-		check.Detail = fmt.Sprintf("the source can't count `%s`, so the %s records read were not checked against it", entity, humanize.Comma(read))
+		check.Detail = fmt.Sprintf("the source can't count the %s, so the %s read were not checked against it", records, humanize.Comma(read))
 	case count != read:
 		check.Outcome, check.Code = journal.Broken, diag.SourceChanged
-		check.Detail = fmt.Sprintf("the source changed: `%s` has %s records now, and %s were read", entity, humanize.Comma(count), humanize.Comma(read))
+		check.Detail = fmt.Sprintf("the source changed: there are %s %s now, and %s were read", humanize.Comma(count), records, humanize.Comma(read))
 		check.Help = "stop what writes to it; `ferry verify` names the keys, and a run with `mode: upsert` or `replace` catches up"
 	default:
-		check.Detail = fmt.Sprintf("all %s records of `%s` were read", humanize.Comma(read), entity)
+		check.Detail = fmt.Sprintf("all %s %s were read", humanize.Comma(read), records)
 	}
 	return check
 }
