@@ -63,7 +63,11 @@ func (p *JSONParser) value(dst []byte, token registry.JSON, depth int) ([]byte, 
 	case 'n':
 		return dst, Null, nil
 	}
-	return appendNumber(dst, token)
+	dst, t, err := appendNumber(dst, token)
+	if err == nil && t == Decimal && p.Extended { // it would read back under a tag, as another value
+		err = fmt.Errorf("neither a long nor a double holds the number %s; write it as a `numeric` column of its own", Shorten(token))
+	}
+	return dst, t, err
 }
 
 func opensTag(key registry.JSON) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -124,7 +125,11 @@ func (db *Database) Scan(ctx context.Context, from Collection, part registry.Par
 	if err := db.Find(ctx, from, With(ranged, "max", rawbson.Wrap("_id", last)), pace, visit); err != nil {
 		return err
 	}
-	return db.Find(ctx, from, With(clauses, "filter", rawbson.Wrap("_id", last)), pace, visit)
+	filter := Command("_id", last)
+	if at := slices.IndexFunc(clauses, func(clause bson.E) bool { return clause.Key == "filter" }); at >= 0 {
+		filter, clauses = Command("$and", bson.A{filter, clauses[at].Value}), slices.Concat(clauses[:at], clauses[at+1:])
+	}
+	return db.Find(ctx, from, With(clauses, "filter", filter), pace, visit)
 }
 
 func bound(native []byte) rawbson.Value {
