@@ -1,5 +1,6 @@
 # ARGS passes flags to test, chaos, bench and demo. PKGS narrows test and lint, as in PKGS=./state/...
-PKGS ?= $(patsubst %,%/...,$(shell awk '$$1 ~ /^\.\// { print $$1 }' go.work))
+# The pattern `work` is every package of every module in go.work.
+PKGS ?= work
 
 .PHONY: help build test check chaos lint apidiff api-baseline demo bench tidy dist release release-check
 
@@ -23,7 +24,7 @@ chaos: ## Deal 200 faults to live runs, and compare the rows; ARGS=-seed=2 picks
 
 lint: bin/golangci-lint ## Run go vet and golangci-lint on every module
 	go vet $(PKGS)
-	bin/golangci-lint run --allow-serial-runners $(PKGS)
+	bin/golangci-lint run --allow-serial-runners $$(go list -f '{{.Dir}}' $(PKGS) | sed 's|^$(CURDIR)|.|')
 
 bin/golangci-lint: dev/tools/go.mod dev/tools/go.sum
 	cd dev/tools && GOWORK=off go build -ldflags='-s -w' -o ../../$@ github.com/golangci/golangci-lint/v2/cmd/golangci-lint
