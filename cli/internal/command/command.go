@@ -39,27 +39,35 @@ type globals struct {
 
 type grammar struct {
 	globals
-	sendCommands
 
+	Copy        copyCommand        `cmd:"" help:"Copy a whole database, and verify the copy."`
+	Init        initCommand        `cmd:"" help:"Write a config for a live source."`
 	Validate    validateCommand    `cmd:"" help:"Report every error in the config, without connecting."`
 	Plan        planCommand        `cmd:"" help:"Show what a run would do. Writes nothing."`
 	Run         runCommand         `cmd:"" help:"Load, verify and report."`
 	Resume      resumeCommand      `cmd:"" help:"Continue a run."`
-	Retry       retryCommand       `cmd:"" help:"Repeat a run's failed partitions or dead letters, then continue it."`
+	Retry       retryCommand       `cmd:"" help:"Repeat a run's failed partitions or dead letters."`
 	Verify      verifyCommand      `cmd:"" help:"Compare a run's sources and targets afresh."`
 	Status      statusCommand      `cmd:"" help:"List the runs, or show one."`
-	DeadLetters deadLettersCommand `cmd:"" help:"List a run's rejected records by cause, or export them."`
-	IDs         idsCommand         `cmd:"" name:"ids" help:"Export an id_for map."`
-	Schema      schemaCommand      `cmd:"" help:"Print or write the JSON Schemas of the config files."`
+	DeadLetters deadLettersCommand `cmd:"" help:"List or export a run's rejected records."`
+	Undo        undoCommand        `cmd:"" help:"Take a rehearsal back out of its targets."`
+	sendCommands
+	IDs        idsCommand        `cmd:"" name:"ids" help:"Export an id_for map."`
+	Schema     schemaCommand     `cmd:"" help:"Print or write the JSON Schemas of the config files."`
+	Connectors connectorsCommand `cmd:"" help:"List this binary's connectors."`
+	Completion completionCommand `cmd:"" help:"Print a completion script for bash, zsh or fish."`
 }
 
 // Run carries out one command line and returns its exit code.
 func Run(ctx context.Context, app App, args []string, stdout, stderr io.Writer) int {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
 	var parsed grammar
 	printed := false // help or the version, after which kong would have us exit
 	parser := kong.Must(&parsed, parsed.offerFleet(app), kong.Name(app.Name), kong.Writers(stdout, stderr), kong.Exit(func(int) { printed = true }),
 		kong.Description("Moves and reshapes data between databases: exactly once, resumable, verified."),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 100}), kong.Help(printHelp),
 		kong.Vars{"version": app.Name + " " + app.Version})
 	chosen, err := parser.Parse(args)
 	if printed {
@@ -86,6 +94,8 @@ func usageError(app App, args []string, err error, stdout, stderr io.Writer) int
 		// A URL in the wrong place gets quoted back, and no connector has been asked about it.
 		if _, rest, isURL := strings.Cut(arg, "://"); isURL && strings.Contains(rest, "@") || strings.Contains(arg, "password=") {
 			s.redactor.Add(arg, strings.TrimLeft(rest, "/"))
+		} else if key, _, isSetting := strings.Cut(arg, "="); isSetting && strings.Contains(key, ".") {
+			s.redactor.Add(arg) // it may be meant for --set
 		}
 	}
 	s.next = app.Name + " --help"

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/progress"
 )
 
 // console is the only way out of the process for words: results to stdout, all else to stderr,
@@ -26,11 +27,19 @@ type console struct {
 	redactor       *diag.Redactor
 	printer        *diag.Printer
 	log            *log.Logger
+	// screen is where the bars go, if there are any, and terminal whether results go to one.
+	screen   *progress.Screen
+	terminal bool
 }
 
 func newConsole(flags globals, stdout, stderr io.Writer) console {
 	color := flags.Color == "always" || flags.Color == "auto" && os.Getenv("NO_COLOR") == "" && isTerminal(stderr)
 	c := console{stdout: stdout, stderr: &lockedWriter{w: stderr}, json: flags.Format == "json", quiet: flags.Quiet, redactor: &diag.Redactor{}}
+	c.terminal = isTerminal(stdout)
+	if isTerminal(stderr) && !c.json && !c.quiet && os.Getenv("TERM") != "dumb" {
+		c.screen = progress.NewScreen(stderr)
+		c.stdout, c.stderr = c.screen.Above(c.stdout), c.screen.Above(c.stderr)
+	}
 	c.printer = diag.NewPrinter(c.stderr, diag.PrinterOptions{JSON: c.json, Color: color && !c.json, Redactor: c.redactor})
 
 	options := log.Options{ReportTimestamp: true, TimeFormat: time.TimeOnly}
@@ -141,14 +150,21 @@ func (c *console) warn(warnings ...diag.Diagnostic) {
 }
 
 // fail prints a failure, ending with the command to type next. In JSON that is part of the last help.
-func (c *console) fail(problems diag.List, next string) {
+// first, if given, is what to do before that.
+func (c *console) fail(problems diag.List, first, next string) {
 	if !c.json {
 		c.printer.Print(problems)
+		if first != "" {
+			c.notice("", nil, "first: %s", first)
+		}
 		c.notice("", nil, "next: %s", diag.Printable(next))
 		return
 	}
 	problems = slices.Clone(problems)
 	last := &problems[len(problems)-1]
+	if first != "" {
+		last.Help += "; first: " + first
+	}
 	last.Help = strings.TrimPrefix(last.Help+"; next: "+next, "; ")
 	c.printer.Print(problems)
 }

@@ -37,7 +37,11 @@ func (s *session) conclude(ctx context.Context, err error) int {
 	if s.next == "" {
 		s.next = s.nextAfter(code, problems)
 	}
-	s.fail(problems, s.next)
+	first := ""
+	if s.draft != nil && s.run != "" {
+		first = s.draft.exports()
+	}
+	s.fail(problems, first, s.next)
 	return code
 }
 

@@ -41,21 +41,25 @@ type planFlags struct {
 
 // plan plans a run of a valid config, and checks that its state store can be used.
 func (s *session) plan(ctx context.Context, flags planFlags, noVerify bool) (*plan.Plan, error) {
-	defer s.board.Start("discovering and inferring", "", 0).End()
+	defer s.board.Start("planning and inferring types", "", 0).End()
 	storeChecked := make(chan error, 1)
 	go func() {
 		_, err := s.connections.Store.Runs(ctx)
 		storeChecked <- err
 	}()
-	p, problems := plan.New(ctx, s.cfg, s.connections, plan.Options{Flows: flags.Flow, RequireExactlyOnce: flags.RequireExactlyOnce, NoVerify: noVerify})
+	p, problems := plan.New(ctx, s.cfg, s.connections, plan.Options{Flows: flags.Flow, RequireExactlyOnce: flags.RequireExactlyOnce, NoVerify: noVerify, Known: s.draft.known()})
 	if err := <-storeChecked; err != nil && !problems.HasErrors() {
 		problems.Add(s.connections.ExplainStore(err)...)
 	}
 	return p, s.check(problems)
 }
 
+// mostDetailedFlows is how many flows a plan may have, and still show them in full unasked.
+const mostDetailedFlows = 5
+
 type planCommand struct {
 	planFlags
+	Detail bool `help:"Show every flow's columns and DDL, however many flows there are."`
 }
 
 func (c *planCommand) Run(ctx context.Context, s *session) error {
@@ -71,5 +75,11 @@ func (c *planCommand) Run(ctx context.Context, s *session) error {
 		Hash  string               `json:"config_hash"`
 		Flows []report.PlannedFlow `json:"flows"`
 	}{p.Name, p.ConfigHash, report.Planned(p)}
-	return s.result("plan", shown, func(w io.Writer) { report.WritePlan(w, p.Name, shown.Flows) })
+	return s.result("plan", shown, func(w io.Writer) {
+		detailed := c.Detail || len(shown.Flows) <= max(mostDetailedFlows, len(c.Flow))
+		report.WritePlan(w, p.Name, shown.Flows, detailed)
+		if !detailed {
+			_, _ = fmt.Fprintln(w, "\nfor columns and DDL, add --flow NAME, or --detail for every flow")
+		}
+	})
 }

@@ -23,7 +23,12 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-const defaultConfig = "./ferry"
+const (
+	defaultConfig  = "./ferry"
+	defaultWorkDir = ".ferry"
+	// copiesDir, in the work directory, has a config for each copy.
+	copiesDir = "copies"
+)
 
 // session is what one command has opened so far.
 type session struct {
@@ -43,11 +48,13 @@ type session struct {
 	valid bool
 	// run is the id of the run at hand, once there is one, and next what to type if the command fails.
 	run, next string
+	// draft is the config that this command has generated, if it has.
+	draft *draft
 }
 
 func newSession(app App, flags globals, stdout, stderr io.Writer) *session {
 	s := &session{console: newConsole(flags, stdout, stderr), app: app, flags: flags, lookupEnv: os.LookupEnv}
-	s.board = progress.New(s.log)
+	s.board = progress.New(s.log, progress.Options{Screen: s.screen, Fields: s.json, Redactor: s.redactor})
 	return s
 }
 
@@ -124,8 +131,16 @@ func (s *session) tuneCollector() {
 func (s *session) workDir() string {
 	dir := s.flags.WorkDir
 	if dir == "" {
-		dir = filepath.Join(s.flags.Config, "..", ".ferry")
+		dir = filepath.Join(s.flags.Config, "..", defaultWorkDir)
+		// A copy's config is inside its work directory.
+		if parent := filepath.Dir(absolute(s.flags.Config)); strings.HasSuffix(parent, string(filepath.Separator)+filepath.Join(defaultWorkDir, copiesDir)) {
+			dir = filepath.Dir(parent)
+		}
 	}
+	return absolute(dir)
+}
+
+func absolute(dir string) string {
 	if absolute, err := filepath.Abs(dir); err == nil {
 		return absolute
 	}
@@ -172,6 +187,9 @@ func (s *session) openRun(ctx context.Context, prefix string) (*journal.Journal,
 func (s *session) setRun(id string) {
 	s.run = id
 	s.redactor.Protect(id)
+	if s.draft != nil {
+		s.offerResume()
+	}
 }
 
 // command spells a command line that uses this session's config and work directory.

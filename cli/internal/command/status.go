@@ -11,7 +11,6 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 	"github.com/ferry-migrate/ferry/cli/internal/run"
-	"github.com/ferry-migrate/ferry/cli/internal/work"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -29,7 +28,11 @@ func (c *statusCommand) Run(ctx context.Context, s *session) error {
 	}
 	return s.result("report", r, func(w io.Writer) {
 		_, _ = fmt.Fprintf(w, "run %s\n\n", r.Run)
-		r.WriteText(w)
+		if s.flags.Verbose {
+			r.WriteAll(w)
+		} else {
+			r.WriteText(w)
+		}
 	})
 }
 
@@ -131,36 +134,6 @@ func (s *session) exportDeadLetters(ctx context.Context, prefix string) error {
 	}
 	if err != nil {
 		return s.connections.ExplainStore(err)
-	}
-	return nil
-}
-
-type idsCommand struct {
-	Name string `arg:"" help:"The name given to id_for."`
-}
-
-func (c *idsCommand) Run(ctx context.Context, s *session) error {
-	if err := s.validate(nil); err != nil {
-		return err
-	}
-	found := false
-	err := s.connections.Store.EachID(ctx, work.IDMap(s.cfg.Name, c.Name), func(key string, id int64) error {
-		found = true
-		pair := struct {
-			Key string `json:"key"`
-			ID  int64  `json:"id"`
-		}{key, id}
-		if s.json {
-			return s.export(pair)
-		}
-		return s.result("", nil, func(w io.Writer) { _, _ = fmt.Fprintf(w, "%s\t%d\n", diag.Printable(key), id) })
-	})
-	if err != nil {
-		return s.connections.ExplainStore(err)
-	}
-	if !found {
-		s.next = s.command("status")
-		return diag.List{diag.New(diag.Usage, diag.Position{}, "no run of this config has given ids to `%s`", c.Name)}
 	}
 	return nil
 }

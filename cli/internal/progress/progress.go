@@ -1,78 +1,99 @@
-// Package progress shows how far each phase of a command has come.
+// Package progress shows how far each phase of a command has come: as live bars on a terminal, and
+// elsewhere as a line every few seconds.
 package progress
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/charmbracelet/log"
-	"github.com/dustin/go-humanize"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
 )
 
-const logEvery = 5 * time.Second
+const (
+	logEvery  = 5 * time.Second
+	drawEvery = 200 * time.Millisecond
+)
 
-// Board is the phases under way. It logs a line for each every few seconds.
+// Options say where a board shows its phases.
+type Options struct {
+	// Screen, if set, gets bars, and the log gets nothing.
+	Screen *Screen
+	// Fields adds the numbers to each line of the log, for programs.
+	Fields   bool
+	Redactor *diag.Redactor
+}
+
+// Board is the phases under way.
 type Board struct {
-	log  *log.Logger
-	stop chan struct{}
-	done chan struct{}
+	options    Options
+	log        *log.Logger
+	stop, done chan struct{}
 
 	mu     sync.Mutex
 	phases []*Phase
+
+	// steps is the last row for the phases that count nothing, and stepsSeen when there last was one.
+	steps     row
+	stepsSeen time.Time
 }
 
 // Phase is a stretch of work that is counted in some unit. It is safe for concurrent use.
 type Phase struct {
-	board        *Board
-	name, unit   string
-	started      time.Time
-	total, count atomic.Int64
+	board      *Board
+	name, unit string
+	started    time.Time
+	total      int64
+	count      atomic.Int64
+
+	// The board's goroutine keeps the rest.
+	seen          int64
+	looked, moved time.Time
+	rate          float64
 }
 
 // New returns a board, which must be closed.
-func New(logger *log.Logger) *Board {
-	b := &Board{log: logger, stop: make(chan struct{}), done: make(chan struct{})}
+func New(logger *log.Logger, options Options) *Board {
+	b := &Board{options: options, log: logger, stop: make(chan struct{}), done: make(chan struct{})}
+	every, show := logEvery, b.logRows
+	if options.Screen != nil {
+		every, show = drawEvery, options.Screen.draw
+	}
 	go func() {
 		defer close(b.done)
-		ticker := time.NewTicker(logEvery)
+		ticker := time.NewTicker(every)
 		defer ticker.Stop()
 		for {
 			select {
 			case <-b.stop:
+				show(nil)
 				return
 			case <-ticker.C:
-				b.show()
+				show(b.rows(time.Now()))
 			}
 		}
 	}()
 	return b
 }
 
-// Close stops showing progress.
+// Close stops showing progress, and leaves no bar behind.
 func (b *Board) Close() {
 	close(b.stop)
 	<-b.done
 }
 
-// Start begins a phase. total is an estimate of the work to do, or 0 if there is none.
+// Start begins a phase. total is an estimate of the work to do, or 0 if there is none. A phase
+// with no unit is a step that can't be counted.
 func (b *Board) Start(name, unit string, total int64) *Phase {
-	phase := &Phase{board: b, name: name, unit: unit, started: time.Now()}
-	phase.total.Store(total)
+	now := time.Now()
+	phase := &Phase{board: b, name: name, unit: unit, total: total, started: now, looked: now, moved: now}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.phases = append(b.phases, phase)
 	return phase
-}
-
-func (b *Board) show() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, phase := range b.phases {
-		b.log.Info(phase.line())
-	}
 }
 
 // Add counts work that is done or, if n is negative, has to be done again.
@@ -85,16 +106,15 @@ func (p *Phase) End() {
 	p.board.phases = slices.DeleteFunc(p.board.phases, func(other *Phase) bool { return other == p })
 }
 
-func (p *Phase) line() string {
-	count, total, elapsed := p.count.Load(), p.total.Load(), time.Since(p.started)
-	if count <= 0 {
-		return fmt.Sprintf("%s: %s so far", p.name, elapsed.Round(time.Second))
+func (b *Board) logRows(rows []row) {
+	busy := slices.ContainsFunc(rows, func(r row) bool { return !r.stalled() })
+	for _, r := range rows {
+		switch {
+		case r.stalled() && busy: // it is waiting for the others, as loading does for the last index
+		case !b.options.Fields:
+			b.log.Info(r.name + ": " + r.sentence())
+		default:
+			b.log.Info(r.name+": "+r.sentence(), append([]any{"event", "progress", "phase", r.name}, r.fields()...)...)
+		}
 	}
-	rate := float64(count) / elapsed.Seconds()
-	line := fmt.Sprintf("%s: %s %s, %s a second", p.name, humanize.Comma(count), p.unit, humanize.CommafWithDigits(rate, 0))
-	if count < total {
-		left := time.Duration(float64(total-count) / rate * float64(time.Second))
-		line += fmt.Sprintf(", %d%%, about %s left", 100*count/total, left.Round(time.Second))
-	}
-	return line
 }

@@ -22,11 +22,15 @@ func (r *Report) WriteFiles(dir string, redactor *diag.Redactor) error {
 	if err != nil {
 		return err
 	}
-	// The other forms are made from the redacted report, since their escaping could disguise a secret.
+	// The Markdown is made from the redacted report, since its escaping could disguise a secret.
 	encoded = append(redactor.JSON(encoded), '\n')
 	var redacted Report
 	if json.Unmarshal(encoded, &redacted) != nil {
 		redacted = *r // a secret as short as a digit has broken a timestamp
+	}
+	page, err := r.html(redactor)
+	if err != nil {
+		return err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -34,6 +38,7 @@ func (r *Report) WriteFiles(dir string, redactor *diag.Redactor) error {
 	return errors.Join(
 		replaceFile(filepath.Join(dir, "report.json"), encoded),
 		replaceFile(filepath.Join(dir, "report.md"), []byte(redactor.String(redacted.markdown()))),
+		replaceFile(filepath.Join(dir, "report.html"), page),
 	)
 }
 
@@ -60,15 +65,11 @@ func (r *Report) markdown() string {
 			fmt.Fprintf(&b, "- %s\n", plain(note))
 		}
 	}
-	section(&b, "Records", r.accounting())
+	section(&b, "Records", accounting(r.Flows, ""))
 
 	flows := [][]string{{"flow", "from", "sink", "mode", "strategy"}}
 	for _, flow := range r.Flows {
-		strategy := string(flow.Strategy)
-		if flow.Fallback != "" {
-			strategy += " (" + flow.Fallback + ")"
-		}
-		flows = append(flows, []string{flow.Name, strings.Join(flow.From, ", "), flow.Sink, string(flow.Mode), strategy})
+		flows = append(flows, []string{flow.Name, strings.Join(flow.From, ", "), flow.Sink, string(flow.Mode), strategyText(flow.Strategy, flow.Fallback)})
 	}
 	section(&b, "Flows", flows)
 

@@ -106,33 +106,79 @@ func mixedFields(prefix string, fields []core.Field) (mixed []MixedField) {
 	return mixed
 }
 
-// WritePlan prints a plan: a summary, and then each flow in detail.
-func WritePlan(w io.Writer, name string, flows []PlannedFlow) {
-	var records, targets int64
-	rows := [][]string{{"flow", "from", "records", "mode", "to"}}
-	for _, flow := range flows {
-		var names []string
-		for _, target := range flow.Targets {
-			names = append(names, flow.Sink+"."+target.Name)
-		}
-		records, targets = records+flow.EstimatedRows, targets+int64(len(names))
-		rows = append(rows, []string{flow.Name, flow.From, humanize.Comma(flow.EstimatedRows), string(flow.Mode), strings.Join(names, ", ")})
+func strategyText(strategy core.Strategy, fallback string) string {
+	if fallback == "" {
+		return string(strategy)
 	}
-	_, _ = fmt.Fprintf(w, "%s: %s, %s, about %s\n\n", diag.Printable(name), Plural(int64(len(flows)), "flow"), Plural(targets, "target"), Plural(records, "record"))
+	return fmt.Sprintf("%s (%s)", strategy, fallback)
+}
+
+// WritePlan prints a plan: a summary, the flows in their order, and then each flow in detail or
+// only what is worth knowing about it.
+func WritePlan(w io.Writer, name string, flows []PlannedFlow, detailed bool) {
+	var records, targets int64
+	var states, strategies census
+	rows := [][]string{{"flow", "from", "records", "to"}}
+	for _, flow := range flows {
+		row := []string{flow.Name, flow.From, humanize.Comma(flow.EstimatedRows)}
+		for _, target := range flow.Targets {
+			rows, row = append(rows, append(row, flow.Sink+"."+target.Name)), []string{"", "", ""}
+			states.add(target.state())
+		}
+		records, targets = records+flow.EstimatedRows, targets+int64(len(flow.Targets))
+		strategies.add(string(flow.Mode) + " by " + strategyText(flow.Strategy, flow.Fallback))
+	}
+	_, _ = fmt.Fprintf(w, "%s: %s, %s, about %s\n", diag.Printable(name), Plural(int64(len(flows)), "flow"), Plural(targets, "target"), Plural(records, "record"))
+	if len(flows) == 0 {
+		return
+	}
+	_, _ = fmt.Fprintf(w, "  targets: %s\n  flows: %s\n\n", states.join(", "), diag.Printable(strategies.join("; ")))
 	WriteTable(w, rows)
 	for _, flow := range flows {
-		flow.write(w)
+		var body strings.Builder
+		if flow.write(&body, detailed); body.Len() > 0 {
+			_, _ = fmt.Fprintf(w, "\nflow %s\n%s", diag.Printable(flow.Name), body.String())
+		}
 	}
 }
 
-func (f PlannedFlow) write(w io.Writer) {
-	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, diag.Printable(fmt.Sprintf(format, args...))) }
-	line("")
-	line("flow %s", f.Name)
-	if f.Fallback != "" {
-		line("  strategy: %s (%s)", f.Strategy, f.Fallback)
+// census counts texts, and keeps the order in which they first came.
+type census struct {
+	texts  []string
+	counts []int64
+}
+
+func (c *census) add(text string) {
+	if i := slices.Index(c.texts, text); i >= 0 {
+		c.counts[i]++
 	} else {
-		line("  strategy: %s", f.Strategy)
+		c.texts, c.counts = append(c.texts, text), append(c.counts, 1)
+	}
+}
+
+func (c *census) join(separator string) string {
+	parts := make([]string, len(c.texts))
+	for i, text := range c.texts {
+		parts[i] = humanize.Comma(c.counts[i]) + " " + text
+	}
+	return strings.Join(parts, separator)
+}
+
+func (t PlannedTarget) state() string {
+	switch {
+	case t.HadRows:
+		return "with rows"
+	case t.Exists:
+		return "empty"
+	default:
+		return "new"
+	}
+}
+
+func (f PlannedFlow) write(w io.Writer, detailed bool) {
+	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, diag.Printable(fmt.Sprintf(format, args...))) }
+	if detailed {
+		line("  strategy: %s", strategyText(f.Strategy, f.Fallback))
 	}
 	if len(f.After) > 0 {
 		line("  after: %s", strings.Join(f.After, ", "))
@@ -148,13 +194,13 @@ func (f PlannedFlow) write(w io.Writer) {
 		line("  mixed: %s (%s)", field.Path, strings.Join(seen, ", "))
 	}
 	for _, target := range f.Targets {
-		state := "new"
-		if target.HadRows {
-			state = "has rows"
-		} else if target.Exists {
-			state = "empty"
+		if !detailed {
+			for _, note := range target.Notes {
+				line("  note: %s", note)
+			}
+			continue
 		}
-		line("  target %s (%s)", target.Name, state)
+		line("  target %s (%s)", target.Name, target.state())
 		if target.Exists || len(target.Before) == 0 { // otherwise the DDL shows them
 			var columns [][]string
 			for _, column := range target.Columns {

@@ -1,14 +1,17 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
+	"math"
+	"regexp"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
+	"github.com/mattn/go-runewidth"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
@@ -16,17 +19,36 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// WriteTable prints rows of cells in columns. Cells are users' text, and stay text.
+var figure = regexp.MustCompile(`^[\d,/]*$`)
+
+// WriteTable prints rows of cells in columns, with numbers to the right. Cells are users' text, and stay text.
 func WriteTable(w io.Writer, rows [][]string) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	// One long name must not push every other row off the screen.
+	const widest = 40
+	var widths []int
+	var text []bool
+	for r, cells := range rows {
+		for i, cell := range cells {
+			if i == len(widths) {
+				widths, text = append(widths, 0), append(text, i == 0)
+			}
+			if width := runewidth.StringWidth(diag.Printable(cell)); width <= widest && (i < len(cells)-1 || len(cells) == len(rows[0])) {
+				widths[i] = max(widths[i], width)
+			}
+			text[i] = text[i] || (r > 0 || len(rows) == 1) && len(cells) == len(rows[0]) && !figure.MatchString(cell)
+		}
+	}
 	for _, cells := range rows {
 		shown := make([]string, len(cells))
 		for i, cell := range cells {
-			shown[i] = diag.Printable(cell)
+			if text[i] {
+				shown[i] = runewidth.FillRight(diag.Printable(cell), widths[i])
+			} else {
+				shown[i] = runewidth.FillLeft(diag.Printable(cell), widths[i])
+			}
 		}
-		_, _ = fmt.Fprintln(table, strings.Join(shown, "\t"))
+		_, _ = fmt.Fprintln(w, strings.TrimRight(strings.Join(shown, "  "), " "))
 	}
-	_ = table.Flush()
 }
 
 // Plural is a count with its noun: "1 record", "2,000 records".
@@ -37,31 +59,61 @@ func Plural(n int64, noun string) string {
 	return humanize.Comma(n) + " " + noun
 }
 
-// accounting is the table of flows, with its heading.
-func (r *Report) accounting() [][]string {
-	rows := [][]string{{"flow", "partitions", "read", "written", "filtered", "rejected", "rows"}}
-	for _, flow := range r.Flows {
-		var targets []string
-		for _, target := range flow.Targets {
-			targets = append(targets, target.Name+" "+humanize.Comma(target.Rows))
+// accounting is the table of some flows, with its heading. A target has a line of its own unless
+// it would only repeat its flow's.
+func accounting(flows []Flow, indent string) [][]string {
+	rows := [][]string{{"flow", "partitions", "read", "written", "filtered", "rejected"}}
+	for _, flow := range flows {
+		rows = append(rows, append([]string{flow.Name, fmt.Sprintf("%d/%d", flow.Done, len(flow.Partitions))}, flow.Counts.cells()...))
+		if len(flow.Targets) == 1 && flow.Targets[0] == (Target{Name: flow.Name, Rows: flow.Written}) {
+			continue
 		}
-		rows = append(rows, []string{
-			flow.Name, fmt.Sprintf("%d/%d", flow.Done, len(flow.Partitions)),
-			humanize.Comma(flow.Read), humanize.Comma(flow.Written), humanize.Comma(flow.Filtered), humanize.Comma(flow.Rejected),
-			strings.Join(targets, ", "),
-		})
+		for _, target := range flow.Targets {
+			rows = append(rows, []string{indent + "→ " + target.Name, "", "", humanize.Comma(target.Rows), "", ""})
+		}
 	}
 	return rows
 }
 
-// Verdict says in one line how the run stands.
-func (r *Report) Verdict() string {
-	status := string(r.Status)
-	if r.Status == journal.Loaded {
-		status = "loaded, not verified"
+func (c Counts) cells() []string {
+	return []string{humanize.Comma(c.Read), humanize.Comma(c.Written), humanize.Comma(c.Filtered), humanize.Comma(c.Rejected)}
+}
+
+// urgency is higher for a flow that a reader must not miss.
+func (f Flow) urgency() int {
+	switch {
+	case slices.ContainsFunc(f.Partitions, func(p Partition) bool { return p.Status == core.PartitionFailed }):
+		return 4
+	case f.Rejected > 0:
+		return 3
+	case f.Done < len(f.Partitions):
+		return 2
+	case f.Done > 0:
+		return 1
+	default:
+		return 0
 	}
-	return fmt.Sprintf("%s: %s read, %s written, %s filtered, %s rejected, in %s",
-		status, Plural(r.Read, "record"), humanize.Comma(r.Written), humanize.Comma(r.Filtered), humanize.Comma(r.Rejected), r.Took())
+}
+
+func (r *Report) sends() bool {
+	return slices.ContainsFunc(r.Flows, func(flow Flow) bool { return flow.Strategy == core.ClaimThenSend })
+}
+
+// Verdict says in one line how the run stands.
+func (r *Report) Verdict() string { return r.Standing() + ": " + r.Totals() }
+
+// Standing is the first part of the verdict.
+func (r *Report) Standing() string {
+	if r.Status == journal.Loaded && !r.sends() {
+		return "loaded, not verified"
+	}
+	return string(r.Status)
+}
+
+// Totals is the rest of the verdict.
+func (r *Report) Totals() string {
+	return fmt.Sprintf("%s read, %s written, %s filtered, %s rejected, in %s",
+		Plural(r.Read, "record"), humanize.Comma(r.Written), humanize.Comma(r.Filtered), humanize.Comma(r.Rejected), r.Took())
 }
 
 // Notes are what a reader should know besides the counts.
@@ -69,6 +121,14 @@ func (r *Report) Notes() []string {
 	var notes []string
 	for _, change := range r.Accepted {
 		notes = append(notes, "accepted with --accept-changes: "+change)
+	}
+	if r.Verification != nil {
+		for _, check := range r.Verification.Checks {
+			// No target is read back for these, so they are all the evidence that there is.
+			if check.Outcome == journal.Passed && slices.Contains([]string{"receipts", "pages", "cleanup"}, check.Name) {
+				notes = append(notes, check.Detail)
+			}
+		}
 	}
 	for _, flow := range r.Flows {
 		if flow.Snapshots > 1 {
@@ -88,19 +148,39 @@ func (r *Report) Notes() []string {
 	return notes
 }
 
-// WriteText prints the summary for a terminal.
-func (r *Report) WriteText(w io.Writer) {
-	WriteTable(w, r.accounting())
+// WriteText prints the summary for a terminal. Of many flows, causes and notes it shows the weightiest.
+func (r *Report) WriteText(w io.Writer) { r.write(w, 20) }
+
+// WriteAll is WriteText with nothing left out.
+func (r *Report) WriteAll(w io.Writer) { r.write(w, math.MaxInt) }
+
+func (r *Report) write(w io.Writer, most int) {
+	more := func(n int, what string) {
+		if n > most {
+			_, _ = fmt.Fprintf(w, "… and %s, which `status %s -v` lists\n", Plural(int64(n-most), "more "+what), r.Run)
+		}
+	}
+	flows := slices.Clone(r.Flows)
+	if len(flows) > most {
+		slices.SortStableFunc(flows, func(a, b Flow) int { return cmp.Or(b.urgency()-a.urgency(), cmp.Compare(b.Read, a.Read)) })
+	}
+	WriteTable(w, accounting(first(flows, most), "  "))
+	more(len(flows), "flow")
 	if len(r.DeadLetters) > 0 {
 		_, _ = fmt.Fprintf(w, "\n%s:\n", Plural(r.Rejected, "dead letter"))
-		WriteCauses(w, r.DeadLetters)
+		WriteCauses(w, first(r.DeadLetters, most))
+		more(len(r.DeadLetters), "cause")
 	}
 	_, _ = fmt.Fprintln(w)
-	for _, note := range r.Notes() {
+	notes := r.Notes()
+	for _, note := range first(notes, most) {
 		_, _ = fmt.Fprintln(w, "note:", diag.Printable(note))
 	}
+	more(len(notes), "note")
 	_, _ = fmt.Fprintln(w, r.Verdict())
 }
+
+func first[T any](all []T, most int) []T { return all[:min(len(all), most)] }
 
 // WriteCauses prints rejections by cause.
 func WriteCauses(w io.Writer, groups []record.Group) {
@@ -130,7 +210,7 @@ func Explain(check journal.Check, keys int) string {
 		if i == 0 {
 			separator = ": "
 		}
-		text += fmt.Sprintf("%s%s %s (%s)", separator, humanize.Comma(finding.Count), finding.Kind, Keys(finding.Keys[:min(keys, len(finding.Keys))], finding.Count))
+		text += fmt.Sprintf("%s%s %s (%s)", separator, humanize.Comma(finding.Count), finding.Kind, Keys(first(finding.Keys, keys), finding.Count))
 	}
 	return text
 }

@@ -1,0 +1,56 @@
+package command
+
+import (
+	"bytes"
+	"context"
+	"encoding/csv"
+	"io"
+	"strconv"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
+)
+
+type idsCommand struct {
+	Name string `arg:"" help:"The name given to id_for."`
+}
+
+func (c *idsCommand) Run(ctx context.Context, s *session) error {
+	if err := s.validate(nil); err != nil {
+		return err
+	}
+	var pending bytes.Buffer
+	table, found := csv.NewWriter(&pending), false
+	flush := func() error {
+		table.Flush()
+		return s.result("", nil, func(w io.Writer) { _, _ = pending.WriteTo(w) })
+	}
+	_ = table.Write([]string{"key", "id"}) // a buffer takes anything
+	err := s.connections.Store.EachID(ctx, work.IDMap(s.cfg.Name, c.Name), func(key string, id int64) error {
+		found = true
+		if s.json {
+			return s.export(struct {
+				Key string `json:"key"`
+				ID  int64  `json:"id"`
+			}{key, id})
+		}
+		if key = s.redactor.String(key); s.terminal { // before CSV's quoting can disguise a secret
+			key = diag.Printable(key)
+		}
+		if _ = table.Write([]string{key, strconv.FormatInt(id, 10)}); pending.Len() > 0 {
+			return flush()
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return s.connections.ExplainStore(err)
+	case !found:
+		s.next = s.command("status")
+		return diag.List{diag.New(diag.Usage, diag.Position{}, "no run of this config has given ids to `%s`", c.Name)}
+	case s.json:
+		return nil
+	default:
+		return flush()
+	}
+}

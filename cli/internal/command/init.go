@@ -1,0 +1,246 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/connect"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/report"
+	"github.com/ferry-migrate/ferry/cli/internal/scaffold"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// draftFlags are what `init` and `copy` share.
+type draftFlags struct {
+	From      string   `env:"SOURCE_URL" placeholder:"URL" help:"The source."`
+	To        string   `env:"TARGET_URL" placeholder:"URL" help:"The target."`
+	Include   []string `placeholder:"GLOB" sep:"none" help:"Take only the tables that match. Repeatable."`
+	Exclude   []string `placeholder:"GLOB" sep:"none" help:"Leave out the tables that match. Repeatable."`
+	Views     bool     `help:"Take views too, as tables."`
+	Normalize bool     `help:"Turn subdocuments into columns, and arrays of documents into child tables."`
+	Mode      string   `enum:"insert,append,upsert,replace" default:"insert" placeholder:"MODE" help:"What to do about rows that a target has: insert (refuse), append, upsert or replace."`
+	Set       []string `placeholder:"KEY=VALUE" sep:"none" help:"Set source.OPTION, target.OPTION or runtime.KEY. Repeatable."`
+}
+
+// draft is a config generated from a live source.
+type draft struct {
+	*scaffold.Project
+	listings []core.Listing
+	entities []core.Entity
+}
+
+// known is what the draft has discovered, so that a plan need not infer it again.
+func (d *draft) known() map[string]map[string]core.Entity {
+	if d == nil {
+		return nil
+	}
+	entities := make(map[string]core.Entity, len(d.entities))
+	for i, listing := range d.listings {
+		entities[listing.Name] = d.entities[i]
+	}
+	return map[string]map[string]core.Entity{d.Source.Name: entities}
+}
+
+// exports says which variables another process needs to use the config.
+func (d *draft) exports() string {
+	var names []string
+	for _, variable := range d.Variables() {
+		names = append(names, fmt.Sprintf("%s (as %s)", variable.Name, variable.Origin))
+	}
+	last := len(names) - 1
+	return "export " + strings.Join(names[:last], ", ") + " and " + names[last]
+}
+
+type initCommand struct {
+	draftFlags
+}
+
+func (c *initCommand) Run(ctx context.Context, s *session) error {
+	s.next = s.app.Name + " init --help"
+	dir := s.flags.Config
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return notWritten("the config", err)
+	}
+	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return !strings.HasPrefix(entry.Name(), ".") }) {
+		return diag.List{diag.New(diag.FileNotWritten, diag.Position{}, "`%s` is not empty, and init overwrites nothing", dir).
+			WithHelp("name another directory with --config")}
+	}
+	if err := s.survey(ctx, c.draftFlags, dir); err != nil {
+		return err
+	}
+	s.draft.Editable = true
+	if err := s.writeDraft(dir); err != nil {
+		return err
+	}
+	written := struct {
+		Dir       string              `json:"dir"`
+		Flows     int64               `json:"flows"`
+		Variables []scaffold.Variable `json:"variables"`
+		Next      string              `json:"next"`
+	}{dir, int64(len(s.draft.listings)), s.draft.Variables(), s.command("plan")}
+	return s.result("config", written, func(w io.Writer) {
+		_, _ = fmt.Fprintf(w, "wrote %s, with %s\nfirst: %s\nnext: %s\n",
+			diag.Printable(dir), report.Plural(written.Flows, "flow"), s.draft.exports(), diag.Printable(written.Next))
+	})
+}
+
+func usage(err error) diag.List {
+	return diag.List{diag.New(diag.Usage, diag.Position{}, "%v", err)}
+}
+
+// placeless takes the places off diagnostics about files that are gone.
+func placeless(err error) error {
+	problems, ok := errors.AsType[diag.List](err)
+	if !ok {
+		return err
+	}
+	for i := range problems {
+		problems[i].Position = diag.Position{}
+	}
+	return problems
+}
+
+// survey drafts a config for dir from the live source. It leaves nothing on disk.
+func (s *session) survey(ctx context.Context, flags draftFlags, dir string) error {
+	s.redactor.Add(flags.From, flags.To)
+	project, err := scaffold.NewProject(s.app.Connectors, flags.From, flags.To, flags.Set)
+	if err != nil {
+		return usage(err)
+	}
+	project.Mode, project.Normalize = core.Mode(flags.Mode), flags.Normalize
+	s.draft = &draft{Project: project}
+	values := map[string]string{}
+	for _, variable := range project.Variables() {
+		if values[variable.Name] = variable.Value; variable.Secret {
+			s.redactor.Add(variable.Value)
+		}
+	}
+	s.lookupEnv = func(name string) (string, bool) {
+		if value, given := values[name]; given {
+			return value, true
+		}
+		return os.LookupEnv(name)
+	}
+	defer func() {
+		s.disconnect()
+		s.connections = nil
+	}()
+	if err := s.connectDraft(dir); err != nil {
+		return err
+	}
+	s.valid = true
+	return placeless(s.discoverDraft(ctx, scaffold.Filter{Include: flags.Include, Exclude: flags.Exclude, Views: flags.Views}))
+}
+
+// connectDraft builds the draft's connections as a run would, from a config with no flows yet.
+func (s *session) connectDraft(dir string) error {
+	trial, err := os.MkdirTemp("", "ferry-draft-")
+	if err != nil {
+		return notWritten("a temporary directory", err)
+	}
+	defer func() { _ = os.RemoveAll(trial) }()
+	if err := s.writeDraft(trial); err != nil {
+		return err
+	}
+	cfg, problems := config.Load(trial, config.Options{Registry: s.app.Connectors, LookupEnv: s.lookupEnv, Redactor: s.redactor})
+	cfg.Dir = dir
+	cfg.Flows = []*config.Flow{{From: []config.From{{Connection: s.draft.Source.Name}}, Sink: config.Name{Value: s.draft.Target.Name}}}
+	var unbuilt diag.List
+	s.connections, unbuilt = connect.Build(cfg, s.app.Connectors, s.workDir(), s.redactor)
+	if problems.Add(unbuilt...); !problems.HasErrors() {
+		return nil
+	}
+	if err := errors.Join(s.draft.Source.Incomplete, s.draft.Target.Incomplete); err != nil {
+		return usage(err)
+	}
+	for i, problem := range problems {
+		if problem.Severity == diag.Error && problem.Code != diag.Bug {
+			problems[i].Code = diag.Usage
+		}
+	}
+	return placeless(problems)
+}
+
+func (s *session) discoverDraft(ctx context.Context, filter scaffold.Filter) error {
+	defer s.board.Start("discovering and inferring types", "", 0).End()
+	source := s.connections.Get(s.draft.Source.Name)
+	lister, ok := source.Source.(core.Lister)
+	if !ok {
+		return diag.List{diag.New(diag.SourceRefused, diag.Position{}, "the %s connector can't list what a source holds", source.Manifest.Type).
+			WithHelp("write the flows by hand")}
+	}
+	listings, err := lister.List(ctx)
+	if err != nil {
+		return diag.List{source.Explain(diag.PlanFailed, err)}
+	}
+	if len(listings) == 0 {
+		return diag.List{diag.New(diag.SourceRefused, diag.Position{}, "there is nothing to copy: the source (%s) has no tables or collections", source.Description).
+			WithHelp("check the database's name in --from, and that this user may see what it holds")}
+	}
+	var views int
+	if s.draft.listings, views, err = filter.Pick(listings); err != nil {
+		return usage(err)
+	}
+	if views > 0 {
+		s.log.Info("leaving out " + report.Plural(int64(views), "view") + "; --views would copy their rows")
+	}
+	requests := make([]core.EntityRequest, len(s.draft.listings))
+	for i, listing := range s.draft.listings {
+		requests[i] = core.EntityRequest{Name: listing.Name, All: true}
+	}
+	if s.draft.entities, err = source.Source.Discover(ctx, requests); err == nil {
+		return nil
+	}
+	refusal, ok := errors.AsType[core.Refusal](err)
+	if !ok {
+		return diag.List{source.Explain(diag.PlanFailed, err)}
+	}
+	var problems diag.List
+	for _, problem := range refusal {
+		problem.Help = strings.TrimPrefix(problem.Help+"\n--exclude leaves a table out, and --set source.OPTION=VALUE sets an option", "\n")
+		problems.Add(plan.Diagnose(diag.SourceRefused, diag.Position{}, problem))
+	}
+	return problems
+}
+
+// writeDraft writes the draft's files, or none of them, and overwrites nothing.
+func (s *session) writeDraft(dir string) error {
+	var written []string
+	for name, content := range s.draft.Files(s.app.Connectors, s.draft.listings, s.draft.entities) {
+		path := filepath.Join(dir, filepath.FromSlash(name))
+		if err := createFile(path, content); err != nil {
+			for _, path := range append(written, filepath.Join(dir, "flows"), filepath.Join(dir, "schemas")) {
+				_ = os.Remove(path)
+			}
+			return notWritten("the config", err)
+		}
+		written = append(written, path)
+	}
+	return nil
+}
+
+func createFile(path string, content []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(path)
+	}
+	return err
+}

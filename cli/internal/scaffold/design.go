@@ -1,0 +1,171 @@
+package scaffold
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/core"
+)
+
+const (
+	// A subdocument that would give more columns than this has data for keys, and stays whole.
+	mostColumnsOfSubdocument = 50
+	// Flattening stops short of the limits that databases have on columns.
+	mostColumns = 1000
+)
+
+// flow copies one entity.
+type flow struct {
+	name   string
+	entity core.Entity
+	// tables has parents before their children.
+	tables []*table
+}
+
+// table is a target. With no columns, it takes every field as it is.
+type table struct {
+	name, parent, unnest string
+	key                  []string
+	columns              []column
+}
+
+type column struct{ name, expr string }
+
+// designer names and shapes the targets of a project.
+type designer struct {
+	// crossing means that the sink is another system, whose rules for names are not the source's.
+	crossing, normalize bool
+	tables              names
+}
+
+func (p *Project) design(listings []core.Listing, entities []core.Entity) []flow {
+	d := &designer{crossing: p.Source.Type() != p.Target.Type(), normalize: p.Normalize}
+	flows := make([]flow, len(listings))
+	for i, listing := range listings {
+		flows[i].entity = entities[i]
+		if name := listing.Target; !isBlank(name) && (!d.crossing || name == portableTable(name) && len(name) <= maxNameBytes) {
+			flows[i].name = name
+			d.tables.keep(name)
+		}
+	}
+	for i, listing := range listings {
+		if flows[i].name == "" {
+			flows[i].name = d.tables.generate(portableTable(listing.Target))
+		}
+	}
+	for i := range flows {
+		flows[i].tables = d.root(flows[i].name, flows[i].entity)
+	}
+	return flows
+}
+
+// layout is where the fields of a record or an element go.
+type layout struct {
+	// leaves are the paths that become columns, and arrays those that become child tables.
+	leaves [][]string
+	arrays []array
+}
+
+type array struct {
+	path   []string
+	fields []core.Field
+}
+
+func isDocument(field core.Field) bool {
+	return len(field.Fields) > 0 && field.Elem == nil && len(field.Seen) <= 1 && !field.Open
+}
+
+// lay sorts fields into columns and, if split, child tables. Those named in whole are never taken apart.
+func (d *designer) lay(prefix []string, fields []core.Field, whole []string, split bool) (l layout) {
+	for _, field := range fields {
+		path := append(slices.Clip(prefix), field.Name)
+		switch open := d.normalize && !slices.Contains(whole, field.Name); {
+		case field.Rest:
+			continue
+		case open && split && field.Elem != nil && len(field.Seen) <= 1 && len(field.Fields) == 0 && isDocument(*field.Elem):
+			l.arrays = append(l.arrays, array{path, field.Elem.Fields})
+			continue
+		case open && isDocument(field):
+			inner := d.lay(path, field.Fields, nil, split)
+			if n := len(inner.leaves); n <= mostColumnsOfSubdocument && len(l.leaves)+n+len(fields) <= mostColumns {
+				l.leaves, l.arrays = append(l.leaves, inner.leaves...), append(l.arrays, inner.arrays...)
+				continue
+			}
+		}
+		l.leaves = append(l.leaves, path)
+	}
+	return l
+}
+
+// fits reports whether a path can be a column of the very same name.
+func (d *designer) fits(path []string) bool {
+	name := path[0]
+	return len(path) == 1 && (!d.crossing || name == portableColumn(name) && len(name) <= maxNameBytes)
+}
+
+func (d *designer) root(name string, entity core.Entity) []*table {
+	t := &table{name: name}
+	l := d.lay(nil, entity.Fields, entity.Key, len(entity.Key) > 0)
+	if len(l.arrays) == 0 && !slices.ContainsFunc(l.leaves, func(path []string) bool { return !d.fits(path) }) {
+		return []*table{t}
+	}
+	var taken names
+	t.columns = d.columns(&taken, l.leaves)
+	var inherited []column
+	for _, field := range entity.Key {
+		for i, path := range l.leaves {
+			if key := t.columns[i].name; slices.Equal(path, []string{field}) {
+				t.key = append(t.key, key)
+				inherited = append(inherited, column{portableTable(name) + "_" + strings.TrimLeft(key, "_"), key})
+			}
+		}
+	}
+	if entity.Schemaless {
+		t.columns = append(t.columns, rest(&taken))
+	}
+	return d.withChildren(t, l.arrays, inherited)
+}
+
+// rest keeps what no column reads, such as a field that appears after the config was written.
+func rest(taken *names) column { return column{taken.generate("_extra"), "$rest"} }
+
+func (d *designer) columns(taken *names, leaves [][]string) []column {
+	columns := make([]column, len(leaves))
+	taken.keep("*") // in a map of columns it stands for the other fields
+	for i, path := range leaves {
+		if columns[i].expr = reference(path...); d.fits(path) && path[0] != "*" && !isBlank(path[0]) {
+			columns[i].name = path[0]
+			taken.keep(path[0])
+		}
+	}
+	for i, path := range leaves {
+		if columns[i].name == "" {
+			columns[i].name = taken.generate(portableColumn(strings.Join(path, "_")))
+		}
+	}
+	return columns
+}
+
+// withChildren returns a table and those under it. inherited pairs the name that a child wants
+// for each column of the parent's key with that column's name.
+func (d *designer) withChildren(parent *table, arrays []array, inherited []column) []*table {
+	tables := []*table{parent}
+	for _, a := range arrays {
+		field := strings.Join(a.path, "_")
+		t := &table{name: d.tables.generate(portableTable(parent.name + "_" + field)), parent: parent.name, unnest: reference(a.path...)}
+		l := d.lay(nil, a.fields, nil, true)
+		var taken names
+		own := d.columns(&taken, l.leaves)
+		for _, key := range inherited {
+			t.columns = append(t.columns, column{taken.generate(key.name), "$parent." + reference(key.expr)})
+		}
+		t.columns = append(t.columns, column{taken.generate(portableColumn(field + "_index")), "$index"})
+		var passedOn []column
+		for _, key := range t.columns {
+			t.key, passedOn = append(t.key, key.name), append(passedOn, column{key.name, key.name})
+		}
+		t.columns = append(append(t.columns, own...), rest(&taken))
+		tables = append(tables, d.withChildren(t, l.arrays, passedOn)...)
+	}
+	return tables
+}

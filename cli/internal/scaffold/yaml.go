@@ -1,0 +1,131 @@
+package scaffold
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/report"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// The YAML is written by hand, for its comments and its layout.
+
+var (
+	plainText = regexp.MustCompile(`^[\pL_$][\pL\pM\pN_$.-]*$`)
+	yamlWord  = regexp.MustCompile(`^(?i:true|false|null|yes|no|on|off|y|n)$`)
+	number    = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?$`)
+	variable  = regexp.MustCompile(`^\$\{\w+\}$`)
+	// unprintable matches what could end a comment, or is not allowed in one.
+	unprintable = regexp.MustCompile(`[\pC\p{Zl}\p{Zp}]`)
+)
+
+// scalar spells text so that YAML reads it back as that text, also as a key or between brackets.
+func scalar(text string) string {
+	quoted := strconv.Quote(text) // Go's escapes are YAML's too
+	switch {
+	case plainText.MatchString(text) && !yamlWord.MatchString(text):
+		return text
+	case strings.Contains(text, `"`) && !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }):
+		return "'" + strings.ReplaceAll(text, "'", "''") + "'"
+	default:
+		return quoted
+	}
+}
+
+// nestedYAML writes settings whose keys are dotted paths.
+func nestedYAML(indent string, settings map[string]string) string {
+	var text strings.Builder
+	inner := map[string]map[string]string{}
+	for _, path := range slices.Sorted(maps.Keys(settings)) {
+		value := settings[path]
+		if key, rest, nested := strings.Cut(path, "."); nested {
+			if inner[key] == nil {
+				inner[key] = map[string]string{}
+			}
+			inner[key][rest] = value
+			continue
+		}
+		if value != "true" && value != "false" && !number.MatchString(value) && !variable.MatchString(value) {
+			value = scalar(value)
+		}
+		fmt.Fprintf(&text, "%s%s: %s\n", indent, scalar(path), value)
+	}
+	for _, key := range slices.Sorted(maps.Keys(inner)) {
+		fmt.Fprintf(&text, "%s%s:\n%s", indent, scalar(key), nestedYAML(indent+"  ", inner[key]))
+	}
+	return text.String()
+}
+
+func (p *Project) flowYAML(f flow) string {
+	var text strings.Builder
+	line := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
+	line("  - name: %s", scalar(f.name))
+	if from := scalar(p.Source.Name + "." + f.entity.Name); p.Editable && f.entity.Rows > 0 {
+		line("    from: %s  # about %s", from, report.Plural(f.entity.Rows, "record"))
+	} else {
+		line("    from: %s", from)
+	}
+	line("    sink: %s", p.Target.Name)
+	if p.Mode != "" && p.Mode != core.ModeInsert {
+		line("    mode: %s", p.Mode)
+	}
+	line("    to:")
+	for _, t := range f.tables {
+		line("      %s:", scalar(t.name))
+		if t.parent != "" {
+			line("        parent: %s\n        unnest: %s", scalar(t.parent), scalar(t.unnest))
+		}
+		if len(t.key) > 0 {
+			key := make([]string, len(t.key))
+			for i, name := range t.key {
+				key[i] = scalar(name)
+			}
+			line("        key: [%s]", strings.Join(key, ", "))
+		}
+		if len(t.columns) == 0 {
+			line(`        columns: "*"`)
+			if p.Editable {
+				text.WriteString(fieldsComment(f.entity))
+			}
+			continue
+		}
+		line("        columns:")
+		for _, c := range t.columns {
+			line("          %s: %s", scalar(c.name), scalar(c.expr))
+		}
+	}
+	return text.String()
+}
+
+// fieldsComment spells out what "*" stands for, ready to be edited.
+func fieldsComment(entity core.Entity) string {
+	const widest = 44
+	var mappings, types []string
+	width := 0
+	for _, field := range entity.Fields {
+		mapping, typeName := scalar(field.Name)+": "+scalar(reference(field.Name)), field.Type.String()
+		switch {
+		case field.Rest:
+			mapping = scalar(field.Name) + ": $rest"
+		case !entity.Schemaless:
+			typeName = plan.TypeName(field.Type, field.Native)
+		}
+		if slices.Contains(entity.Key, field.Name) {
+			typeName += ", key"
+		}
+		mappings, types, width = append(mappings, mapping), append(types, typeName), max(width, min(len(mapping), widest))
+	}
+	var text strings.Builder
+	for i, mapping := range mappings {
+		if i == 0 {
+			text.WriteString("        # To rename, compute or drop columns, name them and the `key:`:\n        # columns:\n")
+		}
+		fmt.Fprintf(&text, "        #   %-*s  # %s\n", width, mapping, unprintable.ReplaceAllString(types[i], "?"))
+	}
+	return text.String()
+}
