@@ -111,7 +111,7 @@ func (c *compiler) convert(n *syntax.Node, t *term, to core.Type, mode convert.M
 	}
 	conversion := c.conversion(n, t, to, mode)
 	if conversion.NoOp() {
-		return &term{Type: to, node: n, eval: t.eval, constant: t.constant}
+		return &term{Type: to, node: n, eval: t.eval, constant: t.constant, filters: t.filters}
 	}
 	converted := transform(n, to, t, conversion.Apply)
 	if t.untyped && converted.failure != nil {

@@ -154,7 +154,8 @@ func (c *compiler) comparison(n *syntax.Node, args []*term) *term {
 
 func (c *compiler) compare(n *syntax.Node, operator string, left, right *term) *term {
 	results := comparisons[operator]
-	return c.decide(n, results, c.pair(n, left, right, results[0] != results[2]))
+	p := c.pair(n, left, right, results[0] != results[2])
+	return c.decide(n, results, p).filteredBy(p.filters(results, left, right))
 }
 
 func (c *compiler) decide(n *syntax.Node, results [3]bool, p pair) *term {
@@ -171,7 +172,7 @@ func (c *compiler) isDistinct(n *syntax.Node, args []*term) *term {
 	p := c.pair(n, args[0], args[1], false)
 	return c.test(n, func(call *value.Call) bool {
 		return call.Null[0] != call.Null[1] || !call.Null[0] && p.order(call) != 0
-	}, p.left, p.right)
+	}, p.left, p.right).filteredBy(p.filters(comparisons["="], args[0], args[1]).twoValued(args[0]).negated())
 }
 
 func (c *compiler) between(n *syntax.Node, args []*term) *term {
@@ -213,8 +214,9 @@ func (c *compiler) in(n *syntax.Node, args []*term) *term {
 func (c *compiler) search(n *syntax.Node, common core.Type, subject *term, constants []*term) *term {
 	var sorted []value.Value
 	hasNull := false
-	for _, item := range constants {
-		switch item = c.coerce(item, common); {
+	for i := range constants {
+		constants[i] = c.coerce(constants[i], common)
+		switch item := constants[i]; {
 		case item.failure != nil:
 			panic(syntax.Errorf(diag.ExprConstant, item.node.Span, "%v", item.failure))
 		case item.isNull():
@@ -228,7 +230,7 @@ func (c *compiler) search(n *syntax.Node, common core.Type, subject *term, const
 	return c.apply(n, value.Function{Result: plain(boolean), Kernel: func(call *value.Call) (value.Value, error) {
 		_, found := slices.BinarySearchFunc(sorted, call.Args[0], order)
 		return value.Bool(found), value.FailIf(!found && hasNull, value.ErrNull)
-	}}, c.coerce(subject, common))
+	}}, c.coerce(subject, common)).filteredBy(fieldFilters(comparisons["="], subject, common, constants...))
 }
 
 func (c *compiler) nullif(n *syntax.Node, args []*term) *term {

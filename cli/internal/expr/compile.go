@@ -55,6 +55,9 @@ type term struct {
 	mixed bool
 	// unrounded is x, if the term is round(x). A cast to an integer rounds alike, and so saves a pass.
 	unrounded *term
+	// field is the [Binding.Field] that the term is, if any.
+	field []string
+	filters
 }
 
 func (t *term) isNull() bool { return t.constant != nil && t.constant.IsNull(0) }

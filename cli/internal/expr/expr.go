@@ -22,6 +22,8 @@ import (
 type Expr struct {
 	source *config.Expr
 	root   *syntax.Node
+	// guarded marks a part of an expression that a record may not reach.
+	guarded bool
 }
 
 // Order is how an expression of `order_by:` sorts. Unless it says otherwise, null is the greatest value.

@@ -45,7 +45,7 @@ func TestFitIsExactOrRejects(t *testing.T) {
 		{"text", "jsonb", map[string]string{`{"a":9007199254740993}`: `{"a": 9007199254740993}`, "abc": "error: not JSON", `{"a":1,"a":1}`: "error: twice"}},
 		{"json", "jsonb", map[string]string{`[{"a":1},{"a":2}]`: `[{"a": 1}, {"a": 2}]`, `[{"a":1,"\u0061":2}]`: "error: the key `a` twice", `"\ud83d"`: "error: surrogate"}},
 		{"json", "jsonb", map[string]string{strings.Repeat("[", 1002) + strings.Repeat("]", 1002): "error: 1000 deep"}},
-		{"jsonb", "mixed", map[string]string{`{"a": "$oid"}`: `{"a": "$oid"}`, `[{"$date": "x"}]`: "error: `$date`"}},
+		{"jsonb", "mixed", map[string]string{`{"a": "$oid"}`: `{"a": "$oid"}`, `[{"$date": "x", "$$oid" : 1, "$ref": "$oid"}]`: `[{"$$date": "x", "$$$oid" : 1, "$ref": "$oid"}]`}},
 		{"timestamptz", "timestamp(3)", map[string]string{"2024-01-01 00:00:00.123": "2024-01-01 00:00:00.123", "infinity": "infinity", "2024-01-01 00:00:00.1234": rounded}},
 		{"timestamp", "date", map[string]string{"0300-02-01 BC": "0300-02-01 BC", "1999-12-31 12:00": "error: time of day"}},
 		{"date", "timestamp", map[string]string{"-infinity": "-infinity", "5874897-01-01": outOfRange}},

@@ -16,18 +16,22 @@ func (c *compiler) test(n *syntax.Node, holds func(*value.Call) bool, args ...*t
 }
 
 func (c *compiler) isNull(n *syntax.Node, args []*term) *term {
-	return c.test(n, func(call *value.Call) bool { return call.Null[0] }, args[0])
+	return c.test(n, func(call *value.Call) bool { return call.Null[0] }, args[0]).filteredBy(nullFilters(args[0]))
 }
 
 // isTruth is `is true` and `is false`.
 func (c *compiler) isTruth(n *syntax.Node, args []*term) *term {
-	wanted := value.Bool(n.Text == "is true").Int
-	return c.test(n, func(call *value.Call) bool { return !call.Null[0] && call.Args[0].Int == wanted }, c.condition(args[0]))
+	wanted, f := int64(1), args[0].filters
+	if n.Text == "is false" {
+		wanted, f = 0, f.negated()
+	}
+	t := c.test(n, func(call *value.Call) bool { return !call.Null[0] && call.Args[0].Int == wanted }, c.condition(args[0]))
+	return t.filteredBy(f.twoValued(args[0]))
 }
 
 func (c *compiler) not(n *syntax.Node, args []*term) *term {
 	kernel := func(call *value.Call) (value.Value, error) { return value.Int(1 - call.Args[0].Int), nil }
-	return c.apply(n, value.Function{Result: plain(boolean), Kernel: kernel}, c.condition(args[0]))
+	return c.apply(n, value.Function{Result: plain(boolean), Kernel: kernel}, c.condition(args[0])).filteredBy(args[0].negated())
 }
 
 func (c *compiler) andOr(n *syntax.Node, args []*term) *term {
@@ -44,6 +48,10 @@ func connect(n *syntax.Node, decisive bool, left, right *term) *term {
 		}
 		return value.Bool(!decisive), value.FailIf(call.Null[0] || call.Null[1], value.ErrNull)
 	}}
+	combined := left.and(right.filters)
+	if decisive {
+		combined = left.or(right.filters)
+	}
 	return derive(n, plain(boolean), []*term{left, right}, func(f *frame, rows value.Rows) arrow.Array {
 		first := left.eval(f, rows)
 		_, open := partition(rows, first, func(v value.Value) bool { return v.Int == decided.Int })
@@ -52,7 +60,7 @@ func connect(n *syntax.Node, decisive bool, left, right *term) *term {
 		}
 		column, _ := function.Map(rows, first, right.eval(f, open))
 		return column
-	})
+	}).filteredBy(combined)
 }
 
 // partition splits rows into those whose value passes the test, and those where it fails or is null.

@@ -7,6 +7,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/expr/convert"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/syntax"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/value"
 	"github.com/ferry-migrate/ferry/core"
@@ -44,7 +45,11 @@ func (c *compiler) bind(n *syntax.Node, b Binding, problems diag.List) *term {
 	case b.Presence:
 		b.Type = plain(boolean)
 	}
-	return &term{Type: b.Type, node: n, eval: func(f *frame, _ value.Rows) arrow.Array { return f.input.Columns[b.Slot] }}
+	t := &term{Type: b.Type, node: n, field: b.Field, eval: func(f *frame, _ value.Rows) arrow.Array { return f.input.Columns[b.Slot] }}
+	if t.Kind == boolean {
+		t.filters = fieldFilters(comparisons["="], t, t.Type, c.coerce(literal(n, "true"), t.Type))
+	}
+	return t
 }
 
 // follow goes into arrays, structs and JSON. What isn't there is null, and so is JSON's null.
@@ -61,10 +66,11 @@ func (c *compiler) follow(n *syntax.Node, t *term, steps []syntax.Step) *term {
 }
 
 func (c *compiler) followJSON(n *syntax.Node, t *term, steps []syntax.Step) *term {
+	extended := t.Extended
 	t = c.apply(n, value.Function{Result: t.Type, Kernel: func(call *value.Call) (value.Value, error) {
 		v := core.JSON(call.Args[0].Bytes)
 		for _, step := range steps {
-			v = stepJSON(v, step)
+			v = stepJSON(v, step, extended)
 		}
 		return value.Bytes(v), value.FailIf(v.Kind() == core.JSONNull, value.ErrNull)
 	}}, t)
@@ -73,7 +79,10 @@ func (c *compiler) followJSON(n *syntax.Node, t *term, steps []syntax.Step) *ter
 }
 
 // stepJSON returns nil if there is no such part.
-func stepJSON(v core.JSON, step syntax.Step) core.JSON {
+func stepJSON(v core.JSON, step syntax.Step, extended bool) core.JSON {
+	if extended && convert.LikeTag(step.Name) {
+		return v.Member("$" + step.Name)
+	}
 	if !step.Indexed {
 		return v.Member(step.Name)
 	}
@@ -155,7 +164,9 @@ func (c *compiler) missing(n *syntax.Node) *term {
 	}
 	container, last := c.follow(n, base, steps[:len(steps)-1]), steps[len(steps)-1]
 	if container.Kind == jsonb {
-		return c.test(n, func(call *value.Call) bool { return call.Null[0] || stepJSON(call.Args[0].Bytes, last) == nil }, container)
+		return c.test(n, func(call *value.Call) bool {
+			return call.Null[0] || stepJSON(call.Args[0].Bytes, last, container.Extended) == nil
+		}, container)
 	}
 	_, locate := c.step(n, container, last)
 	return transform(n, plain(boolean), container, func(column arrow.Array) (arrow.Array, []Failure) {

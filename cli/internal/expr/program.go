@@ -23,7 +23,7 @@ func (e *Expr) Compile(scope Scope) (*Program, diag.List) {
 
 // CompileCondition is Compile for an expression that must give a boolean, as `where:` must.
 func (e *Expr) CompileCondition(scope Scope) (*Program, diag.List) {
-	c := &compiler{expr: e, scope: scope}
+	c := &compiler{expr: e, scope: scope, guarded: e.guarded}
 	return c.program(c.condition)
 }
 

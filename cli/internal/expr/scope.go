@@ -70,6 +70,8 @@ type Binding struct {
 	// Presence answers [UsePresence]: the slot is a boolean that says whether the whole path exists,
 	// and null counts as false. Without it, the slot's own value counts as present, even if null.
 	Presence bool
+	// Field, if set, is the path by which a [core.Filter] would name what the slot holds.
+	Field []string
 	// Param, if set, takes the place of Slot and Type. It is a constant, and if it is text, it
 	// takes the type that its place calls for, as a quoted literal does.
 	Param *config.Param

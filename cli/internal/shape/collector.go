@@ -25,6 +25,8 @@ type Collector struct {
 	totals  map[*aggregate]*total
 	matched map[*joined]tally.Weights
 	sorters []*spill.Sorter
+	// answers are the aggregates that the source computed by itself.
+	answers map[*aggregate]arrow.Array
 }
 
 // total is an aggregate in the making.
@@ -73,7 +75,33 @@ func (c *Collector) aggregatesOf(target int) []*aggregate {
 func (c *Collector) NeedsTarget(target int) bool { return len(c.aggregatesOf(target)) > 0 }
 
 // NeedsSource reports whether AddSource must get a second pass over the source.
-func (c *Collector) NeedsSource() bool { return c.t.aggregatesSource() || len(c.matched) > 0 }
+func (c *Collector) NeedsSource() bool {
+	return c.t.aggregatesSource() && c.answers == nil || len(c.matched) > 0
+}
+
+// AskSource has the driver's source compute its aggregates, if that spares the second pass. It may
+// be called only if every record that the source gives was written.
+func (c *Collector) AskSource(ctx context.Context, source core.Aggregator, driver core.Entity) error {
+	wanted := c.aggregatesOf(ofSource)
+	var plain []core.Aggregate
+	for _, a := range wanted {
+		if a.plain != nil && source.CanAggregate(driver, *a.plain) {
+			plain = append(plain, *a.plain)
+		}
+	}
+	if len(plain) == 0 || len(plain) < len(wanted) || len(c.matched) > 0 {
+		return nil
+	}
+	row, err := source.Aggregate(ctx, driver, plain)
+	if err != nil {
+		return err
+	}
+	c.answers = map[*aggregate]arrow.Array{}
+	for i, a := range wanted {
+		c.answers[a] = row.Columns[i]
+	}
+	return nil
+}
 
 // AddTarget takes rows that were read back, with the columns of the target's plan.
 func (c *Collector) AddTarget(target int, batch core.Batch) error {
@@ -175,8 +203,10 @@ func (c *Collector) Outcomes(ctx context.Context) ([]Outcome, error) {
 func (c *Collector) judge(ctx context.Context, e *expectation) (passed bool, details []string, err error) {
 	results, known := make([]arrow.Array, len(e.aggregates)), true
 	for i, a := range e.aggregates {
-		if results[i], err = c.totals[a].Result(ctx); err != nil {
-			return false, nil, err
+		if results[i] = c.answers[a]; results[i] == nil {
+			if results[i], err = c.totals[a].Result(ctx); err != nil {
+				return false, nil, err
+			}
 		}
 		detail := fmt.Sprintf("%s = %s", a.call.Text, values.Excerpt(core.AppendJSON(nil, a.gives, results[i], 0)))
 		if cause := c.totals[a].failure; cause != nil {

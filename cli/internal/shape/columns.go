@@ -181,7 +181,7 @@ func (c *compiler) catchRest(s *scope, w config.Column, named, known []string, t
 		for _, name := range known {
 			copied.add([]string{name})
 		}
-		return c.derive(s, c.fieldOperand(l, r, nil, r.doc).asMixed(), mixed, copied.strip)
+		return c.without(s, c.fieldOperand(l, r, nil, r.doc).asMixed(), copied)
 	}
 	rest, ok := r.catchAll()
 	switch {

@@ -68,11 +68,7 @@ func (c *compiler) compileFlow() {
 	for i := range c.flow.From[1:] {
 		c.declareJoin(i + 1)
 	}
-	c.records = c.filter(c.root, c.flow.Where)
-	c.driver.early = len(c.driver.picks)
-	for _, j := range c.joins {
-		j.early, j.rel.early = j.compiled, len(j.rel.picks)
-	}
+	c.compileStages()
 	for _, to := range c.flow.To {
 		c.compileTarget(to)
 	}
@@ -142,7 +138,7 @@ func (b *slots) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
 		return expr.Binding{}, b.c.failure()
 	}
 	b.inputs = append(b.inputs, found.typed())
-	return expr.Binding{Slot: len(b.inputs) - 1, Type: found.typ, Rest: found.rest, Presence: found.presence}, nil
+	return expr.Binding{Slot: len(b.inputs) - 1, Type: found.typ, Rest: found.rest, Presence: found.presence, Field: found.path}, nil
 }
 
 // failure stops an expression for an error that is already reported, and so won't be again.
@@ -276,6 +272,9 @@ func (c *compiler) lift(v *value, to *level) *value {
 
 // liftOperand is lift for each form of an operand.
 func (c *compiler) liftOperand(op operand, to *level) *operand {
+	if op.asDocuments != nil {
+		op.asDocuments = c.lift(op.asDocuments, to)
+	}
 	for _, form := range []*func() *value{&op.typed, &op.asNative, &op.asMixed} {
 		if read := *form; read != nil {
 			*form = func() *value { return c.lift(read(), to) }

@@ -32,6 +32,8 @@ type aggregate struct {
 	// For the source, value is computed in rows.
 	rows  *scope
 	value *value
+	// plain is the same as a source could compute it, if it is over the records or one of their fields.
+	plain *core.Aggregate
 }
 
 const ofSource = -1
@@ -87,6 +89,9 @@ func (s expectationScope) Aggregate(call expr.Aggregate) (expr.Binding, diag.Lis
 	if err != nil {
 		return expr.Binding{}, diag.List{diag.New(diag.BadAggregate, call.At, "%v", err).WithHelp("cast the argument")}
 	}
+	if a.plain != nil {
+		a.plain.Type = a.gives
+	}
 	s.of.aggregates = append(s.of.aggregates, a)
 	return expr.Binding{Slot: len(s.of.aggregates) - 1, Type: a.gives}, nil
 }
@@ -106,6 +111,13 @@ func (c *compiler) aggregateSource(a *aggregate) (core.Type, bool) {
 	a.target, a.rows = ofSource, c.everyRow(home)
 	if a.value = c.evaluate(a.rows, arg.Compile); a.value == nil {
 		return core.Type{}, false
+	}
+	if a.call.Arg == nil {
+		a.plain = &core.Aggregate{Func: a.call.Func}
+	} else if ref, bare := arg.Bare(); bare && a.call.Func != "count_distinct" {
+		if found := c.resolve(a.rows, ref); home == c.root.level && found.operand != nil && found.path != nil && len(found.rest) == 0 {
+			a.plain = &core.Aggregate{Func: a.call.Func, Path: found.path}
+		}
 	}
 	return a.value.typ, true
 }

@@ -13,6 +13,7 @@ type graph struct {
 	driver *relation
 	// records is those that the flow's `where:` keeps.
 	records      *scope
+	stages       []stage
 	joins        []*joined
 	targets      []*target
 	expectations []*expectation
@@ -83,8 +84,12 @@ type operand struct {
 	// guessed means that typ comes from a sample.
 	guessed bool
 	// field is the name of the driver's field that it is, if any.
-	field   string
-	notNull bool
+	field string
+	// path leads to it in the driver's record, at any depth; nil for anything else.
+	path []string
+	// asDocuments, if set, is a nest as a sink that stores documents should get it.
+	asDocuments *value
+	notNull     bool
 	// identity is equal for operands that always hold the same values. basis is the identity of
 	// one that holds different values exactly when this one does, which may be this one.
 	identity, basis string

@@ -30,8 +30,9 @@ type joined struct {
 	rel   *relation
 	// home is the level whose rows it is joined to. A `many` join has a level of its own below that.
 	home, level *level
-	// early means that the flow's `where:` reads it. The others are joined only to the records that it keeps.
-	early, compiled bool
+	// stage is how many stages of the flow's `where:` come before any reads it. It is joined only to the records that they keep.
+	stage    int
+	compiled bool
 
 	// rows is the scope of all the rows of home.
 	rows       *scope

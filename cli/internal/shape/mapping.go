@@ -24,8 +24,9 @@ type Mapping struct {
 	entities []core.Entity
 	params   []config.Param
 
-	specs  []core.TargetSpec
-	expect Expectations
+	specs      []core.TargetSpec
+	expect     Expectations
+	conditions []Condition
 }
 
 // Compile checks a flow against its entities, one for each of flow.From. The same input always gives
@@ -42,6 +43,9 @@ func Compile(flow *config.Flow, entities []core.Entity, params []config.Param) (
 	}
 	for _, t := range c.targets {
 		m.specs = append(m.specs, c.spec(t))
+	}
+	for _, stage := range c.stages {
+		m.conditions = append(m.conditions, stage.Condition)
 	}
 	m.expect = Expectations{Count: len(c.expectations), Source: c.aggregatesSource()}
 	return m, c.problems

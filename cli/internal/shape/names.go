@@ -193,6 +193,9 @@ func (c *compiler) fieldOperand(l *level, r *relation, path []string, field core
 		op.asMixed, op.guessed = read(mixedForm(path, field)), r.entity.Sampled
 		op.elements = func() (*value, *relation) { return c.pickElements(l, r, path, field) }
 	}
+	if r == c.driver {
+		op.path = path
+	}
 	if len(path) == 1 && l.rel == r && !r.isElement {
 		if op.notNull = field.NotNull; r == c.driver && r.has(path[0]) {
 			op.field = path[0]

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -42,23 +43,46 @@ func (c *compiler) nest(s *scope, written *config.Nest) *operand {
 	if c.problems.HasErrors() {
 		return nil
 	}
-	element := core.Type{Kind: core.KindStruct}
+	var typed, stored, checks []*value
 	for _, column := range t.columns {
 		restore := c.inColumn(column.name)
-		v := column.typed()
+		typed, stored = append(typed, column.typed()), append(stored, column.inDocument())
 		if column.required {
-			v = c.requireValue(n.rows, v)
+			checks = append(checks, c.requireValue(n.rows, column.typed()))
 		}
 		restore()
-		element.Members, n.members = append(element.Members, core.Member{Name: column.name, Type: v.typ}), append(n.members, v)
 	}
 	if t.guard != nil {
-		n.members = append(n.members, t.guard())
+		checks = append(checks, t.guard())
 	}
-	n.typ = core.ArrayOf(element)
-	op := computed(&value{n.typ, s.level, n.compute}, fmt.Sprint(c.nextID()))
-	op.notNull = true
+	op := computed(n.of(t.columns, typed, checks), fmt.Sprint(c.nextID()))
+	if op.notNull = true; !slices.Equal(typed, stored) {
+		op.asDocuments = n.of(t.columns, stored, checks)
+	}
 	return op
+}
+
+// of returns the nest whose members are these values of the columns.
+func (n nest) of(columns []*column, members, checks []*value) *value {
+	element := core.Type{Kind: core.KindStruct}
+	for i, column := range columns {
+		element.Members = append(element.Members, core.Member{Name: column.name, Type: members[i].typ})
+	}
+	n.typ, n.members = core.ArrayOf(element), slices.Concat(members, checks)
+	return &value{n.typ, n.rows.level.parent, n.compute}
+}
+
+// inDocument is the operand as a member of a stored document. The typed form of an ObjectId is
+// text, which would be stored as a string.
+func (op *operand) inDocument() *value {
+	switch {
+	case op.asDocuments != nil:
+		return op.asDocuments
+	case op.asMixed != nil && op.native != nil && strings.HasPrefix(op.native.Name, "objectId"):
+		return op.asMixed()
+	default:
+		return op.typed()
+	}
 }
 
 func (c *compiler) orderNest(n *nest, terms []*config.Expr) {

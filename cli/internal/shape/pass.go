@@ -145,12 +145,12 @@ func extent(column arrow.Array, from, to int) int64 {
 	return bytes
 }
 
-// joinAll makes the joins that the flow's `where:` depends on, or else the others. It rejects the
-// records with faults in the same way: those that the `where:` can't see wait for its verdict.
-func (p *pass) joinAll(early bool) error {
-	p.raise(p.driver, p.source.Faults, nil, early)
+// joinAll makes the joins that a stage is the first to read or, after the last stage, the others. It
+// rejects the records with faults in the same way: those that a stage can't see wait for its verdict.
+func (p *pass) joinAll(stage int) error {
+	p.raise(p.driver, p.source.Faults, nil, stage)
 	for i, j := range p.joins {
-		if j.early == early {
+		if j.stage == stage {
 			if err := p.join(j, p.joiners[i]); err != nil {
 				return err
 			}
@@ -164,7 +164,7 @@ func (p *pass) joinAll(early bool) error {
 			if err != nil {
 				return err
 			}
-			p.raise(j.rel, matches.Faults, f.records, early)
+			p.raise(j.rel, matches.Faults, f.records, stage)
 		}
 	}
 	return nil
@@ -189,13 +189,13 @@ func (p *pass) join(j *joined, joiner *join.Joiner) error {
 }
 
 // raise rejects the records of faulty rows. records is nil for the driver's own.
-func (p *pass) raise(r *relation, faults []core.Fault, records []int32, onlyEarly bool) {
+func (p *pass) raise(r *relation, faults []core.Fault, records []int32, stage int) {
 	for _, fault := range faults {
 		reject := Reject{Record: int32(fault.Row), Err: fault.Err, Raw: fault.Record}
 		if records != nil {
 			reject.Record = records[fault.Row]
 		}
-		if onlyEarly && fault.Column >= r.early || !p.end(reject.Record, rejected) {
+		if fault.Column >= r.picksBy(stage) || !p.end(reject.Record, rejected) {
 			continue
 		}
 		if fault.Column >= 0 {

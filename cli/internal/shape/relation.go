@@ -23,8 +23,8 @@ type relation struct {
 
 	picks []*pick
 	byKey map[string]*pick
-	// early is how many of the picks the flow's `where:` depends on.
-	early int
+	// staged is how many of the picks each stage of the flow's `where:` depends on, with those before it.
+	staged []int
 }
 
 // pick is a column that is read of a relation.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/expr"
+	"github.com/ferry-migrate/ferry/cli/internal/expr/convert"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -38,7 +39,7 @@ func (t *paths) wholeFields() []string {
 }
 
 // appendWithout appends what is left of a value without the set's paths, or nothing if nothing is.
-func (t *paths) appendWithout(dst []byte, v core.JSON) []byte {
+func (t *paths) appendWithout(dst []byte, v core.JSON, extended bool) []byte {
 	if t.whole || v.Kind() == core.JSONNull {
 		return dst
 	}
@@ -51,9 +52,9 @@ func (t *paths) appendWithout(dst []byte, v core.JSON) []byte {
 		before := len(dst)
 		dst = append(append(append(dst, separator), key...), ':')
 		name, _ := key.Unquote(buffer[:0])
-		if inner, named := t.inside[string(name)], len(dst); inner == nil {
+		if inner, named := t.field(name, extended), len(dst); inner == nil {
 			dst = append(dst, member...)
-		} else if dst = inner.appendWithout(dst, member); len(dst) == named {
+		} else if dst = inner.appendWithout(dst, member, extended); len(dst) == named {
 			dst = dst[:before]
 			continue
 		}
@@ -65,8 +66,25 @@ func (t *paths) appendWithout(dst []byte, v core.JSON) []byte {
 	return append(dst, '}')
 }
 
-// strip takes the set's paths out of each value of a JSON column, and leaves null where nothing is left.
-func (t *paths) strip(column arrow.Array) (arrow.Array, []expr.Failure) {
+// field returns the paths under the field that a key spells. A tag is no field.
+func (t *paths) field(key []byte, extended bool) *paths {
+	switch {
+	case !extended || len(key) == 0 || key[0] != '$' || !convert.LikeTag(string(key)):
+		return t.inside[string(key)]
+	case key[1] == '$':
+		return t.inside[string(key[1:])]
+	default:
+		return nil
+	}
+}
+
+// without takes a set's paths out of a JSON value, and leaves null where nothing is left.
+func (c *compiler) without(s *scope, all *value, t *paths) *value {
+	typ := core.Type{Kind: core.KindJSON, Extended: all.typ.Extended}
+	return c.derive(s, all, typ, func(column arrow.Array) (arrow.Array, []expr.Failure) { return t.strip(column, typ.Extended), nil })
+}
+
+func (t *paths) strip(column arrow.Array, extended bool) arrow.Array {
 	values, _ := column.(*array.Binary)
 	out := core.NewBuilder(plainJSON)
 	out.Grow(column.Len(), 0)
@@ -74,13 +92,13 @@ func (t *paths) strip(column arrow.Array) (arrow.Array, []expr.Failure) {
 		before := out.BeginBytes()
 		if column.IsNull(row) {
 			out.Null()
-		} else if after := t.appendWithout(before, values.Value(row)); len(after) == len(before) {
+		} else if after := t.appendWithout(before, values.Value(row), extended); len(after) == len(before) {
 			out.Null()
 		} else {
 			out.EndBytes(after)
 		}
 	}
-	return out.Finish(), nil
+	return out.Finish()
 }
 
 // noteRead takes a path out of `$rest`, in the target and its ancestors. owner is the id of a
@@ -126,7 +144,7 @@ func (c *compiler) rest(s *scope, ref expr.Ref) *operand {
 		c.report(diag.New(diag.BadStar, ref.At, "the elements are `%s`, which has no fields", l.array.typ.Elem).WithHelp("the element itself is `$item`"))
 		return nil
 	}
-	return computed(c.derive(s, all, core.Type{Kind: core.KindJSON, Extended: all.typ.Extended}, read.strip), fmt.Sprint(c.nextID()))
+	return computed(c.without(s, all, read), fmt.Sprint(c.nextID()))
 }
 
 func asJSON(t core.Type) func(arrow.Array) (arrow.Array, []expr.Failure) {

@@ -167,6 +167,9 @@ func (c *compiler) spec(t *target) core.TargetSpec {
 	var bases []string
 	for _, column := range t.columns {
 		out := core.ColumnSpec{Name: column.name, Type: column.typ, Native: column.native, Rest: column.isRest}
+		if column.asDocuments != nil {
+			out.Type = column.asDocuments.typ
+		}
 		inKey := slices.Contains(t.key, column.name)
 		if out.NotNull = inKey || column.required || column.notNull && !column.optional; inKey {
 			bases = append(bases, column.basis)
@@ -228,6 +231,8 @@ func (c *compiler) output(t *target, column *column, planned core.Column) *value
 	var v *value
 	var err error
 	switch {
+	case column.asDocuments != nil && planned.Type.Equal(column.asDocuments.typ):
+		v, err = c.fit(t.rows, column.asDocuments, planned.Type)
 	case planned.Type.Kind != core.KindOpaque:
 		v, err = c.fit(t.rows, column.typed(), planned.Type)
 	case column.asNative == nil:

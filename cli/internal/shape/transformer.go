@@ -185,19 +185,8 @@ func (t *Transformer) refuseLarge(record core.Batch) *Result {
 
 // run decides the fate of each record, and then keeps the rows of those that are left.
 func (p *pass) run() (*Result, error) {
-	if err := p.joinAll(true); err != nil {
-		return nil, err
-	}
-	kept, err := p.rows(p.records)
+	err := p.sift()
 	if err != nil {
-		return nil, err
-	}
-	for record, skipped := range kept.skip {
-		if skipped {
-			p.end(int32(record), filtered)
-		}
-	}
-	if err := p.joinAll(false); err != nil {
 		return nil, err
 	}
 	result := &Result{Source: p.source, Rows: make([]core.Rows, len(p.targets))}

@@ -40,8 +40,8 @@ func toJSON(from, to core.Type, exact bool) step {
 	case !spelled && to.Verbatim && !exact:
 		s = s.then(Normalizer{}.step)
 	}
-	if exact && to.Extended && (from.Kind == core.KindText || from.Kind == core.KindJSON && !from.Extended) {
-		s = s.then(refuseTags)
+	if to.Extended && (from.Kind == core.KindText || from.Kind == core.KindJSON && !from.Extended) {
+		s = s.then(escapeTags)
 	}
 	return s
 }

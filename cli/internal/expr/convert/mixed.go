@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/expr/calendar"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/decimal"
@@ -49,18 +50,32 @@ func TypeOf(v core.JSON, extended bool) string {
 	return v.Kind().String()
 }
 
-// refuseTags fails plain JSON that would mean something else as Extended JSON.
-func refuseTags(_ *value.Call, v value.Value) (value.Value, error) {
-	var previous core.JSON
-	for token, rest := core.JSON(v.Bytes).Token(); token != nil; token, rest = rest.Token() {
-		if string(previous) == "{" {
-			if key, _ := token.Unquote(nil); tagTypes[string(key)] != "" {
-				return v, fmt.Errorf("its key `%s` would turn an object into a scalar", key)
-			}
-		}
-		previous = token
+// LikeTag reports whether a field's name is a tag with any number of dollar signs. Extended JSON
+// spells a document's own field of such a name with one more.
+func LikeTag(name string) bool {
+	if !strings.HasPrefix(name, "$") {
+		return false
 	}
-	return v, nil
+	tag := "$" + strings.TrimLeft(name, "$")
+	return tagTypes[tag] != "" || tag == "$scope"
+}
+
+// escapeTags spells plain JSON as the Extended JSON that means the same.
+func escapeTags(c *value.Call, v value.Value) (value.Value, error) {
+	out, copied := c.Buffer(), 0
+	for token, rest := core.JSON(v.Bytes).Token(); token != nil; token, rest = rest.Token() {
+		if token.Kind() != core.JSONString || token[1] != '$' && token[1] != '\\' {
+			continue
+		}
+		start, isKey := len(v.Bytes)-len(rest)-len(token), bytes.HasPrefix(bytes.TrimSpace(rest), []byte(":"))
+		if name, _ := token.Unquote(nil); isKey && LikeTag(string(name)) {
+			out, copied = append(append(out, v.Bytes[copied:start+1]...), '$'), start+1
+		}
+	}
+	if copied == 0 {
+		return v, nil
+	}
+	return c.Keep(append(out, v.Bytes[copied:]...)), nil
 }
 
 // own is the type that a JSON value has by itself, as an index into ownKinds.

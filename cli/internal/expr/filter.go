@@ -1,0 +1,99 @@
+package expr
+
+import (
+	"github.com/ferry-migrate/ferry/cli/internal/expr/convert"
+	"github.com/ferry-migrate/ferry/cli/internal/expr/syntax"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Conjuncts returns the conditions that `and` joins at the top of the expression, in order.
+func (e *Expr) Conjuncts() []*Expr {
+	if e.root.Form != syntax.Operator || e.root.Text != "and" {
+		return []*Expr{e}
+	}
+	left := &Expr{source: e.source, root: e.root.Args[0], guarded: e.guarded}
+	right := &Expr{source: e.source, root: e.root.Args[1], guarded: true}
+	return append(left.Conjuncts(), right.Conjuncts()...)
+}
+
+// Filter returns the filter that holds exactly where a condition is true, or nil if there is none.
+// A condition that has one reads only the fields that it names, and can't fail.
+func (p *Program) Filter() *core.Filter { return p.root.whenTrue }
+
+// filters say where a condition is true, and where it is false; elsewhere it is null. Either may be nil.
+type filters struct{ whenTrue, whenFalse *core.Filter }
+
+func (f filters) negated() filters { return filters{f.whenFalse, f.whenTrue} }
+
+func (f filters) and(other filters) filters {
+	return filters{joinFilters(core.FilterAnd, f.whenTrue, other.whenTrue), joinFilters(core.FilterOr, f.whenFalse, other.whenFalse)}
+}
+
+func (f filters) or(other filters) filters { return f.negated().and(other.negated()).negated() }
+
+// joinFilters keeps a chain of one operator flat, since servers limit nesting.
+func joinFilters(op core.FilterOp, sides ...*core.Filter) *core.Filter {
+	joined := &core.Filter{Op: op}
+	for _, side := range sides {
+		switch {
+		case side == nil:
+			return nil
+		case side.Op == op:
+			joined.Args = append(joined.Args, side.Args...)
+		default:
+			joined.Args = append(joined.Args, *side)
+		}
+	}
+	return joined
+}
+
+func (t *term) filteredBy(f filters) *term {
+	t.filters = f
+	return t
+}
+
+// nullFilters are those of `t is null`.
+func nullFilters(t *term) filters {
+	if t.field == nil {
+		return filters{}
+	}
+	return filters{&core.Filter{Op: core.FilterNull, Path: t.field}, &core.Filter{Op: core.FilterNotNull, Path: t.field}}
+}
+
+// twoValued returns the filters of a condition on a field, with false in place of null.
+func (f filters) twoValued(field *term) filters {
+	return filters{f.whenTrue, joinFilters(core.FilterOr, f.whenFalse, nullFilters(field).whenTrue)}
+}
+
+// filterOps has the operators that hold where a comparison is true, and where it is false.
+var filterOps = map[[3]bool][2]core.FilterOp{
+	comparisons["="]: {core.FilterIn, core.FilterNotIn}, comparisons["<>"]: {core.FilterNotIn, core.FilterIn},
+	comparisons["<"]: {core.FilterLess, core.FilterAtLeast}, comparisons[">="]: {core.FilterAtLeast, core.FilterLess},
+	comparisons[">"]: {core.FilterGreater, core.FilterAtMost}, comparisons["<="]: {core.FilterAtMost, core.FilterGreater},
+}
+
+// filters are those of comparing the pair, given its terms as they were before conversion.
+func (p pair) filters(results [3]bool, left, right *term) filters {
+	if left.field != nil {
+		return fieldFilters(results, left, p.left.Type, p.right)
+	}
+	return fieldFilters([3]bool{results[2], results[1], results[0]}, right, p.right.Type, p.left)
+}
+
+// fieldFilters are those of comparing a field, converted to a type, with constants of one kind.
+func fieldFilters(results [3]bool, field *term, as core.Type, constants ...*term) filters {
+	unchanged := as.Kind == field.Kind && (field.Padded || !as.Padded) || convert.IsInteger(field.Kind) && promotes(as.Kind, numeric)
+	if field.field == nil || !unchanged || orderingOf(as.Kind) == nil {
+		return filters{}
+	}
+	holds := core.Filter{Op: filterOps[results][0], Path: field.field, Kind: constants[0].Kind}
+	for _, c := range constants {
+		if c.constant == nil || c.isNull() {
+			return filters{}
+		}
+		holds.Values = append(holds.Values, string(core.AppendText(nil, plain(c.Kind), c.constant, 0)))
+	}
+	fails := holds
+	fails.Op = filterOps[results][1]
+	return filters{&holds, &fails}
+}

@@ -1,0 +1,74 @@
+package plan
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/connect"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// pushDown offers each driver the first conditions of its flow's `where:`. It stops at one that no
+// filter says, since that might reject a record which a later one would have left unread.
+func (p *planner) pushDown(ctx context.Context) {
+	p.eachConnection(func(c *connect.Connection) diag.List {
+		source, ok := c.Source.(core.Narrower)
+		for _, flow := range p.Flows {
+			driver, filters := flow.Driver(), leadingFilters(flow.Mapping.Conditions())
+			if !ok || driver.Connection != c.Name || driver.WrittenBy != "" || len(filters) == 0 {
+				continue
+			}
+			narrowed, err := source.Narrow(ctx, driver.Entity, filters)
+			if err != nil {
+				return explain(c, err, diag.SourceRefused, func(core.Problem) diag.Position { return flow.Config.From[0].At })
+			}
+			// To the compiler, no rows would mean that the fields are unknown.
+			narrowed.Rows = max(narrowed.Rows, min(driver.Entity.Rows, 1))
+			driver.Entity = narrowed
+		}
+		return nil
+	})
+}
+
+func leadingFilters(conditions []shape.Condition) (filters []core.Filter) {
+	for _, condition := range conditions {
+		if condition.Filter == nil {
+			break
+		}
+		filters = append(filters, *condition.Filter)
+	}
+	return filters
+}
+
+func says(condition shape.Condition, filter core.Filter) bool {
+	return reflect.DeepEqual(condition.Filter, &filter)
+}
+
+// Where divides the conditions of the flow's `where:` into those that its source applies, so that
+// the other records are not read, and those that only ferry does.
+func (f *Flow) Where() (pushed, kept []string) {
+	for _, condition := range f.Mapping.Conditions() {
+		if slices.ContainsFunc(f.Driver().Entity.Filters, func(filter core.Filter) bool { return says(condition, filter) }) {
+			pushed = append(pushed, condition.Text)
+		} else {
+			kept = append(kept, condition.Text)
+		}
+	}
+	return pushed, kept
+}
+
+// matchFilters refuses a `where:` that might keep records which the run's partitions leave out.
+func (r *restorer) matchFilters(context.Context) {
+	for _, flow := range r.Flows {
+		if slices.ContainsFunc(flow.Driver().Entity.Filters, func(filter core.Filter) bool {
+			return !slices.ContainsFunc(flow.Mapping.Conditions(), func(condition shape.Condition) bool { return says(condition, filter) })
+		}) {
+			r.problems.Add(diag.New(diag.ConfigChanged, flow.Config.Name.At,
+				"flow `%s` has lost a condition of its `where:` that the source applies in this run, so the records that it left out would not be read", flow.Name).
+				WithHelp("keep the conditions that the run began with, and add any others with `and`; or start a new run"))
+		}
+	}
+}
