@@ -52,9 +52,12 @@ var forms = map[registry.Kind]form{
 const (
 	epochMillis  = registry.Epoch * 1000
 	millisPerDay = 86_400_000
-	// The range of a timestamp, from 4714 BC to 294276, in BSON's milliseconds. The end is not in it.
-	firstMillis = -211_813_488_000_000 + epochMillis
-	endMillis   = 9_223_371_331_200_000 + epochMillis
+)
+
+// The range of a timestamp, from 4714 BC to 294276, in BSON's milliseconds. The end is not in it.
+const (
+	FirstMillis = -211_813_488_000_000 + epochMillis
+	EndMillis   = 9_223_371_331_200_000 + epochMillis
 )
 
 // appendValue appends a value that is present. A value that fits returns from within the switch.
@@ -134,7 +137,7 @@ func (c *column) toInt(v rawbson.Value) (int64, bool) {
 	switch c.form {
 	case formTimestamp:
 		if v.Type == rawbson.Date {
-			return (v.Int() - epochMillis) * 1000, firstMillis <= v.Int() && v.Int() < endMillis
+			return (v.Int() - epochMillis) * 1000, FirstMillis <= v.Int() && v.Int() < EndMillis
 		}
 		return 0, false
 	case formDate:

@@ -27,6 +27,8 @@ var (
 	_ registry.Source         = (*Source)(nil)
 	_ registry.Counter        = (*Source)(nil)
 	_ registry.KeyLookup      = (*Source)(nil)
+	_ registry.Narrower       = (*Source)(nil)
+	_ registry.Aggregator     = (*Source)(nil)
 	_ registry.Lister         = (*Source)(nil)
 	_ registry.NativeRenderer = (*Source)(nil)
 )
@@ -37,14 +39,21 @@ type Detail struct {
 	Indexes []server.Index `json:"indexes,omitempty"`
 	// Sizes are the mean bytes that each described field adds to a document.
 	Sizes map[string]int64 `json:"sizes,omitempty"`
+
+	// query is that of the entity's filters, or nil.
+	query bson.D
 }
 
 // DetailOf returns the detail of an entity that this package discovered.
 func DetailOf(entity registry.Entity) (detail Detail, err error) {
 	if err = json.Unmarshal(entity.Detail, &detail); err != nil {
-		err = fmt.Errorf("reading the stored description of `%s`: %w", entity.Name, err)
+		return detail, fmt.Errorf("reading the stored description of `%s`: %w", entity.Name, err)
 	}
-	return detail, err
+	var taken int
+	if detail.query, taken = (translator{entity, detail.Collection}).query(entity.Filters); taken < len(entity.Filters) {
+		return detail, fmt.Errorf("the stored filters of `%s` are damaged", entity.Name)
+	}
+	return detail, nil
 }
 
 func (s *Source) List(ctx context.Context) ([]registry.Listing, error) {
@@ -65,13 +74,19 @@ func (s *Source) Count(ctx context.Context, entity registry.Entity) (int64, erro
 	if err != nil {
 		return 0, err
 	}
-	return s.Database.Count(ctx, detail.Collection, 0)
+	if len(entity.Filters) == 0 {
+		return s.Database.Count(ctx, detail.Collection, 0)
+	}
+	return s.countMatches(ctx, detail.Collection, nil, detail.query)
 }
 
 func (s *Source) Partition(ctx context.Context, entity registry.Entity, goal registry.PartitionGoal) ([]registry.Partition, error) {
 	detail, err := DetailOf(entity)
 	if err != nil {
 		return nil, err
+	}
+	if len(entity.Filters) > 0 && detail.Kind == server.KindPlain {
+		return s.narrowPartitions(ctx, entity, detail.Collection, goal)
 	}
 	return s.Database.Partition(ctx, detail.Collection, goal)
 }
@@ -93,6 +108,9 @@ func read(ctx context.Context, request registry.ReadRequest, emit func(registry.
 	var clauses bson.D
 	if names, ok := topLevelNames(request.Selections); ok {
 		clauses = projection(names, detail.Sizes, request.Entity.RowBytes)
+	}
+	if detail.query != nil {
+		clauses = server.With(clauses, "filter", detail.query)
 	}
 	decoder := decode.New(request.Selections, decode.Source, request.Limits, func(batch registry.Batch) error {
 		if ctx.Err() != nil {

@@ -114,7 +114,7 @@ func (s *survey) sampleAtRandom(ctx context.Context, size int64, clauses bson.D)
 		stages = append(stages, server.Command("$project", projection.Value))
 	}
 	s.sampled = true
-	return s.Aggregate(ctx, s.of, stages, s.pace(), counting(s.tally))
+	return s.Database.Aggregate(ctx, s.of, stages, s.pace(), counting(s.tally))
 }
 
 // sampleFirst serves where a random sample would have the server read and sort everything.

@@ -41,7 +41,7 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 		if relations[i] == nil {
 			continue
 		}
-		t := table{relations[i], s.settings.RowSecurity}
+		t := table{Relation: relations[i], rowSecurity: s.settings.RowSecurity}
 		entities[i] = registry.Entity{Name: request.Name, System: wire.System, Identity: strconv.FormatUint(uint64(t.OID), 10)}
 		if request.IdentityOnly {
 			continue

@@ -132,8 +132,8 @@ func explain(ctx context.Context, db *session.DB, t table, entity *registry.Enti
 	for _, column := range t.readable() {
 		names = append(names, column.Name)
 	}
-	rows, err := queryText(ctx, db, t.mode(), "EXPLAIN (FORMAT JSON) SELECT "+session.QuoteAll(names)+" FROM "+t.from())
-	if err != nil {
+	var err error
+	if entity.Rows, entity.RowBytes, err = guessSize(ctx, db, t, session.QuoteAll(names)); err != nil {
 		if registry.KindOf(err) != registry.Permanent || ctx.Err() != nil {
 			return nil, err
 		}
@@ -143,6 +143,15 @@ func explain(ctx context.Context, db *session.DB, t table, entity *registry.Enti
 		}
 		return []registry.Problem{problem}, nil
 	}
+	return nil, nil
+}
+
+// guessSize returns the planner's guess at the rows of a query for some columns, and at their width.
+func guessSize(ctx context.Context, db *session.DB, t table, columns string) (count, width int64, err error) {
+	rows, err := queryText(ctx, db, t.mode(), "EXPLAIN (FORMAT JSON) SELECT "+columns+" FROM "+t.from()+t.where())
+	if err != nil {
+		return 0, 0, err
+	}
 	var plans [1]struct {
 		Plan struct {
 			Rows  float64 `json:"Plan Rows"`
@@ -150,9 +159,8 @@ func explain(ctx context.Context, db *session.DB, t table, entity *registry.Enti
 		} `json:"Plan"`
 	}
 	if err := json.Unmarshal([]byte(rows[0][0]), &plans); err != nil {
-		return nil, fmt.Errorf("reading the plan of `%s`: %w", t.Name, err)
+		return 0, 0, fmt.Errorf("reading the plan of `%s`: %w", t.Name, err)
 	}
 	const mostRows = 1 << 50 // the guess at a join can pass any integer
-	entity.Rows, entity.RowBytes = int64(min(plans[0].Plan.Rows, mostRows)), max(plans[0].Plan.Width, 1)
-	return nil, nil
+	return int64(min(plans[0].Plan.Rows, mostRows)), max(plans[0].Plan.Width, 1), nil
 }

@@ -107,7 +107,11 @@ type cut struct {
 // with, and return those at even steps.
 func findCuts(ctx context.Context, db *session.DB, t table, key splitKey, rows, rowsEach int64) ([]cut, error) {
 	parts := float64(rows) / float64(rowsEach)
-	from, share := t.sample(min(max(parts*pagesPerPartition, minSamplePages), maxSamplePages))
+	pages := parts * pagesPerPartition
+	if t.condition != "" { // the rows that it keeps may lie in few of the pages
+		pages *= max(float64(t.size().Rows)/float64(rows), 1)
+	}
+	from, share := t.sample(min(max(pages, minSamplePages), maxSamplePages))
 	kept := min(1, min(max(parts*keysPerPartition, minSampleKeys), maxSampleKeys)/(float64(rows)*share))
 	share *= kept
 
@@ -119,11 +123,11 @@ func findCuts(ctx context.Context, db *session.DB, t table, key splitKey, rows, 
 	// A key that repeats is cut at its first place, and not at all if it is the least.
 	sql := fmt.Sprintf(`SELECT DISTINCT ON (first) first, total, %[1]s FROM (
 		SELECT *, row_number() OVER keys - 1 AS place, rank() OVER keys - 1 AS first, count(*) OVER () AS total
-		FROM (SELECT %[2]s FROM %[3]s WHERE %[4]s IS DISTINCT FROM NULL AND random() < %[5]g) sample(%[1]s)
+		FROM (SELECT %[2]s FROM %[3]s%[4]s AND random() < %[5]g) sample(%[1]s)
 		WINDOW keys AS (ORDER BY %[6]s)
 	) ranked, LATERAL (SELECT ceil(total / %[7]g::float8)::int8) steps(parts)
 	WHERE first > 0 AND place * parts / total > (place - 1) * parts / total ORDER BY first`,
-		strings.Join(aliases, ", "), strings.Join(columns, ", "), from, columns[0], kept, strings.Join(order, ", "),
+		strings.Join(aliases, ", "), strings.Join(columns, ", "), from, t.where(columns[0]+" IS DISTINCT FROM NULL"), kept, strings.Join(order, ", "),
 		max(float64(rowsEach)*share, 1))
 	mode := t.mode()
 	mode.Schemas = key.Schemas

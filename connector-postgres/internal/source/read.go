@@ -50,7 +50,7 @@ func ReadTable(ctx context.Context, db *session.DB, from Table, part registry.Pa
 		relation.Kind = catalog.PartitionedTable
 	}
 	relation.RowSecurity = from.RowSecurity
-	r := read{table: table{relation, from.RowSecurity}, columns: from.Columns, limits: limits}
+	r := read{table: table{Relation: relation, rowSecurity: from.RowSecurity}, columns: from.Columns, limits: limits}
 	if err := r.bound(part); err != nil {
 		return err
 	}
@@ -59,8 +59,10 @@ func ReadTable(ctx context.Context, db *session.DB, from Table, part registry.Pa
 
 // read is one query for rows.
 type read struct {
-	table    table
-	columns  []Column
+	table   table
+	columns []Column
+	// computed, if set, has the SQL of each column, which is then no column of the table.
+	computed []string
 	filter   filter
 	snapshot string
 	limits   registry.BatchLimits
@@ -136,6 +138,9 @@ func (r *read) query() (session.Query, []output) {
 	outputs := make([]output, len(r.columns))
 	for i, column := range r.columns {
 		wanted := result{session.Quote(column.Name) + column.Codec.Cast, pgtype.BinaryFormatCode}
+		if r.computed != nil {
+			wanted.sql = r.computed[i]
+		}
 		if column.Codec.Text {
 			wanted.format = pgtype.TextFormatCode
 		}
@@ -145,10 +150,7 @@ func (r *read) query() (session.Query, []output) {
 		}
 		outputs[i] = output{wire.NewDecoder(column.Codec), places[wanted]}
 	}
-	query.SQL = "SELECT " + strings.Join(selected, ", ") + " FROM " + r.table.from()
-	if r.filter.SQL != "" {
-		query.SQL += " WHERE " + r.filter.SQL
-	}
+	query.SQL = "SELECT " + strings.Join(selected, ", ") + " FROM " + r.table.from() + r.table.where(r.filter.SQL)
 	return query, outputs
 }
 

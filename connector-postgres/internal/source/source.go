@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -40,6 +41,8 @@ var _ interface {
 	registry.KeyLookup
 	registry.NativeRenderer
 	registry.Lister
+	registry.Narrower
+	registry.Aggregator
 } = (*Source)(nil)
 
 // New does no I/O.
@@ -56,7 +59,7 @@ func (s *Source) Count(ctx context.Context, entity registry.Entity) (int64, erro
 	if err != nil {
 		return 0, err
 	}
-	rows, err := queryText(ctx, s.db, t.mode(), "SELECT count(*) FROM "+t.from())
+	rows, err := queryText(ctx, s.db, t.mode(), "SELECT count(*) FROM "+t.from()+t.where())
 	if err != nil {
 		return 0, fmt.Errorf("counting `%s`: %w", entity.Name, err)
 	}
@@ -67,12 +70,18 @@ func (s *Source) Count(ctx context.Context, entity registry.Entity) (int64, erro
 type table struct {
 	*catalog.Relation
 	rowSecurity bool
+	// condition is the SQL of the entity's filters, or empty.
+	condition string
 }
 
 func (s *Source) tableOf(entity registry.Entity) (table, error) {
 	t := table{Relation: &catalog.Relation{}, rowSecurity: s.settings.RowSecurity}
 	if err := json.Unmarshal(entity.Detail, t.Relation); err != nil {
 		return t, fmt.Errorf("`%s` was not discovered in PostgreSQL: %w", entity.Name, err)
+	}
+	conditions := translator{t, true}.all(entity.Filters) // Narrow took none that the encoding rules out
+	if t.condition = strings.Join(conditions, " AND "); len(conditions) < len(entity.Filters) {
+		return t, fmt.Errorf("the stored filters of `%s` are damaged", entity.Name)
 	}
 	return t, nil
 }
