@@ -167,6 +167,13 @@ func (t table) fill(entity *registry.Entity, named map[uint32]bool) (err error) 
 		entity.Key, entity.KeyUnique = key.Columns, true
 	}
 	for _, child := range t.Descendants {
+		if t.Kind == catalog.PartitionedTable && named[child.OID] {
+			entity.Warnings = append(entity.Warnings, registry.Problem{
+				Subject: entity.Name,
+				Message: fmt.Sprintf("`%s` is a partition of `%s`, so its rows are read with both", child.Name, t.Name),
+				Help:    "read either the table or its partitions",
+			})
+		}
 		if t.Kind != catalog.PartitionedTable && !named[child.OID] {
 			entity.Warnings = append(entity.Warnings, registry.Problem{
 				Subject: entity.Name,
