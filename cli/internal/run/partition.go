@@ -85,7 +85,7 @@ func (l *loader) findRetries(ctx context.Context, account *journal.Account) erro
 func (l *loader) close() { l.transformer.Close() }
 
 func (l *loader) needs() work.Needs {
-	return work.Needs{Connections: l.flow.Holds(), Writes: l.flow.Sink, RowBytes: l.flow.Driver().Entity.RowBytes}
+	return work.Needs{Connections: l.flow.Holds(), Writes: l.flow.Sink, RowBytes: work.RowBytes(l.flow.Driver().Entity)}
 }
 
 // errDismissed means that the process in whose name leases are taken has lost the run.

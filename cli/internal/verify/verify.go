@@ -33,26 +33,19 @@ type verifier struct {
 // Run makes every check. If fresh, it trusts nothing that the run recorded but its dead letters,
 // and reads the sources again. A check that can't run fails; the error is only ctx's or the store's.
 func Run(ctx context.Context, pool *work.Pool, j *journal.Journal, fresh bool) (*journal.Verification, error) {
-	accounts, err := work.Fetch(ctx, pool, "reading the run's state", j.Accounts)
+	v, err := newVerifier(ctx, pool, j, "verifying")
 	if err != nil {
 		return nil, pool.Connections.ExplainStore(err)
 	}
+	v.fresh = fresh
 	flows := j.Plan.Flows
-	v := &verifier{pool: pool, journal: j, accounts: accounts, fresh: fresh, atOnce: min(pool.Connections.Workers, len(flows))}
-	var rows int64
-	for _, account := range accounts {
-		for _, target := range account.Targets {
-			rows += target.Rows
-		}
-	}
-	v.progress = pool.Progress.Start("verifying", "rows", rows)
 	defer v.progress.End()
 
 	checked := make([]*flowCheck, len(flows))
 	var checking errgroup.Group
 	checking.SetLimit(max(v.atOnce, 1))
 	for i, flow := range flows {
-		checked[i] = &flowCheck{verifier: v, flow: flow, account: accounts[flow.Name], sink: pool.Connections.Get(flow.Sink).Sink}
+		checked[i] = &flowCheck{verifier: v, flow: flow, account: v.accounts[flow.Name], sink: pool.Connections.Get(flow.Sink).Sink}
 		checking.Go(func() error { return diag.Guard(func() error { checked[i].run(ctx); return nil }) })
 	}
 	if err := checking.Wait(); err != nil {

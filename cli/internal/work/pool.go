@@ -6,6 +6,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/charmbracelet/log"
 	"golang.org/x/sync/errgroup"
@@ -50,6 +51,8 @@ type Pool struct {
 	reading, inFlight budget
 	throttles         throttles
 	batchBytes        int
+	// largestBatch is the most bytes seen in one batch, which corrects a source's estimate of its rows.
+	largestBatch *atomic.Int64
 }
 
 // budget is a number of bytes to share. A task that wants more than there is gets all of it, alone.
@@ -69,8 +72,9 @@ func NewPool(cfg *config.Config, connections *connect.Set, logger *log.Logger, b
 		workers: semaphore.NewWeighted(int64(connections.Workers)),
 		slots:   map[string]*semaphore.Weighted{}, writers: map[string]*semaphore.Weighted{},
 		reading: newBudget(share), inFlight: newBudget(share),
-		throttles:  newThrottles(cfg.Runtime, 1),
-		batchBytes: int(min(max(share/int64(2*copies*connections.Workers), smallestBatch), largestBatch)),
+		largestBatch: new(atomic.Int64),
+		throttles:    newThrottles(cfg.Runtime, 1),
+		batchBytes:   int(min(max(share/int64(2*copies*connections.Workers), smallestBatch), largestBatch)),
 	}
 	for _, c := range connections.All {
 		p.slots[c.Name] = semaphore.NewWeighted(int64(c.Max - c.Reserved()))
@@ -105,9 +109,12 @@ type Needs struct {
 	Connections map[string]int
 	// Writes names the connection that the task writes to, if any.
 	Writes string
-	// RowBytes is the mean size of the rows that it reads, if known.
+	// RowBytes is the size of the largest rows that it may read, or 0 if it reads none.
 	RowBytes int64
 }
+
+// RowBytes is the room to keep for one record of an entity.
+func RowBytes(entity core.Entity) int64 { return max(entity.RowBytes, entity.LargestRowBytes, 1) }
 
 // One is the needs of a task that reads from one connection.
 func One(connection string, rowBytes int64) Needs {
@@ -127,7 +134,11 @@ func (p *Pool) Reserve(ctx context.Context, needs Needs) (release func(), err er
 	for _, name := range slices.Sorted(maps.Keys(needs.Connections)) {
 		shares = append(shares, share{p.slots[name], int64(needs.Connections[name])})
 	}
-	memory := min(copies*(int64(p.batchBytes)+needs.RowBytes), p.reading.size)
+	memory := copies * (int64(p.batchBytes) + needs.RowBytes)
+	if needs.RowBytes > 0 {
+		memory = max(memory, copies*p.largestBatch.Load())
+	}
+	memory = min(memory, p.reading.size)
 	shares = append(shares, share{p.reading.free, memory}, share{p.workers, 1})
 
 	held := 0

@@ -30,7 +30,11 @@ func (p *Pool) Stream(ctx context.Context, produce func(context.Context, Emit) e
 		defer close(batches)
 		return diag.Guard(func() error {
 			return produce(ctx, func(batch core.Batch) error {
-				bytes := min(copies*batch.Bytes(), p.inFlight.size)
+				bytes := batch.Bytes()
+				if bytes > p.largestBatch.Load() {
+					p.largestBatch.Store(bytes)
+				}
+				bytes = min(copies*bytes, p.inFlight.size)
 				if err := p.inFlight.free.Acquire(ctx, bytes); err != nil {
 					return err
 				}
@@ -116,7 +120,7 @@ func (p *Pool) scan(ctx context.Context, flow *plan.Flow, connection string, nee
 // records to consume, from several goroutines.
 func (p *Pool) Shape(ctx context.Context, flow *plan.Flow, transformer *shape.Transformer, consume func(*shape.Result) error) error {
 	driver := flow.Driver()
-	needs := Needs{Connections: flow.Reads(), RowBytes: driver.Entity.RowBytes}
+	needs := Needs{Connections: flow.Reads(), RowBytes: RowBytes(driver.Entity)}
 	request := core.ReadRequest{Entity: driver.Entity, Selections: flow.Program.Selections()}
 	return p.scan(ctx, flow, driver.Connection, needs, request, func(ctx context.Context, batch core.Batch) error {
 		return transformer.Apply(ctx, batch, consume)
@@ -133,7 +137,7 @@ func (p *Pool) Open(ctx context.Context, whole *plan.Plan, flow *plan.Flow, ids 
 			phase := p.Progress.Start("staging "+entity.Name, "rows", entity.Rows)
 			defer phase.End()
 			request := core.ReadRequest{Entity: entity, Selections: selections}
-			return p.scan(ctx, flow, connection, One(connection, entity.RowBytes), request, func(_ context.Context, batch core.Batch) error {
+			return p.scan(ctx, flow, connection, One(connection, RowBytes(entity)), request, func(_ context.Context, batch core.Batch) error {
 				phase.Add(int64(batch.Rows))
 				return emit(batch)
 			})
@@ -170,7 +174,7 @@ func (p *Pool) ReadBack(ctx context.Context, flow *plan.Flow, target int, task f
 	if err != nil {
 		return err
 	}
-	return p.Each(ctx, len(parts), One(flow.Sink, flow.Driver().Entity.RowBytes), func(ctx context.Context, i int) error {
+	return p.Each(ctx, len(parts), One(flow.Sink, RowBytes(flow.Driver().Entity)), func(ctx context.Context, i int) error {
 		return task(ctx, func(consume Emit) error {
 			return p.Stream(ctx, func(ctx context.Context, emit Emit) error {
 				return sink.ReadBack(ctx, planned, parts[i], p.Limits(flow.Sink), emit)
