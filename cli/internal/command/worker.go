@@ -154,8 +154,12 @@ func (w *worker) load(ctx context.Context, job fleet.Job, partition int) error {
 // discreetly logs an error here and gives the scheduler one that says nothing, since a server's
 // message may quote a row.
 func (w *worker) discreetly(err error) error {
-	if _, refused := errors.AsType[*fleet.Refusal](err); refused || err == nil {
+	if _, refused := errors.AsType[*fleet.Refusal](err); refused {
+		w.log.Warn("refusing a run, and leaving")
 		return err
+	}
+	if err == nil {
+		return nil
 	}
 	w.log.Warn("giving work back", "cause", err.Error())
 	return errors.New("the worker could not finish; its log says why")
