@@ -23,10 +23,10 @@ type Options struct {
 	StateSchema string          `json:"state_schema" jsonschema:"default=_ferry" jsonschema_description:"The schema for ferry's state and receipts."`
 }
 
-// parse returns the pool's settings, or every bad option.
-func (o Options) parse() (*pgxpool.Config, error) {
+// parse returns the pool's settings, or every bad option. Relative paths start at dir.
+func (o Options) parse(dir string) (*pgxpool.Config, error) {
 	var problems registry.OptionErrors
-	config, err := session.Parse(o.URL.Expose(), o.Password.Expose())
+	config, err := session.Parse(session.FilesIn(dir, o.URL.Expose()), o.Password.Expose())
 	if err != nil {
 		problems = append(problems, registry.OptionError{Path: []string{"url"}, Message: err.Error()})
 	}

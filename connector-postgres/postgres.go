@@ -50,7 +50,7 @@ func (c Connector) Build(bc registry.BuildContext, options Options, wants regist
 
 // Pool implements [registry.StateCapable]. The namespace is the option `state_schema`.
 func (Connector) Pool(bc registry.BuildContext, options Options) (registry.Scoped[*pgxpool.Pool], error) {
-	config, err := options.parse()
+	config, err := options.parse(bc.Dir)
 	if err != nil {
 		return registry.Scoped[*pgxpool.Pool]{}, err
 	}
@@ -85,7 +85,7 @@ func (Connector) BuildWithLedger(_ registry.BuildContext, options Options, wants
 
 // Describe implements [registry.Connector].
 func (Connector) Describe(options Options) string {
-	config, err := options.parse()
+	config, err := session.Parse(session.WithoutFiles(options.URL.Expose()), "")
 	if err != nil {
 		return "PostgreSQL"
 	}

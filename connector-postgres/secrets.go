@@ -34,7 +34,7 @@ func (Connector) DerivedSecrets(options Options) []string {
 		}
 	}
 	gather(percentDecode, userPassword, queryPassword)
-	if config, err := session.Parse(options.URL.Expose(), ""); err != nil {
+	if config, err := session.Parse(session.WithoutFiles(options.URL.Expose()), ""); err != nil {
 		gather(percentDecode, spilledPassword)
 	} else if password := config.ConnConfig.Password; password != "" {
 		secrets = append(secrets, password) // it may come from PGPASSWORD or a file
