@@ -2,8 +2,11 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -70,6 +73,12 @@ func awaitMajority(ctx context.Context, client *mongo.Client, reply hello) (err 
 	return err
 }
 
+// turnedAway reports whether a server took the connection, and then ended it.
+func turnedAway(err error) bool {
+	network, ok := errors.AsType[*net.OpError](err)
+	return ok && network.Op != "dial" && !network.Timeout() || errors.Is(err, io.EOF)
+}
+
 func (db *Database) explainDial(err error) error {
 	if registry.KindOf(err) == registry.Denied {
 		return fmt.Errorf("check the user, the password and `authSource`: %w", err)
@@ -84,6 +93,10 @@ func (db *Database) explainDial(err error) error {
 		}
 		if db.url.defaultTLS {
 			err = fmt.Errorf("%w; a remote host gets verified TLS: add `tlsCAFile=` to the URL for a private CA, or `tls=false` to go without", err)
+		} else if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
+			err = fmt.Errorf("%w; add `tlsCAFile=` to the URL for a private CA, or `tlsInsecure=true` to go without verifying", err)
+		} else if db.url.anonymousTLS && turnedAway(err) {
+			err = fmt.Errorf("%w; if the server wants a client certificate, add `tlsCertificateKeyFile=` to the URL", err)
 		}
 	}
 	return registry.Classify(registry.Unreachable, err)

@@ -29,9 +29,10 @@ type URL struct {
 	Database string
 	SRV      bool
 
-	full       string
-	direct     bool
-	defaultTLS bool // the URL says nothing of TLS, and a host is remote
+	full         string
+	direct       bool
+	defaultTLS   bool // the URL says nothing of TLS, and a host is remote
+	anonymousTLS bool // the URL asks for TLS, and names no client certificate
 }
 
 // ParseURL checks a URL with no I/O. Its errors quote no part of it. Relative paths of TLS files start at dir.
@@ -64,6 +65,7 @@ func ParseURL(raw, dir string) (URL, error) {
 	}
 	u.Hosts, u.Database, u.direct = parsed.Hosts, parsed.Database, parsed.DirectConnection
 	u.defaultTLS = !parsed.SSLSet && (u.SRV || slices.ContainsFunc(u.Hosts, isRemote))
+	u.anonymousTLS = parsed.SSL && !parsed.SSLClientCertificateKeyFileSet && !parsed.SSLCertificateFileSet
 	if u.defaultTLS && parsed.SSLInsecureSet {
 		// The driver heeds tlsInsecure only beside tls=true.
 		u.full, u.defaultTLS = u.full+"&tls=true", false
