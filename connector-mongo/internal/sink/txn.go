@@ -99,6 +99,7 @@ func (*txn) Abort(context.Context) {}
 
 // Write stores parents first, and leaves out the later rows of a record that has been refused.
 func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
+	defer t.shed()
 	clear(t.refused)
 	for i, o := range t.outlets {
 		t.encode(o, rows[i])
@@ -131,6 +132,19 @@ func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
 		refused = append(refused, registry.RefusedRecord{Record: record, Cause: t.refused[record]})
 	}
 	return refused
+}
+
+// shed lets go of the room that a few large documents took.
+func (t *txn) shed() {
+	const kept = 4 << 20
+	if cap(t.list) > kept {
+		t.list = nil
+	}
+	for _, o := range t.outlets {
+		if cap(o.buffer) > kept {
+			o.buffer, o.documents = nil, nil
+		}
+	}
 }
 
 func (t *txn) refuse(o *outlet, record int32, cause registry.RowError) {

@@ -179,7 +179,7 @@ func (a *attempt) feed(ctx context.Context) error {
 		a.stream = openStream(ctx, a.PgConn(), l.copySQL())
 	}
 	err := a.stream.write(ctx, l.buffer)
-	l.buffer = l.buffer[:0]
+	l.empty()
 	return l.blame(err, "")
 }
 

@@ -43,7 +43,17 @@ func newLoader(t table, number int, indirect bool) *loader {
 	return l
 }
 
-func (l *loader) reset() { l.buffer = append(l.buffer[:0], wire.CopyHeader...) }
+func (l *loader) reset() {
+	l.empty()
+	l.buffer = append(l.buffer, wire.CopyHeader...)
+}
+
+// empty keeps the buffer's room, unless a few large rows have made that too much to hold on to.
+func (l *loader) empty() {
+	if l.buffer = l.buffer[:0]; cap(l.buffer) > 2*turnBytes {
+		l.buffer = nil
+	}
+}
 
 func (l *loader) encode(batch registry.Batch) {
 	if batch.Rows == 0 {
