@@ -3,6 +3,8 @@ package target
 import (
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
@@ -32,6 +34,9 @@ func joinedType(spec registry.ColumnSpec) *catalog.Type {
 // add appends a column to both the table and the plan.
 func (d *draft) add(spec registry.ColumnSpec, column Column, notNull bool) {
 	column.Name = spec.Name
+	if field := d.field(spec); field != nil && field.Type.Underlying().OID == pgtype.OIDOID {
+		d.note("not carried: the large objects that `%s` may refer to", spec.Name)
+	}
 	planned := registry.Column{Name: spec.Name, Type: column.Codec.Type, NotNull: notNull || spec.NotNull || slices.Contains(d.plan.Key, spec.Name)}
 	if planned.Type.Kind == registry.KindOpaque {
 		planned.Native = spec.Native

@@ -78,11 +78,11 @@ func (p *planner) carryDefault(d *draft, column *Column, field *catalog.Column, 
 			column.Generated = true
 			return " GENERATED ALWAYS AS (" + d.renames.Apply(field.Default) + ") STORED"
 		}
-	case field.Default != "":
-		withoutSequences := field.Uses
-		withoutSequences.Sequences = nil
-		if p.carries(d, "the default of `"+field.Name+"`", field.Default, withoutSequences) {
-			*after = append(*after, p.carrySequences(d, column.Name, field)...)
+	default:
+		// The sequences come even if the default doesn't, since applications draw on them too.
+		*after = append(*after, p.carrySequences(d, column.Name, field)...)
+		if field.Default != "" && p.carries(d, "the default of `"+field.Name+"`", field.Default, field.Uses) {
+			d.warnOfLooseSequence(column.Name, field)
 			return " DEFAULT " + d.renames.Apply(field.Default)
 		}
 	}
@@ -227,7 +227,8 @@ func (d *draft) noteLeftBehind() {
 		what string
 	}{
 		{source.Kind == catalog.PartitionedTable, "the partitioning, and what only the partitions have"},
-		{source.Kind == catalog.Table && len(source.Parents)+len(source.Descendants) > 0, "the inheritance"},
+		{source.IsPartition, "its place in a partitioned table"},
+		{source.Kind == catalog.Table && !source.IsPartition && len(source.Parents)+len(source.Descendants) > 0, "the inheritance"},
 		{source.Kind == catalog.View || source.Kind == catalog.MaterializedView, "the view's query; its rows become a table"},
 		{source.HasPolicies, "the row security policies"},
 		{source.HasRules, "the rules"},

@@ -45,11 +45,10 @@ func (p *planner) carryIdentity(d *draft, column string, field *catalog.Column) 
 	return fmt.Sprintf(" GENERATED %s AS IDENTITY (SEQUENCE NAME %s %s)", when, name.SQL(), sequenceOptions(sequence))
 }
 
-// carrySequences provides those that a default names, and returns the statements that give them to the column.
+// carrySequences provides those that a column owns or draws on, and returns the statements that give them to the column.
 func (p *planner) carrySequences(d *draft, column string, field *catalog.Column) (after []string) {
-	for _, oid := range field.Uses.Sequences {
-		sequence := d.source.Sequence(oid)
-		definition := "AS " + sequence.Type + " " + sequenceOptions(sequence)
+	for _, sequence := range sequencesOf(d.source, field) {
+		oid, definition := sequence.OID, "AS "+sequence.Type+" "+sequenceOptions(sequence)
 		placed := p.sequences[origin{d.spec.SourceConnection, sequence.Name}]
 		var name catalog.Name
 		switch {
@@ -68,6 +67,14 @@ func (p *planner) carrySequences(d *draft, column string, field *catalog.Column)
 		d.position(name, sequence, countingColumn(column, field), sequence)
 	}
 	return after
+}
+
+// warnOfLooseSequence looks for the old form nextval('name'::text), for which the server records no dependency.
+func (d *draft) warnOfLooseSequence(name string, column *catalog.Column) {
+	if ddl.Has(column.Default, "nextval", "(") && len(column.Uses.Sequences) == 0 && column.Owns == 0 {
+		d.warn(name, "create the sequence and set its position, or spell the default `nextval('name'::regclass)`",
+			"the default of `%s` in `%s` names its sequence as text, so ferry can neither create nor move it", name, d.spec.Name)
+	}
 }
 
 // shareSequence provides a sequence that the column does not own. One of that name that is here already will do.
@@ -141,6 +148,7 @@ func (p *planner) fitSequences(d *draft, spec registry.ColumnSpec, column *catal
 			source = sequences[0]
 		}
 	}
+	d.warnOfLooseSequence(spec.Name, column)
 	for _, sequence := range sequencesOf(d.existing, column) {
 		if !sequence.CanSelect || !sequence.CanSet {
 			p.refuseSequence(d, spec.Name, sequence.Name)
