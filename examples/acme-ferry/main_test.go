@@ -120,6 +120,14 @@ func TestSQLiteToSQLiteWithStateInAFile(t *testing.T) {
 	p.want(`select count(*) from _ferry_receipts`, "8")
 }
 
+func TestCopyByURL(t *testing.T) {
+	p := newProject(t, "{}", " []")
+	t.Chdir(p.dir)
+	p.run(5, "copy", "--from", "sqlite:absent.db", "--to", "sqlite:target.db")
+	p.run(0, "copy", "--from", "sqlite:source.db", "--to", "sqlite:target.db")
+	p.wantShop()
+}
+
 func TestEveryKindIsStoredAndVerified(t *testing.T) {
 	p := newProject(t, stateOnTarget, `
   - name: kinds

@@ -1,7 +1,8 @@
 // Package connectortest checks a connector against the contracts of package registry.
 //
 // Call [Options] for every connector, [Source] and [Sink] for the roles that it has, and [Ledger]
-// if it can hold state. Each runs its checks as subtests. A check is left out only if it is about
+// if it can hold state; for a connector with an API, [Driver] takes the place of those three.
+// Each runs its checks as subtests. A check is left out only if it is about
 // an ability that the connector does not declare.
 //
 // Records go in and out through a [System], which uses the system's own driver, so a mistake that
@@ -57,6 +58,8 @@ type trial struct {
 	// ledger is set if connections are built with one.
 	ledger  *testLedger
 	closers []func() error
+	// responder is set if the connector is a driver.
+	responder *responder
 }
 
 // patience is how long a call may take to return once its context has ended, and goroutines to
@@ -142,7 +145,7 @@ func (tr *trial) build(options map[string]any, wants registry.Roles) (connection
 	if connection.Close != nil {
 		tr.closers = append(tr.closers, connection.Close)
 	}
-	if err == nil && ((connection.Source != nil) != wants.Has(registry.RoleSource) || (connection.Sink != nil) != wants.Has(registry.RoleSink)) {
+	if err == nil && connection.Roles() != wants {
 		err = fmt.Errorf("asked for the roles `%s`, Build gave others", wants)
 	}
 	return connection, err

@@ -112,6 +112,12 @@ func secretIsHidden(ctx context.Context, tr *trial) error {
 		shown["the formatted sink"] = sink
 		shown["the sink's address"], shown["the error of the sink's Locate"] = sink.Locate(ctx, entityName)
 	}
+	for role, driver := range map[string]registry.Driver{"pager": connection.Pager, "sender": connection.Sender} {
+		if driver != nil {
+			shown["the formatted "+role] = driver
+			shown["the "+role+"'s address"], shown["the error of the "+role+"'s Locate"] = driver.Locate(ctx, entityName)
+		}
+	}
 	for place, value := range shown {
 		if strings.Contains(fmt.Sprintf("%v %+[1]v %#[1]v", value), Secret) {
 			return fmt.Errorf("the secret shows in %s", place)

@@ -24,7 +24,7 @@ type Backend struct{}
 // Open puts the store in the schema that the pool's namespace names. The ledger takes a
 // connection on which the sink has begun a transaction.
 func (Backend) Open(pool registry.Scoped[*pgxpool.Pool]) (registry.StateStore, registry.Ledger[*pgx.Conn]) {
-	return state.Open(dialect{pool: pool.Pool, schema: pool.Namespace})
+	return state.Open(dialect{pool: pool.Pool, schema: pool.Namespace, classify: pool.Classify})
 }
 
 // patience is how long a write waits for a lock, and how long the holder may stall.
@@ -45,6 +45,8 @@ const settings = `select
 type dialect struct {
 	pool   *pgxpool.Pool
 	schema string
+	// classify, if set, is the connector's own account of a failure to connect.
+	classify func(error) error
 }
 
 func (d dialect) Syntax() state.Syntax {
@@ -113,6 +115,9 @@ func (d dialect) Evict(ctx context.Context, lock state.Lock) error {
 func (d dialect) transact(ctx context.Context, statements []state.Statement) error {
 	pooled, err := d.pool.Acquire(ctx)
 	if err != nil {
+		if d.classify != nil {
+			err = d.classify(err)
+		}
 		return classifyConnect(ctx, err)
 	}
 	defer pooled.Release()

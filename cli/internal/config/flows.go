@@ -57,6 +57,7 @@ func (l *loader) flow(spec *flowSpec, runtime runtimeSpec) *Flow {
 		OnError:       OnError(cmp.Or(spec.Runtime.OnError.text, runtime.OnError.text)),
 		MaxErrors:     *cmp.Or(spec.Runtime.MaxErrors, &runtime.MaxErrors),
 		PartitionRows: *cmp.Or(spec.Runtime.PartitionRows, &runtime.PartitionRows),
+		PushDown:      *cmp.Or(spec.Runtime.PushDown, &runtime.PushDown),
 	}
 	if spec.Sink.text != "" {
 		l.useConnection(spec.Sink.text, spec.Sink.node, registry.RoleSink)

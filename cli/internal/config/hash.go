@@ -71,7 +71,7 @@ func (f From) record() record {
 
 func (t *Target) record() record {
 	return record{
-		"name": t.Name.Value, "key": each(t.Key, Name.value), "parent": t.Parent.Value,
+		"name": t.Name.Value, "key": each(t.Key, Name.value), "parent": t.Parent.Value, "operation": t.Operation.Value,
 		"unnest": t.Unnest.text(), "where": t.Where.text(), "columns": each(t.Columns, Column.record),
 	}
 }

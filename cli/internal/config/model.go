@@ -104,10 +104,11 @@ type Flow struct {
 	To     []*Target
 	Expect []Expectation
 
-	// These three are the flow's own, or else the runtime's.
+	// These are the flow's own, or else the runtime's.
 	OnError       OnError
 	MaxErrors     int64
 	PartitionRows int64
+	PushDown      bool
 }
 
 // From is an entity that a flow reads.
@@ -140,6 +141,8 @@ type Target struct {
 	Parent Name // empty if there is none
 	Unnest *Expr
 	Where  *Expr
+	// Operation is empty unless it is written, which only a target in an API allows.
+	Operation Name
 	// Columns is in the order written. `columns: "*"` is one column with Star set.
 	Columns []Column
 }

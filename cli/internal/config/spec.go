@@ -44,6 +44,7 @@ type runtimeSpec struct {
 	Workers              workerCount         `json:"workers" jsonschema:"default=auto" jsonschema_description:"How many partitions are worked on at once."`
 	MemoryBudget         byteSize            `json:"memory_budget" jsonschema:"default=256MiB" jsonschema_description:"The most bytes in flight over all workers; at least 64KiB."`
 	PartitionRows        int64               `json:"partition_rows" jsonschema:"default=100000,minimum=1" jsonschema_description:"About how many records are committed together."`
+	PushDown             bool                `json:"push_down" jsonschema:"default=true" jsonschema_description:"false has ferry read every record and test it itself, where a source could apply a filter or compute an aggregate."`
 	BatchRows            int64               `json:"batch_rows" jsonschema:"default=8192,minimum=1,maximum=1048576" jsonschema_description:"The most records in a batch."`
 	Lease                leaseTime           `json:"lease" jsonschema:"default=15s" jsonschema_description:"How long a process may be silent before another may take over its work; at least 1s."`
 	SourceMaxConnections *count              `json:"source_max_connections" jsonschema_description:"The most connections to each source. There is no cap by default."`
@@ -80,6 +81,7 @@ type flowRuntimeSpec struct {
 	OnError       word   `json:"on_error" jsonschema:"enum=fail,enum=dead_letter" jsonschema_description:"As in the runtime."`
 	MaxErrors     *int64 `json:"max_errors" jsonschema:"minimum=0" jsonschema_description:"As in the runtime."`
 	PartitionRows *int64 `json:"partition_rows" jsonschema:"minimum=1" jsonschema_description:"As in the runtime."`
+	PushDown      *bool  `json:"push_down" jsonschema_description:"As in the runtime."`
 }
 
 type fromForms struct {
@@ -102,11 +104,12 @@ type joinSpec struct {
 
 type targetSpec struct {
 	origin
-	Key     []word       `json:"key" jsonschema:"filled" jsonschema_description:"The columns that identify a row."`
-	Parent  word         `json:"parent" jsonschema_description:"Another target of the flow, whose columns are read as $parent.name."`
-	Unnest  expression   `json:"unnest" jsonschema_description:"An array or a many join: each element gives a row."`
-	Where   expression   `json:"where" jsonschema_description:"Only the rows for which this is true are written."`
-	Columns columnsForms `json:"columns" jsonschema:"required" jsonschema_description:"\"*\" for every field, or the columns by name, each an expression or a map. The name \"*\" stands for the other fields."`
+	Key       []word       `json:"key" jsonschema:"filled" jsonschema_description:"The columns that identify a row."`
+	Parent    word         `json:"parent" jsonschema_description:"Another target of the flow, whose columns are read as $parent.name."`
+	Unnest    expression   `json:"unnest" jsonschema_description:"An array or a many join: each element gives a row."`
+	Where     expression   `json:"where" jsonschema_description:"Only the rows for which this is true are written."`
+	Operation word         `json:"operation" jsonschema:"enum=create,enum=update,enum=delete" jsonschema_description:"What each row asks of an API. Without it, create."`
+	Columns   columnsForms `json:"columns" jsonschema:"required" jsonschema_description:"\"*\" for every field, or the columns by name, each an expression or a map. The name \"*\" stands for the other fields."`
 }
 
 type columnsForms struct {

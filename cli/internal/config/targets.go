@@ -44,7 +44,7 @@ func (r *flowReader) targets() []*Target {
 func (r *flowReader) target(name word, spec targetSpec) *Target {
 	key := r.distinct("the key column", spec.Key)
 	target := &Target{
-		Name: name.name(), Key: names(key), Parent: spec.Parent.name(),
+		Name: name.name(), Key: names(key), Parent: spec.Parent.name(), Operation: spec.Operation.name(),
 		Unnest: spec.Unnest.expr(), Where: spec.Where.expr(), Columns: r.columns(spec.Columns),
 	}
 	if alias, ok := r.aliases[spec.Unnest.text]; ok && alias.Join != nil && alias.Join.Cardinality.text == "one" {

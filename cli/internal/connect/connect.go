@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/effect"
 	"github.com/ferry-migrate/ferry/core"
 	"github.com/ferry-migrate/ferry/registry"
 	"github.com/ferry-migrate/ferry/state/sqlitestate"
@@ -33,6 +34,8 @@ type Set struct {
 	// All is in the config's order.
 	All   []*Connection
 	Store core.StateStore
+	// Hosts is shared by the connections whose endpoints are drivers.
+	Hosts *effect.Env
 	// Workers is how many partitions are worked on at once.
 	Workers int
 
@@ -42,7 +45,7 @@ type Set struct {
 // Build builds each connection once, with the roles that its flows use, and gives their secrets
 // to the redactor. The set must be closed, even if there are errors.
 func Build(cfg *config.Config, connectors *registry.Registry, workDir string, redactor *diag.Redactor) (*Set, diag.List) {
-	set := &Set{Workers: cfg.Runtime.Workers}
+	set := &Set{Workers: cfg.Runtime.Workers, Hosts: &effect.Env{Redactor: redactor}}
 	if set.Workers == 0 {
 		// Workers mostly wait for servers, so a small machine still wants a few.
 		set.Workers = min(max(runtime.GOMAXPROCS(0), 4), 16)
@@ -59,6 +62,7 @@ func Build(cfg *config.Config, connectors *registry.Registry, workDir string, re
 		}
 		set.Store, set.closeStore = sqlitestate.OpenFile(state.Path)
 	}
+	set.Hosts.Store = set.Store
 	return set, problems
 }
 
@@ -92,13 +96,13 @@ func (s *Set) build(cfg *config.Config, entry config.Connection, connector regis
 	if options, ok := errors.AsType[registry.OptionErrors](err); ok {
 		return entry.Diagnose(options)
 	}
-	if err == nil && (wants.Has(registry.RoleSource) != (c.Source != nil) || wants.Has(registry.RoleSink) != (c.Sink != nil)) {
+	if err == nil && c.Roles() != wants {
 		err = errors.New("its endpoints are not those that were asked for: " + wants.String())
 	}
 	if err != nil {
 		return diag.List{diag.New(diag.Bug, c.At, "the %s connector could not build `%s`: %v", c.Manifest.Type, c.Name, err)}
 	}
-	return nil
+	return s.host(cfg, c)
 }
 
 // Get returns the connection of that name, which the config has checked.

@@ -15,13 +15,13 @@ import (
 func strategiesFor(mode core.Mode) []core.Strategy {
 	switch mode {
 	case core.ModeAppend:
-		return []core.Strategy{core.TxnWithState, core.DeletePartitionThenInsert}
+		return []core.Strategy{core.TxnWithState, core.DeletePartitionThenInsert, core.ClaimThenSend}
 	case core.ModeUpsert:
 		return []core.Strategy{core.TxnWithState, core.UpsertByKey}
 	case core.ModeReplace:
 		return []core.Strategy{core.StagingSwap}
 	default:
-		return []core.Strategy{core.TxnWithState, core.DeletePartitionThenInsert, core.UpsertByKey}
+		return []core.Strategy{core.TxnWithState, core.DeletePartitionThenInsert, core.UpsertByKey, core.ClaimThenSend}
 	}
 }
 
@@ -36,6 +36,10 @@ func (p *planner) chooseStrategies(context.Context) {
 			continue
 		}
 		flow.Strategy, flow.Fallback = suitable[best], p.fallback(c)
+		if flow.Strategy == core.ClaimThenSend {
+			p.checkSends(flow)
+			continue
+		}
 		if flow.Fallback != "" && p.options.RequireExactlyOnce {
 			p.problems.Add(diag.New(diag.NotExactlyOnce, flow.Config.Sink.At, "flow `%s` would use %s (%s)", flow.Name, flow.Strategy, flow.Fallback).
 				WithHelp("keep the state on the sink, with `state: {backend: %s, connection: %s}` under `runtime:`, if it can hold it", c.Manifest.Type, c.Name))
@@ -51,11 +55,27 @@ func (p *planner) chooseStrategies(context.Context) {
 	}
 }
 
+// checkSends refuses what a flow into an API can't promise.
+func (p *planner) checkSends(flow *Flow) {
+	if p.options.RequireExactlyOnce {
+		p.problems.Add(diag.New(diag.NotExactlyOnce, flow.Config.Sink.At, "flow `%s` would use %s (%s)", flow.Name, flow.Strategy, flow.Fallback).
+			WithHelp("leave out --require-exactly-once: no row is applied twice, but a send may end as unknown"))
+	}
+	for i, source := range flow.Sources {
+		if source.WrittenBy != "" {
+			p.problems.Add(diag.New(diag.NoStrategy, flow.Config.From[i].At, "the requests of flow `%s` can't be previewed, since it reads what flow `%s` has yet to write", flow.Name, source.WrittenBy).
+				WithHelp("run that flow first, and then preview and run this one, each with --flow"))
+		}
+	}
+}
+
 // fallback says why a sink can't commit rows and progress together, if it can't.
 func (p *planner) fallback(c *connect.Connection) string {
 	switch holder := p.cfg.Runtime.State.Connection.Value; {
 	case slices.Contains(c.Sink.Caps().Strategies, core.TxnWithState):
 		return ""
+	case c.Sender != nil:
+		return "an API has no transactions"
 	case holder == "":
 		return fmt.Sprintf("state store is a file, not on %q", c.Name)
 	case holder != c.Name:
