@@ -57,6 +57,9 @@ func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, f
 	if err := s.joinFleet(ctx, c.fleetFlags); err != nil {
 		return err
 	}
+	if err := s.keepSendsHere(j.Plan); err != nil {
+		return err
+	}
 	how := order{Run: j.Run, Resumed: true, FailedFirst: failedFirst, NoVerify: c.NoVerify, FailOnDeadLetters: c.FailOnDeadLetters}
 	changes := s.changes(j)
 	if len(changes) == 0 && !deadLetters && s.onFleet(ctx, j) {
@@ -144,7 +147,12 @@ func (c *verifyCommand) Run(ctx context.Context, s *session) error {
 			return diag.List{diag.New(diag.VerifyFailed, diag.Position{}, "run %s has not finished loading, so its targets can't match", j.Run)}
 		}
 		verification, err := verify.Run(ctx, pool, j, true)
+		if err != nil {
+			return err
+		}
+		hosted, err := s.hostChecks(ctx, j)
 		if err == nil {
+			verification.Include(hosted)
 			err = s.record(ctx, pool, j, journal.StatusAfter(verification), verification)
 		}
 		if err != nil {
