@@ -33,11 +33,18 @@ type fault struct {
 
 func allFaults() []*fault {
 	intoPostgres := func(s scenario) bool { return s.sink == postgres }
+	replacing := func(s scenario) bool { return s.mode == "replace" }
+	preparing := toTarget(`CREATE TABLE "|INSERT INTO \S*sink_targets|^create (orders|items|events|_ferry_staging)|^update _ferry_targets`)
+	indexing := toTarget(`^ALTER TABLE .* ADD CONSTRAINT|^ANALYZE`)
+	publishing := toTarget(`DELETE FROM (ONLY )?"public"|^renameCollection`)
+	verifying := toTarget(`SELECT pg_table_size|^find (orders|items|events) .*"batchSize"`)
 	return []*fault{
-		{name: "kill -9 while preparing", phase: true, deal: kill, at: toTarget(`CREATE TABLE "|INSERT INTO \S*sink_targets|^create |^update _ferry_targets`)},
-		{name: "kill -9 while indexing", phase: true, deal: kill, fits: intoPostgres, at: toTarget(`^ALTER TABLE .* ADD CONSTRAINT|^ANALYZE`)},
-		{name: "kill -9 while publishing", phase: true, deal: kill, at: toTarget(`DELETE FROM (ONLY )?"public"|^renameCollection`), fits: func(s scenario) bool { return s.mode == "replace" }},
-		{name: "kill -9 while verifying", phase: true, deal: kill, at: toTarget(`SELECT pg_table_size|^find (orders|items|events) .*"batchSize"`)},
+		{name: "kill -9 while preparing", phase: true, deal: kill, at: preparing, spread: 1},
+		{name: "kill -9 while indexing", phase: true, deal: kill, at: indexing, spread: 1, fits: intoPostgres},
+		{name: "kill -9 while publishing", phase: true, deal: kill, at: publishing, spread: 1, fits: replacing},
+		{name: "kill -9 while verifying", phase: true, deal: kill, at: verifying, spread: 1},
+		{name: "frozen while preparing", phase: true, deal: freeze, at: preparing, spread: 1},
+		{name: "frozen while publishing", phase: true, deal: freeze, at: publishing, spread: 1, fits: replacing},
 		{name: "kill -9 while loading", deal: killSoon, at: loading, spread: 4},
 		{name: "kill -9 at a commit", deal: kill, at: storing, spread: 2},
 		{name: "kill -9 at any request", deal: kill, at: func(_ *trial, r request) bool { return r.text != "" }, spread: 80},

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,7 +15,7 @@ import (
 
 // These leave nothing to chance: each fails if one safeguard is taken out of ferry.
 
-// oneAtATime has the orders loaded first, a partition after another.
+// oneAtATime has a few large partitions loaded one after another.
 func (s *shop) oneAtATime() {
 	runtime := strings.NewReplacer("workers: 3", "workers: 1", "partition_rows: 12", "partition_rows: 80", ", source_rows_per_sec: 400", "")
 	s.project.Write(map[string]string{"runtime.yaml": runtime.Replace(s.files()["runtime.yaml"])})
@@ -87,19 +88,14 @@ func TestCommitThatFerryNeverHeardOfIsNotRepeated(t *testing.T) {
 	shop.oneAtATime()
 	var commits atomic.Int64
 	shop.connect(func(r request) verdict {
-		if r.stores {
-			commits.Add(1)
+		if r.stores && commits.Add(1)%2 == 1 {
 			return loseReply
 		}
 		return deliver
 	})
-	run := shop.project.Start("run")
-	const partitionsAtMost = 12
-	run.Await("its end", func() bool { return ended(run) || commits.Load() > partitionsAtMost })
-	if n := commits.Load(); n == 0 || n > partitionsAtMost {
-		t.Fatalf("there were %d commits, and the target has %s events of %d", n, shop.target.postgres.Text("SELECT count(*) FROM events"), eventCount)
-	}
-	shop.checkResult(run.Wait().WantExit(0).RunID())
+	result := shop.project.Run("run").WantOutput("trying again")
+	shop.target.postgres.Want("SELECT count(*) FROM orders", strconv.Itoa(orderCount-1))
+	shop.checkResult(result.WantExit(0).RunID())
 }
 
 func TestProcessThatWakesAfterTheEndChangesNothing(t *testing.T) {

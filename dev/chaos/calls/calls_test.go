@@ -58,7 +58,7 @@ type migration struct {
 	log strings.Builder
 }
 
-func newMigration(t *testing.T, holder, sizes string, f failure) *migration {
+func newMigration(t *testing.T, holder, settings string, f failure) *migration {
 	m := &migration{t: t, dir: t.TempDir(), saboteur: &saboteur{failure: f, counts: map[string]int{}}}
 	id := "id_for('n', n)"
 	if holder == "target" {
@@ -67,7 +67,7 @@ func newMigration(t *testing.T, holder, sizes string, f failure) *migration {
 	check(t, tool.WriteFiles(filepath.Join(m.dir, "ferry"), map[string]string{
 		"ferry.yaml":   "version: 1\nname: calls\n",
 		"flows/t.yaml": strings.Replace(flows, "ID", id, 1),
-		"runtime.yaml": "runtime: {state: {backend: sqlite, connection: " + holder + "}, lease: 1h, on_error: dead_letter, max_errors: 2, " + sizes + "}",
+		"runtime.yaml": "runtime: {state: {backend: sqlite, connection: " + holder + "}, lease: 1h, on_error: dead_letter, " + settings + "}",
 		"connections.yaml": `connections:
   - {name: source, type: sqlite, path: ../source.db}
   - {name: target, type: sqlite, path: ../target.db}`,
@@ -146,7 +146,7 @@ func sideBySide(t *testing.T, tests map[string]func(*testing.T)) {
 }
 
 func TestEveryCallMayFail(t *testing.T) {
-	const sizes = "workers: 2, partition_rows: 4, batch_rows: 3"
+	const sizes = "max_errors: 2, workers: 2, partition_rows: 4, batch_rows: 3"
 	tests := map[string]func(*testing.T){}
 	for _, holder := range []string{"source", "target"} {
 		clean := newMigration(t, holder, sizes, failure{})
@@ -178,11 +178,22 @@ func TestSizesDoNotChangeTheResult(t *testing.T) {
 		for _, workers := range []int{1, 5} {
 			for _, partition := range []int{1, 3, 100} {
 				for _, batch := range []int{1, 2, 100} {
-					sizes := fmt.Sprintf("workers: %d, partition_rows: %d, batch_rows: %d", workers, partition, batch)
+					sizes := fmt.Sprintf("max_errors: 2, workers: %d, partition_rows: %d, batch_rows: %d", workers, partition, batch)
 					tests["state on "+holder+"/"+sizes] = func(t *testing.T) { newMigration(t, holder, sizes, failure{}).finish() }
 				}
 			}
 		}
 	}
 	sideBySide(t, tests)
+}
+
+// The first partition's dead letter is committed with its receipt, and unknown to the store while the second runs.
+func TestMaxErrorsCountsAPartitionThatWasNotRecorded(t *testing.T) {
+	m := newMigration(t, "source", "max_errors: 1, workers: 1, partition_rows: 4", failure{call: "RecordDone", nth: 1})
+	_, run := m.ferry("run")
+	for range 2 {
+		if exit, _ := m.ferry("resume", run); exit != 6 || !strings.Contains(m.log.String(), "F0603") {
+			t.Fatalf("want too many dead letters:\n%s", &m.log)
+		}
+	}
 }
