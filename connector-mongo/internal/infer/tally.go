@@ -47,6 +47,8 @@ type Tally struct {
 	root  node
 	all   bool
 	nodes int
+	// Largest is the size of the largest document so far.
+	Largest int
 }
 
 // NewTally counts the named top-level fields, however rare they are, and with all the others too.
@@ -62,7 +64,10 @@ func NewTally(names []string, all bool) *Tally {
 func (t *Tally) Documents() int64 { return t.root.counts[rawbson.Document] }
 
 // Add counts one document. What is wrong with it is left for the read to report.
-func (t *Tally) Add(document []byte) { t.count(&t.root, rawbson.Doc(document), 0) }
+func (t *Tally) Add(document []byte) {
+	t.Largest = max(t.Largest, len(document))
+	t.count(&t.root, rawbson.Doc(document), 0)
+}
 
 func (t *Tally) count(n *node, v rawbson.Value, depth int) {
 	c := class(v.Type)
@@ -155,7 +160,10 @@ func (n *node) moveBefore(known *node, count int) {
 }
 
 // Merge adds the counts of later documents. It takes other apart.
-func (t *Tally) Merge(other *Tally) { t.root.merge(&other.root) }
+func (t *Tally) Merge(other *Tally) {
+	t.Largest = max(t.Largest, other.Largest)
+	t.root.merge(&other.root)
+}
 
 func (n *node) merge(other *node) {
 	for c, count := range other.counts {

@@ -83,6 +83,7 @@ func (s *survey) describe(ctx context.Context, entity *registry.Entity, catalog 
 		return err
 	}
 	entity.Sampled, entity.Rows, entity.RowBytes = s.sampled, s.tally.Documents(), s.documentBytes()
+	entity.LargestRowBytes = int64(s.tally.Largest)
 	if s.sampled {
 		entity.Rows = max(entity.Rows, s.stats.Rows)
 	}

@@ -34,9 +34,6 @@ func (t table) aggregateSQL(a registry.Aggregate) string {
 	case registry.KindDate, registry.KindTime, registry.KindTimestamp, registry.KindTimestampTZ:
 		return call
 	default:
-		if a.Func == "count" {
-			return call
-		}
 		return ""
 	}
 }

@@ -173,3 +173,12 @@ func TestManyTablesAndManyColumns(t *testing.T) {
 	}
 	sameRows(t, readShared(t, src, entities[0]), db.Rows("TABLE wide"))
 }
+
+func TestTheLargestRowIsFoundAmongSmallOnes(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(`CREATE TABLE t AS SELECT g, repeat('x', CASE g WHEN 4000 THEN 3000000 ELSE 1 END) body FROM generate_series(1, 5000) g`)
+	if got := discover(t, open(db), "t").LargestRowBytes; got != 3_000_000 {
+		t.Errorf("got %d bytes", got)
+	}
+}

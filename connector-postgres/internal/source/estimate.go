@@ -20,6 +20,8 @@ const (
 	countedPages = 64
 	weighedRows  = 32
 	weighedBytes = 4 << 20
+	// Its largest row is looked for in so many pages.
+	searchedPages = 2048
 	// tablesPerQuery keeps one transaction's locks well inside the server's lock table.
 	tablesPerQuery = 50
 )
@@ -72,7 +74,7 @@ func measure(ctx context.Context, db *session.DB, tables []estimate) error {
 	for chunk := range slices.Chunk(tables, tablesPerQuery) {
 		selects := make([]string, len(chunk))
 		for i, e := range chunk {
-			selects[i] = fmt.Sprintf("SELECT %d, %s, %s", i, e.rowsSQL(), e.rowBytesSQL())
+			selects[i] = fmt.Sprintf("SELECT %d, %s, %s, %s", i, e.rowsSQL(), e.rowBytesSQL(), e.largestRowSQL())
 		}
 		mode := session.Mode{ReadOnly: true, UserPath: true, RowSecurity: chunk[0].rowSecurity}
 		rows, err := queryText(ctx, db, mode, strings.Join(selects, " UNION ALL "))
@@ -85,6 +87,7 @@ func measure(ctx context.Context, db *session.DB, tables []estimate) error {
 			e.entity.Rows = int64(math.Round(number(row[1])))
 			// A few rows can miss the rare large values, which the size out of line does show.
 			e.entity.RowBytes = max(int64(number(row[2])), (size.Bytes-size.HeapBytes)/max(e.entity.Rows, 1), 1)
+			e.entity.LargestRowBytes = int64(number(row[3]))
 		}
 	}
 	return nil
@@ -123,6 +126,25 @@ func (t table) rowBytesSQL() string {
 	from, _ := t.sample(countedPages)
 	return fmt.Sprintf("(SELECT avg(bytes) FROM (SELECT %d::float8%s FROM %s LIMIT %d) sample(bytes))",
 		fixed, terms, from, min(weighedRows, 2+weighedBytes/max(stored, 1)))
+}
+
+// largestRowSQL fetches no value that is stored out of line, and gives zero if there is none.
+func (t table) largestRowSQL() string {
+	if size := t.size(); size.Bytes <= size.HeapBytes {
+		return "0"
+	}
+	sum := "0::int8"
+	for _, column := range t.readable() {
+		codec, length := wire.Typed(&column.Type), "pg_column_size" // which is after compression
+		if codec.OID != 0 && (codec.Type.Kind == registry.KindText || codec.Type.Kind == registry.KindBytes) {
+			length = "octet_length"
+		}
+		if codec.Width() == 0 {
+			sum += " + coalesce(" + length + "(" + session.Quote(column.Name) + "), 0)"
+		}
+	}
+	from, _ := t.sample(searchedPages)
+	return "(SELECT max(" + sum + ") FROM " + from + ")"
 }
 
 // explain takes the planner's guess at a view or a foreign table. Planning also checks the
