@@ -21,7 +21,7 @@ func (c *compiler) join(n *syntax.Node, args []*term) *term {
 	case both(func(t *term) bool { return t.untyped }):
 	case both(func(t *term) bool { return t.untyped || t.Kind == jsonb && !t.mixed }):
 		args, _ = c.unify("the sides of `||`", args)
-		return c.apply(n, value.Function{Result: unlimited(args[0].Type), Kernel: joinJSON}, args...)
+		return c.apply(n, value.Function{Result: unlimited(args[0].Type), Kernel: joinJSON(args[0].Extended)}, args...)
 	case both(func(t *term) bool { return t.untyped || t.Kind == bytea }):
 	case !both(func(t *term) bool { return t.Kind != text && !t.mixed }):
 		args = []*term{c.scalarAs(args[0], text), c.scalarAs(args[1], text)}
@@ -30,11 +30,17 @@ func (c *compiler) join(n *syntax.Node, args []*term) *term {
 }
 
 // joinJSON merges two objects, with the right one winning. Other values are joined as arrays.
-func joinJSON(c *value.Call) (value.Value, error) {
-	kind, brackets := core.JSONArray, "[]"
-	if core.JSON(c.Args[0].Bytes).Kind() == core.JSONObject && core.JSON(c.Args[1].Bytes).Kind() == core.JSONObject {
-		kind, brackets = core.JSONObject, "{}"
+func joinJSON(extended bool) value.Kernel {
+	return func(c *value.Call) (value.Value, error) {
+		if convert.TypeOf(c.Args[0].Bytes, extended) == "object" && convert.TypeOf(c.Args[1].Bytes, extended) == "object" {
+			return joinInside(c, core.JSONObject, "{}")
+		}
+		return joinInside(c, core.JSONArray, "[]")
 	}
+}
+
+// joinInside joins the contents of the arguments that are of a kind with the others as they are.
+func joinInside(c *value.Call, kind core.JSONKind, brackets string) (value.Value, error) {
 	joined := append(c.Buffer(), brackets[0])
 	for _, arg := range c.Args {
 		inside := core.JSON(arg.Bytes).Trim()

@@ -68,6 +68,7 @@ func TestResults(t *testing.T) {
 		"(j || '{\"k\": 1}').k::int":               "1 | NULL | NULL",
 		"tags[-2] = E'a\\x00b'":                    "t | NULL | NULL",
 		"strip_nul(tags)":                          "{ab,NULL} | {} | NULL",
+		`qty::jsonb || '{"$oid": 1}'`:              `[3.5, {"$$oid": 1}] | ["7", {"$$oid": 1}] | [{"$numberDecimal": "7.00"}, {"$$oid": 1}]`,
 		"strip_nul(doc)":                           `{"z": "", "a": {"b": [1.0, null]}, "at": {"$date": "2024-01-01T10:00:00Z"}} | {"a": null} | NULL`,
 		"object_id(lpad(s, 24, '0'))::text":        "error: not 24 hexadecimal digits | 000000000000000000000007 | NULL",
 		"sha256(s) = sha256(s::bytea)":             "t | t | NULL",

@@ -51,6 +51,7 @@ var otherNames = map[string]string{
 	"min":             "for the smallest of several values, write `least`",
 	"max":             "for the largest of several values, write `greatest`",
 	"count":           "for the length of an array, write `cardinality`",
+	"any":             "to test an array's elements, `unnest:` it in a target that has a `where:`",
 	"array_length":    "write `cardinality`",
 	"substring":       "write `substr`",
 	"char_length":     "write `length`",

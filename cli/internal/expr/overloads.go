@@ -205,7 +205,7 @@ func (c *compiler) noOverload(n *syntax.Node, name string, args []*term, ambiguo
 			trial[i] = &term{Type: plain(kind)}
 			_, impossible := convert.New(arg.Type, plain(kind), convert.Cast)
 			if impossible == nil && arg.Kind != kind && (!ambiguous || arg.mixed || arg.untyped && !slices.ContainsFunc(args, isMixed)) &&
-				slices.ContainsFunc(overloads[name], func(o overload) bool { return o.params[min(i, len(o.params)-1)] == kind && o.accepts(trial) }) {
+				slices.ContainsFunc(overloads[name], func(o overload) bool { return o.accepts(trial) }) {
 				return err.Helpf("cast it, as in %s", c.castOf(arg, kind))
 			}
 		}

@@ -19,6 +19,9 @@ type resolved struct {
 	param    *config.Param
 }
 
+// quoteHelp is for a name that is like no field's. YAML takes the quotes off a value that is only 'text'.
+const quoteHelp = `if this is meant as text, put it in single quotes, and a whole value in double quotes too: "'text'"`
+
 func (c *compiler) refuse(problem diag.Diagnostic) resolved {
 	c.report(problem)
 	return resolved{}
@@ -108,7 +111,7 @@ func (c *compiler) resolveBare(s *scope, ref expr.Ref) resolved {
 			visible = append(visible, fieldNames(l.rel.doc)...)
 		}
 	}
-	return c.refuse(diag.New(diag.NoSuchField, ref.At, "%s has no field `%s`", nearest.name, name).Suggesting(name, append(visible, c.aliases()...)))
+	return c.refuse(diag.New(diag.NoSuchField, ref.At, "%s has no field `%s`", nearest.name, name).WithHelp(quoteHelp).Suggesting(name, append(visible, c.aliases()...)))
 }
 
 func (c *compiler) aliases() (names []string) {
@@ -171,6 +174,8 @@ func (c *compiler) documentField(r *relation, path []string, at diag.Position) (
 			problem = problem.WithHelp("`%s` is an array: unnest it, or take an element with [0]", dotted(path[:depth]))
 		case depth == 0 && r != c.driver && c.driver.has(name):
 			problem = problem.WithHelp("%s", c.reachHelp(name))
+		case len(path) == 1:
+			problem = problem.WithHelp(quoteHelp).Suggesting(name, fieldNames(doc))
 		default:
 			problem = problem.Suggesting(name, fieldNames(doc))
 		}
