@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/charmbracelet/log"
+	"github.com/dustin/go-humanize"
 	"github.com/muesli/termenv"
 	"golang.org/x/term"
 
@@ -22,11 +23,11 @@ import (
 // console is the only way out of the process for words: results to stdout, all else to stderr,
 // and everything through the redactor.
 type console struct {
-	stdout, stderr io.Writer
-	json, quiet    bool
-	redactor       *diag.Redactor
-	printer        *diag.Printer
-	log            *log.Logger
+	stdout, stderr       io.Writer
+	json, quiet, verbose bool
+	redactor             *diag.Redactor
+	printer              *diag.Printer
+	log                  *log.Logger
 	// screen is where the bars go, if there are any, and terminal whether results go to one.
 	screen   *progress.Screen
 	terminal bool
@@ -34,7 +35,7 @@ type console struct {
 
 func newConsole(flags globals, stdout, stderr io.Writer) console {
 	color := flags.Color == "always" || flags.Color == "auto" && os.Getenv("NO_COLOR") == "" && isTerminal(stderr)
-	c := console{stdout: stdout, stderr: &lockedWriter{w: stderr}, json: flags.Format == "json", quiet: flags.Quiet, redactor: &diag.Redactor{}}
+	c := console{stdout: stdout, stderr: &lockedWriter{w: stderr}, json: flags.Format == "json", quiet: flags.Quiet, verbose: flags.Verbose, redactor: &diag.Redactor{}}
 	c.terminal = isTerminal(stdout)
 	if isTerminal(stderr) && !c.json && !c.quiet && os.Getenv("TERM") != "dumb" {
 		c.screen = progress.NewScreen(stderr)
@@ -145,7 +146,26 @@ func notWritten(what string, err error) diag.List {
 // warn prints warnings, unless asked to be quiet.
 func (c *console) warn(warnings ...diag.Diagnostic) {
 	if !c.quiet {
-		c.printer.Print(warnings)
+		c.print(warnings)
+	}
+}
+
+// print prints diagnostics. Where a plan has the same to say of many tables, a person gets the first few.
+func (c *console) print(problems diag.List) {
+	const mostAlike = 10
+	alike, omitted := map[[2]string]int{}, int64(0)
+	c.printer.Print(slices.DeleteFunc(slices.Clone(problems), func(d diag.Diagnostic) bool {
+		if c.json || c.verbose || d.Help == "" || d.Code[1:3] != "04" {
+			return false
+		}
+		kind := [2]string{string(d.Code), d.Help}
+		if alike[kind]++; alike[kind] > mostAlike {
+			omitted++
+		}
+		return alike[kind] > mostAlike
+	}))
+	if omitted > 0 {
+		c.notice("", nil, "… and %s more like these, which -v shows", humanize.Comma(omitted))
 	}
 }
 
@@ -153,7 +173,7 @@ func (c *console) warn(warnings ...diag.Diagnostic) {
 // first, if given, is what to do before that.
 func (c *console) fail(problems diag.List, first, next string) {
 	if !c.json {
-		c.printer.Print(problems)
+		c.print(problems)
 		if first != "" {
 			c.notice("", nil, "first: %s", first)
 		}

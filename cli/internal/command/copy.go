@@ -7,9 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"regexp"
 	"strings"
 
+	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/scaffold"
 )
@@ -45,7 +46,7 @@ func (c *copyCommand) Run(ctx context.Context, s *session) error {
 	// No run began, so there is nothing to come back to.
 	s.next = help
 	s.discardCopy(workDirIsNew)
-	return inFlagTerms(placeless(err))
+	return placeless(s.inFlagTerms(err))
 }
 
 func (s *session) discardCopy(workDirToo bool) {
@@ -61,15 +62,36 @@ func (s *session) discardCopy(workDirToo bool) {
 	}
 }
 
-// inFlagTerms tells how to follow advice about the config when there is none to edit.
-func inFlagTerms(err error) error {
+var modeKey, optionKey = regexp.MustCompile("`mode: (\\w+)`"), regexp.MustCompile("`\\w+: \\w+`")
+
+// inFlagTerms rewords diagnostics about a config that the user has not seen, and can't edit.
+func (s *session) inFlagTerms(err error) error {
 	problems, _ := errors.AsType[diag.List](err)
-	if !slices.ContainsFunc(problems, func(d diag.Diagnostic) bool { return d.Code == diag.TargetRefused || d.Code == diag.RecordRejected }) {
-		return err
+	for i, problem := range problems {
+		if flow := s.flowAt(problem.Position); flow != nil && !strings.Contains(problem.Message, "`"+flow.Name.Value+"`") {
+			problems[i].Message = "`" + flow.From[0].Entity + "`: " + problem.Message
+			problems[i].Help = strings.TrimPrefix(problem.Help+"\n--exclude leaves a table out, and `init` writes a config to edit", "\n")
+		}
+		if problem.Code == diag.TargetRefused {
+			problems[i].Help = modeKey.ReplaceAllString(problems[i].Help, "`--mode $1`")
+			if optionKey.MatchString(problems[i].Help) {
+				problems[i].Help += "\ngive a connection's option as --set target.OPTION=VALUE"
+			}
+		}
 	}
-	last := &problems[len(problems)-1]
-	last.Help = strings.TrimPrefix(last.Help+"\ncopy takes such settings as --mode, --set target.OPTION=VALUE and --set runtime.KEY=VALUE", "\n")
-	return problems
+	return err
+}
+
+func (s *session) flowAt(at diag.Position) (found *config.Flow) {
+	if s.cfg == nil {
+		return nil
+	}
+	for _, flow := range s.cfg.Flows {
+		if begins := flow.Name.At; begins.File == at.File && begins.Line <= at.Line {
+			found = flow
+		}
+	}
+	return found
 }
 
 // offerResume says how to go on with a copy, before there is any need.

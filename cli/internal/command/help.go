@@ -24,6 +24,7 @@ func examples(command string) []string {
 		"dead-letters": {"dead-letters 3f9c", "dead-letters 3f9c --format json > rejected.jsonl"},
 		"undo":         {"undo 3f9c", "undo 3f9c --yes"},
 		"preview":      {"preview"},
+		"sends":        {"sends 3f9c > receipts.jsonl"},
 		"resolve":      {"resolve 3f9c 1042 --sent"},
 		"ids":          {"ids users > users.csv"},
 		"schema":       {"schema --out ferry/schemas", "schema --reference"},

@@ -28,6 +28,7 @@ type page struct {
 	Faults, Passes []journal.Check
 	Graph          graph
 	Timeline       timeline
+	Noted          []Flow
 }
 
 func (r *Report) html(redactor *diag.Redactor) ([]byte, error) {
@@ -48,6 +49,7 @@ func (r *Report) html(redactor *diag.Redactor) ([]byte, error) {
 		return nil, err
 	}
 	p := page{Report: r, Tone: r.tone(), Accounting: accounting(r.Flows, "")[1:], Graph: r.graph(), Timeline: r.timeline()}
+	p.Noted = slices.DeleteFunc(slices.Clone(r.Flows), func(flow Flow) bool { return len(flow.Notes) == 0 })
 	if r.Verification != nil {
 		passed := func(check journal.Check) bool { return check.Outcome == journal.Passed }
 		p.Faults = slices.DeleteFunc(slices.Clone(r.Verification.Checks), passed)

@@ -140,6 +140,31 @@ func WritePlan(w io.Writer, name string, flows []PlannedFlow, detailed bool) {
 			_, _ = fmt.Fprintf(w, "\nflow %s\n%s", diag.Printable(flow.Name), body.String())
 		}
 	}
+	if !detailed {
+		writeNotes(w, flows)
+	}
+}
+
+// writeNotes says each note once, with the targets that it is about.
+func writeNotes(w io.Writer, flows []PlannedFlow) {
+	about := map[string][]string{}
+	for _, flow := range flows {
+		for _, target := range flow.Targets {
+			for _, note := range target.Notes {
+				about[note] = append(about[note], target.Name)
+			}
+		}
+	}
+	for i, note := range slices.Sorted(maps.Keys(about)) {
+		if i == 0 {
+			_, _ = fmt.Fprintln(w, "\nnotes")
+		}
+		targets := about[note][0]
+		if others := len(about[note]) - 1; others > 0 {
+			targets += " and " + humanize.Comma(int64(others)) + " more"
+		}
+		_, _ = fmt.Fprintln(w, " ", diag.Printable(note+" ("+targets+")"))
+	}
 }
 
 // census counts texts, and keeps the order in which they first came.
@@ -193,13 +218,10 @@ func (f PlannedFlow) write(w io.Writer, detailed bool) {
 		}
 		line("  mixed: %s (%s)", field.Path, strings.Join(seen, ", "))
 	}
+	if !detailed {
+		return
+	}
 	for _, target := range f.Targets {
-		if !detailed {
-			for _, note := range target.Notes {
-				line("  note: %s", note)
-			}
-			continue
-		}
 		line("  target %s (%s)", target.Name, target.state())
 		if target.Exists || len(target.Before) == 0 { // otherwise the DDL shows them
 			var columns [][]string

@@ -54,6 +54,8 @@ type Flow struct {
 	After    []string      `json:"after,omitempty"`
 	Counts
 	Targets []Target `json:"targets"`
+	// Notes are what the plan said of the targets, such as what was not carried over.
+	Notes []string `json:"notes,omitempty"`
 	// Snapshots counts the snapshots that the source was read in. It is 0 if it has none.
 	Snapshots int `json:"snapshots"`
 	// Unmatched counts, by alias, the rows of a `many` join that no record matched.
@@ -133,6 +135,7 @@ func describe(planned *plan.Flow, account *journal.Account) Flow {
 	}
 	for i, target := range planned.Targets {
 		flow.Targets = append(flow.Targets, Target{Name: target.Spec.Name, Rows: account.Targets[i].Rows})
+		flow.Notes = append(flow.Notes, target.Notes...)
 	}
 	for i, p := range account.Partitions {
 		flow.Partitions[i] = Partition{Index: p.Index, Status: p.Status, Read: p.Summary.Read, Attempts: p.Attempts}

@@ -65,11 +65,10 @@ func accounting(flows []Flow, indent string) [][]string {
 	rows := [][]string{{"flow", "partitions", "read", "written", "filtered", "rejected"}}
 	for _, flow := range flows {
 		rows = append(rows, append([]string{flow.Name, fmt.Sprintf("%d/%d", flow.Done, len(flow.Partitions))}, flow.Counts.cells()...))
-		if len(flow.Targets) == 1 && flow.Targets[0] == (Target{Name: flow.Name, Rows: flow.Written}) {
-			continue
-		}
 		for _, target := range flow.Targets {
-			rows = append(rows, []string{indent + "→ " + target.Name, "", "", humanize.Comma(target.Rows), "", ""})
+			if target != (Target{Name: flow.Name, Rows: flow.Written}) {
+				rows = append(rows, []string{indent + "→ " + target.Name, "", "", humanize.Comma(target.Rows), "", ""})
+			}
 		}
 	}
 	return rows
