@@ -103,5 +103,5 @@ func (s *session) offerResume() {
 	}{s.command("resume", s.run), s.flags.Config, s.draft.Variables()}
 	// It holds no secret, and has to work even if the password is a word such as "ferry".
 	s.redactor.Protect(offer.Command, offer.Config)
-	s.notice("resume", offer, "to resume this copy, %s, and run:\n  %s", s.draft.exports(), diag.Printable(offer.Command))
+	s.notice("resume", offer, "to resume this copy if it stops:\n  first: %s\n  then:  %s", s.draft.exports(), diag.Printable(offer.Command))
 }

@@ -58,6 +58,9 @@ func plain(text string) string { return markup.ReplaceAllString(diag.Printable(t
 func (r *Report) markdown() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "# %s: run %s\n\n**%s**\n\n", plain(r.Name), r.Run, plain(r.Verdict()))
+	if r.Failure != "" {
+		fmt.Fprintf(&b, "%s\n\n", plain(r.Failure))
+	}
 	fmt.Fprintf(&b, "Started %s with ferry %s and config %s.\n", r.Started.Format(time.RFC3339), plain(r.Engine), r.ConfigHash)
 	if notes := r.Notes(); len(notes) > 0 {
 		b.WriteString("\n")

@@ -48,7 +48,7 @@ func (r *Report) html(redactor *diag.Redactor) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := page{Report: r, Tone: r.tone(), Accounting: accounting(r.Flows, "")[1:], Graph: r.graph(), Timeline: r.timeline()}
+	p := page{Report: r, Tone: r.tone(), Accounting: accounting(r.ranked(), "")[1:], Graph: r.graph(), Timeline: r.timeline()}
 	p.Noted = slices.DeleteFunc(slices.Clone(r.Flows), func(flow Flow) bool { return len(flow.Notes) == 0 })
 	if r.Verification != nil {
 		passed := func(check journal.Check) bool { return check.Outcome == journal.Passed }

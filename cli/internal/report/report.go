@@ -28,7 +28,9 @@ type Report struct {
 	Ended      time.Time         `json:"ended,omitzero"`
 	Counts
 	// Accepted lists the changes that --accept-changes let through.
-	Accepted     []string              `json:"accepted_changes,omitempty"`
+	Accepted []string `json:"accepted_changes,omitempty"`
+	// Failure is why the command that wrote the report failed, if it did before verifying.
+	Failure      string                `json:"failure,omitempty"`
 	Connections  []plan.Connection     `json:"connections"`
 	Flows        []Flow                `json:"flows"`
 	DeadLetters  []record.Group        `json:"dead_letters"`

@@ -148,7 +148,7 @@ func (r *Report) Notes() []string {
 }
 
 // WriteText prints the summary for a terminal. Of many flows, causes and notes it shows the weightiest.
-func (r *Report) WriteText(w io.Writer) { r.write(w, 20) }
+func (r *Report) WriteText(w io.Writer) { r.write(w, screenful) }
 
 // WriteAll is WriteText with nothing left out.
 func (r *Report) WriteAll(w io.Writer) { r.write(w, math.MaxInt) }
@@ -159,10 +159,7 @@ func (r *Report) write(w io.Writer, most int) {
 			_, _ = fmt.Fprintf(w, "… and %s, which `status %s -v` lists\n", Plural(int64(n-most), "more "+what), r.Run)
 		}
 	}
-	flows := slices.Clone(r.Flows)
-	if len(flows) > most {
-		slices.SortStableFunc(flows, func(a, b Flow) int { return cmp.Or(b.urgency()-a.urgency(), cmp.Compare(b.Read, a.Read)) })
-	}
+	flows := r.ranked()
 	WriteTable(w, accounting(first(flows, most), "  "))
 	more(len(flows), "flow")
 	if len(r.DeadLetters) > 0 {
@@ -177,6 +174,18 @@ func (r *Report) write(w io.Writer, most int) {
 	}
 	more(len(notes), "note")
 	_, _ = fmt.Fprintln(w, r.Verdict())
+}
+
+// screenful is how many lines of one list a reader takes in at a glance.
+const screenful = 20
+
+// ranked gives the flows in their order or, if they are many, with the weightiest first.
+func (r *Report) ranked() []Flow {
+	flows := slices.Clone(r.Flows)
+	if len(flows) > screenful {
+		slices.SortStableFunc(flows, func(a, b Flow) int { return cmp.Or(b.urgency()-a.urgency(), cmp.Compare(b.Read, a.Read)) })
+	}
+	return flows
 }
 
 func first[T any](all []T, most int) []T { return all[:min(len(all), most)] }
