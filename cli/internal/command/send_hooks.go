@@ -102,9 +102,11 @@ func (s *session) attachHosts(j *journal.Journal) {
 	hosts := s.connections.Hosts
 	hosts.Run, hosts.Approval, hosts.Liveness = j.Run, j.Header.Approval, liveness
 	hosts.Unsettled = func(problems diag.List) error { return work.Unsettled{List: problems} }
-	hosts.Warn = func(what string, wait time.Duration, cause error) {
-		s.log.Warn("trying again: "+what, "in", wait.String(), "cause", cause.Error())
-	}
+	hosts.Warn = s.warnOfRetry
+}
+
+func (s *session) warnOfRetry(what string, wait time.Duration, cause error) {
+	s.log.Warn("trying again: "+what, "in", wait.String(), "cause", cause.Error())
 }
 
 // liveness goes by a process's lock, whose file is removed only once it has stopped sending.

@@ -62,6 +62,7 @@ func (c *previewCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	s.next = s.command(c.repeated("preview")...)
+	s.connections.Hosts.Warn = s.warnOfRetry
 	shown, drafts, err := c.draftAll(ctx, s, p)
 	problems := judgePreview(p, shown.Flows)
 	if err != nil || problems.HasErrors() {
@@ -72,6 +73,7 @@ func (c *previewCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
+	s.redactor.Protect(shown.Digest)
 	next := s.command(append(c.repeated("run"), "--approve", shown.Digest)...)
 	if err := s.result("preview", shown, func(w io.Writer) { shown.write(w, next) }); err != nil {
 		return err

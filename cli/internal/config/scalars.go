@@ -46,6 +46,19 @@ func (w *word) read(text string) error {
 
 func (*word) schema() schema { return schema{"type": "string", "minLength": 1} }
 
+// fieldName is a word that may be blank, as the name of a document's field may.
+type fieldName struct{ word }
+
+func (f *fieldName) read(text string) error {
+	if len(text) > maxNameBytes {
+		return f.word.read(text)
+	}
+	f.text = text
+	return nil
+}
+
+func (*fieldName) schema() schema { return schema{"type": "string"} }
+
 func (w word) name() Name {
 	if w.node == nil || w.text == "" {
 		return Name{Value: w.text}

@@ -131,5 +131,5 @@ type columnSpec struct {
 	Where    expression    `json:"where" jsonschema_description:"With nest: only the rows for which this is true."`
 	OrderBy  []expression  `json:"order_by" jsonschema_description:"With nest: the order of the rows. Each may end in asc or desc, and nulls first or last."`
 	Columns  *columnsForms `json:"columns" jsonschema_description:"With nest: the fields of each document, written as a target's columns are."`
-	Except   []word        `json:"except" jsonschema_description:"Only for \"*\": the fields to leave out."`
+	Except   []fieldName   `json:"except" jsonschema_description:"Only for \"*\": the fields to leave out."`
 }

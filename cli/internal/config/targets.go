@@ -125,7 +125,12 @@ func (r *flowReader) star(forms columnForms) *Star {
 	switch {
 	case forms.Spec != nil:
 		r.allowOnly(forms.Spec, "the column `*`", "except")
-		return &Star{Except: names(r.distinct("the field", forms.Spec.Except))}
+		fields := each(forms.Spec.Except, func(f fieldName) word { return f.word })
+		star := &Star{Except: names(r.distinct("the field", fields))}
+		if i := slices.IndexFunc(fields, func(w word) bool { return w.text == "" && w.node != nil }); i >= 0 {
+			star.Except = append(star.Except, Name{At: fields[i].node.at()})
+		}
+		return star
 	case forms.Expr.text == star:
 		return &Star{}
 	case forms.Expr.text != "":

@@ -1,6 +1,7 @@
 package effect
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -157,10 +158,8 @@ func (s *Sink) onWire(ctx context.Context, do func() error) error {
 }
 
 // transmit makes the last checks, stores a claim, and sends once. by is empty if nothing answered.
-func (d *delivery) transmit(ctx, lasting, storing context.Context) (result registry.Result, by string, _ error) {
-	var response registry.Response
-	var failure error
-	err := d.onWire(ctx, func() error {
+func (d *delivery) transmit(ctx, lasting, storing context.Context) (result registry.Result, by string, err error) {
+	err = d.onWire(ctx, func() error {
 		credential, err := d.clear(ctx)
 		if err != nil {
 			return err
@@ -170,25 +169,20 @@ func (d *delivery) transmit(ctx, lasting, storing context.Context) (result regis
 		}
 		sending, stop := lingering(lasting, sendGrace)
 		defer stop()
-		d.sends++
-		response, failure = d.driver.Send(sending, credential, d.send())
-		return nil
+		response, failure := d.driver.Send(sending, credential, d.send())
+		d.sends, d.entry.Claimants = d.sends+1, d.otherClaimants()
+		if failure = cmp.Or(failure, tooLarge("response", len(response.Body), d.api.MaxResponseBytes)); failure != nil {
+			if result.Detail = failure.Error(); errors.Is(failure, registry.ErrNotSent) {
+				result.Outcome = registry.NotApplied
+			}
+			return nil
+		}
+		d.entry.Response = &response
+		result, by, err = d.project(storing)
+		d.holdOff(result.Wait) // before the next row takes this place
+		return err
 	})
-	if err != nil {
-		return result, "", err
-	}
-	d.entry.Claimants = d.otherClaimants()
-	if failure == nil {
-		failure = tooLarge("response", len(response.Body), d.api.MaxResponseBytes)
-	}
-	switch {
-	case errors.Is(failure, registry.ErrNotSent):
-		return registry.Result{Outcome: registry.NotApplied, Detail: failure.Error()}, "", nil
-	case failure != nil:
-		return registry.Result{Detail: failure.Error()}, "", nil
-	}
-	d.entry.Response = &response
-	return d.project(storing)
+	return result, by, err
 }
 
 // clear checks what may have changed since the preview, and returns the credential to send with.
@@ -323,7 +317,7 @@ func (d *delivery) conclude(storing context.Context, result registry.Result, by 
 	if e.State != Unknown {
 		d.doubts.Store(0)
 	}
-	if err := d.holdOff(result.Wait); err != nil && e.State != Sent {
+	if err := d.checkWait(result.Wait); err != nil && e.State != Sent {
 		return d.stopped("%v", err)
 	}
 	switch {

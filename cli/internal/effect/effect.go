@@ -31,8 +31,6 @@ type Env struct {
 	Liveness func(core.Owner) Liveness
 	// Warn, if set, is told of each wait before another try.
 	Warn func(what string, wait time.Duration, cause error)
-	// FirstWait is the pause after a first failure, which then doubles. Zero means 200 ms.
-	FirstWait time.Duration
 }
 
 // Liveness is what can be told of a process.
@@ -49,14 +47,15 @@ const (
 	// maxTries is for a call that fails, and maxThrottled for one that is told to come back later.
 	maxTries     = 6
 	maxThrottled = 24
-	// longestPause bounds the host's own pauses, and longestWait those that a system asks for.
+	// The host's own pauses double from firstPause to longestPause. longestWait bounds those that a system asks for.
+	firstPause   = 200 * time.Millisecond
 	longestPause = 5 * time.Second
 	longestWait  = 15 * time.Minute
 )
 
 // pause waits after a call's nth failure.
 func (e *Env) pause(ctx context.Context, what string, n int, cause error) error {
-	wait := min(cmp.Or(e.FirstWait, 200*time.Millisecond)<<min(n-1, 10), longestPause)
+	wait := min(firstPause<<min(n-1, 10), longestPause)
 	if e.Warn != nil {
 		e.Warn(what, wait, cause)
 	}
@@ -150,17 +149,20 @@ func (l *Line) turn(ctx context.Context, driver registry.Driver) (registry.Secre
 	return credential, err
 }
 
-// holdOff keeps every request back for as long as the system asked.
-func (l *Line) holdOff(wait time.Duration) error {
+func (l *Line) checkWait(wait time.Duration) error {
 	if wait > longestWait {
 		return fmt.Errorf("`%s` asks for a wait of %s, and ferry waits %s at most; resume then", l.name, wait.Round(time.Second), longestWait)
 	}
+	return nil
+}
+
+// holdOff keeps every request back for as long as the system asked.
+func (l *Line) holdOff(wait time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if until := time.Now().Add(wait); until.After(l.notBefore) {
+	if until := time.Now().Add(min(wait, longestWait)); until.After(l.notBefore) {
 		l.notBefore = until
 	}
-	return nil
 }
 
 // ask makes a call that changes nothing, with retries.
@@ -171,7 +173,8 @@ func (l *Line) ask(ctx context.Context, driver registry.Driver, what string, cal
 			err = call(credential)
 		}
 		if throttled, ok := errors.AsType[*registry.Throttled](err); ok {
-			return cmp.Or(l.holdOff(throttled.Wait), err)
+			l.holdOff(throttled.Wait)
+			return cmp.Or(l.checkWait(throttled.Wait), err)
 		}
 		return err
 	})

@@ -197,6 +197,7 @@ func (c *copies) place(ctx context.Context, t *txn, key core.EntryKey, count, nt
 
 func readPlaces(ctx context.Context, t *txn, key core.EntryKey, count int) (*places, error) {
 	p := &places{taken: map[int][]int{}}
+	var unsent []int // these go last, so that fewer rows than were previewed never cause more sends
 	for from := 0; from < count; from += chunkEntries {
 		keys := make([]core.EntryKey, min(chunkEntries, count-from))
 		for i := range keys {
@@ -210,13 +211,16 @@ func readPlaces(ctx context.Context, t *txn, key core.EntryKey, count int) (*pla
 			switch e, err := decode[entry](stored); {
 			case err != nil:
 				return nil, err
-			case e.Run == t.attempt.Lease.Run && e.State != Unsent:
+			case e.State == "" || e.State == Unsent:
+				unsent = append(unsent, from+i)
+			case e.Run == t.attempt.Lease.Run:
 				p.taken[e.Partition] = append(p.taken[e.Partition], from+i)
 			default:
 				p.free = append(p.free, from+i)
 			}
 		}
 	}
+	p.free = append(p.free, unsent...)
 	return p, nil
 }
 
