@@ -186,7 +186,7 @@ func (s *session) openRun(ctx context.Context, prefix string) (*journal.Journal,
 
 func (s *session) setRun(id string) {
 	s.run = id
-	s.redactor.Protect(id)
+	s.redactor.Protect(id, filepath.Join(defaultWorkDir, "runs", id))
 	if s.draft != nil {
 		s.offerResume()
 	}
@@ -197,6 +197,7 @@ func (s *session) command(words ...string) string {
 	if words[0] == "resume" || words[0] == "retry" {
 		words = append(words, s.fleetArgs...)
 	}
+	s.redactor.Protect(s.app.Name + " " + words[0]) // the password may be "ferry"
 	words = append([]string{s.app.Name}, words...)
 	if s.flags.Config != defaultConfig {
 		words = append(words, "-c", s.flags.Config)

@@ -24,6 +24,8 @@ type PlannedFlow struct {
 	Strategy      core.Strategy   `json:"strategy"`
 	Fallback      string          `json:"fallback,omitempty"`
 	After         []string        `json:"after,omitempty"`
+	Pushed        []string        `json:"pushed_down,omitempty"`
+	Kept          []string        `json:"filtered_by_ferry,omitempty"`
 	Joins         []string        `json:"joins,omitempty"`
 	Mixed         []MixedField    `json:"mixed_fields,omitempty"`
 	Targets       []PlannedTarget `json:"targets"`
@@ -64,6 +66,7 @@ func Planned(p *plan.Plan) []PlannedFlow {
 			Sink: flow.Sink, Mode: flow.Mode, Strategy: flow.Strategy, Fallback: flow.Fallback, After: flow.After,
 			Mixed: mixedFields("", driver.Entity.Fields),
 		}
+		flows[i].Pushed, flows[i].Kept = flow.Where()
 		for j, join := range flow.Program.Joins() {
 			method := "looked up"
 			if join.Staged {
@@ -207,6 +210,12 @@ func (f PlannedFlow) write(w io.Writer, detailed bool) {
 	}
 	if len(f.After) > 0 {
 		line("  after: %s", strings.Join(f.After, ", "))
+	}
+	for _, condition := range f.Pushed {
+		line("  where, in the source: %s", condition)
+	}
+	for _, condition := range f.Kept {
+		line("  where, in ferry: %s", condition)
 	}
 	for _, join := range f.Joins {
 		line("  join: %s", join)

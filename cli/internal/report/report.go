@@ -60,6 +60,8 @@ type Flow struct {
 	Notes []string `json:"notes,omitempty"`
 	// Snapshots counts the snapshots that the source was read in. It is 0 if it has none.
 	Snapshots int `json:"snapshots"`
+	// PushedDown means that the source applied `where:`, so the counts leave the other records out.
+	PushedDown bool `json:"pushed_down,omitempty"`
 	// Unmatched counts, by alias, the rows of a `many` join that no record matched.
 	Unmatched  map[string]int64 `json:"unmatched,omitempty"`
 	Done       int              `json:"partitions_done"`
@@ -129,8 +131,9 @@ func Build(ctx context.Context, j *journal.Journal, live bool) (*Report, error) 
 func describe(planned *plan.Flow, account *journal.Account) Flow {
 	flow := Flow{
 		Name: planned.Name, Sink: planned.Sink, Mode: planned.Mode, Strategy: planned.Strategy, Fallback: planned.Fallback, After: planned.After,
-		Counts:    Counts{Read: account.Read, Written: account.Written, Filtered: account.Filtered, Rejected: account.Rejected},
-		Snapshots: account.Snapshots, Done: account.Done, Partitions: make([]Partition, len(account.Partitions)),
+		Counts:     Counts{Read: account.Read, Written: account.Written, Filtered: account.Filtered, Rejected: account.Rejected},
+		PushedDown: len(planned.Driver().Entity.Filters) > 0,
+		Snapshots:  account.Snapshots, Done: account.Done, Partitions: make([]Partition, len(account.Partitions)),
 	}
 	for _, source := range planned.Sources {
 		flow.From = append(flow.From, source.Connection+"."+source.Entity.Name)

@@ -130,6 +130,9 @@ func (r *Report) Notes() []string {
 		}
 	}
 	for _, flow := range r.Flows {
+		if flow.PushedDown {
+			notes = append(notes, PushedDownNote(flow.Name))
+		}
 		if flow.Snapshots > 1 {
 			notes = append(notes, fmt.Sprintf("flow `%s` spans %d snapshots of its source; if that was being written to, `verify` shows what differs", flow.Name, flow.Snapshots))
 		}
@@ -145,6 +148,11 @@ func (r *Report) Notes() []string {
 		}
 	}
 	return notes
+}
+
+// PushedDownNote explains why a flow reads fewer records than its source has.
+func PushedDownNote(flow string) string {
+	return fmt.Sprintf("flow `%s` had its source apply `where:`, so the other records were not read, and are not counted as filtered", flow)
 }
 
 // WriteText prints the summary for a terminal. Of many flows, causes and notes it shows the weightiest.
