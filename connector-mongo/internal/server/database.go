@@ -35,6 +35,8 @@ type session struct {
 	cancel  context.CancelFunc
 	client  *mongo.Client
 	address string
+	// durable is the write concern under which a write outlasts a crash of the server.
+	durable bson.D
 	err     error
 }
 
@@ -65,7 +67,7 @@ func (db *Database) dial(ctx context.Context, s *session) {
 	defer close(s.done)
 	defer s.cancel()
 	if s.client, s.err = db.newClient(ctx); s.err == nil {
-		if s.address, s.err = db.greet(ctx, s.client); s.err != nil {
+		if s.err = db.greet(ctx, s); s.err != nil {
 			_ = s.client.Disconnect(ctx) // the first error is the one that matters
 		}
 	}
@@ -143,10 +145,7 @@ func With(document bson.D, pairs ...any) bson.D {
 	return document
 }
 
-// A write that no majority takes in two minutes fails, as transient, rather than hang.
-var majority = Command("w", "majority", "wtimeout", 120_000)
-
-// Write runs a command that changes something, and waits until a majority has the change.
+// Write runs a command that changes something, and waits until a majority has the change on disk.
 func (db *Database) Write(ctx context.Context, command bson.D) error {
 	return db.write(ctx, db.Name, command)
 }
@@ -156,7 +155,7 @@ func (db *Database) write(ctx context.Context, database string, command bson.D) 
 	if err != nil {
 		return err
 	}
-	return classify(ctx, s.client.Database(database).RunCommand(ctx, With(command, "writeConcern", majority)).Err())
+	return classify(ctx, s.client.Database(database).RunCommand(ctx, With(command, "writeConcern", s.durable)).Err())
 }
 
 // Rename puts a collection in the place of another, in one step.

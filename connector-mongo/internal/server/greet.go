@@ -28,6 +28,7 @@ type hello struct {
 	Primary     bool     `bson:"isWritablePrimary"`
 	WireVersion int      `bson:"maxWireVersion"`
 	Set         string   `bson:"setName"`
+	Message     string   `bson:"msg"` // marks a router
 	Hosts       []string `bson:"hosts"`
 	Passives    []string `bson:"passives"`
 	LastWrite   struct {
@@ -41,22 +42,32 @@ func sayHello(ctx context.Context, client *mongo.Client) (reply hello, err error
 	return reply, classify(ctx, err)
 }
 
-// greet checks that the server will do, and returns an address for it that outlasts elections.
-func (db *Database) greet(ctx context.Context, client *mongo.Client) (string, error) {
-	reply, err := sayHello(ctx, client)
+// greet checks that the server will do, and gives the session its write concern and an address that outlasts elections.
+func (db *Database) greet(ctx context.Context, s *session) error {
+	reply, err := sayHello(ctx, s.client)
 	switch {
 	case err != nil:
-		return "", err
+		return err
 	case reply.WireVersion < oldestWireVersion:
-		return "", errors.New("the server is older than MongoDB 6")
+		return errors.New("the server is older than MongoDB 6")
 	case !reply.Primary:
-		return "", errors.New("the server is not the primary, so it may lack documents; name the primary, or leave out `directConnection`")
+		return errors.New("the server is not the primary, so it may lack documents; name the primary, or leave out `directConnection`")
 	}
-	address := canonicalHosts(db.url.Hosts)
+	s.address = canonicalHosts(db.url.Hosts)
 	if reply.Set != "" && !db.url.direct {
-		address = reply.Set + "/" + canonicalHosts(slices.Concat(reply.Hosts, reply.Passives))
+		s.address = reply.Set + "/" + canonicalHosts(slices.Concat(reply.Hosts, reply.Passives))
 	}
-	return address, awaitMajority(ctx, client, reply)
+	s.durable = reply.durableConcern()
+	return awaitMajority(ctx, s.client, reply)
+}
+
+func (h hello) durableConcern() bson.D {
+	if h.Set == "" && h.Message != "isdbgrid" {
+		// Asked for a majority, a standalone server may answer before its journal is written, even with j.
+		return Command("w", 1, "j", true)
+	}
+	// A write that no majority takes in two minutes fails, as transient, rather than hang.
+	return Command("w", "majority", "j", true, "wtimeout", 120_000)
 }
 
 // awaitMajority waits until a majority has every write so far. Reads see no others, so with the

@@ -176,11 +176,18 @@ func (p *planner) examine(ctx context.Context, collection server.Collection) err
 
 // carry gives a new copy of a whole collection the options and indexes of the original.
 func (p *planner) carry() error {
-	if !p.Whole {
+	if p.Spec.Source == nil || p.Spec.Source.System != rawbson.System {
 		return nil
 	}
 	original, err := source.DetailOf(*p.Spec.Source)
-	p.detail.Options, p.detail.Indexes, p.detail.Carried = original.Options, original.Indexes, true
+	switch {
+	case p.Whole:
+		p.detail.Options, p.detail.Indexes, p.detail.Carried = original.Options, original.Indexes, true
+	case original.Kind != server.KindPlain:
+		p.Notes = append(p.Notes, fmt.Sprintf("the %s becomes a plain collection, without its options", original.Kind))
+	case len(original.Indexes) > 0 || len(original.Options) > 5:
+		p.Notes = append(p.Notes, "not carried: the source's indexes and options, which come only with `columns: \"*\"`")
+	}
 	return err
 }
 
