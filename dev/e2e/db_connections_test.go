@@ -105,6 +105,19 @@ func TestMongoOverTLSWithAClientCertificateAndAnOddPassword(t *testing.T) {
 	testkit.EqualCollections(t, from, to, "t")
 }
 
+func TestWrittenDocumentsOutlastACrashOfAStandaloneServer(t *testing.T) {
+	t.Parallel()
+	server, err := servers.StartMongo(t.Context(), servers.MongoOptions{Args: []string{"--journalCommitInterval", "500"}})
+	dbMust(t, err)
+	dbCloseAtEnd(t, server)
+	from, to := testkit.NewMongo(t), testkit.NewMongoOn(t, server.URL)
+	from.Insert("t", dbNumbered(5, `{"_id":%d}`)...)
+	dbJob{from: from.URL, to: to.URL}.project(t, dbCopy("t")).Run("run", "--no-verify").WantExit(0)
+	dbMust(t, server.Members[0].Kill())
+	dbMust(t, server.Members[0].Restart(t.Context()))
+	testkit.EqualCollections(t, from, to, "t")
+}
+
 func TestATransactionPoolerCarriesSourceSinkAndState(t *testing.T) {
 	t.Parallel()
 	from, to := dbPostgres(t, dbLibrary+dbLibraryRows), testkit.NewPostgres(t)

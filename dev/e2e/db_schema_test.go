@@ -107,6 +107,18 @@ func TestAnOwnerLoadsASchemaMadeBeforehand(t *testing.T) {
 	to.Want(dbNewRows, "23|paper|499|5060|13|7|31")
 }
 
+func TestTablesThatShareThingsAreCreatedWhicheverLoadsFirst(t *testing.T) {
+	t.Parallel()
+	from, to := dbPostgres(t, `CREATE TYPE tone AS ENUM ('lo'); CREATE SEQUENCE ids;
+		CREATE TABLE small (id int PRIMARY KEY DEFAULT nextval('ids'), t tone, large int); CREATE TABLE middle (t tone);
+		CREATE TABLE large (id int PRIMARY KEY DEFAULT nextval('ids'), t tone); ALTER TABLE small ADD FOREIGN KEY (large) REFERENCES large;
+		INSERT INTO large (t) SELECT 'lo' FROM generate_series(1, 50); INSERT INTO middle SELECT t FROM large LIMIT 9; INSERT INTO small (large) VALUES (1); ANALYZE`), testkit.NewPostgres(t)
+	run := dbJob{from: from.URL, to: to.URL, toOptions: "foreign_keys: enforce"}.run(t, dbCopies("insert", "small", "middle", "large")...)
+	testkit.EqualTables(t, from, to, "small", "middle", "large")
+	run.project.Run("undo", run.id, "--yes").WantExit(0)
+	to.Want("SELECT to_regclass('large'), to_regclass('ids'), to_regtype('tone')", "NULL|NULL|NULL")
+}
+
 func TestOldHabitsAreCarriedOrNamed(t *testing.T) {
 	t.Parallel()
 	from, to := dbPostgres(t, `CREATE FUNCTION pad(bigint) RETURNS text LANGUAGE sql AS 'SELECT lpad($1::text, 5)';

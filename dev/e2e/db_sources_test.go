@@ -88,7 +88,9 @@ func TestViewsAndTimeSeriesAreSources(t *testing.T) {
 	to.Want("SELECT string_agg(_id || items, ' ' ORDER BY _id, items) FROM items", "1a 1b 2a 2b 3a 3b")
 	to.Want("TABLE later ORDER BY 1", "2|{a,b}", "3|{a,b}")
 	to.Want("SELECT count(*) FROM readings WHERE extract(day FROM at) = value AND probe = 'p'", "7")
-	dbJob{from: from.URL, to: documents.URL}.run(t, dbCopies("insert", "later", "readings")...)
+	job = dbJob{from: from.URL, to: documents.URL}
+	job.project(t, dbCopy("readings")).Run("plan").WantExit(0).WantOutput("becomes a plain collection")
+	job.run(t, dbCopies("insert", "later", "readings")...)
 	testkit.EqualCollections(t, from, documents, "later")
 	// A time series keeps no order of fields.
 	spelled := func(db *testkit.Mongo) (texts []string) {

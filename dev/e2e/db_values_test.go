@@ -88,6 +88,33 @@ func TestLongTextIsNeverCut(t *testing.T) {
 	dbJob{from: from.URL, to: to.URL, runtime: dbLetters}.run(t, flow).wantLetters("short 1 v", "short 6 v")
 }
 
+func TestTextCrossesEncodingsExactlyOrIsRejected(t *testing.T) {
+	t.Parallel()
+	admin := testkit.NewPostgres(t)
+	// A scratch database gives its name to one of another encoding.
+	encoded := func(encoding, rows string) *testkit.Postgres {
+		db := testkit.NewPostgres(t)
+		admin.Exec("DROP DATABASE " + db.Name)
+		admin.Exec("CREATE DATABASE " + db.Name + " TEMPLATE template0 LOCALE 'C' ENCODING " + encoding)
+		db.Exec("CREATE TABLE t (id int PRIMARY KEY, v text);" + rows)
+		return db
+	}
+	const bytes = "SELECT string_agg(id || ':' || encode(convert_to(v, getdatabaseencoding()), 'hex'), ' ' ORDER BY id) FROM t"
+	from := encoded("SQL_ASCII", `INSERT INTO t VALUES (1, E'\xe9'), (2, E'\xc3\xa9'), (3, E'\xe5\xad\x97'), (4, 'a'), (5, '')`)
+	for encoding, want := range map[string]struct {
+		bytes   string
+		letters []string
+	}{
+		"SQL_ASCII": {"1:e9 2:c3a9 3:e5ad97 4:61 5:", nil},
+		"UTF8":      {"2:c3a9 3:e5ad97 4:61 5:", []string{"t 1 v"}},
+		"LATIN1":    {"2:e9 4:61 5:", []string{"t 1 v", "t 3 v"}},
+	} {
+		to := encoded(encoding, "")
+		dbJob{from: from.URL, to: to.URL, runtime: dbLetters + ", " + dbSinksState}.run(t, dbCopy("t")).wantLetters(want.letters...)
+		to.Want(bytes, want.bytes)
+	}
+}
+
 func TestEachRowKeepsItsOwnValueAcrossBatches(t *testing.T) {
 	t.Parallel()
 	from, to := dbPostgres(t, "CREATE TABLE t AS SELECT g id, timestamp '2020-05-01' + g * interval '1 day' ts FROM generate_series(1, 5) g"), testkit.NewPostgres(t)

@@ -96,6 +96,28 @@ func (b Books) FindReceipt(id registry.PartitionID) string {
 		" AND flow = " + session.Literal(id.Flow) + " AND part = " + strconv.Itoa(id.Index)
 }
 
+// ReceivedRows sums a run's receipts: for each flow, the rows of each of its targets.
+func (b Books) ReceivedRows(ctx context.Context, run string) (map[string][]int64, error) {
+	sums := map[string][]int64{}
+	query := session.Query{SQL: "SELECT flow, summary FROM " + b.receipts() + " WHERE run = " + session.Literal(run)}
+	return sums, b.DB.Stream(ctx, session.Mode{ReadOnly: true}, query, func(rows *pgconn.ResultReader) error {
+		for rows.NextRow() {
+			var summary struct{ Targets []registry.TargetSummary }
+			if err := json.Unmarshal(rows.Values()[1], &summary); err != nil {
+				return fmt.Errorf("reading a partition's receipt: %w", err)
+			}
+			flow := string(rows.Values()[0])
+			for i, target := range summary.Targets {
+				if i == len(sums[flow]) {
+					sums[flow] = append(sums[flow], 0)
+				}
+				sums[flow][i] += target.Rows
+			}
+		}
+		return nil
+	})
+}
+
 // ForgetReceipts is the statement that removes a flow's receipts.
 func (b Books) ForgetReceipts(run, flow string) string {
 	return "DELETE FROM " + b.receipts() + " WHERE run = " + session.Literal(run) + " AND flow = " + session.Literal(flow)

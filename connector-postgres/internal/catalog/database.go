@@ -21,6 +21,8 @@ type Database struct {
 	// Objects and Collations are those that were asked for and exist.
 	Objects    []string `json:"objects"`
 	Collations []Name   `json:"collations"`
+	// Lacking are the built-in functions that were asked for, and that this version does not have.
+	Lacking []string `json:"lacking"`
 }
 
 // Schema is a schema with the names that are taken in it.
@@ -45,6 +47,7 @@ type Wanted struct {
 	// Objects are identities.
 	Objects    []string `json:"objects,omitempty"`
 	Collations []Name   `json:"collations,omitempty"`
+	Functions  []string `json:"functions,omitempty"`
 }
 
 // DescribeDatabase is [Describe] for the database as a whole, in one round trip.
@@ -83,6 +86,8 @@ func databaseSQL(conn *pgx.Conn) string {
 				UNION ALL SELECT tableoid, oid FROM pg_type WHERE oid >= 10000 AND typrelid = 0) known(class, oid),
 				pg_identify_object(known.class, known.oid, 0) o
 			WHERE wanted ? 'objects' AND o.identity IN (SELECT jsonb_array_elements_text(wanted->'objects'))),
+		'lacking', (SELECT json_agg(called) FROM jsonb_array_elements_text(wanted->'functions') called
+			WHERE NOT EXISTS (SELECT FROM pg_proc WHERE proname = called::name AND pronamespace = 'pg_catalog'::regnamespace)),
 		'collations', (SELECT json_agg(named) FROM jsonb_array_elements(wanted->'collations') named
 			WHERE EXISTS (SELECT FROM pg_collation c JOIN pg_namespace n ON n.oid = collnamespace WHERE nspname = named->>'schema'
 				AND collname = named->>'name' AND collencoding IN (-1, pg_char_to_encoding(getdatabaseencoding())))))

@@ -29,7 +29,7 @@ type Mode struct {
 	UserPath bool
 	// Schemas are put on the search path too, for their operators.
 	Schemas []string
-	// RawText has a SQL_ASCII database send its text as it is, rather than fail on what is not UTF-8.
+	// RawText has a SQL_ASCII database send and take its text as it is, rather than fail on what is not UTF-8.
 	RawText bool
 	// Settings are further pairs of name and value to set for the transaction.
 	Settings [][2]string

@@ -32,6 +32,10 @@ func (s *Sink) Prepare(ctx context.Context, load registry.Load, committed map[st
 	if err := s.books.Create(ctx); err != nil {
 		return err
 	}
+	if committed, err = s.withReceipts(ctx, load.Run, tables, committed); err != nil {
+		return err
+	}
+	sortAsPlanned(tables)
 	p := preparation{Sink: s, run: load.Run, committed: committed, countUntil: time.Now().Add(countingTime)}
 	if len(tables) > target.Chunk {
 		err = p.checkAll(ctx, tables)
@@ -42,13 +46,36 @@ func (s *Sink) Prepare(ctx context.Context, load registry.Load, committed map[st
 	if errors.Is(err, books.ErrBusy) {
 		return registry.Refusal{{Message: books.ErrBusy.Error(), Help: "let it finish, or stop its process"}}
 	}
-	return asRefusal(err, "the targets can't be prepared as planned", "if the database has changed since the plan was made, "+newRunHelp)
+	return asRefusal(err, "the targets can't be prepared as planned",
+		"if this server is older than the source's, create the table beforehand; if the database has changed since the plan was made, "+newRunHelp)
+}
+
+// sortAsPlanned undoes the engine's order, which is that of the load.
+func sortAsPlanned(tables []table) {
+	slices.SortStableFunc(tables, func(a, b table) int { return a.Place - b.Place })
+}
+
+// withReceipts raises the counts of committed rows by those of partitions that the state store has not heard of.
+func (s *Sink) withReceipts(ctx context.Context, run string, tables []table, committed map[string]int64) (map[string]int64, error) {
+	if s.ledger != nil {
+		return committed, nil
+	}
+	byFlow, err := s.books.ReceivedRows(ctx, run)
+	counts := map[string]int64{}
+	for _, t := range tables {
+		spec := t.plan.Spec
+		counts[spec.Name] = committed[spec.Name]
+		if rows := byFlow[spec.Flow]; len(rows) > 0 {
+			counts[spec.Name], byFlow[spec.Flow] = max(committed[spec.Name], rows[0]), rows[1:]
+		}
+	}
+	return counts, err
 }
 
 // asRefusal turns the server's refusal of some DDL into ours.
 func asRefusal(err error, what, help string) error {
 	server, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || !strings.HasPrefix(server.Code, "42") && !session.HasCode(err, "0A000", "23505", "2BP01", "3F000", "54011") {
+	if !ok || !strings.HasPrefix(server.Code, "42") && !session.HasCode(err, "0A000", "22023", "23505", "2BP01", "3F000", "54011") {
 		return err
 	}
 	return registry.Refusal{{Message: what + ": " + describe(server), Help: help}}

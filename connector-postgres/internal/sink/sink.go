@@ -152,6 +152,7 @@ func (s *Sink) mode(tables ...table) session.Mode {
 // writingMode is mode for a transaction that changes rows.
 func (s *Sink) writingMode(tables []table) session.Mode {
 	mode := s.mode(tables...)
+	mode.RawText = true
 	if slices.ContainsFunc(tables, func(t table) bool { return t.SkipTriggers }) {
 		mode.Settings = append(mode.Settings, [2]string{"session_replication_role", "replica"})
 	}
@@ -248,7 +249,8 @@ func (w *work) commit(ctx context.Context, statements ...string) error {
 // try runs statements, and takes them back if they fail, so that the transaction can go on.
 func (w *work) try(ctx context.Context, statements ...string) error {
 	_, err := books.Exec(ctx, w.Tx, slices.Concat([]string{savepoint}, statements, []string{release})...)
-	if err != nil && w.PgConn().TxStatus() == 'E' {
+	const syntaxError = "42601" // then nothing has run, not even the savepoint
+	if err != nil && w.PgConn().TxStatus() == 'E' && !session.HasCode(err, syntaxError) {
 		if _, undoErr := books.Exec(ctx, w.Tx, rollbackTo, release); undoErr != nil {
 			return undoErr
 		}

@@ -55,6 +55,7 @@ func (s *Sink) undoable(ctx context.Context, load registry.Load) ([]table, error
 	if err != nil {
 		return nil, err
 	}
+	sortAsPlanned(all)
 	var tables []table
 	var refusal registry.Refusal
 	err = s.read(ctx, nil, func(tx *session.Tx) error {

@@ -135,7 +135,9 @@ func (p *planner) indexName(d *draft, stem, suffix string) string {
 func (p *planner) carryIndexes(d *draft) {
 	for _, index := range d.source.Indexes {
 		body := ddl.From(index.Definition, "USING")
-		if !p.carries(d, "the index `"+index.Name+"`", body, index.Uses) {
+		i := slices.IndexFunc(d.source.Constraints, func(c catalog.Constraint) bool { return c.Name == index.Constraint })
+		what := "the index `" + index.Name + "`"
+		if !p.carries(d, what, body, index.Uses) || i >= 0 && !p.carries(d, what, d.source.Constraints[i].Definition, catalog.Uses{}) {
 			continue
 		}
 		stem, suffix := d.follow(index.Name)
@@ -145,7 +147,7 @@ func (p *planner) carryIndexes(d *draft) {
 			step.Unique = columns
 		}
 		step.Build = createIndex(index.Unique, step.Name, d.Name, d.renames.Apply(body))
-		if i := slices.IndexFunc(d.source.Constraints, func(c catalog.Constraint) bool { return c.Name == index.Constraint }); i >= 0 {
+		if i >= 0 {
 			d.attach(&step, d.source.Constraints[i], index)
 		}
 		last := &step.Attach

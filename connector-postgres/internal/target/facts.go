@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 )
@@ -142,19 +143,22 @@ func (p *planner) findRows(ctx context.Context, tx *session.Tx, drafts []*draft)
 
 // needs are what the tables to create refer to.
 type needs struct {
-	schemas, extensions, objects, types map[string]bool
-	collations                          map[catalog.Name]bool
+	schemas, extensions, objects, types, functions map[string]bool
+	collations                                     map[catalog.Name]bool
 }
 
 func (p *planner) findNeeds(ctx context.Context, tx *session.Tx) (err error) {
-	n := needs{map[string]bool{p.settings.StateSchema: true}, map[string]bool{}, map[string]bool{}, map[string]bool{}, map[catalog.Name]bool{}}
+	n := needs{
+		schemas: map[string]bool{p.settings.StateSchema: true}, extensions: map[string]bool{}, objects: map[string]bool{},
+		types: map[string]bool{}, functions: map[string]bool{}, collations: map[catalog.Name]bool{},
+	}
 	for _, d := range p.drafts {
 		if d.existing == nil {
 			p.addNeeds(n, d)
 		}
 	}
 	p.database, err = catalog.DescribeDatabase(ctx, tx.Conn, catalog.Wanted{
-		Schemas: keys(n.schemas), Extensions: keys(n.extensions), Objects: keys(n.objects), Collations: keys(n.collations),
+		Schemas: keys(n.schemas), Extensions: keys(n.extensions), Objects: keys(n.objects), Collations: keys(n.collations), Functions: keys(n.functions),
 	})
 	if err != nil || len(n.types) == 0 {
 		return err
@@ -186,15 +190,15 @@ func (p *planner) addNeeds(n needs, d *draft) {
 	}
 	for i := range d.source.Columns {
 		column := &d.source.Columns[i]
-		n.addUses(column.Uses)
+		n.addUses(column.Default, column.Uses)
 		p.needCollation(n, d, column.Collation)
 		column.Type.Walk(func(t *catalog.Type) { p.needType(n, d, t) })
 	}
 	for _, constraint := range d.source.Constraints {
-		n.addUses(constraint.Uses)
+		n.addUses(constraint.Definition, constraint.Uses)
 	}
 	for _, index := range d.source.Indexes {
-		n.addUses(index.Uses)
+		n.addUses(index.Definition, index.Uses)
 	}
 	for _, sequence := range d.source.Sequences {
 		n.schemas[p.place(d, sequence.Name).Schema] = true
@@ -214,10 +218,10 @@ func (p *planner) needType(n needs, d *draft, t *catalog.Type) {
 		if t.Kind == catalog.Multirange {
 			p.multiranges[p.place(d, t.Elem.Name)] = name
 		}
-		n.addUses(t.Uses)
+		n.addUses(t.Default, t.Uses)
 		p.needCollation(n, d, t.Collation)
 		for _, check := range t.Checks {
-			n.addUses(check.Uses)
+			n.addUses(check.Definition, check.Uses)
 		}
 		for _, member := range t.Members {
 			p.needCollation(n, d, member.Collation)
@@ -232,7 +236,10 @@ func (p *planner) needCollation(n needs, d *draft, collation *catalog.Collation)
 	}
 }
 
-func (n needs) addUses(uses catalog.Uses) {
+func (n needs) addUses(definition string, uses catalog.Uses) {
+	for _, function := range ddl.BuiltInCalls(definition) {
+		n.functions[function] = true
+	}
 	for _, object := range slices.Concat(uses.Types, uses.Others) {
 		n.objects[object.Identity] = true
 		if object.Extension != "" {

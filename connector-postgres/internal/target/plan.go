@@ -225,7 +225,7 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 		for n := range d.Columns {
 			d.Columns[n].Codec = d.Columns[n].Codec.Into(p.database.Version)
 		}
-		d.TakesOver = d.takesOver()
+		d.Place, d.TakesOver = i, d.takesOver()
 		d.show()
 		detail, err := json.Marshal(&d.Table)
 		if err != nil {

@@ -140,7 +140,7 @@ func (p *planner) carryForeignKeys(d *draft) {
 			d.note("not carried: the foreign key `%s`, whose columns are not all copied unchanged", constraint.Name)
 		case to == nil:
 			d.note("not carried: the foreign key `%s`, as this run does not copy the key of `%s` unchanged", constraint.Name, constraint.References)
-		default:
+		case p.carries(d, "the foreign key `"+constraint.Name+"`", constraint.Definition, catalog.Uses{}):
 			key := newKey(d, d.constraintNames.Take(d.follow(constraint.Name)), columns, to, toColumns)
 			key.Definition += d.renames.Apply(strings.TrimSuffix(ddl.ForeignKeyRules(constraint.Definition), " NOT VALID"))
 			key.MatchFull, key.NotValid, key.Comment = constraint.MatchFull, constraint.NotValid, constraint.Comment

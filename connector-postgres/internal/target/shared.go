@@ -256,8 +256,13 @@ func (p *planner) lacks(d *draft, definition string, uses catalog.Uses) string {
 	if ddl.Has(definition, ".", "*") {
 		return "the whole row"
 	}
-	if ddl.Has(definition, "NULLS", "NOT", "DISTINCT") && p.database.Version < 15 {
-		return "PostgreSQL 15"
+	if version := ddl.OldestVersion(definition); p.database.Version < version {
+		return fmt.Sprint("PostgreSQL ", version)
+	}
+	for _, function := range ddl.BuiltInCalls(definition) {
+		if slices.Contains(p.database.Lacking, function) {
+			return "the function `" + function + "` of another version of PostgreSQL"
+		}
 	}
 	for _, object := range slices.Concat(uses.Types, uses.Others) {
 		if !p.provides(d, definition, object) {

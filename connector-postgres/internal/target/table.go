@@ -21,6 +21,8 @@ import (
 type Table struct {
 	Format int `json:"format"`
 	Relation
+	// Place is the target's place in the plan. Its DDL may need that of earlier ones.
+	Place int `json:"place,omitempty"`
 	// OID and Shape are those of a table that exists, and PriorRun is the last run that prepared it.
 	OID      uint32   `json:"oid,omitempty"`
 	Shape    []string `json:"shape,omitempty"`
