@@ -40,7 +40,8 @@ type SinkCaps struct {
 	SingleWriter bool
 }
 
-// Load is some targets of a run, parents first.
+// Load is some targets of a run: each flow's together, parents first. The flows may come in
+// another order than they did in Plan.
 type Load struct {
 	Run     string
 	Targets []TargetPlan

@@ -208,6 +208,7 @@ func (s *session) present(ctx context.Context, j *journal.Journal, how order, fa
 		ctx, cancel := briefly(ctx)
 		defer cancel()
 		if r, err := report.Build(ctx, j, true); err == nil {
+			r.Failure = failure.Error()
 			_ = s.publish(r) // the failure matters more
 		}
 		return failure
