@@ -61,7 +61,7 @@ func TestGeneratedNamesAreValidAndNeverClash(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	d := &designer{crossing: true, normalize: true}
 	claim := func(taken map[string]bool, name string) {
-		if taken[name] || isBlank(name) || len(name) > maxNameBytes || !utf8.ValidString(name) || name == "*" {
+		if taken[name] || isBlank(name) || len(name) > maxNameBytes || !utf8.ValidString(name) {
 			t.Fatalf("%q is invalid or taken", name)
 		}
 		taken[name] = true
@@ -74,7 +74,7 @@ func TestGeneratedNamesAreValidAndNeverClash(t *testing.T) {
 		entity := core.Entity{Schemaless: true, Key: []string{"_id"}, Fields: append(oddFields(random, 3), core.Field{Name: "_id"})}
 		for _, target := range d.root(name, entity) {
 			claim(tables, strings.ToLower(target.name))
-			columns := map[string]bool{"xmin": true}
+			columns := map[string]bool{"xmin": true, "*": true}
 			for _, c := range target.columns {
 				claim(columns, c.name)
 			}
