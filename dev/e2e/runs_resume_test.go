@@ -219,3 +219,12 @@ func TestRunsWithDifferentStoresNeverBothFillATable(t *testing.T) {
 	}
 	first.wantCopy("TABLE src.t")
 }
+
+// A process that is killed just after a commit leaves a receipt, of which the store knows nothing.
+func TestRunsResumeMissesRowsThatOnlyAReceiptCounts(t *testing.T) {
+	t.Parallel()
+	f := newRunsFixture(t, runsTable, runsCopy).runtime("state: {backend: postgres, connection: source}")
+	run := f.Run("run", "--no-verify").WantExit(0).RunID()
+	f.db.Exec("UPDATE _ferry.partitions SET summary = NULL; TRUNCATE t")
+	f.Run("resume", run).WantExit(8).WantOutput("F0802")
+}
