@@ -30,7 +30,7 @@ func (s *session) dryRun(ctx context.Context, p *plan.Plan, failOnDeadLetters bo
 	if err != nil {
 		return diag.Explain(err, diag.StepFailed, diag.Position{}, "the dry run failed")
 	}
-	if err := s.result("dry_run", result, func(w io.Writer) { writeDryRun(w, result) }); err != nil {
+	if err := s.result("dry_run", result, func(w io.Writer) { writeDryRun(w, p, result) }); err != nil {
 		return err
 	}
 
@@ -51,7 +51,7 @@ func (s *session) dryRun(ctx context.Context, p *plan.Plan, failOnDeadLetters bo
 	return s.check(problems)
 }
 
-func writeDryRun(w io.Writer, result *dryrun.Result) {
+func writeDryRun(w io.Writer, p *plan.Plan, result *dryrun.Result) {
 	rows := [][]string{{"flow", "read", "written", "filtered", "rejected", "orphans"}}
 	for _, flow := range result.Flows {
 		if flow.NotTried != "" {
@@ -67,5 +67,11 @@ func writeDryRun(w io.Writer, result *dryrun.Result) {
 		_, _ = fmt.Fprintln(w)
 		report.WriteCauses(w, result.Causes)
 	}
-	_, _ = fmt.Fprintln(w, "\ndry run: nothing was written, so checks, triggers and other unique indexes were not tried")
+	_, _ = fmt.Fprintln(w)
+	for _, flow := range p.Flows {
+		if len(flow.Driver().Entity.Filters) > 0 {
+			_, _ = fmt.Fprintln(w, "note:", diag.Printable(report.PushedDownNote(flow.Name)))
+		}
+	}
+	_, _ = fmt.Fprintln(w, "dry run: nothing was written, so checks, triggers and other unique indexes were not tried")
 }

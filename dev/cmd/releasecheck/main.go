@@ -41,7 +41,7 @@ func run(ctx context.Context, root string) (err error) {
 		{"Building each module with GOWORK=off", r.buildModules},
 		{"Installing cli/ferry@latest outside the checkout", r.install},
 		{"Migrating the demo with that binary", r.migrate},
-		{"Building an outside connector against registry alone", r.buildConnector},
+		{"Building outside connectors against registry alone", r.buildConnectors},
 		{"Building the slim binary without MongoDB", r.buildSlim},
 	} {
 		fmt.Println(step.title)
@@ -107,9 +107,12 @@ func (r *rehearsal) migrate(ctx context.Context) error {
 	return demo.Check(ctx, r.Root, r.binary("ferry"))
 }
 
-// buildConnector makes the SQLite example a stranger's: another module path, in another place.
-func (r *rehearsal) buildConnector(ctx context.Context) error {
-	const example = "examples/connector-sqlite"
+func (r *rehearsal) buildConnectors(ctx context.Context) error {
+	return errors.Join(r.buildConnector(ctx, "examples/connector-sqlite"), r.buildConnector(ctx, "examples/connector-rest"))
+}
+
+// buildConnector makes an example a stranger's: another module path, in another place.
+func (r *rehearsal) buildConnector(ctx context.Context, example string) error {
 	source, files := os.DirFS(filepath.Join(r.Root, example)), map[string]string{}
 	err := fs.WalkDir(source, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -119,7 +122,7 @@ func (r *rehearsal) buildConnector(ctx context.Context) error {
 		files[path] = strings.ReplaceAll(string(text), workspace.Path+"/"+example, "example.com/outside/connector")
 		return err
 	})
-	shell := r.Outside.In(filepath.Join(r.Outside.Dir, "connector"))
+	shell := r.Outside.In(filepath.Join(r.Outside.Dir, filepath.Base(example)))
 	if err := errors.Join(err, tool.WriteFiles(shell.Dir, files)); err != nil {
 		return err
 	}
