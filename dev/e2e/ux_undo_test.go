@@ -29,6 +29,9 @@ func TestUndoTakesBackOnlyWhatIsUnchanged(t *testing.T) {
 				target.Want("SELECT count(*) FROM t WHERE v = 'mine'", "1")
 				target.Exec(back)
 			}
+			target.Exec("ALTER TABLE t ADD note text DEFAULT 'mine'")
+			p.Run("undo", run, "--yes").WantExit(4).WantOutput("`note`")
+			target.Exec("ALTER TABLE t DROP note")
 			p.Setenv("TARGET_URL", source.URL).Run("undo", run, "--yes").WantExit(4).WantOutput("but the run wrote")
 			p.Setenv("TARGET_URL", target.URL).Run("undo", run, "--yes").WantExit(0)
 			target.Want(uxTables)
