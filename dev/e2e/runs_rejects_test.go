@@ -53,7 +53,7 @@ func TestRunsRetryDeadLetters(t *testing.T) {
 		"upsert":  {"state: {backend: file}", "upsert"},
 		"replace": {"state: {backend: file}", "replace"},
 	}, func(t *testing.T, c setting) {
-		flow := strings.Replace(runsCast, "to:", "mode: "+c.mode+", where: id <> 1, to:", 1)
+		flow := strings.NewReplacer("to:", "mode: "+c.mode+", to:", "key:", "where: id <> 1, key:").Replace(runsCast)
 		f := newRunsFixture(t, runsThreeBad, flow).runtime(c.store, runsLetters, "partition_rows: 200")
 		run := f.Run("run", "--fail-on-dead-letters").WantExit(6).WantOutput("F0605").RunID()
 		f.wantCounts(run, 400, 396, 1, 3)

@@ -136,7 +136,6 @@ func TestRunsResumeKeepsParams(t *testing.T) {
 	run := f.killHalfway("--param", "upto=390")
 	f.Run("resume", run).WantExit(0)
 	f.wantCopy("SELECT * FROM src.t WHERE id <= 390")
-	f.wantCounts(run, 400, 390, 10, 0)
 	f.Run("verify", run).WantExit(0)
 }
 

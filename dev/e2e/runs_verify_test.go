@@ -77,7 +77,7 @@ func TestRunsFailWhenTheWorldChangesUnderThem(t *testing.T) {
 
 func TestRunsLeaveReports(t *testing.T) {
 	t.Parallel()
-	flow := strings.Replace(runsCast, "to:", "where: id > 10, expect: {few: count(t) < 5}, to:", 1)
+	flow := strings.NewReplacer("to:", "expect: {few: count(t) < 5}, to:", "key:", "where: id > 10, key:").Replace(runsCast)
 	f := newRunsFixture(t, runsTable+"UPDATE src.t SET v = '<b>|' WHERE id = 20", flow).runtime(runsLedger, runsLetters)
 	run := f.Run("run").WantExit(7).WantOutput("F0704").RunID()
 	f.wantCounts(run, 400, 389, 10, 1)
