@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ferry-migrate/ferry/dev/testkit"
 )
@@ -98,15 +99,21 @@ func TestCommitThatFerryNeverHeardOfIsNotRepeated(t *testing.T) {
 	shop.checkResult(result.WantExit(0).RunID())
 }
 
+// storingEvents picks, in MongoDB, the writes that no key would refuse if they came late.
+func storingEvents(_ *trial, r request) bool {
+	return r.stores && (r.command == nil || strings.HasPrefix(r.text, "insert events"))
+}
+
 func TestProcessThatWakesAfterTheEndChangesNothing(t *testing.T) {
 	t.Parallel()
-	wakeLate := &fault{name: "frozen until the end", at: storing, deal: func(tr *trial, s strike) bool {
+	wakeLate := &fault{name: "frozen until the end", at: storingEvents, deal: func(tr *trial, s strike) bool {
 		frozen := tr.process
 		tr.stop(frozen)
 		pause(1000)
 		tr.process = takeOver(tr.project, frozen.RunID(), ended)
-		s.let(deliver)
 		frozen.Signal(syscall.SIGCONT)
+		pause(500) // it learns meanwhile that it has lost the run
+		s.let(deliver)
 		frozen.Wait().WantExit(exitRefused)
 		tr.project.Run("status", frozen.RunID()).WantExit(0).WantOutput("verified: ")
 		return true
@@ -121,5 +128,25 @@ func TestProcessThatWakesAfterTheEndChangesNothing(t *testing.T) {
 				t.Error("the process was never frozen")
 			}
 		})
+	}
+}
+
+// Nobody is left to take back a write that reaches MongoDB after its process was killed and its partition redone.
+func TestResumeRemovesAWriteThatCameAfterTheEnd(t *testing.T) {
+	t.Parallel()
+	arriveLate := &fault{name: "write after the end", at: storingEvents, deal: func(tr *trial, s strike) bool {
+		tr.kill()
+		tr.project.Run("resume", tr.run).WantExit(0)
+		s.let(deliver)
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); pause(10) {
+			if len(tr.target.rows("events", "kind")) > eventCount {
+				return true
+			}
+		}
+		return false
+	}}
+	tr := newTrial(t, scenario{postgres, mongo, "insert", "file", "UpsertByKey"}, nil, []trap{{fault: arriveLate}})
+	if tr.oneAtATime(); len(tr.play()) != 1 {
+		t.Error("no write came late")
 	}
 }
