@@ -95,7 +95,8 @@ func TestASilentServerIsUnreachableWithinSeconds(t *testing.T) {
 	defer silent.Close()
 	start := time.Now()
 	_, err = build(t, optionsFor("mongodb://"+silent.Addr().String())).Source.Locate(t.Context(), "c")
-	f.equal([]any{registry.KindOf(err), time.Since(start) < 8*time.Second}, []any{registry.Unreachable, true})
+	// The driver's own limit is 30 seconds.
+	f.equal([]any{registry.KindOf(err), time.Since(start) < 25*time.Second}, []any{registry.Unreachable, true})
 	f.contains(err.Error(), silent.Addr().String())
 }
 

@@ -1,6 +1,7 @@
 package mongo_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -141,7 +142,11 @@ func TestRowsWithNoKeyArriveOnce(t *testing.T) {
 	f.check(frozen.Write(f.ctx, []registry.Rows{l.rows(0, []any{"y"}, []any{"x"})}))
 	// It freezes just after its lease is checked, and a repeat reads the rows in another order.
 	l.beforeCheck = func() { l.mustWrite(0, l.rows(0, []any{"x"}, []any{"x"}, []any{"y"})) }
-	f.equal(errors.Is(frozen.Write(f.ctx, []registry.Rows{l.rows(0, []any{"x"})}), registry.ErrStaleLease), true)
+	f.check(frozen.Write(f.ctx, []registry.Rows{l.rows(0, []any{"x"})}))
+	f.equal(errors.Is(frozen.Commit(f.ctx, registry.WriteSummary{}), registry.ErrStaleLease), true)
+	ended, cancel := context.WithCancel(f.ctx)
+	cancel()
+	frozen.Abort(ended)
 
 	var values []string
 	for _, document := range f.stored("c") {

@@ -30,6 +30,25 @@ func TestAClashOnAUniqueIndexIsNoReplay(t *testing.T) {
 	testkit.EqualCollections(t, from, to, "t")
 }
 
+func TestAResumeRemovesALateWriteToAKeylessCollection(t *testing.T) {
+	t.Parallel()
+	from, to := dbPostgres(t, "CREATE TABLE t AS SELECT generate_series(1, 200) n"), testkit.NewMongo(t)
+	project := dbJob{from: from.URL, to: to.URL, runtime: "batch_rows: 10, source_rows_per_sec: 100"}.project(t, dbCopy("t"))
+	process := project.Start("run")
+	process.Await("a part of the partition", func() bool { return len(dbDocuments(t, to, "t")) > 0 })
+	id, late := process.Kill().RunID(), dbDocuments(t, to, "t")
+	project.Write(map[string]string{"runtime.yaml": "runtime: {}"})
+	project.Run("resume", id).WantExit(0)
+
+	_, err := to.Database.Collection("t").InsertMany(t.Context(), late)
+	dbMust(t, err)
+	project.Run("verify", id).WantExit(7)
+	project.Run("resume", id).WantExit(0)
+	if count := len(dbDocuments(t, to, "t")); count != 200 {
+		t.Errorf("got %d documents, want 200", count)
+	}
+}
+
 func TestTriggersNeedAChoiceAndSkippedKeysAreChecked(t *testing.T) {
 	t.Parallel()
 	const schema = `CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t, seen date);

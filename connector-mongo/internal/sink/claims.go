@@ -125,9 +125,25 @@ func (s Sink) markBegun(ctx context.Context, target string, lease registry.Lease
 	id := server.Command("target", target, "run", lease.Run, "flow", lease.Flow, "partition", int64(lease.Index))
 	err = s.Write(ctx, server.Command("insert", attemptsName, "documents", bson.A{server.Command("_id", id, "format", format)}))
 	if server.HasCode(err, server.CodeDuplicateKey) {
-		return false, nil
+		update := server.Command("q", server.Command("_id", id), "u", server.Command("$max", server.Command("epoch", lease.Epoch)))
+		return false, s.Write(ctx, server.Command("update", attemptsName, "updates", bson.A{update}))
 	}
 	return true, err
+}
+
+// repeat is the mark of a partition that was begun more than once.
+type repeat struct {
+	ID struct {
+		Partition int `bson:"partition"`
+	} `bson:"_id"`
+	// Epoch is the highest of the attempts after the first.
+	Epoch int64 `bson:"epoch"`
+}
+
+func (s Sink) repeats(ctx context.Context, run, flow string) (list []repeat, err error) {
+	filter := server.Command("_id.run", run, "_id.flow", flow, "epoch", server.Command("$exists", true))
+	err = s.Find(ctx, server.Collection{Name: attemptsName}, server.Command("filter", filter), server.Pace{}, server.Into(&list))
+	return list, err
 }
 
 // forgetAttempts removes the marks that a run made for a target.

@@ -3,8 +3,8 @@ package sink
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -15,6 +15,9 @@ import (
 // A target with no key gets ObjectIds made of the partition, the lease's epoch and a count. A
 // repeat can't match its rows to the earlier ones, which may come in another order, so it removes
 // those. It removes only lower epochs, so an attempt that wakes late can't harm a newer one.
+
+// grace is how long a stopped attempt waits for a write that is on its way, and then for taking it back.
+const grace = 3 * time.Second
 
 // generatedID is the id of an attempt's nth document.
 func generatedID(partition int, epoch int64, n uint64) (id bson.ObjectID) {
@@ -28,12 +31,18 @@ func (l layout) keyless() bool { return len(l.key) == 0 }
 
 func (t *txn) hasKeyless() bool { return slices.ContainsFunc(t.outlets, (*outlet).keyless) }
 
-// removeBefore removes what the partition's attempts of lower epochs wrote to targets with no key.
-func (t *txn) removeBefore(ctx context.Context, epoch int64) error {
-	ids := server.Command("$gte", generatedID(t.lease.Index, 0, 0), "$lt", generatedID(t.lease.Index, epoch, 0))
+// removeBefore removes what a partition's attempts of lower epochs wrote to a collection with no key.
+func (s Sink) removeBefore(ctx context.Context, from server.Collection, partition int, epoch int64) error {
+	ids := server.Command("$gte", generatedID(partition, 0, 0), "$lt", generatedID(partition, epoch, 0))
+	return s.deleteAll(ctx, from, server.Command("_id", ids))
+}
+
+// removeEarlier is called when an attempt begins, and again when it commits, for the writes of an
+// earlier one that were still on their way.
+func (t *txn) removeEarlier(ctx context.Context) error {
 	for _, o := range t.outlets {
-		if o.keyless() {
-			if err := t.deleteAll(ctx, o.collection, server.Command("_id", ids)); err != nil {
+		if o.keyless() && !t.first {
+			if err := t.removeBefore(ctx, o.collection, t.lease.Index, t.lease.Epoch); err != nil {
 				return err
 			}
 		}
@@ -41,20 +50,55 @@ func (t *txn) removeBefore(ctx context.Context, epoch int64) error {
 	return nil
 }
 
-// removeEarlier is called when an attempt begins, and again when it commits, for the writes of an
-// earlier one that were still on their way.
-func (t *txn) removeEarlier(ctx context.Context) error {
-	if t.first {
-		return nil
+// withGrace returns a context that ends a little after ctx does.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	return longer, func() {
+		stop()
+		cancel()
 	}
-	return t.removeBefore(ctx, t.lease.Epoch)
 }
 
-// leaveIfStale takes back a write that came after a newer attempt had cleared the way.
-func (t *txn) leaveIfStale(ctx context.Context) error {
-	err := t.checkLease(ctx)
-	if errors.Is(err, registry.ErrStaleLease) {
-		return errors.Join(err, t.removeBefore(ctx, t.lease.Epoch+1))
+// Abort takes back what the attempt wrote to targets with no key, since a newer attempt may have
+// cleared the way before that landed. If it can't, the next attempt or Complete does.
+func (t *txn) Abort(ctx context.Context) {
+	var plans []registry.TargetPlan
+	for _, o := range t.outlets {
+		if o.keyless() && o.count > 0 && !t.committed {
+			plans = append(plans, *o.plan)
+		}
 	}
-	return err
+	if len(plans) == 0 {
+		return
+	}
+	ctx, cancel := withGrace(ctx)
+	defer cancel()
+	_ = t.forEach(ctx, registry.Load{Targets: plans}, func(ctx context.Context, target *target) error {
+		collection, err := target.loaded(t.lease.Run) // another run's documents would have the same ids
+		if err != nil {
+			return err
+		}
+		return t.removeBefore(ctx, collection, t.lease.Index, t.lease.Epoch+1)
+	})
+}
+
+// Complete removes the late writes that nobody was left to take back. Every partition is done, so
+// no attempt that began has a higher epoch than the one that counts.
+func (s Sink) Complete(ctx context.Context, load registry.Load) ([]registry.Problem, error) {
+	load.Targets = slices.DeleteFunc(slices.Clone(load.Targets), func(plan registry.TargetPlan) bool { return !layoutOf(&plan).keyless() })
+	if len(load.Targets) == 0 {
+		return nil, nil
+	}
+	return nil, s.forEach(ctx, load, func(ctx context.Context, t *target) error {
+		collection, err := t.loaded(load.Run)
+		if err != nil {
+			return err
+		}
+		repeats, err := s.repeats(ctx, load.Run, t.Spec.Flow)
+		for i := 0; err == nil && i < len(repeats); i++ {
+			err = s.removeBefore(ctx, collection, repeats[i].ID.Partition, repeats[i].Epoch)
+		}
+		return err
+	})
 }

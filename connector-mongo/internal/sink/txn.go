@@ -15,16 +15,17 @@ import (
 )
 
 // txn is an attempt at a partition. Each Write is durable when it returns, and Abort
-// leaves what a repeat will find.
+// leaves the keyed documents, which a repeat will find.
 type txn struct {
 	Sink
 	outlets    []*outlet
 	lease      registry.Lease
 	checkLease func(context.Context) error
 	// first means that no earlier attempt wrote anything, so an _id that is there is another record's.
-	first   bool
-	refused map[int32]*registry.RowError // by record, in the current Write
-	list    []byte                       // room for the documents of one command
+	first     bool
+	committed bool
+	refused   map[int32]*registry.RowError // by record, in the current Write
+	list      []byte                       // room for the documents of one command
 }
 
 // outlet is where one target's rows go.
@@ -92,10 +93,10 @@ func (t *txn) Commit(ctx context.Context, _ registry.WriteSummary) error {
 	if err := t.checkLease(ctx); err != nil {
 		return err
 	}
-	return t.removeEarlier(ctx)
+	err := t.removeEarlier(ctx)
+	t.committed = err == nil
+	return err
 }
-
-func (*txn) Abort(context.Context) {}
 
 // Write stores parents first, and leaves out the later rows of a record that has been refused.
 func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
@@ -114,14 +115,14 @@ func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
 			return err
 		}
 	}
+	if t.hasKeyless() { // Abort can take back only what has landed
+		var cancel context.CancelFunc
+		ctx, cancel = withGrace(ctx)
+		defer cancel()
+	}
 	for _, o := range t.outlets {
 		if err := store(ctx, o, t.accepted(o)); err != nil {
 			return fmt.Errorf("writing to `%s`: %w", o.plan.Spec.Name, o.collection.Explain(err))
-		}
-	}
-	if t.hasKeyless() {
-		if err := t.leaveIfStale(ctx); err != nil {
-			return err
 		}
 	}
 	if err := tidy(ctx); err != nil || len(t.refused) == 0 {
