@@ -126,6 +126,12 @@ func (w *work) dependents(ctx context.Context, tables []table) (refusal registry
 		if relation == nil {
 			continue
 		}
+		for _, column := range relation.Columns {
+			if !slices.Contains(columnNames(created[i].Columns), column.Name) {
+				refusal = append(refusal, created[i].problem("drop the column, if nothing in it is needed",
+					"`%s` has gained the column `%s` since the run", created[i].plan.Spec.Name, column.Name))
+			}
+		}
 		dependents := relation.Views
 		for _, child := range relation.Descendants {
 			dependents = append(dependents, child.Name)
