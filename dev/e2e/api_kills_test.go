@@ -1,10 +1,10 @@
 package e2e
 
 import (
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,10 +13,9 @@ import (
 	"github.com/ferry-migrate/ferry/examples/connector-rest/fakeapi"
 )
 
-var apiFull = flag.Bool("api-full", false, "send 10,000 rows through 50 kills, and time as many undisturbed")
-
+// apiSize is small unless FERRY_API_FULL is set.
 func apiSize() (rows, kills int) {
-	if *apiFull {
+	if os.Getenv("FERRY_API_FULL") != "" {
 		return 10_000, 50
 	}
 	return 600, 4
@@ -135,8 +134,8 @@ func TestAPISendsRunSideBySideUpToTheLimit(t *testing.T) {
 			serve(w)
 		})
 		f.options(fmt.Sprint("concurrency: ", limit)).runtime(fmt.Sprintf("partition_rows: %d", rows/7))
-		f.Run("run", "--approve", f.preview()).WantExit(0)
+		process := f.Run("run", "--approve", f.preview()).WantExit(0).State
 		f.wantMirrored()
-		t.Logf("%.0f sends a second", float64(rows)/last.Load().Sub(*first.Load()).Seconds())
+		t.Logf("%.0f sends a second, with %v of CPU time", float64(rows)/last.Load().Sub(*first.Load()).Seconds(), process.UserTime()+process.SystemTime())
 	})
 }

@@ -300,3 +300,12 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestExceptMayNameABlankField(t *testing.T) {
+	cfg := mustLoad(t, with(flows(`  - {name: f, from: shop.t, sink: warehouse, to: {t: {columns: {"*": {except: ["", " ", a]}}}}}`+"\n")), nil)
+	var excepted []string
+	for _, name := range cfg.Flows[1].To[0].Columns[0].Star.Except {
+		excepted = append(excepted, name.Value)
+	}
+	same(t, "except", excepted, []string{" ", "a", ""})
+}
