@@ -7,13 +7,17 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 )
 
-// Batch is some rows, a column at a time. Its arrays live in Go's heap: nobody changes, reuses
-// or releases them. They may be slices of longer arrays, so read them through their methods.
+// Batch is some rows, a column at a time. Its arrays live in Go's heap and need no releasing. Nobody
+// changes them, and they last for good unless a sink says that it [SinkCaps].Borrows. They may be
+// slices of longer arrays, so read them through their methods.
 type Batch struct {
 	Rows    int
 	Columns []arrow.Array
 	// Faults are the values that a source could not read exactly. Each is null in its column.
 	Faults []Fault
+	// Recycle, if set, lets the batch's maker write the next one over it, which keeps a stream of
+	// batches in the processor's cache. The engine calls it once nothing refers to the arrays.
+	Recycle func()
 }
 
 // Fault is why one value can't be read or stored. It rejects the record that it belongs to.

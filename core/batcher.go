@@ -18,11 +18,13 @@ type Batcher struct {
 	emit        func(Batch) error
 	rows, bytes int
 	faults      []Fault
+	// recycled has the room of batches that nobody needs any more.
+	recycled chan []room
 }
 
 // NewBatcher returns a batcher that passes each full batch to emit.
 func NewBatcher(types []Type, limits BatchLimits, emit func(Batch) error) *Batcher {
-	b := &Batcher{limits: limits, emit: emit}
+	b := &Batcher{limits: limits, emit: emit, recycled: make(chan []room, 2)}
 	for _, t := range types {
 		b.Columns = append(b.Columns, NewBuilder(t))
 	}
@@ -48,8 +50,15 @@ func (b *Batcher) EndRow(bytes int) error {
 	if err := b.Flush(); err != nil {
 		return err
 	}
-	for _, column := range b.Columns {
-		column.Recycle()
+	select {
+	case rooms := <-b.recycled:
+		for i, column := range b.Columns {
+			column.reuse(rooms[i])
+		}
+	default:
+		for _, column := range b.Columns {
+			column.regrow()
+		}
 	}
 	return nil
 }
@@ -60,8 +69,18 @@ func (b *Batcher) Flush() error {
 		return nil
 	}
 	batch := Batch{Rows: b.rows, Columns: make([]arrow.Array, len(b.Columns)), Faults: b.faults}
+	rooms := make([]room, len(b.Columns))
 	for i, column := range b.Columns {
+		rooms[i] = column.room()
 		batch.Columns[i] = column.Finish()
+	}
+	if b.bytes <= 2*b.limits.Bytes { // the room that an unusually large row took is better freed
+		batch.Recycle = func() {
+			select {
+			case b.recycled <- rooms:
+			default:
+			}
+		}
 	}
 	b.rows, b.bytes, b.faults = 0, 0, nil
 	return b.emit(batch)

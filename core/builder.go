@@ -176,16 +176,40 @@ func (b *Builder) Truncate(rows int) {
 	}
 }
 
-// Recycle gives an empty builder, and those inside it, the room that their last columns needed.
-func (b *Builder) Recycle() {
-	b.Grow(b.rowsHint, b.bytesHint)
+// room is the slices behind a column, and behind the columns inside it.
+type room struct {
+	ints     []int64
+	floats   []float64
+	ends     []int32
+	data     []byte
+	children []room
+}
+
+func (b *Builder) room() room {
+	r := room{ints: b.ints, floats: b.floats, ends: b.ends, data: b.data}
 	for _, child := range b.children {
-		child.Recycle()
+		r.children = append(r.children, child.room())
+	}
+	return r
+}
+
+// reuse has an empty builder write over an earlier column of its own.
+func (b *Builder) reuse(r room) {
+	b.ints, b.floats, b.ends, b.data = r.ints[:0], r.floats[:0], r.ends[:min(len(r.ends), 1)], r.data[:0]
+	for i, child := range b.children {
+		child.reuse(r.children[i])
 	}
 }
 
-// Finish returns the column and leaves the builder empty. To size the next column's buffers
-// like this one's, so that each is allocated once, call Recycle before using it again.
+// regrow gives an empty builder as much new room as its last column needed.
+func (b *Builder) regrow() {
+	b.reserve()
+	for _, child := range b.children {
+		child.regrow()
+	}
+}
+
+// Finish returns the column and leaves the builder empty.
 func (b *Builder) Finish() arrow.Array {
 	rows := b.Len()
 	buffers := []*memory.Buffer{b.validity(rows)}

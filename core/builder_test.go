@@ -82,7 +82,7 @@ func TestColumnsHoldWhatWasAppended(t *testing.T) {
 			want = want[:1+r.IntN(len(want))]
 			b.Truncate(len(want))
 			batch := Batch{Rows: len(want), Columns: []arrow.Array{b.Finish()}}
-			b.Recycle()
+			b.regrow()
 			if got := asJSON(typ, batch.Columns[0]); !slices.Equal(got, want) {
 				t.Fatalf("%s: got %v, want %v", typ, got, want)
 			}
@@ -133,5 +133,35 @@ func TestErrorsKeepTheirKindAndCause(t *testing.T) {
 	}
 	if KindOf(cause) != Permanent || KindOf(&RowError{Err: cause}) != BadRecord || Classify(Transient, nil) != nil {
 		t.Error("an unsorted error is permanent, a row's is a bad record, and nil is no error")
+	}
+}
+
+func TestRecycledBatchesDoNotDisturbOthers(t *testing.T) {
+	r := rand.New(rand.NewPCG(5, 6))
+	for range 100 {
+		typ := randomType(r, 3)
+		var want, got []string
+		var held []Batch
+		read := func(batch Batch) { got = append(got, asJSON(typ, batch.Columns[0])...) }
+		b := NewBatcher([]Type{typ}, BatchLimits{Rows: 7, Bytes: 1000}, func(batch Batch) error {
+			if held = append(held, batch); len(held) > 2 { // as when two are on their way to a sink
+				read(held[0])
+				held[0].Recycle()
+				held = held[1:]
+			}
+			return nil
+		})
+		for range 70 {
+			want = append(want, addRandom(r, b.Columns[0], typ))
+			if err := b.EndRow(1); err != nil {
+				t.Fatal(err)
+			}
+		}
+		for _, batch := range held {
+			read(batch)
+		}
+		if !slices.Equal(got, want) {
+			t.Fatalf("%s: got %v, want %v", typ, got, want)
+		}
 	}
 }

@@ -38,6 +38,9 @@ type SinkCaps struct {
 	// SingleWriter means that an open attempt locks the whole system, as in SQLite, so the
 	// engine makes one writing call at a time.
 	SingleWriter bool
+	// Borrows means that the sink keeps nothing of a batch once Write has returned, so that
+	// its memory can be used again.
+	Borrows bool
 }
 
 // Load is some targets of a run: each flow's together, parents first. The flows may come in

@@ -85,6 +85,7 @@ func (w *worker) open(ctx context.Context, id string) (*servedRun, error) {
 		}
 		return nil, err
 	}
+	s.attachHosts(j)
 	pool, removeScratch := s.pool(filepath.Join(s.workDir(), "runs", j.Run, "scratch-"+rand.Text()))
 	return &servedRun{s, j, pool, removeScratch}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -39,6 +40,9 @@ func (w *writer) stream(ctx context.Context) (err error) {
 	request := core.ReadRequest{Entity: driver.Entity, Partition: w.partition.Plan.Partition, Selections: w.flow.Program.Selections()}
 	shapeAndWrite := func(batch core.Batch) error {
 		return w.transformer.Apply(ctx, batch, func(result *shape.Result) error { return w.write(ctx, result) })
+	}
+	if w.sink.Caps().Borrows {
+		shapeAndWrite = work.Recycling(shapeAndWrite)
 	}
 	if earlier := w.partition.Plan.Retries; earlier != nil {
 		return w.streamDeadLetters(ctx, request, w.toRetry[*earlier], shapeAndWrite)

@@ -157,13 +157,13 @@ func (c *flowCheck) sumTarget(ctx context.Context, t int) (total core.TargetSumm
 	err = c.pool.ReadBack(ctx, c.flow, t, func(ctx context.Context, read func(work.Emit) error) error {
 		return c.pool.Retry(ctx, "reading back "+target.Spec.Name, func(context.Context) error {
 			var part core.TargetSummary
-			err := read(func(batch core.Batch) error {
+			err := read(work.Recycling(func(batch core.Batch) error {
 				digest.Add(&part, target.Columns, batch)
 				// A value that can't be read is null in its column, and must not pass for one.
 				part.Digest[0] += uint64(len(batch.Faults))
 				c.progress.Add(int64(batch.Rows))
 				return nil
-			})
+			}))
 			if err != nil {
 				c.progress.Add(-part.Rows)
 				return err

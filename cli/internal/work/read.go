@@ -15,6 +15,17 @@ import (
 // Emit takes a batch.
 type Emit = func(core.Batch) error
 
+// Recycling wraps a consumer that keeps nothing of a batch, so that the batch's memory is used again.
+func Recycling(consume Emit) Emit {
+	return func(batch core.Batch) error {
+		err := consume(batch)
+		if err == nil && batch.Recycle != nil {
+			batch.Recycle()
+		}
+		return err
+	}
+}
+
 // Stream passes the batches of produce to consume, on the calling goroutine, while produce goes on
 // to the next. Each batch waits for room in the memory budget. It returns the first error of either.
 func (p *Pool) Stream(ctx context.Context, produce func(context.Context, Emit) error, consume Emit) error {

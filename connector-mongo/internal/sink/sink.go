@@ -36,6 +36,7 @@ func (Sink) Caps() registry.SinkCaps {
 	return registry.SinkCaps{
 		Modes:      []registry.Mode{registry.ModeInsert, registry.ModeUpsert, registry.ModeReplace},
 		Strategies: []registry.Strategy{registry.UpsertByKey, registry.StagingSwap},
+		Borrows:    true,
 	}
 }
 

@@ -70,6 +70,7 @@ func (s *Sink) Caps() registry.SinkCaps {
 	caps := registry.SinkCaps{
 		Modes:      []registry.Mode{registry.ModeInsert, registry.ModeAppend, registry.ModeUpsert, registry.ModeReplace},
 		Strategies: []registry.Strategy{registry.DeletePartitionThenInsert, registry.UpsertByKey, registry.StagingSwap},
+		Borrows:    true,
 	}
 	if s.ledger != nil {
 		caps.Strategies = []registry.Strategy{registry.TxnWithState, registry.StagingSwap}
