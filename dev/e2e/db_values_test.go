@@ -218,6 +218,8 @@ func TestLookalikeFieldNamesStayApart(t *testing.T) {
 	job.project(t, dbCopy("t")).Run("run").WantExit(4).WantOutput("is empty", "`xmin` is that of a system column")
 	to.Want("SELECT to_regclass('t')", "NULL")
 
-	job.run(t, dbFlow("insert", "t", "t", `columns: {a: shipTo, b: ship_to, c: ship.to, d: '"ship.to"', e: '"$fee"', g: xmin, rest: $rest}`))
+	job.run(t, dbFlow("insert", "t", "t", `columns: {a: shipTo, b: ship_to, c: ship.to, d: '"ship.to"', e: '"$fee"', g: xmin, rest: $rest}`),
+		dbFlow("insert", "t", "most", `columns: {"*": {except: ["", xmin]}}`))
+	to.Want(`SELECT DISTINCT "shipTo", ship_to, ship, "ship.to", "$fee" FROM most`, `1|2|{"to": 3}|4|5`)
 	to.Want("SELECT DISTINCT a, b, c, d, e, rest -> '', g FROM t", "1|2|3|4|5|6|7")
 }

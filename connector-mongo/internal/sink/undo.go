@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -44,6 +45,8 @@ func (s Sink) checkUndo(ctx context.Context, t *target, run string, catalog serv
 		return t.refusal("was made anew since the run")
 	case (u.drop || u.empty) && t.HadRows:
 		return t.refusal("had documents before the run")
+	case u.empty:
+		return s.checkOwnFields(ctx, t)
 	case !u.drop:
 		return nil
 	case t.claim.UUID == nil:
@@ -54,7 +57,24 @@ func (s Sink) checkUndo(ctx context.Context, t *target, run string, catalog serv
 			return registry.Refusal{{Subject: t.Spec.Name, Message: fmt.Sprintf("the view `%s` depends on `%s`", name, t.Spec.Name), Help: "drop the view first"}}
 		}
 	}
-	return nil
+	return s.checkOwnFields(ctx, t)
+}
+
+// checkOwnFields looks for a field that the run did not write, which reading the columns back can't see.
+func (s Sink) checkOwnFields(ctx context.Context, t *target) error {
+	l := layoutOf(t.TargetPlan)
+	if l.spread >= 0 {
+		return nil
+	}
+	names := server.Command("$map", server.Command("input", server.Command("$objectToArray", "$$ROOT"), "in", "$$this.k"))
+	stages := bson.A{
+		server.Command("$project", server.Command("name", server.Command("$setDifference", bson.A{names, server.Command("$literal", l.ownNames())}))),
+		server.Command("$unwind", "$name"), server.Command("$limit", 1),
+	}
+	return s.Aggregate(ctx, t.current, stages, server.Pace{}, func(found []byte) error {
+		message := fmt.Sprintf("a document of `%s` has gained the field `%s` since the run", t.Spec.Name, rawbson.Doc(found).Field("name").Text())
+		return registry.Refusal{{Subject: t.Spec.Name, Message: message, Help: "remove the field, if nothing in it is needed"}}
+	})
 }
 
 func (s Sink) PlanUndo(ctx context.Context, load registry.Load) ([]string, error) {
