@@ -18,7 +18,8 @@ type Entity struct {
 	// Rows and RowBytes estimate the count of records and their mean size when read.
 	Rows     int64 `json:"rows"`
 	RowBytes int64 `json:"row_bytes"`
-	// LargestRowBytes, if known, is the size of the largest record seen. The engine keeps room for one in each partition.
+	// LargestRowBytes, if known, is the size of the largest record seen. The engine keeps room
+	// for one in each partition.
 	LargestRowBytes int64 `json:"largest_row_bytes,omitempty"`
 	// Schemaless means that records are documents: any path may be selected, in any [Form], and
 	// any value as Extended JSON. Otherwise only whole fields are, typed or native.

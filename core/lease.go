@@ -46,7 +46,8 @@ type TargetSummary struct {
 
 // Rejection is a record that landed in no target: a dead letter. Its text is valid UTF-8 with no NUL.
 type Rejection struct {
-	// Key is the record's source key, as JSON; the whole record if the entity has no key.
+	// Key is the record's source key, as JSON. If the entity has no key, the fields that the flow
+	// reads stand for it.
 	Key    string          `json:"key"`
 	Target string          `json:"target,omitempty"`
 	Column string          `json:"column,omitempty"`

@@ -115,7 +115,7 @@ type Publisher interface {
 	Publish(ctx context.Context, load Load) error
 }
 
-// Completer is a sink with work to do after every flow is finished, such as foreign keys.
+// Completer is a sink with work to do after every flow is finished, such as adding foreign keys.
 type Completer interface {
 	// Complete gets all the targets, and is called again on each resume. Its problems, such as
 	// orphans, fail verification.

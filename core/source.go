@@ -15,10 +15,11 @@ type Locator interface {
 	Locate(ctx context.Context, name string) (string, error)
 }
 
-// Source reads entities. The engine calls Discover, then Partition for each entity that drives a
-// flow, then Read for each partition: many at once, any of them more than once, and perhaps
-// from another process. Every method must be safe for concurrent use, return soon after ctx
-// ends, and, Discover apart, hold one connection at most. Errors are sorted by [ErrorKind].
+// Source reads entities. The engine calls Discover; then, for each entity that drives a flow,
+// perhaps [Narrower.Narrow], and Partition; then Read for each partition: many at once, any of them
+// more than once, and perhaps from another process. Every method must be safe for concurrent use,
+// return soon after ctx ends, and, Discover apart, hold one connection at most. Errors are sorted
+// by [ErrorKind].
 type Source interface {
 	Locator
 	// Discover describes the entities, in the order asked. If any is missing or can't be read

@@ -132,24 +132,24 @@ const (
 	DeletePartitionThenInsert = core.DeletePartitionThenInsert
 	UpsertByKey               = core.UpsertByKey
 	StagingSwap               = core.StagingSwap
-	ClaimThenSend             = core.ClaimThenSend
 )
 
 // Package core documents these types, which are about state.
 type (
-	PartitionID      = core.PartitionID
-	Lease            = core.Lease
-	WriteSummary     = core.WriteSummary
-	TargetSummary    = core.TargetSummary
-	Rejection        = core.Rejection
-	DuplicateKey     = core.DuplicateKey
-	StateStore       = core.StateStore
-	RunStore         = core.RunStore
+	PartitionID   = core.PartitionID
+	Lease         = core.Lease
+	WriteSummary  = core.WriteSummary
+	TargetSummary = core.TargetSummary
+	Rejection     = core.Rejection
+	DuplicateKey  = core.DuplicateKey
+	StateStore    = core.StateStore
+)
+
+// Package core documents these types, which only a state store needs. Package state has one for any SQL database.
+type (
 	RunInfo          = core.RunInfo
-	OwnerStore       = core.OwnerStore
 	Owner            = core.Owner
 	Held             = core.Held
-	PartitionStore   = core.PartitionStore
 	PlannedPartition = core.PlannedPartition
 	PartitionStatus  = core.PartitionStatus
 	PartitionState   = core.PartitionState
@@ -161,7 +161,7 @@ type (
 	Change           = core.Change
 )
 
-// Package core documents these constants, which are about state.
+// Package core documents these constants, which only a state store needs.
 const (
 	PartitionPending = core.PartitionPending
 	PartitionLeased  = core.PartitionLeased

@@ -36,8 +36,8 @@ var migrations = [...][]string{{
 		primary key (run, book, entry))`,
 }}
 
-// Format is the version of the stored format that this release writes.
-const Format = int64(len(migrations))
+// currentFormat is the version of the stored format that this release writes.
+const currentFormat = int64(len(migrations))
 
 // upgrade brings the tables to this release's format, and reports whether there are any.
 func (s *store) upgrade(ctx context.Context, create bool) (bool, error) {
@@ -48,7 +48,7 @@ func (s *store) upgrade(ctx context.Context, create bool) (bool, error) {
 	if err != nil || version == 0 && !create {
 		return false, err
 	}
-	for version < Format {
+	for version < currentFormat {
 		failure := s.commit(ctx, nil, Lock{Name: FormatLock}, s.migration(version))
 		if failure == nil {
 			version++
@@ -61,8 +61,8 @@ func (s *store) upgrade(ctx context.Context, create bool) (bool, error) {
 		}
 		version = reached
 	}
-	if version > Format {
-		return false, fmt.Errorf("%w: its format is %d, and this one reads up to %d", registry.ErrNewerFormat, version, Format)
+	if version > currentFormat {
+		return false, fmt.Errorf("%w: its format is %d, and this one reads up to %d", registry.ErrNewerFormat, version, currentFormat)
 	}
 	s.current.Store(true)
 	return true, nil

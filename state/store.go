@@ -21,6 +21,9 @@ type store struct {
 	current atomic.Bool
 }
 
+// The engine finds the books by a type assertion.
+var _ registry.BookStore = (*store)(nil)
+
 func newStore(db Database) *store {
 	syntax := db.Syntax()
 	return &store{db: db, syntax: syntax, expand: strings.NewReplacer(

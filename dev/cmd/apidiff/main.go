@@ -25,7 +25,7 @@ func main() {
 	exact := flag.Bool("exact", false, "also fail if the baseline lacks something")
 	flag.Parse()
 	tool.Main(func(ctx context.Context, root string) error {
-		packages, err := load(ctx, root, "registry", "registry/connectortest", "cli")
+		packages, err := load(ctx, root, "registry", "registry/connectortest", "state", "state/pgstate", "state/sqlitestate", "cli")
 		if err != nil {
 			return err
 		}
