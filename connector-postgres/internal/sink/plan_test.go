@@ -26,10 +26,10 @@ func TestPlanListsEveryMisfitAndWritesNothing(t *testing.T) {
 		spec(strings.Repeat("t", 64), insert, ""), spec("a.b.c", insert, ""), spec("public.names", insert, ""), spec("_ferry.runs", insert, ""),
 		wide, spec("filled", insert, "", "id"), spec("seen", insert, "", "id"), spec("tone", insert, ""), spec("strict", insert, "", "ID"),
 		spec("loose", upsert, "id", "id"), spec("keyless", upsert, "", "id"), orders, childOf(orders, "", spec("items", upsert, "", "id")),
-		spec("whole", insert, "", "id"), spec("part", insert, "", "id"),
+		spec("whole", insert, "", "id"), spec("part", insert, "", "id"), spec("_ferry.entries", insert, ""),
 	)
 	refused(t, err, "`` is empty", "`xmin` is that of a system column", `a\0b`+"` holds a NUL", "é` has 64 bytes", "`twice` is used twice",
-		"t` has 64 bytes", "`a.b.c` is not", "are both the table `public.names`", "`_ferry.runs` is reserved", "1601 columns",
+		"t` has 64 bytes", "`a.b.c` is not", "are both the table `public.names`", "`_ferry.runs` is reserved", "`_ferry.entries` is reserved", "1601 columns",
 		"`filled` is not empty", "`mode: append`", "`mode: upsert`", "`mode: replace`", "`public.seen` exists and is not a table",
 		"there is a type `public.tone`", "has no column `ID`", "Candidates:[id needed]", "`needed` of `strict` is NOT NULL",
 		"needs a unique index on the key of `loose`", "`keyless` has none", "`items` does not hold the key of `orders`", "its partition `public.part`")

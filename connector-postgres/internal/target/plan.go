@@ -142,7 +142,7 @@ func (p *planner) checkTableName(d *draft) {
 // isStateTable reports whether the sink or the state store may give that name to a table of its own.
 func isStateTable(name string) bool {
 	return strings.HasPrefix(name, "sink_") ||
-		slices.Contains([]string{"format", "runs", "run_values", "owners", "claims", "partitions", "dead_letters", "ids", "id_maps"}, name)
+		slices.Contains([]string{"format", "runs", "run_values", "owners", "claims", "partitions", "dead_letters", "ids", "id_maps", "entries"}, name)
 }
 
 func (p *planner) checkColumnNames(d *draft) {
