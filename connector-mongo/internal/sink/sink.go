@@ -26,6 +26,7 @@ var (
 	_ registry.Sink           = Sink{}
 	_ registry.RowChecker     = Sink{}
 	_ registry.Publisher      = Sink{}
+	_ registry.Completer      = Sink{}
 	_ registry.ReadBacker     = Sink{}
 	_ registry.MaxFinder      = Sink{}
 	_ registry.Undoer         = Sink{}

@@ -155,8 +155,7 @@ var relationsSQL = `SELECT (SELECT json_strip_nulls(json_build_object(
 	'size', ` + sizeSQL("c") + `, 'unpopulated', NOT c.relispopulated,
 	'can', json_build_object('use_schema', has_schema_privilege(n.oid, 'USAGE'), 'own', pg_has_role(c.relowner, 'USAGE'),
 		'select', has_table_privilege(c.oid, 'SELECT'), 'insert', has_table_privilege(c.oid, 'INSERT'),
-		'update', has_table_privilege(c.oid, 'UPDATE'), 'delete', has_table_privilege(c.oid, 'DELETE'),
-		'truncate', has_table_privilege(c.oid, 'TRUNCATE')),
+		'update', has_table_privilege(c.oid, 'UPDATE'), 'delete', has_table_privilege(c.oid, 'DELETE')),
 	'row_security', row_security_active(c.oid), 'has_policies', c.relrowsecurity,
 	'has_grants', EXISTS (SELECT FROM aclexplode(c.relacl) WHERE grantee <> c.relowner),
 	'has_rules', c.relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'),
@@ -173,7 +172,7 @@ var relationsSQL = `SELECT (SELECT json_strip_nulls(json_build_object(
 	'views', (SELECT json_agg(` + relationNameSQL("ev_class") + ` ORDER BY ev_class) FROM pg_rewrite
 		WHERE oid = ANY (` + dependentsSQL("pg_rewrite") + `) AND ev_class <> c.oid AND ev_type = '1'),
 	'parents', (SELECT json_agg(` + relationNameSQL("inhparent") + ` ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = c.oid),
-	'is_partition', c.relispartition, 'partition_key', pg_get_partkeydef(c.oid),
+	'is_partition', c.relispartition,
 	'partition_bound', CASE WHEN c.relispartition THEN pg_get_partition_constraintdef(c.oid) END,
 	'descendants', ` + descendantsSQL + `))
 	FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid

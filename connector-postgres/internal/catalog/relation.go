@@ -66,9 +66,8 @@ type Relation struct {
 	Views []Name `json:"views,omitempty"`
 
 	// Parents are inherited from. If IsPartition, there is one, and it is partitioned.
-	Parents      []Name `json:"parents,omitempty"`
-	IsPartition  bool   `json:"is_partition,omitempty"`
-	PartitionKey string `json:"partition_key,omitempty"`
+	Parents     []Name `json:"parents,omitempty"`
+	IsPartition bool   `json:"is_partition,omitempty"`
 	// PartitionBound is the condition that a partition's rows meet.
 	PartitionBound string `json:"partition_bound,omitempty"`
 	// Descendants are the partitions or inheriting tables, at any depth.
@@ -100,7 +99,6 @@ type Privileges struct {
 	Insert    bool `json:"insert,omitempty"`
 	Update    bool `json:"update,omitempty"`
 	Delete    bool `json:"delete,omitempty"`
-	Truncate  bool `json:"truncate,omitempty"`
 }
 
 // Column is a column of a relation.

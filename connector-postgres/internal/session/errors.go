@@ -40,8 +40,8 @@ func Classify(err error) error {
 	return err
 }
 
-// ClassifyCommit is [Classify] for the error of a COMMIT, whose outcome is unknown unless it was
-// never sent or a server that is still there refused it.
+// ClassifyCommit is [Classify] for the error of a COMMIT, whose outcome is unknown unless a
+// server that is still there refused it.
 func ClassifyCommit(err error) error {
 	server, answered := errors.AsType[*pgconn.PgError](err)
 	refused := answered && server.SeverityUnlocalized == "ERROR" && !strings.HasPrefix(server.Code, "08")
