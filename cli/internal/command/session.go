@@ -121,10 +121,10 @@ func (s *session) check(problems diag.List) error {
 // tuneCollector lets the small heap of a typical run grow a few times between collections, and
 // makes them frequent only as it nears the budget.
 func (s *session) tuneCollector() {
-	const runtimeAllowance = 24 << 20
+	const runtimeAllowance, leastLimit = 12 << 20, 32 << 20
 	if s.app.OwnsProcess && os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetGCPercent(200)
-		debug.SetMemoryLimit(s.cfg.Runtime.MemoryBudget + runtimeAllowance)
+		debug.SetMemoryLimit(max(s.cfg.Runtime.MemoryBudget+runtimeAllowance, leastLimit))
 	}
 }
 
