@@ -13,6 +13,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/fleet"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
 )
 
 // fleetFlags holds the flags of the binary's scheduler, if it has one.
@@ -78,7 +79,7 @@ func (s *session) follow(ctx context.Context, j *journal.Journal, how order) err
 	failure := s.fleet.Lead(ctx, job)
 	stopWatching()
 
-	last, cancel := briefly(ctx)
+	last, cancel := work.Briefly(ctx)
 	defer cancel()
 	if j.Header, err = journal.ReadHeader(last, j.Store, j.Run); err != nil {
 		return s.connections.ExplainStore(err)

@@ -2,7 +2,9 @@ package record
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/ferry-migrate/ferry/core"
@@ -64,4 +66,17 @@ func (c *Causes) Groups() []Group {
 		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Flow, b.Flow), cmp.Compare(a.Column, b.Column), cmp.Compare(a.Cause, b.Cause))
 	})
 	return groups
+}
+
+// values matches the parts of a cause that differ from record to record.
+var values = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|'[^']*'|=\(.*\)|contains \(.*\)|\{.*\}|\[.*\]|-?\b\d[\w.:+-]*`)
+
+// CauseKind is a cause without its values, for grouping. A constraint's name is kept.
+func CauseKind(cause string) string {
+	const constraint = `constraint "`
+	name := ""
+	if _, after, found := strings.Cut(cause, constraint); found {
+		name, _, _ = strings.Cut(after, `"`)
+	}
+	return name + values.ReplaceAllString(cause, "…")
 }

@@ -23,7 +23,7 @@ const (
 	dyingTime = 300 * time.Millisecond
 )
 
-// Wait is no code to refuse with.
+// Wait, given to [Own] in place of a code to refuse with, has it wait for a live owner.
 const Wait diag.Code = ""
 
 // Ownership is a process's hold on a run and its targets.
@@ -164,7 +164,7 @@ func (o *Ownership) Release() {
 }
 
 func (o *Ownership) dismiss() {
-	ctx, cancel := context.WithTimeout(context.Background(), cleanUpTime)
+	ctx, cancel := work.Briefly(context.Background())
 	defer cancel()
 	if err := o.store.Dismiss(ctx, o.ID); err != nil {
 		// Leave the file, unlocked, to tell the next process that this one is gone.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -16,9 +15,6 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/work"
 	"github.com/ferry-migrate/ferry/core"
 )
-
-// cleanUpTime bounds what is done for a run after its context has ended.
-const cleanUpTime = 3 * time.Second
 
 // loader loads the partitions of one flow, many at once.
 //
@@ -211,7 +207,7 @@ func (l *loader) release(ctx context.Context, lease core.Lease, cause error, fai
 	if ctx.Err() != nil {
 		cause = errors.New("interrupted")
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTime)
+	ctx, cancel := work.Briefly(ctx)
 	defer cancel()
 	if err := l.journal.Store.Release(ctx, lease, record.Cause(cause, l.Redactor), failed); err != nil {
 		l.pool.Log.Debug("could not release a lease", "flow", lease.Flow, "partition", lease.Index, "cause", err.Error())

@@ -38,11 +38,7 @@ func (c *flowCheck) add(target string, check journal.Check) {
 }
 
 func (c *flowCheck) run(ctx context.Context) {
-	defer func() {
-		if c.transformer != nil {
-			c.transformer.Close()
-		}
-	}()
+	defer c.close()
 	if c.fresh {
 		if err := c.pool.Rediscover(ctx, c.flow); err != nil {
 			c.add("", couldNotRun("rows", err))
@@ -185,7 +181,9 @@ func (c *flowCheck) readTarget(ctx context.Context, t int, consume work.Emit) er
 // checkAttachments looks for rows that point at a key which two records had. The run rejects
 // such rows, except where flows refer to each other and so could not wait.
 func (c *flowCheck) checkAttachments(ctx context.Context) error {
+	earlier := len(c.checks)
 	return c.pool.Retry(ctx, "checking the parents of "+c.flow.Name, func(ctx context.Context) error {
+		c.checks = c.checks[:earlier] // a repeat finds again what the last try found
 		suspects, err := record.FindMisattachments(ctx, c.journal, c.flow, c.sink, func(parent *plan.Flow) (*journal.Account, error) {
 			return c.accounts[parent.Name], nil
 		})

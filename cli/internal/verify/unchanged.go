@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
@@ -33,18 +32,11 @@ func Unchanged(ctx context.Context, pool *work.Pool, j *journal.Journal, owner s
 	}
 	defer v.progress.End()
 	found := make([][]suspect, len(j.Plan.Flows))
-	var checking errgroup.Group
-	checking.SetLimit(max(v.atOnce, 1))
-	for i, flow := range j.Plan.Flows {
-		c := &flowCheck{verifier: v, flow: flow, account: v.accounts[flow.Name], sink: pool.Connections.Get(flow.Sink).Sink}
-		checking.Go(func() error {
-			return diag.Guard(func() (err error) {
-				found[i], err = c.suspects(ctx, owner)
-				return err
-			})
-		})
-	}
-	if err := checking.Wait(); err != nil {
+	_, err = v.eachFlow(func(i int, c *flowCheck) (err error) {
+		found[i], err = c.suspects(ctx, owner)
+		return err
+	})
+	if err != nil {
 		return diag.Explain(err, diag.UndoRefused, diag.Position{}, "could not check that the targets are unchanged")
 	}
 	restore = sync.OnceValue(restore)
@@ -154,10 +146,7 @@ func (s suspect) change(ctx context.Context, restore func() error) string {
 	if err == nil {
 		findings, err = s.compare(ctx, []int{s.target})
 	}
-	if s.transformer != nil {
-		s.transformer.Close()
-		s.transformer = nil
-	}
+	s.close()
 	if err != nil {
 		return fmt.Sprintf("has rows that only the source can vouch for, since the run kept no digest of them, and %v", err)
 	}
@@ -167,21 +156,4 @@ func (s suspect) change(ctx context.Context, restore func() error) string {
 		}
 	}
 	return ""
-}
-
-func newVerifier(ctx context.Context, pool *work.Pool, j *journal.Journal, phase string) (*verifier, error) {
-	accounts, err := work.Fetch(ctx, pool, "reading the run's state", j.Accounts)
-	if err != nil {
-		return nil, err
-	}
-	var rows int64
-	for _, account := range accounts {
-		for _, target := range account.Targets {
-			rows += target.Rows
-		}
-	}
-	return &verifier{
-		pool: pool, journal: j, accounts: accounts,
-		atOnce: min(pool.Connections.Workers, len(j.Plan.Flows)), progress: pool.Progress.Start(phase, "rows", rows),
-	}, nil
 }

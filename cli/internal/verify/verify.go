@@ -30,6 +30,35 @@ type verifier struct {
 	atOnce int
 }
 
+func newVerifier(ctx context.Context, pool *work.Pool, j *journal.Journal, phase string) (*verifier, error) {
+	accounts, err := work.Fetch(ctx, pool, "reading the run's state", j.Accounts)
+	if err != nil {
+		return nil, err
+	}
+	var rows int64
+	for _, account := range accounts {
+		for _, target := range account.Targets {
+			rows += target.Rows
+		}
+	}
+	return &verifier{
+		pool: pool, journal: j, accounts: accounts,
+		atOnce: min(pool.Connections.Workers, len(j.Plan.Flows)), progress: pool.Progress.Start(phase, "rows", rows),
+	}, nil
+}
+
+// eachFlow checks the flows side by side, and returns their checks in the plan's order.
+func (v *verifier) eachFlow(check func(i int, c *flowCheck) error) ([]*flowCheck, error) {
+	checked := make([]*flowCheck, len(v.journal.Plan.Flows))
+	var checking errgroup.Group
+	checking.SetLimit(max(v.atOnce, 1))
+	for i, flow := range v.journal.Plan.Flows {
+		checked[i] = &flowCheck{verifier: v, flow: flow, account: v.accounts[flow.Name], sink: v.pool.Connections.Get(flow.Sink).Sink}
+		checking.Go(func() error { return diag.Guard(func() error { return check(i, checked[i]) }) })
+	}
+	return checked, checking.Wait()
+}
+
 // Run makes every check. If fresh, it trusts nothing that the run recorded but its dead letters,
 // and reads the sources again. A check that can't run fails; the error is only ctx's or the store's.
 func Run(ctx context.Context, pool *work.Pool, j *journal.Journal, fresh bool) (*journal.Verification, error) {
@@ -38,17 +67,13 @@ func Run(ctx context.Context, pool *work.Pool, j *journal.Journal, fresh bool) (
 		return nil, pool.Connections.ExplainStore(err)
 	}
 	v.fresh = fresh
-	flows := j.Plan.Flows
 	defer v.progress.End()
 
-	checked := make([]*flowCheck, len(flows))
-	var checking errgroup.Group
-	checking.SetLimit(max(v.atOnce, 1))
-	for i, flow := range flows {
-		checked[i] = &flowCheck{verifier: v, flow: flow, account: v.accounts[flow.Name], sink: pool.Connections.Get(flow.Sink).Sink}
-		checking.Go(func() error { return diag.Guard(func() error { checked[i].run(ctx); return nil }) })
-	}
-	if err := checking.Wait(); err != nil {
+	checked, err := v.eachFlow(func(_ int, c *flowCheck) error {
+		c.run(ctx)
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
 

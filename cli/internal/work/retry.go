@@ -65,3 +65,8 @@ func Fetch[T any](ctx context.Context, p *Pool, what string, call func(context.C
 	})
 	return value, err
 }
+
+// Briefly allows a last word with the store, even if ctx has ended or the store is what failed.
+func Briefly(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+}
