@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -87,8 +86,8 @@ func Run(ctx context.Context, pool *work.Pool, p *plan.Plan, redactor *diag.Reda
 
 func (r *rehearsal) try(ctx context.Context, flow *plan.Flow) error {
 	counts := r.flows[flow]
-	if i := slices.IndexFunc(flow.Sources, func(s plan.Source) bool { return s.WrittenBy != "" }); i >= 0 {
-		counts.NotTried = fmt.Sprintf("it reads what flow `%s` has yet to write", flow.Sources[i].WrittenBy)
+	if writer := flow.FedBy(); writer != "" {
+		counts.NotTried = fmt.Sprintf("it reads what flow `%s` has yet to write", writer)
 		return nil
 	}
 	transformer, err := r.pool.Open(ctx, r.plan, flow, r.ids)

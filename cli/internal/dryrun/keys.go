@@ -82,9 +82,8 @@ func (k *keyChecker) addUse(u use) (mapped bool) {
 }
 
 func (k *keyChecker) addReference(p *plan.Plan, flow *plan.Flow, target int, reference *core.Reference) {
-	parent, spec := p.Writer(flow.Sink, reference.Target), flow.Targets[target].Spec
-	ownParent := reference.Target == spec.Parent && slices.Equal(reference.Columns, spec.ParentKey)
-	if parent == nil || ownParent || slices.ContainsFunc(parent.Sources, func(s plan.Source) bool { return s.WrittenBy != "" }) {
+	parent := p.Writer(flow.Sink, reference.Target)
+	if parent == nil || plan.ToOwnParent(flow.Targets[target].Spec, *reference) || parent.FedBy() != "" {
 		return
 	}
 	t := slices.IndexFunc(parent.Targets, func(t core.TargetPlan) bool { return t.Spec.Name == reference.Target })

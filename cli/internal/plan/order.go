@@ -48,6 +48,11 @@ func (f *Flow) mayRefuseDuplicates(target string) bool {
 	})
 }
 
+// ToOwnParent reports whether a foreign key leads to the row that the same record gives to the target's parent.
+func ToOwnParent(target core.TargetSpec, reference core.Reference) bool {
+	return reference.Target == target.Parent && slices.Equal(reference.Columns, target.ParentKey)
+}
+
 // eachReference visits the foreign keys that lead from one flow's targets to another's.
 func (p *planner) eachReference(visit func(child, parent *Flow, reference core.Reference)) {
 	for _, child := range p.Flows {

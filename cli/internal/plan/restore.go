@@ -180,13 +180,23 @@ func (r *restorer) rebind(context.Context) {
 	}
 }
 
+// FedBy names a flow that writes something which this one reads, or is "" if there is none.
+func (f *Flow) FedBy() string {
+	for _, source := range f.Sources {
+		if source.WrittenBy != "" {
+			return source.WrittenBy
+		}
+	}
+	return ""
+}
+
 // Rediscover replaces what was expected of the entities that other flows write with what they
 // have become. It is called once those flows are finished.
 func (f *Flow) Rediscover(ctx context.Context, cfg *config.Config, connections *connect.Set) error {
-	written := func(s *Source) bool { return s.WrittenBy != "" }
-	if !slices.ContainsFunc(f.Sources, func(s Source) bool { return written(&s) }) {
+	if f.FedBy() == "" {
 		return nil
 	}
+	written := func(s *Source) bool { return s.WrittenBy != "" }
 	var problems diag.List
 	for _, c := range connections.All {
 		problems.Add(discoverIn(ctx, c, []*Flow{f}, nil, written)...)

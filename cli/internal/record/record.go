@@ -21,8 +21,9 @@ const (
 )
 
 // Key names a record of a source batch. Two records with one name are alike in their keys.
+// It is the name as stored, so that a dead letter can be matched with its record.
 func Key(program *shape.Program, source core.Batch, row int) string {
-	return clip(program.AppendKey(nil, source, row), longestKey)
+	return storable(clip(program.AppendKey(nil, source, row), longestKey))
 }
 
 // clip shortens long text, keeping a hash of the whole so that different texts stay different.
@@ -40,7 +41,7 @@ func Letter(program *shape.Program, source core.Batch, reject shape.Reject, reda
 		whole = program.AppendRecord(nil, source, row)
 	}
 	return core.Rejection{
-		Key:    storable(Key(program, source, row)),
+		Key:    Key(program, source, row),
 		Target: reject.Target,
 		Column: storable(reject.Column),
 		Cause:  Cause(reject.Err, redactor),

@@ -67,7 +67,7 @@ func FindMisattachments(ctx context.Context, j *journal.Journal, flow *plan.Flow
 			parent := j.Plan.Writer(flow.Sink, reference.Target)
 			columns, mapped := Pick(sink, target, reference.Columns)
 			// A record's own parent row is rejected with it.
-			if parent == nil || !mapped || reference.Target == target.Spec.Parent && slices.Equal(reference.Columns, target.Spec.ParentKey) {
+			if parent == nil || !mapped || plan.ToOwnParent(target.Spec, reference) {
 				continue
 			}
 			account, err := accountOf(parent)

@@ -15,7 +15,8 @@ const (
 	// partitionsPerTask keeps each task's history in the scheduler small, however large the run.
 	partitionsPerTask = 1000
 	// widestTask is how many partitions of a flow a fleet is offered at once.
-	widestTask        = 256
+	widestTask = 256
+	// mostLostSnapshots is how often a flow's partitions are handed out again under a new snapshot.
 	mostLostSnapshots = 24
 )
 
@@ -65,7 +66,7 @@ func (r *runner) dispatchPartitions(ctx context.Context, flow *plan.Flow, accoun
 			return err
 		}
 		r.loading.Add(account.Read - read)
-		if lost++; lost > mostLostSnapshots {
+		if lost++; lost > mostLostSnapshots && !account.Complete() {
 			return core.ErrSnapshotLost
 		}
 	}
