@@ -24,7 +24,7 @@ func (s *session) own(ctx context.Context, j *journal.Journal, busy diag.Code, d
 	if err != nil {
 		return err
 	}
-	scratch := filepath.Join(s.workDir(), "runs", j.Run, "scratch")
+	scratch := filepath.Join(s.runDir(j.Run), "scratch")
 	pool, removeScratch := s.pool(filepath.Join(scratch, rand.Text()))
 	ownership, owned, err := run.Own(ctx, pool, j, locks, busy)
 	if err != nil {

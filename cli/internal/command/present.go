@@ -52,7 +52,7 @@ func (s *session) present(ctx context.Context, j *journal.Journal, how order, fa
 
 // publish prints a report and leaves its files.
 func (s *session) publish(r *report.Report) error {
-	dir := filepath.Join(s.workDir(), "runs", r.Run)
+	dir := s.runDir(r.Run)
 	unwritten := r.WriteFiles(dir, s.redactor)
 	err := s.result("report", r, func(w io.Writer) {
 		_, _ = fmt.Fprintln(w)

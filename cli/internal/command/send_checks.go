@@ -123,7 +123,7 @@ func (s *session) pageChecks(ctx context.Context, j *journal.Journal) (checks []
 	if lines.Len() == 0 {
 		return nil, nil
 	}
-	dir, err := s.makeWorkDir("runs", j.Run)
+	dir, err := s.makeWorkDir(runsDir, j.Run)
 	if err != nil {
 		return nil, err
 	}

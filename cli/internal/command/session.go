@@ -28,6 +28,8 @@ const (
 	defaultWorkDir = ".ferry"
 	// copiesDir, in the work directory, has a config for each copy.
 	copiesDir = "copies"
+	// runsDir, in the work directory, has a directory for each run.
+	runsDir = "runs"
 )
 
 // session is what one command has opened so far.
@@ -140,6 +142,9 @@ func (s *session) workDir() string {
 	return absolute(dir)
 }
 
+// runDir holds a run's reports and scratch files.
+func (s *session) runDir(run string) string { return filepath.Join(s.workDir(), runsDir, run) }
+
 func absolute(dir string) string {
 	if absolute, err := filepath.Abs(dir); err == nil {
 		return absolute
@@ -186,7 +191,7 @@ func (s *session) openRun(ctx context.Context, prefix string) (*journal.Journal,
 
 func (s *session) setRun(id string) {
 	s.run = id
-	s.redactor.Protect(id, filepath.Join(defaultWorkDir, "runs", id))
+	s.redactor.Protect(id, filepath.Join(defaultWorkDir, runsDir, id))
 	if s.draft != nil {
 		s.offerResume()
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path/filepath"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
@@ -177,7 +176,7 @@ func (s *session) undo(ctx context.Context, pool *work.Pool, j *journal.Journal,
 	if err != nil {
 		return s.connections.ExplainStore(err)
 	}
-	if err := r.WriteFiles(filepath.Join(s.workDir(), "runs", j.Run), s.redactor); err != nil {
+	if err := r.WriteFiles(s.runDir(j.Run), s.redactor); err != nil {
 		return notWritten("the report", err)
 	}
 	return s.sayUndone(j)

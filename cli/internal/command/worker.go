@@ -86,7 +86,7 @@ func (w *worker) open(ctx context.Context, id string) (*servedRun, error) {
 		return nil, err
 	}
 	s.attachHosts(j)
-	pool, removeScratch := s.pool(filepath.Join(s.workDir(), "runs", j.Run, "scratch-"+rand.Text()))
+	pool, removeScratch := s.pool(filepath.Join(s.runDir(j.Run), "scratch-"+rand.Text()))
 	return &servedRun{s, j, pool, removeScratch}, nil
 }
 

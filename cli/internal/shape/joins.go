@@ -25,9 +25,8 @@ type JoinPlan struct {
 
 // joined is an entry of `from:` after the first.
 type joined struct {
-	index int // in the flow's From
-	from  *config.From
-	rel   *relation
+	from *config.From
+	rel  *relation
 	// home is the level whose rows it is joined to. A `many` join has a level of its own below that.
 	home, level *level
 	// stage is how many stages of the flow's `where:` come before any reads it. It is joined only to the records that they keep.
@@ -48,7 +47,7 @@ func (j *joined) site() site { return site{clause: "in the join `" + j.from.As.V
 // read, which tells the joins that the flow's `where:` depends on from the others.
 func (c *compiler) declareJoin(index int) {
 	from := &c.flow.From[index]
-	j := &joined{index: index, from: from, rel: c.entityRelation(index)}
+	j := &joined{from: from, rel: c.entityRelation(index)}
 	j.rel.join, j.spec.Many = j, from.Join.Many
 	j.plan = JoinPlan{Alias: from.As.Value, Connection: from.Connection, Entity: from.Entity, Many: from.Join.Many}
 	var refs []expr.Ref
@@ -189,9 +188,6 @@ func (j *joined) bind(source core.Source) {
 
 func (j *joined) open(ctx context.Context, env Env, memory int64) (*join.Joiner, error) {
 	entity := *j.rel.entity
-	if env.Entities != nil {
-		entity = env.Entities[j.index]
-	}
 	if j.plan.Staged {
 		return join.Stage(ctx, j.spec, env.Dir, memory, func(emit join.Emit) error {
 			return env.Scan(ctx, j.plan.Connection, entity, j.selections, emit)

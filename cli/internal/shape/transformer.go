@@ -23,9 +23,6 @@ var errRecordTooLarge = fmt.Errorf("with its joined and repeated values, the rec
 
 // Env is what a transformer needs of the world.
 type Env struct {
-	// Entities, one for each of the flow's From, are passed to Scan and Lookup in place of those
-	// that Compile got. It may be nil.
-	Entities []core.Entity
 	// Dir and Memory are where, and within how many bytes, joined entities are staged.
 	Dir    string
 	Memory int64
