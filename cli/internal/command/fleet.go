@@ -79,18 +79,24 @@ func (s *session) follow(ctx context.Context, j *journal.Journal, how order) err
 	failure := s.fleet.Lead(ctx, job)
 	stopWatching()
 
-	last, cancel := work.Briefly(ctx)
-	defer cancel()
-	if j.Header, err = journal.ReadHeader(last, j.Store, j.Run); err != nil {
-		return s.connections.ExplainStore(err)
-	}
 	if failure != nil {
+		last, cancel := work.Briefly(ctx)
+		defer cancel()
+		if j.Header, err = journal.ReadHeader(last, j.Store, j.Run); err != nil {
+			return fleetFailure(failure)
+		}
 		if j.Header.Status == journal.Queued {
 			_ = j.SetStatus(last, journal.Interrupted) // no worker ever took it
 		}
 		return s.present(ctx, j, how, fleetFailure(failure))
 	}
-	failures, err := j.Outcome(last)
+	pool, _ := s.pool("")
+	failures, err := work.Fetch(ctx, pool, "reading the run's state", func(ctx context.Context) (_ diag.List, err error) {
+		if j.Header, err = journal.ReadHeader(ctx, j.Store, j.Run); err != nil {
+			return nil, err
+		}
+		return j.Outcome(ctx)
+	})
 	if err != nil {
 		return s.connections.ExplainStore(err)
 	}

@@ -70,8 +70,6 @@ const (
 	DeadLetters Code = "F0605"
 	// DeadLettersKept is records that were set aside as dead letters.
 	DeadLettersKept Code = "W0601"
-	// SeveralSnapshots is a flow whose partitions were not all read at one moment.
-	SeveralSnapshots Code = "W0602"
 )
 
 // Verifying.

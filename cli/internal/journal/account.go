@@ -46,6 +46,15 @@ func (j *Journal) Account(ctx context.Context, flow *plan.Flow) (*Account, error
 	return tally(flow, partitions), err
 }
 
+// Untouched is the account of a flow whose partitions have just been stored.
+func (j *Journal) Untouched(flow *plan.Flow, planned []core.PlannedPartition) *Account {
+	partitions := make([]core.PartitionState, len(planned))
+	for i, part := range planned {
+		partitions[i] = core.PartitionState{PartitionID: core.PartitionID{Run: j.Run, Flow: flow.Name, Index: i}, Plan: part, Status: core.PartitionPending}
+	}
+	return tally(flow, partitions)
+}
+
 // tally adds up a flow's partitions, which are in the order of their indexes.
 func tally(flow *plan.Flow, partitions []core.PartitionState) *Account {
 	a := &Account{Partitions: partitions, retried: map[int]bool{}}

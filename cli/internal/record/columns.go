@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -55,13 +56,15 @@ func (c Columns) AppendCanonical(dst []byte, batch core.Batch, row int) []byte {
 	return dst
 }
 
-// Text shows a row's values as JSON: one by itself, and several as an array.
+// Text shows a row's values as JSON: one by itself, and several as an array. Keys are matched by
+// this text where their types may differ, so equal numbers are spelled alike.
 func (c Columns) Text(batch core.Batch, row int) string {
 	text := make([]byte, 0, 64)
 	for _, i := range c.picked {
 		if len(text) > 0 {
 			text = append(text, ',')
 		}
+		start := len(text)
 		switch column, values := c.all[i], batch.Columns[i]; {
 		case column.Type.Kind != core.KindOpaque || values.IsNull(row):
 			text = core.AppendJSON(text, column.Type, values, row)
@@ -70,9 +73,18 @@ func (c Columns) Text(batch core.Batch, row int) string {
 		default:
 			text = core.AppendJSON(text, core.Type{Kind: core.KindBytes}, values, row)
 		}
+		text = text[:start+len(withoutScale(text[start:]))]
 	}
 	if len(c.picked) != 1 {
 		return "[" + clip(text, longestKey) + "]"
 	}
 	return clip(text, longestKey)
+}
+
+// withoutScale drops the zeros that end a JSON number's fraction.
+func withoutScale(value core.JSON) core.JSON {
+	if value.Kind() != core.JSONNumber || !bytes.ContainsRune(value, '.') || bytes.ContainsAny(value, "eE") {
+		return value
+	}
+	return bytes.TrimSuffix(bytes.TrimRight(value, "0"), []byte("."))
 }

@@ -22,12 +22,7 @@ func (r *Report) WriteFiles(dir string, redactor *diag.Redactor) error {
 	if err != nil {
 		return err
 	}
-	// The Markdown is made from the redacted report, since its escaping could disguise a secret.
 	encoded = append(redactor.JSON(encoded), '\n')
-	var redacted Report
-	if json.Unmarshal(encoded, &redacted) != nil {
-		redacted = *r // a secret as short as a digit has broken a timestamp
-	}
 	page, err := r.html(redactor)
 	if err != nil {
 		return err
@@ -37,7 +32,7 @@ func (r *Report) WriteFiles(dir string, redactor *diag.Redactor) error {
 	}
 	return errors.Join(
 		replaceFile(filepath.Join(dir, "report.json"), encoded),
-		replaceFile(filepath.Join(dir, "report.md"), []byte(redactor.String(redacted.markdown()))),
+		replaceFile(filepath.Join(dir, "report.md"), []byte(r.markdown(redactor))),
 		replaceFile(filepath.Join(dir, "report.html"), page),
 	)
 }
@@ -53,9 +48,13 @@ func replaceFile(path string, content []byte) error {
 // markup matches what could make users' text anything but text in Markdown.
 var markup = regexp.MustCompile("[\\\\`*\\[\\]<>|&~!#]|\\b_|_\\b")
 
-func plain(text string) string { return markup.ReplaceAllString(diag.Printable(text), `\$0`) }
+// escape makes users' text stay text. It redacts first, since escaping could disguise a secret.
+func escape(redactor *diag.Redactor, text string) string {
+	return markup.ReplaceAllString(diag.Printable(redactor.String(text)), `\$0`)
+}
 
-func (r *Report) markdown() string {
+func (r *Report) markdown(redactor *diag.Redactor) string {
+	plain := func(text string) string { return escape(redactor, text) }
 	var b strings.Builder
 	fmt.Fprintf(&b, "# %s: run %s\n\n**%s**\n\n", plain(r.Name), r.Run, plain(r.Verdict()))
 	if r.Failure != "" {
@@ -68,39 +67,39 @@ func (r *Report) markdown() string {
 			fmt.Fprintf(&b, "- %s\n", plain(note))
 		}
 	}
-	section(&b, "Records", accounting(r.Flows, ""))
+	section(&b, redactor, "Records", accounting(r.Flows, ""))
 
 	flows := [][]string{{"flow", "from", "sink", "mode", "strategy"}}
 	for _, flow := range r.Flows {
 		flows = append(flows, []string{flow.Name, strings.Join(flow.From, ", "), flow.Sink, string(flow.Mode), strategyText(flow.Strategy, flow.Fallback)})
 	}
-	section(&b, "Flows", flows)
+	section(&b, redactor, "Flows", flows)
 
 	if r.Verification != nil {
 		checks := [][]string{{"flow", "check", "outcome", "detail"}}
 		for _, check := range r.Verification.Checks {
 			checks = append(checks, []string{check.Flow, check.Name, string(check.Outcome), Explain(check, 100)})
 		}
-		section(&b, "Verification", checks)
+		section(&b, redactor, "Verification", checks)
 	}
 
 	letters := [][]string{{"flow", "records", "cause", "first keys"}}
 	for _, group := range r.DeadLetters {
 		letters = append(letters, []string{group.Flow, humanize.Comma(group.Count), record.Place(group.Target, group.Column) + group.Cause, strings.Join(group.Keys, ", ")})
 	}
-	section(&b, "Dead letters", letters)
+	section(&b, redactor, "Dead letters", letters)
 	return b.String()
 }
 
 // section writes a table under a heading, if it has more than its own heading row.
-func section(b *strings.Builder, title string, rows [][]string) {
+func section(b *strings.Builder, redactor *diag.Redactor, title string, rows [][]string) {
 	if len(rows) < 2 {
 		return
 	}
 	fmt.Fprintf(b, "\n## %s\n\n", title)
 	for i, cells := range rows {
 		for _, cell := range cells {
-			b.WriteString("| " + plain(cell) + " ")
+			b.WriteString("| " + escape(redactor, cell) + " ")
 		}
 		b.WriteString("|\n")
 		if i == 0 {

@@ -15,6 +15,10 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
+// quickToFinish is the size of flow, in records, below which finishing it again on a resume costs
+// less than always recording that it is finished.
+const quickToFinish = 10_000
+
 // loadFlow takes one flow from partitioning to publishing. If the run is stopping, it returns
 // nil with the flow unfinished.
 func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
@@ -62,6 +66,9 @@ func (r *runner) partition(ctx context.Context, flow *plan.Flow) (*journal.Accou
 	return work.Fetch(ctx, r.pool, "storing the partitions of "+flow.Name, func(ctx context.Context) (*journal.Account, error) {
 		if err := r.journal.Store.AddPartitions(ctx, r.journal.Run, flow.Name, 0, planned); err != nil {
 			return nil, err
+		}
+		if !r.Resumed && r.Dispatch == nil {
+			return r.journal.Untouched(flow, planned), nil
 		}
 		// Read back, since a process that was taken for dead may have stored its own first.
 		return r.journal.Account(ctx, flow)
@@ -151,6 +158,9 @@ func (r *runner) finish(ctx context.Context, flow *plan.Flow, partitions int) er
 	}
 	if err := r.alter(ctx, "indexing", []*plan.Flow{flow}, r.pool.Connections.Get(flow.Sink).Sink.Finish); err != nil {
 		return fmt.Errorf("could not finish its targets: %w", err)
+	}
+	if partitions == 1 && flow.Driver().Entity.Rows < quickToFinish {
+		return nil
 	}
 	return r.pool.Retry(ctx, "recording the end of "+flow.Name, func(ctx context.Context) error {
 		return r.journal.MarkFinished(ctx, flow.Name, partitions)

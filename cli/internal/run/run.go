@@ -167,7 +167,7 @@ func (r *runner) complete(ctx context.Context) (checks []journal.Check, _ error)
 			continue
 		}
 		var problems []core.Problem
-		err := r.alter(ctx, "adding foreign keys to", r.plan.Into(c.Name), func(ctx context.Context, load core.Load) (err error) {
+		err := r.alter(ctx, "completing", r.plan.Into(c.Name), func(ctx context.Context, load core.Load) (err error) {
 			problems, err = completer.Complete(ctx, load)
 			return err
 		})

@@ -194,6 +194,19 @@ func TestReplaceRejectsAtStagingWhatAPartitionWould(t *testing.T) {
 	holds(t, db, "TABLE t ORDER BY id", "1|a 10|z 11|z 12|b")
 }
 
+func TestUndoSparesValuesInOtherColumns(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t).NewOwner()
+	db.Exec(`CREATE TABLE t (id int PRIMARY KEY, note json, price numeric(6,2) DEFAULT 0, tag text DEFAULT 'it''s', n serial, at timestamptz DEFAULT now())`)
+	r := start(t, db, spec("t", insert, "", "id"))
+	must(t, r.put("t", []row{{1}}))
+	db.Exec(`UPDATE t SET note = '{}', price = 1`)
+	refused(t, r.Undo(t.Context(), r.load), "`note` of `t`", "`price` of `t`")
+	db.Exec(`UPDATE t SET note = DEFAULT, price = DEFAULT`)
+	must(t, r.Undo(t.Context(), r.load))
+	holds(t, db, "SELECT count(*) FROM t", "0")
+}
+
 func TestUndo(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t).NewOwner()

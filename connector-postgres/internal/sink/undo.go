@@ -1,8 +1,10 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -76,6 +78,9 @@ func (s *Sink) undoable(ctx context.Context, load registry.Load) ([]table, error
 		if refusal = w.notUndoable(all); len(refusal) == 0 && len(tables) > 0 {
 			refusal, err = w.dependents(ctx, tables)
 		}
+		if len(refusal) == 0 && err == nil {
+			refusal, err = w.filledSince(ctx, only(tables, func(t table) bool { return t.plan.Exists }))
+		}
 		return err
 	})
 	if err == nil && len(refusal) > 0 {
@@ -138,6 +143,38 @@ func (w *work) dependents(ctx context.Context, tables []table) (refusal registry
 		}
 		for _, dependent := range dependents {
 			refusal = append(refusal, created[i].problem(dependentHelp, "`%s` depends on `%s`", dependent, created[i].plan.Spec.Name))
+		}
+	}
+	return refusal, err
+}
+
+// constantDefault matches a default that is a literal, or none.
+var constantDefault = regexp.MustCompile(`^(|true|false|[\d.]+|'([^']|'')*'::[^(|]+)$`)
+
+// filledSince finds values in the columns that the run did not write, which the engine can't compare.
+func (w *work) filledSince(ctx context.Context, tables []table) (refusal registry.Refusal, err error) {
+	relations, err := catalog.Describe(ctx, w.Conn, namesOf(tables))
+	if err != nil {
+		return nil, err
+	}
+	var queries []string
+	var problems []registry.Problem
+	for i, t := range tables {
+		for _, column := range relations[i].Columns {
+			if slices.Contains(columnNames(t.Columns), column.Name) || column.Identity+column.Generated != "" || !constantDefault.MatchString(column.Default) {
+				continue
+			}
+			// The CASE gives the default the column's type, and jsonb compares types that have no `=`.
+			queries = append(queries, fmt.Sprintf("SELECT FROM %s WHERE to_jsonb(%[2]s) IS DISTINCT FROM to_jsonb(CASE WHEN false THEN %[2]s ELSE %[3]s END) LIMIT 1",
+				t.Rows(), session.Quote(column.Name), cmp.Or(column.Default, "NULL")))
+			problems = append(problems, t.problem("clear the table yourself, if nothing in it is needed",
+				"the column `%s` of `%s` holds values that the run did not write", column.Name, t.plan.Spec.Name))
+		}
+	}
+	results, err := books.Exec(ctx, w.Tx, queries...)
+	for i := 0; i < len(queries) && err == nil; i++ {
+		if len(results[i].Rows) > 0 {
+			refusal = append(refusal, problems[i])
 		}
 	}
 	return refusal, err
