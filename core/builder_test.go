@@ -27,12 +27,12 @@ func randomType(r *rand.Rand, depth int) Type {
 func addRandom(r *rand.Rand, b *Builder, t Type) string {
 	n := r.IntN(100)
 	var parts []string
-	switch {
-	case t.Kind == KindArray:
+	switch t.Kind {
+	case KindArray:
 		for range n % 4 {
 			parts = append(parts, addRandom(r, b.Elem(), *t.Elem))
 		}
-	case t.Kind == KindStruct:
+	case KindStruct:
 		for i, m := range t.Members {
 			parts = append(parts, fmt.Sprintf("%q:%s", m.Name, addRandom(r, b.Member(i), m.Type)))
 		}

@@ -49,11 +49,11 @@ func (c *cluster) Lead(ctx context.Context, job cli.FleetJob) error {
 }
 
 func (c *cluster) Leading(ctx context.Context, name string) (bool, error) {
-	described, err := c.client.DescribeWorkflowExecution(ctx, workflowID(name), "")
+	described, err := c.client.DescribeWorkflow(ctx, workflowID(name), "")
 	if _, ok := errors.AsType[*serviceerror.NotFound](err); ok {
 		return false, nil
 	}
-	return described.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, err
+	return err == nil && described.Status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, err
 }
 
 func (c *cluster) Load(ctx context.Context, job cli.FleetJob, indexes []int, atOnce int) error {

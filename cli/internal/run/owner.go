@@ -23,7 +23,7 @@ const (
 	dyingTime = 300 * time.Millisecond
 )
 
-// Wait, given to [Own] in place of a code to refuse with, has it wait for a live owner.
+// Wait is given to [Own] in place of a code to refuse with, to have it wait for a live owner.
 const Wait diag.Code = ""
 
 // Ownership is a process's hold on a run and its targets.
