@@ -55,7 +55,7 @@ func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
 // partition cuts up a flow's driver, once in the life of a run.
 func (r *runner) partition(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
 	driver := flow.Driver()
-	parts, err := r.pool.Partition(ctx, driver.Connection, driver.Entity, work.Goal(flow.Config))
+	parts, err := r.pool.Partition(ctx, driver.Connection, driver.Entity, r.pool.Goal(flow.Config, driver.Entity))
 	if err != nil {
 		return nil, fmt.Errorf("could not partition `%s`: %w", driver.Entity.Name, err)
 	}

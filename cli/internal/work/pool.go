@@ -26,8 +26,9 @@ const (
 	// copies is how many times over a record is held in each stage: as the driver's bytes and in
 	// growing arrays when read; as read, shaped and encoded when written.
 	copies = 3
-	// partitionBytes keeps a partition of large rows quick to repeat.
-	partitionBytes = 256 << 20
+	// A partition between these sizes is worth its commit, and quick to repeat.
+	leastPartitionBytes = 16 << 20
+	mostPartitionBytes  = 256 << 20
 )
 
 // Pool is the resources of one process.
@@ -98,9 +99,11 @@ func (p *Pool) SortMemory(sorts int) int64 {
 	return p.Config.Runtime.MemoryBudget / 4 / int64(max(sorts, 1))
 }
 
-// Goal is the size of a flow's partitions.
-func Goal(flow *config.Flow) core.PartitionGoal {
-	return core.PartitionGoal{Rows: flow.PartitionRows, Bytes: partitionBytes}
+// Goal is the size of the partitions in which a flow reads an entity, or its targets back. An entity
+// of few, large records is still cut finely enough to keep every worker busy.
+func (p *Pool) Goal(flow *config.Flow, entity core.Entity) core.PartitionGoal {
+	each := (entity.Rows/int64(p.Connections.Workers) + 1) * entity.RowBytes
+	return core.PartitionGoal{Rows: flow.PartitionRows, Bytes: min(max(each, leastPartitionBytes), mostPartitionBytes)}
 }
 
 // Needs is what a task holds from start to end, besides a worker.

@@ -115,7 +115,7 @@ func (p *Pool) Partition(ctx context.Context, connection string, entity core.Ent
 
 // scan reads a whole entity, its partitions side by side, with no retries.
 func (p *Pool) scan(ctx context.Context, flow *plan.Flow, connection string, needs Needs, request core.ReadRequest, consume func(context.Context, core.Batch) error) error {
-	parts, err := p.Partition(ctx, connection, request.Entity, Goal(flow.Config))
+	parts, err := p.Partition(ctx, connection, request.Entity, p.Goal(flow.Config, request.Entity))
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (p *Pool) ReadBack(ctx context.Context, flow *plan.Flow, target int, task f
 	planned := flow.Targets[target]
 	var parts []core.Partition
 	err := p.Ask(ctx, flow.Sink, "partitioning "+planned.Spec.Name, func(ctx context.Context) (err error) {
-		parts, err = sink.PartitionTarget(ctx, planned, Goal(flow.Config))
+		parts, err = sink.PartitionTarget(ctx, planned, p.Goal(flow.Config, flow.Driver().Entity))
 		return err
 	})
 	if err != nil {

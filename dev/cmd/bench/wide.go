@@ -8,6 +8,19 @@ import (
 // wideWorkloads try ferry on other shapes of data and other kinds of job, each beside the plainest
 // way to do the same with the servers' own tools.
 func wideWorkloads() []workload {
+	workloads := wideJobs()
+	for _, w := range workloads {
+		for i, peer := range w.peers {
+			// ferry ends a load with ANALYZE, which in a small or wide table takes longer than the load.
+			if peer.name == floorName && w.only.script == "" {
+				w.peers[i] = peer.then(`psql "$TARGET_URL" <<< "SELECT 'ANALYZE ' || tablename FROM pg_tables WHERE schemaname = 'public' \\gexec"`)
+			}
+		}
+	}
+	return workloads
+}
+
+func wideJobs() []workload {
 	keys := dataset{system: postgres, script: "keys.sql", rows: 1_000_000}
 	invoices := dataset{system: postgres, script: "invoices.sql", rows: 200_000}
 	fewerEvents := dataset{system: postgres, script: "events.sql", rows: 500_000}
