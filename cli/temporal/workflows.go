@@ -62,7 +62,7 @@ func run(ctx workflow.Context, job cli.FleetJob) error {
 }
 
 // partitions runs an activity for each partition, so many at once. The engine gives it a thousand
-// at most, which keeps its history at an eighth of Temporal's limit.
+// at most, which keeps its history far below Temporal's limit of 51,200 events.
 func partitions(ctx workflow.Context, job cli.FleetJob, indexes []int, atOnce int) error {
 	ctx = workflow.WithActivityOptions(ctx, activityOptions(job, partitionTries))
 	ended, running := workflow.NewSelector(ctx), 0
