@@ -91,9 +91,14 @@ func (b *bench) race(ctx context.Context, w workload) (results []result, err err
 	if err != nil {
 		return nil, err
 	}
-	for range b.runs {
+	if b.runs > 1 {
+		// The first load pays for the server's new buffers and log files. Any error will come again.
+		_, _ = b.runOnce(ctx, w, results[0].contender, want)
+	}
+	for round := range b.runs {
 		for i := range results {
-			if r := &results[i]; r.err == nil && ctx.Err() == nil {
+			// Each round starts with another, so that none always follows the same one.
+			if r := &results[(round+i)%len(results)]; r.err == nil && ctx.Err() == nil {
 				var s sample
 				if s, r.err = b.runOnce(ctx, w, r.contender, want); r.err != nil {
 					fmt.Fprintf(b.log, "%s: %s: %v\n", w.name, r.contender.name, r.err)
