@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -32,6 +33,8 @@ type claim struct {
 	Target string `bson:"_id"`
 	Format int    `bson:"format"`
 	Run    string `bson:"run"`
+	// Turn counts the changes, so that one that comes late, from a process that has died, finds nothing to replace.
+	Turn int64 `bson:"turn"`
 	// UUID is that of the collection that the run loads, once that is ready. A staging collection
 	// keeps its UUID when it is renamed, so this also tells whether it has been published.
 	UUID []byte `bson:"uuid,omitempty"`
@@ -108,13 +111,15 @@ func (t *target) loaded(run string) (server.Collection, error) {
 	return server.Collection{}, t.refusal("was dropped or made anew since the run began")
 }
 
-// setClaim replaces the claim that was read, unless another run has changed it since.
+var errClaimChanged = errors.New("another process changed its claim")
+
+// setClaim replaces the claim that was read, unless it has changed since.
 func (s Sink) setClaim(ctx context.Context, t *target, run string, uuid []byte) error {
-	next := claim{Target: t.Spec.Name, Format: format, Run: run, UUID: uuid}
-	update := server.Command("q", server.Command("_id", next.Target, "run", t.claim.Run), "u", next, "upsert", true)
+	next := claim{Target: t.Spec.Name, Format: format, Run: run, Turn: t.claim.Turn + 1, UUID: uuid}
+	update := server.Command("q", server.Command("_id", next.Target, "run", t.claim.Run, "turn", t.claim.Turn), "u", next, "upsert", true)
 	err := s.Write(ctx, server.Command("update", claimsName, "updates", bson.A{update}))
 	if server.HasCode(err, server.CodeDuplicateKey) {
-		return t.refusal("was taken by another run")
+		return errClaimChanged
 	}
 	t.claim = next
 	return err

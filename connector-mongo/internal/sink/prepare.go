@@ -18,8 +18,21 @@ import (
 // step is something done for one target of a load.
 type step func(ctx context.Context, t *target) error
 
-// forEach takes each step in turn for all of a load's targets, side by side. The refusals of a step are gathered into one.
-func (s Sink) forEach(ctx context.Context, load registry.Load, steps ...step) error {
+// forEach takes each step in turn for all of a load's targets, side by side. The last request of a
+// killed process can land after the targets were surveyed, one for each target at most. A step then
+// finds its claim or its collection changed, and all begins again from a new survey.
+func (s Sink) forEach(ctx context.Context, load registry.Load, steps ...step) (err error) {
+	for range len(load.Targets) + 1 {
+		err = s.takeSteps(ctx, load, steps)
+		if !errors.Is(err, errClaimChanged) && !server.HasCode(err, server.CodeUUIDMismatch, server.CodeNamespaceNotFound) {
+			break
+		}
+	}
+	return err
+}
+
+// takeSteps gathers the refusals of a step into one.
+func (s Sink) takeSteps(ctx context.Context, load registry.Load, steps []step) error {
 	targets, err := s.targets(ctx, load.Targets)
 	if err != nil {
 		return err
@@ -103,10 +116,9 @@ func (s Sink) checkEmpty(ctx context.Context, t *target) error {
 
 // prepare claims a target, makes the collection to load, and only then records that as ready.
 func (s Sink) prepare(ctx context.Context, t *target, run string) (err error) {
-	if earlier := t.claim.Run; earlier != run {
-		if err = s.setClaim(ctx, t, run, nil); err == nil && earlier != "" {
-			err = s.forgetAttempts(ctx, t.Spec.Name, earlier)
-		}
+	earlier := t.claim.Run
+	if err = s.setClaim(ctx, t, run, nil); err == nil && earlier != "" && earlier != run {
+		err = s.forgetAttempts(ctx, t.Spec.Name, earlier)
 	}
 	if err == nil {
 		err = s.drop(ctx, t.staging)
