@@ -48,11 +48,14 @@ func (s *store) IDs(ctx context.Context, name string, keys []string, floor int64
 	}
 	// Keys that have ids cost no lock and no commit.
 	for len(wanted) > 0 {
-		var err error
-		if wanted, err = s.findIDs(ctx, name, wanted, known); err != nil {
-			return nil, err
+		fresh, err := s.seemNew(ctx, name, wanted)
+		if err == nil && !fresh {
+			wanted, err = s.findIDs(ctx, name, wanted, known)
 		}
-		if wanted, err = s.giveIDs(ctx, name, wanted, max(floor, 0), known); err != nil {
+		if err == nil {
+			wanted, err = s.giveIDs(ctx, name, wanted, max(floor, 0), known)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -61,6 +64,20 @@ func (s *store) IDs(ctx context.Context, name string, keys []string, floor int64
 		ids[i] = known[key]
 	}
 	return ids, nil
+}
+
+// seemNew looks up a few of many keys. If none has an id, looking up the others would most likely be wasted.
+func (s *store) seemNew(ctx context.Context, name string, keys []string) (bool, error) {
+	const sampled, worthwhile = 16, 1000
+	if len(keys) < worthwhile {
+		return false, nil
+	}
+	sample := make([]string, sampled)
+	for i := range sample {
+		sample[i] = keys[i*len(keys)/sampled]
+	}
+	missing, err := s.findIDs(ctx, name, sample, map[string]int64{})
+	return len(missing) == sampled, err
 }
 
 func itemsOf(keys []string) List {
@@ -104,11 +121,13 @@ func (s *store) giveIDs(ctx context.Context, name string, keys []string, floor i
 			select $2, substr(item, 1, 64), substr(item, 65),
 				(select last_id from @id_maps where map = $2) + row_number() over (order by n)
 			from {list} where `+idOfItem+` is null`, items, name),
+		// The last key has the highest id that it could have only if all were new.
 		s.sql(`
-			update @id_maps
-			set last_id = (select max(id) from (select `+idOfItem+` as id from {list} union all
-				select last_id from @id_maps where map = $2) given)
-			where map = $2 returning last_id`, items, name).into(&after))
+			update @id_maps set last_id = case
+				when (select id from @ids where map = $2 and head = substr($3, 1, 64)) - $4 = last_id then last_id + $4
+				else (select max(id) from (select `+idOfItem+` as id from {list} union all
+					select last_id from @id_maps where map = $2) given) end
+			where map = $2 returning last_id`, items, name, items[len(items)-1], int64(len(items))).into(&after))
 	if err != nil || after-before != int64(len(keys)) {
 		return keys, err
 	}

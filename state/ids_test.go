@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,6 +45,25 @@ func TestIDs(t *testing.T) {
 		gotKeys, gotIDs := exported(t, store, "odd")
 		equal(t, gotKeys, keys)
 		equal(t, gotIDs, ids)
+	})
+}
+
+func TestAFewKnownKeysAmongManyNewOnesKeepTheirIDs(t *testing.T) {
+	eachBackend(t, func(t *testing.T, b backend) {
+		store, keys := b.open(), make([]string, 2000)
+		for i := range keys {
+			keys[i] = fmt.Sprint("k", i)
+		}
+		for _, known := range []int{1, len(keys) - 1} {
+			name := fmt.Sprint("map", known)
+			equal(t, must(store.IDs(t.Context(), name, keys[known:known+1], 0)), []int64{1})
+			want := make([]int64, len(keys)-1)
+			for i := range want {
+				want[i] = int64(i + 2)
+			}
+			equal(t, must(store.IDs(t.Context(), name, keys, 0)), slices.Insert(want, known, 1))
+			equal(t, must(store.IDs(t.Context(), name, []string{"next"}, 0)), []int64{int64(len(keys) + 1)})
+		}
 	})
 }
 

@@ -31,29 +31,28 @@ func (s *store) onLease(text string, lease registry.Lease, more ...any) Statemen
 
 func (s *store) Acquire(ctx context.Context, id registry.PartitionID, ownerID string) (registry.Lease, error) {
 	lease := registry.Lease{PartitionID: id}
-	var obstacle error
 	object := func() error {
+		var obstacle error
 		if err := s.read(ctx, s.obstacleTo(id, ownerID, &obstacle)); err != nil {
 			return err
 		}
 		return obstacle
 	}
-	err := s.writeUnless(ctx, object, partitionLock(id),
-		s.obstacleTo(id, ownerID, &obstacle),
-		s.sql(`
-			update @partitions
-			set epoch = epoch + 1, term = (select term from @owners where owner = $4), failed = 0, `+startAttempt+`
-			where `+atPartition+` and summary is null
-			and exists (select 1 from @owners where owner = $4)
-			and coalesce(term, '') not in (select term from @owners where owner <> $4 and expires > {now})
-			returning epoch`, id.Run, id.Flow, int64(id.Index), ownerID).into(&lease.Epoch))
-	switch {
-	case err != nil:
-		return registry.Lease{}, err
-	case lease.Epoch > 0:
+	err := s.writeUnless(ctx, object, partitionLock(id), s.sql(`
+		update @partitions
+		set epoch = epoch + 1, term = (select term from @owners where owner = $4), failed = 0, `+startAttempt+`
+		where `+atPartition+` and summary is null
+		and exists (select 1 from @owners where owner = $4)
+		and coalesce(term, '') not in (select term from @owners where owner <> $4 and expires > {now})
+		returning epoch`, id.Run, id.Flow, int64(id.Index), ownerID).into(&lease.Epoch))
+	if err == nil && lease.Epoch > 0 {
 		return lease, nil
-	case obstacle != nil:
-		return registry.Lease{}, obstacle
+	}
+	if err == nil {
+		err = object()
+	}
+	if err != nil {
+		return registry.Lease{}, err
 	}
 	return registry.Lease{}, registry.Classify(registry.Transient, errors.New("an owner changed while the partition was being leased"))
 }
@@ -79,8 +78,6 @@ func (s *store) obstacleTo(id registry.PartitionID, ownerID string, obstacle *er
 			held := &registry.Held{Run: id.Run, ExpiresIn: timeLeft(row.Int(4))}
 			*obstacle = held
 			return decode(row.Bytes(3), &held.Owner)
-		default:
-			*obstacle = nil
 		}
 		return nil
 	})

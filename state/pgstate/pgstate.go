@@ -69,15 +69,15 @@ func literal(text string) string {
 }
 
 func (d dialect) Read(ctx context.Context, query state.Statement) error {
-	return d.transact(ctx, []state.Statement{query})
+	return d.transact(ctx, settings, []state.Statement{query})
 }
 
 func (d dialect) Write(ctx context.Context, lock state.Lock, statements []state.Statement) error {
-	return d.transact(ctx, append(d.take(lock), statements...))
+	return d.transact(ctx, d.taking(lock), statements)
 }
 
 func (d dialect) Join(ctx context.Context, conn *pgx.Conn, lock state.Lock, statements []state.Statement) error {
-	return send(ctx, conn.PgConn(), []state.Statement{{SQL: noTimeout}, {SQL: settings}}, d.take(lock), statements)
+	return send(ctx, conn.PgConn(), []state.Statement{{SQL: noTimeout}, {SQL: d.taking(lock)}}, statements)
 }
 
 // key is the SQL for the number of an advisory lock. Unlike a row's lock, such a lock shows in
@@ -89,12 +89,13 @@ func (d dialect) key(name string) string {
 	return `hashtextextended(` + literal("ferry state "+d.schema+" "+name) + `, 0)`
 }
 
-func (d dialect) take(lock state.Lock) []state.Statement {
-	var statements []state.Statement
+// taking is settings, and then a lock.
+func (d dialect) taking(lock state.Lock) string {
+	sql := settings
 	if lock.Shared != "" {
-		statements = append(statements, state.Statement{SQL: `select pg_advisory_xact_lock_shared(` + d.key(lock.Shared) + `)`})
+		sql += `, pg_advisory_xact_lock_shared(` + d.key(lock.Shared) + `)`
 	}
-	return append(statements, state.Statement{SQL: `select pg_advisory_xact_lock(` + d.key(lock.Name) + `)`})
+	return sql + `, pg_advisory_xact_lock(` + d.key(lock.Name) + `)`
 }
 
 // Evict spares a holder that is at work on a statement: only one that waits for its client, or
@@ -112,7 +113,7 @@ func (d dialect) Evict(ctx context.Context, lock state.Lock) error {
 }
 
 // transact runs the statements as one transaction, in one round trip.
-func (d dialect) transact(ctx context.Context, statements []state.Statement) error {
+func (d dialect) transact(ctx context.Context, opening string, statements []state.Statement) error {
 	pooled, err := d.pool.Acquire(ctx)
 	if err != nil {
 		if d.classify != nil {
@@ -123,7 +124,7 @@ func (d dialect) transact(ctx context.Context, statements []state.Statement) err
 	defer pooled.Release()
 	conn := pooled.Conn().PgConn()
 	err = send(ctx, conn,
-		[]state.Statement{{SQL: `begin isolation level read committed`}, {SQL: noTimeout}, {SQL: settings}},
+		[]state.Statement{{SQL: `begin isolation level read committed`}, {SQL: noTimeout}, {SQL: opening}},
 		statements,
 		[]state.Statement{{SQL: `commit`}})
 	if err != nil && failed(conn) {
