@@ -139,7 +139,7 @@ func (s *scope) fill(v rawbson.Value) error {
 	s.root.bind(v)
 	for _, column := range s.columns {
 		if err := column.append(); err != nil && column.place != &s.root {
-			return fmt.Errorf("field `%s`: %w", column.place.name, err)
+			return fmt.Errorf("field `%s`: %w", column.place.Name, err)
 		} else if err != nil {
 			return err
 		}

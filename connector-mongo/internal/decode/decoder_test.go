@@ -59,6 +59,14 @@ func BenchmarkDecode(b *testing.B) {
 	}
 }
 
+func BenchmarkInfer(b *testing.B) {
+	document, _ := order(b)
+	tally := infer.NewTally(nil, true)
+	for b.Loop() {
+		tally.Add(document)
+	}
+}
+
 func FuzzDecode(f *testing.F) {
 	document, selections := order(f)
 	qty := registry.Selection{Path: []string{"qty"}, Type: registry.Type{Kind: registry.KindInt32}}

@@ -9,7 +9,7 @@ import (
 // place is a path that some selection reads, with what the current record has there. The places
 // form a tree, so that one walk of a document serves every selection.
 type place struct {
-	name     string
+	rawbson.Key
 	index    int // among its parent's children
 	children []*place
 	byName   map[string]*place
@@ -35,7 +35,7 @@ func (p *place) at(path ...string) *place {
 			if p.byName == nil {
 				p.byName = map[string]*place{}
 			}
-			child = &place{name: name, index: len(p.children)}
+			child = &place{Key: rawbson.NewKey(name), index: len(p.children)}
 			p.byName[name], p.children = child, append(p.children, child)
 		}
 		p = child
@@ -49,10 +49,17 @@ func (p *place) restExcept(names []string) *rest {
 		p.at(name)
 	}
 	for _, child := range p.children {
-		r.except = append(r.except, slices.Contains(names, child.name))
+		r.except = append(r.except, slices.Contains(names, child.Name))
 	}
 	p.rests = append(p.rests, r)
 	return r
+}
+
+func (p *place) key() *rawbson.Key {
+	if p == nil {
+		return nil
+	}
+	return &p.Key
 }
 
 // bind gives this place its value, and those below it theirs.
@@ -83,9 +90,13 @@ func (p *place) descend() {
 func (p *place) walk() {
 	guess := &p.first
 	it := rawbson.Walk(p.value.Data)
-	for it.Next() {
+	for {
 		child := *guess
-		if child == nil || child.name != string(it.Name()) {
+		found, guessed := it.NextLike(child.key())
+		if !found {
+			break
+		}
+		if !guessed {
 			if child = p.byName[string(it.Name())]; child != nil {
 				*guess = child
 			}

@@ -97,7 +97,7 @@ var scalarKinds = map[class]registry.Kind{
 }
 
 func (n *node) field() registry.Field {
-	field := Mixed(n.name)
+	field := Mixed(n.Name)
 	field.Fields, field.Open = n.fields()
 	if n.elem != nil {
 		field.Elem = new(n.elem.field())

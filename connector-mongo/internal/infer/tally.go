@@ -29,7 +29,7 @@ const (
 
 // node counts the values at one path.
 type node struct {
-	name     string
+	rawbson.Key
 	counts   [classes]int64
 	bytes    int64
 	wideInt  bool // an integer that a double does not hold
@@ -55,7 +55,7 @@ type Tally struct {
 func NewTally(names []string, all bool) *Tally {
 	t := &Tally{all: all}
 	for _, name := range names {
-		t.root.adopt(&node{name: name, pinned: true})
+		t.root.adopt(&node{Key: rawbson.NewKey(name), pinned: true})
 	}
 	return t
 }
@@ -90,12 +90,21 @@ func (t *Tally) count(n *node, v rawbson.Value, depth int) {
 		c = classMaxKey
 	default:
 	}
+	n.add(c, v)
+}
+
+// plainTypes has a bit for each common type of which nothing matters but its count.
+const plainTypes uint64 = 1<<rawbson.Double | 1<<rawbson.String | 1<<rawbson.ObjectID | 1<<rawbson.Bool |
+	1<<rawbson.Date | 1<<rawbson.Null | 1<<rawbson.Int32 | 1<<rawbson.Decimal
+
+func (n *node) add(c class, v rawbson.Value) {
 	n.counts[c]++
 	n.bytes += int64(len(v.Data))
 }
 
 func (t *Tally) countElements(n *node, array []byte, depth int) {
-	for it := rawbson.Walk(array); depth <= maxDepth && it.Next(); {
+	it := rawbson.Walk(array)
+	for depth <= maxDepth && it.Next() {
 		if n.elem == nil {
 			n.elem = &node{}
 		}
@@ -105,9 +114,14 @@ func (t *Tally) countElements(n *node, array []byte, depth int) {
 
 func (t *Tally) countFields(n *node, document []byte, depth int) {
 	guess, fresh := &n.first, 0
-	for it := rawbson.Walk(document); it.Next(); {
+	it := rawbson.Walk(document)
+	for {
 		child := *guess
-		if child == nil || child.name != string(it.Name()) {
+		found, guessed := it.NextLike(child.key())
+		if !found {
+			return
+		}
+		if !guessed {
 			if child = t.child(n, it.Name(), depth); child == nil {
 				continue
 			}
@@ -121,9 +135,20 @@ func (t *Tally) countFields(n *node, document []byte, depth int) {
 			n.moveBefore(child, fresh)
 			fresh = 0
 		}
-		child.bytes += int64(len(it.Name())) + 2
-		t.count(child, it.Value(), depth)
+		child.bytes += int64(len(child.Name)) + 2
+		if v := it.Value(); plainTypes>>v.Type&1 != 0 {
+			child.add(class(v.Type), v)
+		} else {
+			t.count(child, v, depth)
+		}
 	}
+}
+
+func (n *node) key() *rawbson.Key {
+	if n == nil {
+		return nil
+	}
+	return &n.Key
 }
 
 // child returns nil for a field that is not counted.
@@ -140,14 +165,14 @@ func (t *Tally) child(n *node, name []byte, depth int) *node {
 		return nil
 	}
 	t.nodes++
-	return n.adopt(&node{name: string(name)})
+	return n.adopt(&node{Key: rawbson.NewKey(string(name))})
 }
 
 func (n *node) adopt(child *node) *node {
 	if n.byName == nil {
 		n.byName = map[string]*node{}
 	}
-	n.byName[child.name] = child
+	n.byName[child.Name] = child
 	return child
 }
 
@@ -178,15 +203,15 @@ func (n *node) merge(other *node) {
 	}
 	// A field that one side may have passed over could have any type, so it is not described.
 	n.children = slices.DeleteFunc(n.children, func(child *node) bool {
-		unsure := other.open && other.byName[child.name] == nil
+		unsure := other.open && other.byName[child.Name] == nil
 		if unsure {
-			delete(n.byName, child.name)
+			delete(n.byName, child.Name)
 		}
 		return unsure
 	})
 	fresh := 0
 	for _, theirs := range other.children {
-		switch ours := n.byName[theirs.name]; {
+		switch ours := n.byName[theirs.Name]; {
 		case ours != nil && ours.bytes > 0:
 			n.moveBefore(ours, fresh)
 			fresh = 0
@@ -203,7 +228,7 @@ func (n *node) merge(other *node) {
 func (t *Tally) Sizes() map[string]int64 {
 	sizes := map[string]int64{}
 	for _, child := range t.root.children {
-		sizes[child.name] = child.bytes / t.Documents()
+		sizes[child.Name] = child.bytes / t.Documents()
 	}
 	return sizes
 }

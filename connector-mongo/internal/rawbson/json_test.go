@@ -152,6 +152,47 @@ func TestLimitsAndRepeatsInLargeDocuments(t *testing.T) {
 	}
 }
 
+func TestAWriterInUseSpellsAsANewOneDoes(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 5))
+	pool := []string{"", "a", "ab", "$oid", "seven77", "eight888", "eight8889", "q\"", "é", "\xff", strings.Repeat("n", 200)}
+	repeats := 0
+	for range 20 {
+		var used rawbson.JSONWriter
+		for range 500 {
+			names := make([]string, random.IntN(6))
+			for i := range names {
+				names[i] = pool[random.IntN(1+random.IntN(len(pool)))]
+			}
+			document := rawbson.Doc(marshal(t, randomDocument(random, names, 3)))
+			want, wantErr := new(rawbson.JSONWriter).Append(nil, document)
+			got, err := used.Append(nil, document)
+			if fmt.Sprint(err) != fmt.Sprint(wantErr) || err == nil && !bytes.Equal(got, want) {
+				t.Fatalf("got %s, %v; want %s, %v", got, err, want, wantErr)
+			}
+			if strings.Contains(fmt.Sprint(err), "twice") {
+				repeats++
+			}
+		}
+	}
+	if repeats == 0 {
+		t.Error("no document repeated a name")
+	}
+}
+
+func TestEachByteOfATextIsEscapedOrRefusedWhereverItStands(t *testing.T) {
+	for b := range 256 {
+		for at := range 18 {
+			text := []byte(strings.Repeat("x", 18))
+			text[at] = byte(b)
+			spelled, err := new(rawbson.JSONWriter).Append(nil, rawbson.Doc(marshal(t, bson.M{"v": string(text)})).Field("v"))
+			var back string
+			if utf8.Valid(text) != (err == nil) || err == nil && (json.Unmarshal(spelled, &back) != nil || back != string(text)) {
+				t.Fatalf("%q gave %s, %v", text, spelled, err)
+			}
+		}
+	}
+}
+
 func TestDifferentValuesAreShownDifferently(t *testing.T) {
 	seen := map[string]bool{}
 	for _, value := range []any{int32(1), int64(1), 1.0, "1", math.NaN(), math.Float64frombits(0x7ff8 << 48), "\xfe", "\xff", bson.M{"$bson": "0202000000fe00"}} {
@@ -172,7 +213,13 @@ func FuzzWalk(f *testing.F) {
 		if shown := rawbson.AppendAnyJSON(nil, rawbson.Doc(data)); !json.Valid(shown) || !utf8.Valid(shown) {
 			t.Fatalf("shown as %q", shown)
 		}
-		text, err := new(rawbson.JSONWriter).Append(nil, rawbson.Doc(data))
+		var writer rawbson.JSONWriter
+		text, err := writer.Append(nil, rawbson.Doc(data))
+		for range 2 { // to learn the names, and to use them
+			if again, againErr := writer.Append(nil, rawbson.Doc(data)); (err == nil) != (againErr == nil) || err == nil && !bytes.Equal(again, text) {
+				t.Fatalf("first %s, %v; then %s, %v", text, err, again, againErr)
+			}
+		}
 		if err != nil {
 			return
 		}

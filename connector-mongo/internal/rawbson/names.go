@@ -2,12 +2,32 @@ package rawbson
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
+	"math"
 )
 
 // RepeatedName is the error for a document that has two fields of one name.
 func RepeatedName(name []byte) error {
 	return fmt.Errorf("the field %q appears twice in one document", Shorten(name))
+}
+
+// Key is a field's name, ready for [Iter.NextLike].
+type Key struct {
+	Name string
+	// head is the first eight bytes of the name and its zero, and mask has the bits that count.
+	head, mask uint64
+}
+
+// NewKey returns the key of a name. Guess only names that a document has had, which hold no zero.
+func NewKey(name string) Key {
+	var head [8]byte
+	copy(head[:], name)
+	return Key{Name: name, head: binary.LittleEndian.Uint64(head[:]), mask: math.MaxUint64 >> (8 * max(7-len(name), 0))}
+}
+
+func (k *Key) begins(data []byte) bool {
+	return len(data) > len(k.Name) && data[len(k.Name)] == 0 && string(data[:len(k.Name)]) == k.Name
 }
 
 // nameStack holds the field names of the documents that are being walked, outermost first.
@@ -51,6 +71,13 @@ func (s *nameSet) add(stack *nameStack, name []byte) bool {
 		}
 	}
 	return true
+}
+
+// addFirst adds so many of a document's names, which are known to differ.
+func (s *nameSet) addFirst(stack *nameStack, document []byte, count int) {
+	for it := Walk(document); count > 0 && it.Next(); count-- {
+		s.add(stack, it.Name())
+	}
 }
 
 // isTag reports whether name, less its leading dollar signs, is one that marks a scalar in

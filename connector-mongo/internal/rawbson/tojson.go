@@ -32,17 +32,23 @@ const (
 	Plain
 )
 
-// JSONWriter spells BSON as JSON. It is not safe for concurrent use.
+// JSONWriter spells BSON as JSON. It is not safe for concurrent use, and its Dialect must not change.
 type JSONWriter struct {
 	Dialect Dialect
 	names   nameStack
 	err     error
+	// start leads to the field names that it has met. The first value is not worth remembering them for.
+	start     *spelling
+	spellings int
 }
 
 // Append appends v as JSON.
 func (w *JSONWriter) Append(dst []byte, v Value) ([]byte, error) {
 	w.names, w.err = w.names[:0], nil
-	dst = w.value(dst, v, 0)
+	dst = w.value(dst, v, w.start, 0)
+	if w.start == nil {
+		w.start = &spelling{}
+	}
 	return dst, w.err
 }
 
@@ -65,7 +71,7 @@ func (w *JSONWriter) fail(err error) {
 	}
 }
 
-func (w *JSONWriter) value(dst []byte, v Value, depth int) []byte {
+func (w *JSONWriter) value(dst []byte, v Value, start *spelling, depth int) []byte {
 	switch v.Type {
 	case String:
 		return w.text(dst, v.Text())
@@ -85,7 +91,14 @@ func (w *JSONWriter) value(dst []byte, v Value, depth int) []byte {
 	case Null:
 		return append(dst, "null"...)
 	case Document, Array:
-		return w.container(dst, v, depth+1)
+		if depth >= maxReadDepth {
+			w.fail(tooDeep(maxReadDepth))
+			return dst
+		}
+		if v.Type == Array {
+			return w.array(dst, v.Data, start, depth+1)
+		}
+		return w.document(dst, v.Data, start, depth+1)
 	default:
 	}
 	if w.Dialect != Plain {
@@ -108,33 +121,50 @@ func appendFinite(dst []byte, f float64) []byte {
 	return dst
 }
 
-func (w *JSONWriter) container(dst []byte, v Value, depth int) []byte {
-	if depth > maxReadDepth {
-		w.fail(tooDeep(maxReadDepth))
-		return dst
-	}
-	open, shut := byte('['), byte(']')
-	if v.Type == Document {
-		open, shut = '{', '}'
-	}
-	dst = append(dst, open)
-	names := nameSet{base: len(w.names)}
-	it := Walk(v.Data)
+func (w *JSONWriter) array(dst, array []byte, start *spelling, depth int) []byte {
+	dst = append(dst, '[')
+	it := Walk(array)
 	for first := true; w.err == nil && it.Next(); first = false {
 		if !first {
 			dst = append(dst, ',')
 		}
-		if v.Type == Document {
+		dst = w.value(dst, it.Value(), start, depth)
+	}
+	w.fail(it.Err())
+	return append(dst, ']')
+}
+
+func (w *JSONWriter) document(dst, document []byte, at *spelling, depth int) []byte {
+	dst = append(dst, '{')
+	names := nameSet{base: len(w.names)}
+	it := Walk(document)
+	for count := 0; w.err == nil; count++ {
+		found, guessed := it.NextLike(at.guess())
+		if !found {
+			break
+		}
+		if count > 0 {
+			dst = append(dst, ',')
+		}
+		if guessed || at.follow(it.Name()) != nil {
+			at = at.next[0]
+			dst = append(dst, at.quoted...)
+		} else {
+			if len(w.names) == names.base {
+				names.addFirst(&w.names, document, count)
+			}
 			if !names.add(&w.names, it.Name()) {
 				w.fail(RepeatedName(it.Name()))
 			}
+			from := len(dst)
 			dst = append(w.name(dst, it.Name()), ':')
+			at = w.remember(at, it.Name(), dst[from:])
 		}
-		dst = w.value(dst, it.Value(), depth)
+		dst = w.value(dst, it.Value(), at.start(), depth)
 	}
 	w.fail(it.Err())
 	w.names = w.names[:names.base]
-	return append(dst, shut)
+	return append(dst, '}')
 }
 
 func tooDeep(limit int) error { return fmt.Errorf("the value is nested over %d levels deep", limit) }
@@ -149,6 +179,9 @@ func (w *JSONWriter) name(dst, name []byte) []byte {
 // text quotes a string, checking it as it goes.
 func (w *JSONWriter) text(dst, text []byte) []byte {
 	dst = append(dst, '"')
+	if isPlain(text) {
+		return append(append(dst, text...), '"')
+	}
 	var seen byte
 	copied := 0
 	for i, c := range text {
@@ -167,6 +200,23 @@ func (w *JSONWriter) text(dst, text []byte) []byte {
 		w.fail(ErrBadUTF8)
 	}
 	return append(append(dst, text[copied:]...), '"')
+}
+
+// isPlain reports whether text is ASCII that needs no escape. It looks at eight bytes at a time.
+func isPlain(text []byte) bool {
+	const ones = 0x0101010101010101
+	var marks uint64
+	for ; len(text) >= 8; text = text[8:] {
+		// A subtraction sets a byte's high bit if the byte is the less.
+		word := binary.LittleEndian.Uint64(text)
+		marks |= word | (word - ' '*ones) | (word ^ '"'*ones - ones) | (word ^ '\\'*ones - ones)
+	}
+	for _, c := range text {
+		if c < ' ' || c >= utf8.RuneSelf || c == '"' || c == '\\' {
+			return false
+		}
+	}
+	return marks&(0x80*ones) == 0
 }
 
 // tagged appends all but the last brace of a value that JSON lacks.
@@ -259,5 +309,5 @@ func (w *JSONWriter) scopedCode(dst, data []byte, depth int) []byte {
 		return dst
 	}
 	dst = w.text(append(dst, `{"$code":`...), data[4:split-1])
-	return w.container(append(dst, `,"$scope":`...), Doc(data[split:]), depth+1)
+	return w.value(append(dst, `,"$scope":`...), Doc(data[split:]), nil, depth)
 }

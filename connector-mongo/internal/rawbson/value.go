@@ -135,7 +135,8 @@ type Iter struct {
 	start, data, end int
 }
 
-// Walk returns an iterator that stands before the first element.
+// Walk returns an iterator that stands before the first element. Where speed matters, declare it
+// before the loop: a loop's own variable is copied for each turn.
 func Walk(document []byte) Iter { return Iter{body: document[min(4, len(document)):]} }
 
 // Name returns the current element's name.
@@ -146,26 +147,48 @@ func (it *Iter) Value() Value { return Value{Type(it.body[it.start]), it.body[it
 
 // Next moves to the next element. When it returns false, see Err.
 func (it *Iter) Next() bool {
+	found, _ := it.NextLike(nil)
+	return found
+}
+
+// NextLike is Next with a guess at the element's name, which may be nil. Documents mostly repeat
+// the order of the last one, and a right guess spares both the search for the name's end and a lookup.
+func (it *Iter) NextLike(guess *Key) (found, guessed bool) {
 	body, start := it.body, it.end
 	zero := start + 1
-	for zero < len(body) && body[zero] != 0 {
-		zero++
+	switch {
+	case guess == nil || zero >= len(body):
+	case len(guess.Name) < 8 && zero+8 <= len(body):
+		guessed = binary.LittleEndian.Uint64(body[zero:])&guess.mask == guess.head
+	default:
+		guessed = guess.begins(body[zero:])
+	}
+	if guessed {
+		zero += len(guess.Name)
+	} else {
+		for zero < len(body) && body[zero] != 0 {
+			zero++
+		}
 	}
 	if zero >= len(body)-1 {
-		return false
+		return false, false
 	}
 	t, rest := Type(body[start]), body[zero+1:len(body)-1]
 	size := int(fixedSizes[t])
-	if t == String {
+	switch {
+	case size > 0:
+	case t == String:
 		size = prefixedSize(rest, 1, 4)
-	} else if size == 0 {
+	case t == Document || t == Array:
+		size = prefixedSize(rest, 5, 0)
+	default:
 		size = valueSize(t, rest)
 	}
 	if size < 0 || size > len(rest) {
-		return false
+		return false, false
 	}
 	it.start, it.data, it.end = start, zero+1, zero+1+size
-	return true
+	return true, guessed
 }
 
 // Err returns [ErrCorrupt] if the walk stopped short of the end.
