@@ -59,7 +59,7 @@ func (Connector) Pool(bc registry.BuildContext, options Options) (registry.Scope
 }
 
 // BuildWithLedger implements [registry.StateCapable].
-func (Connector) BuildWithLedger(_ registry.BuildContext, options Options, wants registry.Roles,
+func (Connector) BuildWithLedger(bc registry.BuildContext, options Options, wants registry.Roles,
 	pool registry.Scoped[*pgxpool.Pool], ledger registry.Ledger[*pgx.Conn],
 ) (registry.Endpoints, error) {
 	db := session.New(pool.Pool, options.Schema)
@@ -69,6 +69,7 @@ func (Connector) BuildWithLedger(_ registry.BuildContext, options Options, wants
 			Snapshot:    options.Snapshot,
 			RowSecurity: options.RowSecurity,
 			StateSchema: options.StateSchema,
+			Workers:     bc.Workers,
 		})
 	}
 	if wants.Has(registry.RoleSink) {

@@ -8,7 +8,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -38,8 +37,7 @@ func Exec(ctx context.Context, tx *session.Tx, statements ...string) ([]*pgconn.
 	if len(statements) == 0 {
 		return nil, nil
 	}
-	results, err := tx.PgConn().Exec(ctx, strings.Join(statements, ";\n")).ReadAll()
-	return slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil }), err
+	return session.Results(tx.PgConn().Exec(ctx, strings.Join(statements, ";\n")))
 }
 
 // Exist reports whether the books have been created. It refuses those in a newer format, or of another user.

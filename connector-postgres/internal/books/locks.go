@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -16,7 +17,7 @@ import (
 
 const (
 	// patience is how long a holder of the same run gets before it counts as frozen.
-	patience = "'1s'"
+	patience = time.Second
 	// lockWait bounds all other waits.
 	lockWait  = "'30s'"
 	lockTries = 3
@@ -55,7 +56,7 @@ type Request struct {
 	Locks []Lock
 	// Confirm, if set, is asked before a holder is ended. No connection is held meanwhile.
 	Confirm func(context.Context) error
-	// Then are run once the locks are held, in the same round trip.
+	// Then are single statements, run once the locks are held, in the same round trip.
 	Then []string
 }
 
@@ -65,24 +66,20 @@ func (r Request) badge() Lock { return Exclusive("run", r.Run).Shared() }
 // Begin starts a durable transaction that holds the locks, and returns the results of Then.
 // If a transaction of the same run stays in its way, that is a frozen or dead process's, and is ended.
 func (b Books) Begin(ctx context.Context, r Request) (*session.Tx, []*pgconn.Result, error) {
-	opening := []string{"SET LOCAL lock_timeout = " + patience, "SELECT " + r.badge().SQL()}
+	calls := []string{r.badge().SQL()}
 	for _, lock := range r.Locks {
-		opening = append(opening, "SELECT "+lock.SQL())
+		calls = append(calls, lock.SQL())
 	}
-	opening = append(opening, "SELECT set_config('lock_timeout', "+lockWait+", true), "+
-		"CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END")
+	locking := "SELECT " + strings.Join(calls, ", ") + ", set_config('lock_timeout', " + lockWait + ", true), " +
+		"CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END"
+	r.Mode.LockTimeout = patience
 	for range lockTries {
-		tx, err := b.DB.Begin(ctx, r.Mode)
-		if err != nil {
-			return nil, nil, err
-		}
-		results, err := Exec(ctx, tx, append(opening, r.Then...)...)
+		tx, results, err := b.DB.Begin(ctx, r.Mode, append([]string{locking}, r.Then...)...)
 		if err == nil {
-			return tx, results[len(opening):], nil
+			return tx, results[1:], nil
 		}
-		tx.Rollback(ctx)
-		if !session.HasCode(err, "55P03") || len(results) >= len(opening) {
-			return nil, nil, session.Classify(err)
+		if !session.HasCode(err, "55P03") || len(results) > 0 {
+			return nil, nil, err
 		}
 		if err := b.evict(ctx, r); err != nil {
 			return nil, nil, err

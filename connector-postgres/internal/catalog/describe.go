@@ -115,19 +115,26 @@ func Query[T any](ctx context.Context, conn *pgx.Conn, sql string, argument any)
 	var batch pgconn.Batch
 	batch.ExecParams(settingsSQL, nil, nil, nil, nil)
 	batch.ExecParams(sql, [][]byte{parameter}, nil, nil, nil)
-	results, err := conn.PgConn().ExecBatch(ctx, &batch).ReadAll()
-	if err != nil {
+	results := conn.PgConn().ExecBatch(ctx, &batch)
+	var values []T
+	var misread error
+	for statement := 0; results.NextResult(); statement++ {
+		// Each row is decoded while the server works on the next.
+		rows := results.ResultReader()
+		for statement == 1 && misread == nil && rows.NextRow() {
+			var value T
+			if text := rows.Values()[0]; text != nil {
+				misread = json.Unmarshal(text, &value)
+			}
+			values = append(values, value)
+		}
+		_, _ = rows.Close() // results keeps the error
+	}
+	if err := results.Close(); err != nil {
 		return nil, err
 	}
-	rows := results[len(results)-1].Rows
-	values := make([]T, len(rows))
-	for i, row := range rows {
-		if row[0] == nil {
-			continue
-		}
-		if err := json.Unmarshal(row[0], &values[i]); err != nil {
-			return nil, fmt.Errorf("reading the catalog: %w", err)
-		}
+	if misread != nil {
+		return nil, fmt.Errorf("reading the catalog: %w", misread)
 	}
 	return values, nil
 }

@@ -128,6 +128,9 @@ func From(sql, keyword string) string {
 
 // Has reports whether sql holds these keywords or signs in a row.
 func Has(sql string, keywords ...string) bool {
+	if slices.ContainsFunc(keywords, func(keyword string) bool { return !strings.Contains(sql, keyword) }) {
+		return false
+	}
 	all := scan(sql)
 	for i := 0; i+len(keywords) <= len(all); i++ {
 		if slices.EqualFunc(all[i:i+len(keywords)], keywords, func(t token, keyword string) bool { return t.text == keyword }) {

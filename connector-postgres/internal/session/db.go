@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -94,17 +95,26 @@ type Tx struct {
 	held *pgxpool.Conn
 }
 
-// Begin starts a transaction, in one round trip.
-func (db *DB) Begin(ctx context.Context, mode Mode) (*Tx, error) {
+// Begin starts a transaction and runs its first statements, all in one round trip. With an error,
+// it returns the results of those before it.
+func (db *DB) Begin(ctx context.Context, mode Mode, first ...string) (*Tx, []*pgconn.Result, error) {
 	tx, err := db.acquire(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if err := tx.PgConn().ExecBatch(ctx, batchOf(mode.statements(tx.PgConn()))).Close(); err != nil {
+	opening := mode.statements(tx.PgConn())
+	results, err := Results(tx.PgConn().ExecBatch(ctx, batchOf(append(opening, first...))))
+	if results = results[min(len(opening), len(results)):]; err != nil {
 		tx.Rollback(ctx)
-		return nil, Classify(err)
+		return nil, results, Classify(err)
 	}
-	return tx, nil
+	return tx, results, nil
+}
+
+// Results reads the results of some statements. With an error, it returns those before it.
+func Results(reader *pgconn.MultiResultReader) ([]*pgconn.Result, error) {
+	results, err := reader.ReadAll()
+	return slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil }), err
 }
 
 func (db *DB) acquire(ctx context.Context) (*Tx, error) {
@@ -117,7 +127,7 @@ func (db *DB) acquire(ctx context.Context) (*Tx, error) {
 
 // InTx runs work in a transaction, commits unless it fails, and sorts the error.
 func (db *DB) InTx(ctx context.Context, mode Mode, work func(*Tx) error) error {
-	tx, err := db.Begin(ctx, mode)
+	tx, _, err := db.Begin(ctx, mode)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package sink_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -140,6 +141,23 @@ func TestIndexesAreBuiltSideBySide(t *testing.T) {
 	r.succeed()
 	holds(t, db, constraints("big"), "big_pkey big_v_id_key")
 	holds(t, db, "SELECT count(DISTINCT xmin::text) FROM pg_attribute WHERE attrelid IN (SELECT indexrelid FROM pg_index WHERE indrelid = 'big'::regclass)", "3")
+}
+
+func TestManyTablesAreCreatedAfterWhatTheyNeed(t *testing.T) {
+	t.Parallel()
+	from, to := pgtest.New(t), pgtest.New(t)
+	from.Exec(`CREATE TYPE mood AS ENUM ('calm'); CREATE DOMAIN amount AS int;
+		CREATE TABLE counter (id serial); CREATE TABLE borrower (id int DEFAULT nextval('counter_id_seq'), m mood);
+		CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (id int REFERENCES parent, a amount)`)
+	names := []string{"counter", "borrower", "parent", "child"}
+	for i := range 120 {
+		names = append(names, fmt.Sprint("t", i))
+		from.Exec(fmt.Sprintf("CREATE TABLE t%d (id int DEFAULT nextval('counter_id_seq'), m mood)", i))
+	}
+	newRun(t, to, sink.Settings{ForeignKeys: "enforce"}).start(copies(t, from, names...)...)
+	holds(t, to, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'", "124")
+	holds(t, to, constraints("child"), "child_id_fkey")
+	holds(t, to, "INSERT INTO t119 DEFAULT VALUES RETURNING id", "1")
 }
 
 func TestForeignKeyToAFilteredTable(t *testing.T) {

@@ -1,11 +1,13 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
@@ -35,11 +37,11 @@ func (s *Sink) finish(ctx context.Context, load registry.Load, tables []table) e
 	}
 	if large := w.largeBuilds(tables); len(large) > 1 && load.Connections > 1 {
 		w.Rollback(ctx)
-		if err := s.buildSideBySide(ctx, load, large); err != nil {
+		if err := s.finishSideBySide(ctx, load, large); err != nil {
 			return err
 		}
-		load.Connections = 1
-		return s.finish(ctx, load, tables)
+		small := only(tables, func(t table) bool { return !slices.ContainsFunc(large, func(b build) bool { return b.table == t }) })
+		return inChunks(small, func(chunk []table) error { return s.finish(ctx, alone(load), chunk) })
 	}
 	var statements, locks, positions []string
 	for _, t := range tables {
@@ -105,23 +107,41 @@ func (w *work) largeBuilds(tables []table) (builds []build) {
 	return builds
 }
 
-func (s *Sink) buildSideBySide(ctx context.Context, load registry.Load, builds []build) error {
+// finishSideBySide makes the builds, and finishes each table as soon as its own are made.
+func (s *Sink) finishSideBySide(ctx context.Context, load registry.Load, builds []build) error {
+	left := map[table]*atomic.Int64{}
+	for _, b := range builds {
+		left[b.table] = cmp.Or(left[b.table], new(atomic.Int64))
+		left[b.table].Add(1)
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(load.Connections)
 	for _, b := range builds {
 		group.Go(func() error {
-			tables := []table{b.table}
-			w, err := s.openOwned(ctx, s.sharedRequest(load.Run, tables, "index", b.step.Table.SQL(), b.step.Name), tables, books.Parts)
-			if err != nil {
+			if err := s.build(ctx, load.Run, b); err != nil || left[b.table].Add(-1) > 0 {
 				return err
 			}
-			if !w.lacksIndex(b.step) {
-				return w.commit(ctx)
-			}
-			return explain("indexing", tables, w.commit(ctx, b.step.Build))
+			return s.finish(ctx, alone(load), []table{b.table})
 		})
 	}
 	return group.Wait()
+}
+
+func alone(load registry.Load) registry.Load {
+	load.Connections = 1
+	return load
+}
+
+func (s *Sink) build(ctx context.Context, run string, b build) error {
+	tables := []table{b.table}
+	w, err := s.openOwned(ctx, s.sharedRequest(run, tables, "index", b.step.Table.SQL(), b.step.Name), tables, books.Parts)
+	if err != nil {
+		return err
+	}
+	if !w.lacksIndex(b.step) {
+		return w.commit(ctx)
+	}
+	return explain("indexing", tables, w.commit(ctx, b.step.Build))
 }
 
 // advanceSQL moves a sequence past a table's values and the source's position, but never back, nor past its own end.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
@@ -41,7 +42,7 @@ func (s *Sink) Prepare(ctx context.Context, load registry.Load, committed map[st
 		err = p.checkAll(ctx, tables)
 	}
 	if err == nil {
-		err = inChunks(tables, func(chunk []table) error { return p.prepare(ctx, chunk) })
+		err = p.prepareAll(ctx, tables, load.Connections)
 	}
 	if errors.Is(err, books.ErrBusy) {
 		return registry.Refusal{{Message: books.ErrBusy.Error(), Help: "let it finish, or stop its process"}}
@@ -117,6 +118,24 @@ func (p *preparation) checkAll(ctx context.Context, tables []table) error {
 		return all
 	}
 	return err
+}
+
+// prepareAll makes many tables side by side, after those whose order matters.
+func (p *preparation) prepareAll(ctx context.Context, tables []table, connections int) error {
+	if len(tables) <= target.Chunk {
+		return p.prepare(ctx, tables)
+	}
+	ordered := only(tables, func(t table) bool { return !t.Apart })
+	if err := inChunks(ordered, func(chunk []table) error { return p.prepare(ctx, chunk) }); err != nil {
+		return err
+	}
+	connections = min(max(connections, 1), target.Chunk)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(connections)
+	for chunk := range slices.Chunk(only(tables, func(t table) bool { return t.Apart }), target.Chunk/connections) {
+		group.Go(func() error { return p.prepare(ctx, chunk) })
+	}
+	return group.Wait()
 }
 
 func (p *preparation) prepare(ctx context.Context, tables []table) error {

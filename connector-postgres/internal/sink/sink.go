@@ -12,7 +12,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -35,9 +34,7 @@ type Sink struct {
 	books    books.Books
 	settings Settings
 	ledger   registry.Ledger[*pgx.Conn]
-
-	mutex   sync.Mutex
-	decoded map[string]*target.Table
+	decoded  catalog.Decoded[target.Table]
 }
 
 var _ interface {
@@ -54,10 +51,7 @@ var _ interface {
 
 // New does no I/O. The ledger may be nil.
 func New(db *session.DB, settings Settings, ledger registry.Ledger[*pgx.Conn]) *Sink {
-	return &Sink{
-		db: db, books: books.Books{DB: db, Schema: settings.StateSchema}, settings: settings, ledger: ledger,
-		decoded: map[string]*target.Table{},
-	}
+	return &Sink{db: db, books: books.Books{DB: db, Schema: settings.StateSchema}, settings: settings, ledger: ledger}
 }
 
 // Locate implements [registry.Locator].
@@ -95,17 +89,13 @@ func (t table) problem(help, format string, args ...any) registry.Problem {
 
 func (t table) lock() books.Lock { return books.Exclusive("table", t.Name.SQL()) }
 
-// tableOf decodes a plan once, as it comes with every batch.
 func (s *Sink) tableOf(plan *registry.TargetPlan) (table, error) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	decoded := s.decoded[string(plan.Detail)]
-	if decoded == nil {
-		var err error
-		if decoded, err = target.Decode(plan.Detail); err != nil {
-			return table{}, err
-		}
-		s.decoded[string(plan.Detail)] = decoded
+	decoded, err := s.decoded.Of(plan.Detail)
+	if err != nil {
+		return table{}, fmt.Errorf("reading a stored plan: %w", err)
+	}
+	if decoded.Format > books.Format {
+		return table{}, registry.ErrNewerFormat
 	}
 	return table{decoded, plan}, nil
 }

@@ -66,7 +66,7 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 	if len(refusal) > 0 {
 		return nil, refusal
 	}
-	return entities, measure(ctx, s.db, stored)
+	return entities, measure(ctx, s.db, s.settings.Workers, stored)
 }
 
 func describe(ctx context.Context, db *session.DB, names []session.Name) (relations []*catalog.Relation, err error) {

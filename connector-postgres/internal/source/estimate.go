@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
@@ -22,8 +24,8 @@ const (
 	weighedBytes = 4 << 20
 	// Its largest row is looked for in so many pages.
 	searchedPages = 2048
-	// tablesPerQuery keeps one transaction's locks well inside the server's lock table.
-	tablesPerQuery = 50
+	// tablesPerQuery keeps the locks of a query for each worker well inside the server's lock table.
+	tablesPerQuery = 25
 )
 
 // isStored reports whether all the rows are in this server's own pages, which can be sampled.
@@ -69,26 +71,33 @@ type estimate struct {
 
 // measure samples the tables, since the catalog has no count of one that was never analysed and
 // knows values only by their compressed size.
-func measure(ctx context.Context, db *session.DB, tables []estimate) error {
+func measure(ctx context.Context, db *session.DB, connections int, tables []estimate) error {
 	tables = slices.DeleteFunc(tables, func(e estimate) bool { return e.size().HeapBytes == 0 })
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(max(connections, 1))
 	for chunk := range slices.Chunk(tables, tablesPerQuery) {
-		selects := make([]string, len(chunk))
-		for i, e := range chunk {
-			selects[i] = fmt.Sprintf("SELECT %d, %s, %s, %s", i, e.rowsSQL(), e.rowBytesSQL(), e.largestRowSQL())
-		}
-		mode := session.Mode{ReadOnly: true, UserPath: true, RowSecurity: chunk[0].rowSecurity}
-		rows, err := queryText(ctx, db, mode, strings.Join(selects, " UNION ALL "))
-		if err != nil {
-			return fmt.Errorf("estimating the size of tables: %w", err)
-		}
-		for _, row := range rows {
-			e := chunk[int(number(row[0]))]
-			size := e.size()
-			e.entity.Rows = int64(math.Round(number(row[1])))
-			// A few rows can miss the rare large values, which the size out of line does show.
-			e.entity.RowBytes = max(int64(number(row[2])), (size.Bytes-size.HeapBytes)/max(e.entity.Rows, 1), 1)
-			e.entity.LargestRowBytes = int64(number(row[3]))
-		}
+		group.Go(func() error { return measureTogether(ctx, db, chunk) })
+	}
+	return group.Wait()
+}
+
+func measureTogether(ctx context.Context, db *session.DB, tables []estimate) error {
+	selects := make([]string, len(tables))
+	for i, e := range tables {
+		selects[i] = fmt.Sprintf("SELECT %d, %s, %s, %s", i, e.rowsSQL(), e.rowBytesSQL(), e.largestRowSQL())
+	}
+	mode := session.Mode{ReadOnly: true, UserPath: true, RowSecurity: tables[0].rowSecurity}
+	rows, err := queryText(ctx, db, mode, strings.Join(selects, " UNION ALL "))
+	if err != nil {
+		return fmt.Errorf("estimating the size of tables: %w", err)
+	}
+	for _, row := range rows {
+		e := tables[int(number(row[0]))]
+		size := e.size()
+		e.entity.Rows = int64(math.Round(number(row[1])))
+		// A few rows can miss the rare large values, which the size out of line does show.
+		e.entity.RowBytes = max(int64(number(row[2])), (size.Bytes-size.HeapBytes)/max(e.entity.Rows, 1), 1)
+		e.entity.LargestRowBytes = int64(number(row[3]))
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func PartitionTable(ctx context.Context, db *session.DB, name session.Name, goal
 	}
 	t, entity := table{Relation: relations[0]}, registry.Entity{}
 	if t.isStored() {
-		if err := measure(ctx, db, []estimate{{t, &entity}}); err != nil {
+		if err := measure(ctx, db, 1, []estimate{{t, &entity}}); err != nil {
 			return nil, err
 		}
 	}

@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -25,7 +24,7 @@ func (s *Source) Snapshots() bool { return s.settings.Snapshot }
 // the queries that lock what LOCK TABLE can't.
 func (s *Source) Snapshot(ctx context.Context, entities []registry.Entity) (registry.Snapshot, error) {
 	mode := session.Mode{ReadOnly: true, UserPath: true, RowSecurity: s.settings.RowSecurity}
-	var sql strings.Builder
+	var queries []string
 	for _, entity := range entities {
 		t, err := s.tableOf(entity)
 		if err != nil {
@@ -34,17 +33,12 @@ func (s *Source) Snapshot(ctx context.Context, entities []registry.Entity) (regi
 		if t.lockable() {
 			mode.Lock = append(mode.Lock, t.from())
 		} else {
-			sql.WriteString("SELECT FROM " + t.from() + " LIMIT 0;")
+			queries = append(queries, "SELECT FROM "+t.from()+" LIMIT 0")
 		}
 	}
-	tx, err := s.db.Begin(ctx, mode)
+	tx, results, err := s.db.Begin(ctx, mode, append(queries, "SELECT pg_export_snapshot()")...)
 	if err != nil {
 		return nil, snapshotError(err)
-	}
-	results, err := tx.PgConn().Exec(ctx, sql.String()+"SELECT pg_export_snapshot()").ReadAll()
-	if err != nil {
-		tx.Rollback(ctx)
-		return nil, snapshotError(session.Classify(err))
 	}
 	id := string(results[len(results)-1].Rows[0][0])
 	return snapshot{id, sync.OnceFunc(func() { tx.Rollback(ctx) })}, nil

@@ -6,7 +6,6 @@ package source
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -25,13 +24,16 @@ type Settings struct {
 	RowSecurity bool
 	// StateSchema is left out of listings.
 	StateSchema string
+	// Workers is how many connections discovery may hold at once.
+	Workers int
 }
 
 // Source implements [registry.Source] and each of its optional abilities. An entity's Detail is a [catalog.Relation].
 type Source struct {
 	wire.Renderer
-	db       *session.DB
-	settings Settings
+	db        *session.DB
+	settings  Settings
+	relations catalog.Decoded[catalog.Relation]
 }
 
 var _ interface {
@@ -75,8 +77,9 @@ type table struct {
 }
 
 func (s *Source) tableOf(entity registry.Entity) (table, error) {
-	t := table{Relation: &catalog.Relation{}, rowSecurity: s.settings.RowSecurity}
-	if err := json.Unmarshal(entity.Detail, t.Relation); err != nil {
+	relation, err := s.relations.Of(entity.Detail)
+	t := table{Relation: relation, rowSecurity: s.settings.RowSecurity}
+	if err != nil {
 		return t, fmt.Errorf("`%s` was not discovered in PostgreSQL: %w", entity.Name, err)
 	}
 	conditions := translator{t, true}.all(entity.Filters) // Narrow took none that the encoding rules out

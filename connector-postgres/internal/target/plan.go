@@ -48,6 +48,8 @@ type draft struct {
 	constraintNames ddl.Names
 	// early names the steps that run before the load.
 	early map[string]bool
+	// entangled means that its DDL and another target's name each other's table or sequence.
+	entangled bool
 }
 
 // planner holds what the targets of one plan share.
@@ -226,6 +228,7 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 			d.Columns[n].Codec = d.Columns[n].Codec.Into(p.database.Version)
 		}
 		d.Place, d.TakesOver = i, d.takesOver()
+		d.Apart = d.existing == nil && len(d.Shared) == 0 && !d.entangled
 		d.show()
 		detail, err := json.Marshal(&d.Table)
 		if err != nil {

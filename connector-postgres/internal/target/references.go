@@ -262,6 +262,7 @@ func (p *planner) placeEarlyKeys() {
 	for _, key := range p.earlyKeys {
 		last := p.drafts[max(slices.Index(p.drafts, key.from), slices.Index(p.drafts, key.to))]
 		last.Prepare = append(last.Prepare, key.sql)
+		key.from.entangled, key.to.entangled = true, true
 	}
 }
 

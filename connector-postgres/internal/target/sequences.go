@@ -16,6 +16,8 @@ type placedSequence struct {
 	name catalog.Name
 	// ownerless means that the plan creates it, and no column owns it yet.
 	ownerless bool
+	// owner is the target that is created with it, if any.
+	owner *draft
 }
 
 func sequenceOptions(s *catalog.Sequence) string {
@@ -30,7 +32,7 @@ func sequenceOptions(s *catalog.Sequence) string {
 func (p *planner) ownSequence(d *draft, sequence *catalog.Sequence) catalog.Name {
 	name := catalog.Name{Schema: d.Name.Schema, Name: p.names(d.Name.Schema).Take(d.follow(sequence.Name.Name))}
 	if id := (origin{d.spec.SourceConnection, sequence.Name}); p.sequences[id] == nil {
-		p.sequences[id] = &placedSequence{name: name}
+		p.sequences[id] = &placedSequence{name: name, owner: d}
 	}
 	return name
 }
@@ -90,6 +92,9 @@ func (p *planner) shareSequence(d *draft, sequence *catalog.Sequence, definition
 			p.refuseSequence(d, "", placed.name)
 		}
 		p.sequences[id] = placed
+	}
+	if owner := p.sequences[id].owner; owner != nil && owner != d {
+		owner.entangled = true
 	}
 	return p.sequences[id].name
 }

@@ -6,15 +6,12 @@ package target
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
-	"github.com/ferry-migrate/ferry/registry"
 )
 
 // Table is all that the sink must remember of a target.
@@ -23,6 +20,8 @@ type Table struct {
 	Relation
 	// Place is the target's place in the plan. Its DDL may need that of earlier ones.
 	Place int `json:"place,omitempty"`
+	// Apart means that its DDL changes no other table, and that no other's needs it.
+	Apart bool `json:"apart,omitempty"`
 	// OID and Shape are those of a table that exists, and PriorRun is the last run that prepared it.
 	OID      uint32   `json:"oid,omitempty"`
 	Shape    []string `json:"shape,omitempty"`
@@ -200,16 +199,4 @@ func (t *Table) Pending() ([]byte, error) {
 		return nil, nil
 	}
 	return json.Marshal(later)
-}
-
-// Decode reads the Detail of a plan.
-func Decode(detail json.RawMessage) (*Table, error) {
-	var table Table
-	if err := json.Unmarshal(detail, &table); err != nil {
-		return nil, fmt.Errorf("reading a stored plan: %w", err)
-	}
-	if table.Format > books.Format {
-		return nil, registry.ErrNewerFormat
-	}
-	return &table, nil
 }

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"math"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -57,7 +58,7 @@ type scalar struct {
 	registry.Type
 }
 
-func scalars() []scalar {
+var scalars = sync.OnceValue(func() []scalar {
 	of := func(oid, array uint32, kind registry.Kind) scalar {
 		return scalar{oid, array, string(kind), registry.Type{Kind: kind}}
 	}
@@ -83,7 +84,7 @@ func scalars() []scalar {
 		{pgtype.BPCharOID, pgtype.BPCharArrayOID, "bpchar", registry.Type{Kind: registry.KindText, Padded: true}},
 		{pgtype.NameOID, pgtype.NameArrayOID, "name", registry.Type{Kind: registry.KindText}},
 	}
-}
+})
 
 func scalarOf(oid uint32) (scalar, bool) {
 	for _, s := range scalars() {
