@@ -83,9 +83,9 @@ func (h *Held) Error() string {
 
 // PartitionStore keeps partitions, their leases and their done-records.
 type PartitionStore interface {
-	// AddPartitions stores a flow's partitions from index first on, all or nothing.
-	// If there is one at that index already, it changes nothing.
-	AddPartitions(ctx context.Context, run, flow string, first int, parts []PlannedPartition) error
+	// AddPartitions stores partitions of some flows, each named once, all or nothing.
+	// It leaves alone a flow that has a partition at the first index already.
+	AddPartitions(ctx context.Context, run string, flows ...NewPartitions) error
 	// Partitions lists a flow's partitions by index, or all of the run's if flow is empty.
 	Partitions(ctx context.Context, run, flow string) ([]PartitionState, error)
 	// Acquire leases a partition under a new epoch. It first waits for a commit in flight, and ends
@@ -102,6 +102,13 @@ type PartitionStore interface {
 	// EachRejection visits the dead letters of a flow, or of the run if flow is empty, by partition.
 	// visit must not call the store.
 	EachRejection(ctx context.Context, run, flow string, visit func(PartitionID, Rejection) error) error
+}
+
+// NewPartitions are a flow's partitions from the index First on.
+type NewPartitions struct {
+	Flow  string
+	First int
+	Parts []PlannedPartition
 }
 
 // PlannedPartition is a partition as the engine stores it.

@@ -150,6 +150,7 @@ type (
 	RunInfo          = core.RunInfo
 	Owner            = core.Owner
 	Held             = core.Held
+	NewPartitions    = core.NewPartitions
 	PlannedPartition = core.PlannedPartition
 	PartitionStatus  = core.PartitionStatus
 	PartitionState   = core.PartitionState

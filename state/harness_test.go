@@ -166,7 +166,7 @@ func leased(t *testing.T, store registry.StateStore) registry.Lease {
 	t.Helper()
 	check(t, store.Claim(t.Context(), ann, "run", nil, long))
 	check(t, store.CreateRun(t.Context(), "run", nil))
-	check(t, store.AddPartitions(t.Context(), "run", "flow", 0, make([]registry.PlannedPartition, 2)))
+	check(t, store.AddPartitions(t.Context(), "run", registry.NewPartitions{Flow: "flow", Parts: make([]registry.PlannedPartition, 2)}))
 	return must(store.Acquire(t.Context(), first, ann.ID))
 }
 

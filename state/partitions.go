@@ -3,23 +3,51 @@ package state
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-func (s *store) AddPartitions(ctx context.Context, run, flow string, first int, parts []registry.PlannedPartition) error {
-	plans := make(List, len(parts))
-	for i, part := range parts {
-		var err error
-		if plans[i], err = encode(part); err != nil {
+// flowsPerStatement keeps the parameters few, and the join of flows to their partitions short.
+const flowsPerStatement = 100
+
+func (s *store) AddPartitions(ctx context.Context, run string, flows ...registry.NewPartitions) error {
+	var statements []Statement
+	for chunk := range slices.Chunk(flows, flowsPerStatement) {
+		statement, err := s.addPartitions(run, chunk)
+		if err != nil {
 			return err
 		}
+		statements = append(statements, statement)
 	}
-	return s.write(ctx, lockIn(run, "flow "+flow), s.sql(`
+	return s.write(ctx, lockIn(run, "partitions"), statements...)
+}
+
+// addPartitions puts all the plans in one list. A flow's row has its name, its first index, and
+// where its plans begin and end in the list.
+func (s *store) addPartitions(run string, flows []registry.NewPartitions) (Statement, error) {
+	var plans List
+	var rows []string
+	args := []any{nil, run}
+	for _, flow := range flows {
+		rows = append(rows, fmt.Sprintf("($%d, $%d, $%d, $%d)", len(args)+1, len(args)+2, len(args)+3, len(args)+4))
+		args = append(args, flow.Flow, int64(flow.First), int64(len(plans)), int64(len(plans)+len(flow.Parts)))
+		for _, part := range flow.Parts {
+			plan, err := encode(part)
+			if err != nil {
+				return Statement{}, err
+			}
+			plans = append(plans, plan)
+		}
+	}
+	args[0] = plans
+	return s.sql(`
+		with flows (name, first, begins, ends) as (values `+strings.Join(rows, ", ")+`)
 		insert into @partitions (run, flow, part, plan)
-		select $2, $3, $4 + n, item from {list}
-		where not exists (select 1 from @partitions where run = $2 and flow = $3 and part = $4)`,
-		plans, run, flow, int64(first)))
+		select $2, name, first + n - begins, item from flows join {list} on n >= begins and n < ends
+		where (select 1 from @partitions where run = $2 and flow = name and part = first) is null`, args...), nil
 }
 
 // ofFlow is a condition on the run in $1 and, unless it is empty, the flow in $2.

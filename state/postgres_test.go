@@ -92,7 +92,7 @@ func writes(ctx context.Context) []func(registry.StateStore) error {
 		func(s registry.StateStore) error { return s.CreateRun(ctx, "new", map[string][]byte{"a": nil}) },
 		func(s registry.StateStore) error { return s.Put(ctx, "run", "a", nil) },
 		func(s registry.StateStore) error {
-			return s.AddPartitions(ctx, "run", "more", 0, make([]registry.PlannedPartition, 1))
+			return s.AddPartitions(ctx, "run", registry.NewPartitions{Flow: "more", Parts: make([]registry.PlannedPartition, 1)})
 		},
 		func(s registry.StateStore) error { return failure(s.Acquire(ctx, second, ann.ID)) },
 		func(s registry.StateStore) error {

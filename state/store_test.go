@@ -133,11 +133,11 @@ func TestPartitions(t *testing.T) {
 			parts[i].Partition = registry.Partition{Bounds: fmt.Appendf(nil, `["<é\u0000>",%d]`, i), Rows: int64(i)}
 		}
 		retry := []registry.PlannedPartition{{Retries: new(0)}}
-		check(t, store.AddPartitions(ctx, "run", "flow", 0, parts))
-		check(t, store.AddPartitions(ctx, "run", "flow", len(parts), retry))
-		check(t, store.AddPartitions(ctx, "run", "flow", len(parts), parts[:5]))
-		check(t, store.AddPartitions(ctx, "run", "other", 0, retry))
-		check(t, store.AddPartitions(ctx, "run", "none", 0, nil))
+		check(t, store.AddPartitions(ctx, "run", registry.NewPartitions{Flow: "flow", Parts: parts}))
+		check(t, store.AddPartitions(ctx, "run", registry.NewPartitions{Flow: "flow", First: len(parts), Parts: retry}))
+		check(t, store.AddPartitions(ctx, "run", registry.NewPartitions{Flow: "flow", First: len(parts), Parts: parts[:5]}))
+		check(t, store.AddPartitions(ctx, "run", registry.NewPartitions{Flow: "other", Parts: retry}))
+		check(t, store.AddPartitions(ctx, "run", registry.NewPartitions{Flow: "none"}))
 
 		parts = append(parts, retry...)
 		states := must(store.Partitions(ctx, "run", ""))
@@ -147,5 +147,31 @@ func TestPartitions(t *testing.T) {
 			equal(t, states[i], registry.PartitionState{PartitionID: id, Plan: part, Status: registry.PartitionPending})
 		}
 		equal(t, len(must(store.Partitions(ctx, "run", "other"))), 1)
+	})
+}
+
+func TestPartitionsOfManyFlowsAreAddedTogether(t *testing.T) {
+	eachBackend(t, func(t *testing.T, b backend) {
+		ctx, store := t.Context(), b.open()
+		flows := make([]registry.NewPartitions, 250)
+		for i := range flows {
+			flows[i].Flow = fmt.Sprintf("flow's %03d", i)
+			for n := range i % 4 {
+				flows[i].Parts = append(flows[i].Parts, registry.PlannedPartition{Partition: registry.Partition{Rows: int64(10*i + n)}})
+			}
+		}
+		earlier := registry.NewPartitions{Flow: flows[3].Flow, Parts: flows[1].Parts}
+		check(t, store.AddPartitions(ctx, "run", earlier))
+		check(t, store.AddPartitions(ctx, "run", flows...))
+		flows[3] = earlier
+
+		var want []registry.PartitionState
+		for _, flow := range flows {
+			for i, part := range flow.Parts {
+				id := registry.PartitionID{Run: "run", Flow: flow.Flow, Index: i}
+				want = append(want, registry.PartitionState{PartitionID: id, Plan: part, Status: registry.PartitionPending})
+			}
+		}
+		equal(t, must(store.Partitions(ctx, "run", "")), want)
 	})
 }

@@ -48,7 +48,7 @@ func Build(cfg *config.Config, connectors *registry.Registry, workDir string, re
 	set := &Set{Workers: cfg.Runtime.Workers, Hosts: &effect.Env{Redactor: redactor}}
 	if set.Workers == 0 {
 		// Workers mostly wait for servers, so a small machine still wants a few.
-		set.Workers = min(max(runtime.GOMAXPROCS(0), 3), 16)
+		set.Workers = min(max(runtime.GOMAXPROCS(0), 4), 16)
 	}
 	var problems diag.List
 	for _, entry := range cfg.Connections {

@@ -110,6 +110,7 @@ func (j *Journal) RetryDeadLetters(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var added []core.NewPartitions
 	for _, flow := range j.Plan.Flows {
 		partitions, taken := accounts[flow.Name].Partitions, map[int]bool{}
 		for _, partition := range partitions {
@@ -124,12 +125,9 @@ func (j *Journal) RetryDeadLetters(ctx context.Context) error {
 				retries = append(retries, core.PlannedPartition{Partition: bounds, Retries: &partition.Index})
 			}
 		}
-		if len(retries) == 0 {
-			continue
-		}
-		if err := j.Store.AddPartitions(ctx, j.Run, flow.Name, len(partitions), retries); err != nil {
-			return err
+		if len(retries) > 0 {
+			added = append(added, core.NewPartitions{Flow: flow.Name, First: len(partitions), Parts: retries})
 		}
 	}
-	return nil
+	return j.Store.AddPartitions(ctx, j.Run, added...)
 }

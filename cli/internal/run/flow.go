@@ -15,9 +15,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// quickToFinish is the size of flow, in records, below which finishing it again on a resume costs
-// less than always recording that it is finished.
-const quickToFinish = 10_000
+// smallFlow is the size, in records, below which a commit of the store's is a large part of a flow's cost.
+const smallFlow = 10_000
 
 // loadFlow takes one flow from partitioning to publishing. If the run is stopping, it returns
 // nil with the flow unfinished.
@@ -30,10 +29,11 @@ func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
 	}
 	account := r.accounts[flow.Name]
 	if len(account.Partitions) == 0 {
-		var err error
-		if account, err = r.partition(ctx, flow); err != nil {
+		accounts, err := r.partition(ctx, flow)
+		if err != nil {
 			return err
 		}
+		account = accounts[flow.Name]
 	}
 	if !account.Complete() {
 		load := r.loadPartitions
@@ -50,29 +50,6 @@ func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
 		}
 	}
 	return r.publish(ctx, flow)
-}
-
-// partition cuts up a flow's driver, once in the life of a run.
-func (r *runner) partition(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
-	driver := flow.Driver()
-	parts, err := r.pool.Partition(ctx, driver.Connection, driver.Entity, r.pool.Goal(flow.Config, driver.Entity))
-	if err != nil {
-		return nil, fmt.Errorf("could not partition `%s`: %w", driver.Entity.Name, err)
-	}
-	planned := make([]core.PlannedPartition, len(parts))
-	for i, part := range parts {
-		planned[i].Partition = part
-	}
-	return work.Fetch(ctx, r.pool, "storing the partitions of "+flow.Name, func(ctx context.Context) (*journal.Account, error) {
-		if err := r.journal.Store.AddPartitions(ctx, r.journal.Run, flow.Name, 0, planned); err != nil {
-			return nil, err
-		}
-		if !r.Resumed && r.Dispatch == nil {
-			return r.journal.Untouched(flow, planned), nil
-		}
-		// Read back, since a process that was taken for dead may have stored its own first.
-		return r.journal.Account(ctx, flow)
-	})
 }
 
 // loadPartitions gives each partition that is not done to a worker.
@@ -159,8 +136,8 @@ func (r *runner) finish(ctx context.Context, flow *plan.Flow, partitions int) er
 	if err := r.alter(ctx, "indexing", []*plan.Flow{flow}, r.pool.Connections.Get(flow.Sink).Sink.Finish); err != nil {
 		return fmt.Errorf("could not finish its targets: %w", err)
 	}
-	if partitions == 1 && flow.Driver().Entity.Rows < quickToFinish {
-		return nil
+	if partitions == 1 && flow.Driver().Entity.Rows < smallFlow {
+		return nil // a resume finishes it again
 	}
 	return r.pool.Retry(ctx, "recording the end of "+flow.Name, func(ctx context.Context) error {
 		return r.journal.MarkFinished(ctx, flow.Name, partitions)

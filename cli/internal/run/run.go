@@ -62,6 +62,9 @@ func Load(ctx context.Context, pool *work.Pool, j *journal.Journal, options Opti
 	if err := r.prepare(ctx); err != nil {
 		return nil, err
 	}
+	if err := r.partitionSmall(ctx); err != nil {
+		return nil, pool.Connections.ExplainStore(err)
+	}
 	if err := r.loadFlows(ctx); err != nil {
 		return nil, err
 	}
@@ -105,7 +108,7 @@ func (r *runner) loadFlows(ctx context.Context) error {
 			waiting, running = slices.Delete(waiting, next, next+1), running+1
 			go func() {
 				if err := diag.Guard(func() error { return r.loadFlow(ctx, flow) }); err != nil {
-					r.fail(ctx, diag.Explain(err, diag.StepFailed, flow.Config.Name.At, "flow `%s`", flow.Name))
+					r.fail(ctx, flowFailure(flow, err))
 				}
 				ended <- flow.Name
 			}()

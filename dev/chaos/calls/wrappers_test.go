@@ -209,8 +209,8 @@ func (s store) Dismiss(ctx context.Context, owner string) error {
 	return s.do("Dismiss", func() error { return s.StateStore.Dismiss(ctx, owner) })
 }
 
-func (s store) AddPartitions(ctx context.Context, run, flow string, first int, parts []core.PlannedPartition) error {
-	return s.do("AddPartitions", func() error { return s.StateStore.AddPartitions(ctx, run, flow, first, parts) })
+func (s store) AddPartitions(ctx context.Context, run string, flows ...core.NewPartitions) error {
+	return s.do("AddPartitions", func() error { return s.StateStore.AddPartitions(ctx, run, flows...) })
 }
 
 func (s store) Partitions(ctx context.Context, run, flow string) ([]core.PartitionState, error) {
