@@ -76,7 +76,15 @@ func (b *Builder) Bool(v bool) {
 
 // Bytes appends a copy of v, for any kind that an *array.Binary holds.
 func (b *Builder) Bytes(v []byte) {
-	b.data = append(b.data, v...)
+	// Numbers and times in a system's own form are so common that they are spared a call to copy them.
+	switch len(v) {
+	case 4:
+		b.data = append(b.data, v[0], v[1], v[2], v[3])
+	case 8:
+		b.data = append(b.data, v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7])
+	default:
+		b.data = append(b.data, v...)
+	}
 	b.ends = append(b.ends, int32(len(b.data)))
 }
 

@@ -17,7 +17,10 @@ const (
 	CopyTrailer = "\xff\xff"
 )
 
-const nullLength = math.MaxUint32
+const (
+	nullLength = math.MaxUint32
+	shortValue = 16
+)
 
 // AppendRows appends a batch, which [Check] has passed, as rows for COPY ... BINARY.
 func AppendRows(dst []byte, codecs []Codec, batch registry.Batch) []byte {
@@ -28,7 +31,19 @@ func AppendRows(dst []byte, codecs []Codec, batch registry.Batch) []byte {
 	for row := range batch.Rows {
 		dst = binary.BigEndian.AppendUint16(dst, uint16(len(columns)))
 		for i := range columns {
-			dst = columns[i].appendField(dst, row)
+			c, at := &columns[i], len(dst)
+			if c.plain && !c.isNull(row) {
+				// Most values are short, and a copy of fixed size spares them two calls. What it adds is cut off.
+				start, size := int(c.offsets[row]), int(c.offsets[row+1]-c.offsets[row])
+				if size <= shortValue && start+shortValue <= len(c.data) && at+4+shortValue <= cap(dst) {
+					field, value := dst[at:at+4+shortValue], [shortValue]byte(c.data[start:start+shortValue])
+					binary.BigEndian.PutUint32(field, uint32(size))
+					*(*[shortValue]byte)(field[4:]) = value
+					dst = dst[:at+4+size]
+					continue
+				}
+			}
+			dst = c.appendField(dst, row)
 		}
 	}
 	return dst
@@ -45,6 +60,7 @@ func AppendArray(dst []byte, t registry.Type, values arrow.Array) ([]byte, uint3
 // column is an Arrow array's buffers, laid bare for the loops. All are indexed by row.
 type column struct {
 	layout layout
+	plain  bool   // its bytes need no encoding
 	valid  []byte // nil if no row is null
 	first  int    // the bit of valid that is the first row's
 
@@ -73,7 +89,7 @@ func newColumn(codec Codec, values arrow.Array) column {
 	case *array.Float64:
 		c.floats = values.Float64Values()
 	case *array.Binary:
-		c.offsets = values.ValueOffsets()
+		c.offsets, c.plain = values.ValueOffsets(), c.layout != layoutJSONB && c.layout != layoutNumeric
 		if data := values.Data().Buffers()[2]; data != nil {
 			c.data = data.Bytes()
 		}
