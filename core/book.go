@@ -17,7 +17,7 @@ type BookStore interface {
 	DropBook(ctx context.Context, book Book) error
 }
 
-// Book names a set of entries. It is deleted with its run; one with no run is shared by all.
+// Book names a set of entries. One with no run is shared by all.
 type Book struct {
 	Run  string `json:"run,omitempty"`
 	Name string `json:"name"`

@@ -29,8 +29,6 @@ type StateStore interface {
 type RunStore interface {
 	// CreateRun stores a run with its first values, all or nothing.
 	CreateRun(ctx context.Context, run string, values map[string][]byte) error
-	// DeleteRun forgets a run, with its values, partitions and dead letters.
-	DeleteRun(ctx context.Context, run string) error
 	// Runs lists the runs, newest first.
 	Runs(ctx context.Context) ([]RunInfo, error)
 	// Put sets one of a run's values.

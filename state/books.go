@@ -37,7 +37,7 @@ func (s *store) Entries(ctx context.Context, book registry.Book, keys []registry
 		entries[i].Key, items[i] = keys[i], keys[i][:]
 	}
 	err := s.read(ctx, s.sql(`select n, `+stampOfItem+`, (select value`+ofItem+` from {list}`, items, book.Run, book.Name).
-		each(func(row Row) error { return readEntry(row, &entries[row.Int(0)]) }))
+		each(func(row Row) error { return readEntry(row, &entries[row.Int(0)-1]) }))
 	return entries, err
 }
 
@@ -69,7 +69,7 @@ func (s *store) Swap(ctx context.Context, book registry.Book, changes []registry
 			on conflict (run, book, entry) do update set stamp = excluded.stamp, value = excluded.value`,
 			items, book.Run, book.Name, make([]byte, 8)),
 		s.sql(`select n from {list} where `+stampOfItem+` = substr(item, 41, 8)`, heads, book.Run, book.Name).each(func(row Row) error {
-			made[row.Int(0)] = true
+			made[row.Int(0)-1] = true
 			return nil
 		}))
 	return made, err

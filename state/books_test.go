@@ -49,16 +49,15 @@ func TestOfManyClaimantsOneWins(t *testing.T) {
 	})
 }
 
-func TestABookGoesWithItsRunAndASharedOneStays(t *testing.T) {
+func TestDroppingABookSparesOthersOfItsNameOrRun(t *testing.T) {
 	eachBackend(t, func(t *testing.T, b backend) {
 		ctx, runs := t.Context(), b.open()
-		store, books := runs.(registry.BookStore), []registry.Book{{Run: "r", Name: "b"}, {Name: "b"}, {Name: "dropped"}}
+		store, books := runs.(registry.BookStore), []registry.Book{{Run: "r", Name: "b"}, {Name: "b"}, {Run: "r", Name: "other"}}
 		for _, book := range books {
 			must(store.Swap(ctx, book, []registry.Change{changeOf(1, 0, 1, "")}))
 		}
-		check(t, runs.DeleteRun(ctx, "r"))
-		check(t, store.DropBook(ctx, books[2]))
-		for i, want := range []int{0, 1, 0} {
+		check(t, store.DropBook(ctx, books[0]))
+		for i, want := range []int{0, 1, 1} {
 			equal(t, len(must(store.EntriesAfter(ctx, books[i], registry.EntryKey{}, 9))), want)
 		}
 	})

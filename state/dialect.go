@@ -42,16 +42,11 @@ type Database interface {
 // ErrBusy means that a write gave up waiting for its lock.
 var ErrBusy = errors.New("the state is locked by another connection")
 
-// Lock is what a transaction holds until it ends. A database may lock more than is asked.
-type Lock struct {
-	// Name is held alone.
-	Name string
-	// Shared, if set, is held too. It keeps out only a transaction that has it as its Name.
-	Shared string
-}
+// Lock names what a transaction holds alone until it ends. A database may lock more than is asked.
+type Lock string
 
-// FormatLock is the name of the lock under which tables are created and migrated.
-const FormatLock = "format"
+// FormatLock is the lock under which tables are created and migrated.
+const FormatLock Lock = "format"
 
 // Syntax is the SQL in which databases differ.
 type Syntax struct {
@@ -61,7 +56,7 @@ type Syntax struct {
 	Bytes string
 	// Now is the database's clock, as a 64-bit count of microseconds since 1970.
 	Now string
-	// List is a query over the [List] in $1, with the columns n, which counts from 0, and item.
+	// List is a query over the [List] in $1, with the columns n, which counts from 1, and item.
 	List string
 	// HasFormat is a query that gives a row if the table `format` exists, and otherwise none.
 	HasFormat string

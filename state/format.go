@@ -28,9 +28,9 @@ var migrations = [...][]string{{
 		primary key (run, flow, part, n))`,
 	// The check stops a database that would overflow into floating point.
 	`create table @ids (
-		map text, head {bytes}, tail {bytes} not null, id bigint not null check (id <= 9223372036854775807),
+		map bigint, head {bytes}, tail {bytes} not null, id bigint not null check (id <= 9223372036854775807),
 		primary key (map, head))`,
-	`create table @id_maps (map text primary key, last_id bigint not null)`,
+	`create table @id_maps (map bigint primary key, name text not null, last_id bigint not null)`,
 	`create table @entries (
 		run text, book text, entry {bytes}, stamp {bytes} not null, value {bytes} not null,
 		primary key (run, book, entry))`,
@@ -49,7 +49,7 @@ func (s *store) upgrade(ctx context.Context, create bool) (bool, error) {
 		return false, err
 	}
 	for version < currentFormat {
-		failure := s.commit(ctx, nil, Lock{Name: FormatLock}, s.migration(version))
+		failure := s.commit(ctx, nil, FormatLock, s.migration(version))
 		if failure == nil {
 			version++
 			continue

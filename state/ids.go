@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"strings"
 )
@@ -18,6 +19,12 @@ const (
 	// idOfItem is a subquery, not a join, so that no planner reads the whole map for a batch.
 	idOfItem = `(select id from @ids where map = $2 and head = substr(item, 1, 64))`
 )
+
+// mapNumber stands for a map in the index, which compares numbers much faster than names.
+func mapNumber(name string) int64 {
+	digest := sha256.Sum256([]byte(name))
+	return int64(binary.BigEndian.Uint64(digest[:]))
+}
 
 func encodeKey(key string) []byte {
 	if len(key) < headBytes {
@@ -90,8 +97,8 @@ func itemsOf(keys []string) List {
 
 // findIDs adds the keys that have ids to known, and returns the others.
 func (s *store) findIDs(ctx context.Context, name string, keys []string, known map[string]int64) ([]string, error) {
-	err := s.read(ctx, s.sql(`select n, `+idOfItem+` from {list}`, itemsOf(keys), name).each(func(row Row) error {
-		known[keys[row.Int(0)]] = row.Int(1)
+	err := s.read(ctx, s.sql(`select n, `+idOfItem+` from {list}`, itemsOf(keys), mapNumber(name)).each(func(row Row) error {
+		known[keys[row.Int(0)-1]] = row.Int(1)
 		return nil
 	}))
 	var missing []string
@@ -109,25 +116,25 @@ func (s *store) giveIDs(ctx context.Context, name string, keys []string, floor i
 	if len(keys) == 0 {
 		return nil, nil
 	}
-	items := itemsOf(keys)
+	items, number := itemsOf(keys), mapNumber(name)
 	var before, after int64
-	err := s.write(ctx, Lock{Name: "ids " + name},
+	err := s.write(ctx, Lock("ids "+name),
 		s.sql(`
-			insert into @id_maps as m (map, last_id) values ($1, $2)
+			insert into @id_maps as m (map, last_id, name) values ($1, $2, $3)
 			on conflict (map) do update set last_id = case when m.last_id < $2 then $2 else m.last_id end
-			returning last_id`, name, floor).into(&before),
+			returning last_id`, number, floor, name).into(&before),
 		s.sql(`
 			insert into @ids (map, head, tail, id)
 			select $2, substr(item, 1, 64), substr(item, 65),
 				(select last_id from @id_maps where map = $2) + row_number() over (order by n)
-			from {list} where `+idOfItem+` is null`, items, name),
+			from {list} where `+idOfItem+` is null`, items, number),
 		// The last key has the highest id that it could have only if all were new.
 		s.sql(`
 			update @id_maps set last_id = case
 				when (select id from @ids where map = $2 and head = substr($3, 1, 64)) - $4 = last_id then last_id + $4
 				else (select max(id) from (select `+idOfItem+` as id from {list} union all
 					select last_id from @id_maps where map = $2) given) end
-			where map = $2 returning last_id`, items, name, items[len(items)-1], int64(len(items))).into(&after))
+			where map = $2 returning last_id`, items, number, items[len(items)-1], int64(len(items))).into(&after))
 	if err != nil || after-before != int64(len(keys)) {
 		return keys, err
 	}
@@ -138,7 +145,7 @@ func (s *store) giveIDs(ctx context.Context, name string, keys []string, floor i
 }
 
 func (s *store) EachID(ctx context.Context, name string, visit func(key string, id int64) error) error {
-	return s.read(ctx, s.sql(`select head, tail, id from @ids where map = $1 order by id`, name).each(func(row Row) error {
+	return s.read(ctx, s.sql(`select head, tail, id from @ids where map = $1 order by id`, mapNumber(name)).each(func(row Row) error {
 		key, err := decodeKey(string(row.Bytes(0)) + string(row.Bytes(1)))
 		if err != nil {
 			return err

@@ -144,7 +144,7 @@ func (s *store) doneRecord(lease registry.Lease, summary registry.WriteSummary, 
 		}
 		statements = append(statements, s.sql(`
 			insert into @dead_letters (run, flow, part, n, letter)
-			select $2, $3, $4, $7 + n, item from {list}
+			select $2, $3, $4, $7 + n - 1, item from {list}
 			where exists (select 1 from @partitions where run = $2 and flow = $3 and part = $4 and epoch = $5 and summary = $6)
 			on conflict do nothing`,
 			letters, lease.Run, lease.Flow, int64(lease.Index), lease.Epoch, encoded, int64(i+1-len(letters))))

@@ -16,7 +16,7 @@ const (
 
 // ownersLock guards owners and claims. No partition's commit holds it, so none can delay a
 // claim, a renewal or a dismissal.
-const ownersLock = "owners"
+const ownersLock Lock = "owners"
 
 // rivals are the claims of others on the resources in $1, when the owner is $2.
 const rivals = `
@@ -35,7 +35,7 @@ func (s *store) Claim(ctx context.Context, owner registry.Owner, run string, add
 		resources = append(resources, []byte(addressClaim+address))
 	}
 	var held *registry.Held
-	err = s.write(ctx, Lock{Name: ownersLock},
+	err = s.write(ctx, ownersLock,
 		s.sql(`
 			delete from @owners where owner in (select o.owner from `+rivals+`)
 			and not exists (select 1 from `+rivals+` and o.expires > {now})`, resources, owner.ID),
@@ -66,13 +66,13 @@ func (s *store) Claim(ctx context.Context, owner registry.Owner, run string, add
 
 func (s *store) Renew(ctx context.Context, ownerID string, ttl time.Duration) error {
 	var renewed int64
-	err := s.write(ctx, Lock{Name: ownersLock}, s.sql(`
+	err := s.write(ctx, ownersLock, s.sql(`
 		update @owners set expires = {now} + $2 where owner = $1 returning 1`, ownerID, ttl.Microseconds()).into(&renewed))
 	return staleUnless(renewed, err)
 }
 
 func (s *store) Dismiss(ctx context.Context, ownerID string) error {
-	return s.write(ctx, Lock{Name: ownersLock},
+	return s.write(ctx, ownersLock,
 		s.sql(`delete from @owners where owner = $1`, ownerID),
 		s.sql(dropOrphanClaims))
 }

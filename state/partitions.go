@@ -25,8 +25,8 @@ func (s *store) AddPartitions(ctx context.Context, run string, flows ...registry
 	return s.write(ctx, lockIn(run, "partitions"), statements...)
 }
 
-// addPartitions puts all the plans in one list. A flow's row has its name, its first index, and
-// where its plans begin and end in the list.
+// addPartitions puts all the plans in one list. A flow's row has its name, its first index,
+// how many plans come before its own, and where those end.
 func (s *store) addPartitions(run string, flows []registry.NewPartitions) (Statement, error) {
 	var plans List
 	var rows []string
@@ -44,9 +44,9 @@ func (s *store) addPartitions(run string, flows []registry.NewPartitions) (State
 	}
 	args[0] = plans
 	return s.sql(`
-		with flows (name, first, begins, ends) as (values `+strings.Join(rows, ", ")+`)
+		with flows (name, first, skipped, ends) as (values `+strings.Join(rows, ", ")+`)
 		insert into @partitions (run, flow, part, plan)
-		select $2, name, first + n - begins, item from flows join {list} on n >= begins and n < ends
+		select $2, name, first + n - 1 - skipped, item from flows join {list} on n > skipped and n <= ends
 		where (select 1 from @partitions where run = $2 and flow = name and part = first) is null`, args...), nil
 }
 

@@ -98,7 +98,6 @@ func writes(ctx context.Context) []func(registry.StateStore) error {
 		func(s registry.StateStore) error {
 			return s.RecordDone(ctx, registry.Lease{PartitionID: first, Epoch: 1}, oneRejected)
 		},
-		func(s registry.StateStore) error { return s.DeleteRun(ctx, "gone") },
 	}
 }
 

@@ -20,16 +20,7 @@ func (s *store) CreateRun(ctx context.Context, run string, values map[string][]b
 		insert into @runs (run, serial, created)
 		values ($1, (select coalesce(max(serial), 0) + 1 from @runs), {now})
 		on conflict (run) do nothing`, run))
-	return s.write(ctx, runLock(run), statements...)
-}
-
-func (s *store) DeleteRun(ctx context.Context, run string) error {
-	return s.write(ctx, runLock(run),
-		s.sql(`delete from @dead_letters where run = $1`, run),
-		s.sql(`delete from @entries where run = $1 and run <> ''`, run),
-		s.sql(`delete from @partitions where run = $1`, run),
-		s.sql(`delete from @run_values where run = $1`, run),
-		s.sql(`delete from @runs where run = $1`, run))
+	return s.write(ctx, lockIn(run, "creation"), statements...)
 }
 
 func (s *store) Runs(ctx context.Context) ([]registry.RunInfo, error) {

@@ -91,11 +91,5 @@ func (s *store) commit(ctx context.Context, object func() error, lock Lock, stat
 	}
 }
 
-// runLock keeps out every other writer of the run.
-func runLock(run string) Lock { return Lock{Name: "run " + strconv.Quote(run)} }
-
 // lockIn locks one part of a run.
-func lockIn(run, part string) Lock {
-	whole := runLock(run).Name
-	return Lock{Name: whole + " " + part, Shared: whole}
-}
+func lockIn(run, part string) Lock { return Lock("run " + strconv.Quote(run) + " " + part) }

@@ -35,7 +35,7 @@ func TestFormat(t *testing.T) {
 
 		b.count(`insert into ~format select max(version) + 1 from ~format returning version`)
 		is(t, failure(b.open().Runs(ctx)), registry.ErrNewerFormat)
-		is(t, b.open().DeleteRun(ctx, "0"), registry.ErrNewerFormat)
+		is(t, b.open().CreateRun(ctx, "another", nil), registry.ErrNewerFormat)
 		equal(t, b.count(`select count(*) from ~runs`), 4)
 	})
 }
@@ -50,7 +50,7 @@ func TestRuns(t *testing.T) {
 		equal(t, must(store.Values(ctx, "old", "a%")), map[string][]byte{"a%/1": {0, 0xff}, "a%/2": []byte("second")})
 		equal(t, must(store.Values(ctx, "old", "ab")), map[string][]byte{"ab/1": {}})
 
-		lease := leased(t, store)
+		leased(t, store)
 		check(t, store.Claim(ctx, ann, "run", []string{"x", "y"}, long))
 		runs := must(store.Runs(ctx))
 		equal(t, runs, []registry.RunInfo{{ID: "run", Created: runs[0].Created, Owner: &ann}, {ID: "old", Created: runs[1].Created}})
@@ -59,13 +59,6 @@ func TestRuns(t *testing.T) {
 		}
 		check(t, store.Renew(ctx, ann.ID, expired))
 		equal(t, must(store.Runs(ctx))[0].Owner, nil)
-
-		check(t, store.Put(ctx, "run", "name", nil))
-		check(t, store.RecordDone(ctx, lease, registry.WriteSummary{Rejections: make([]registry.Rejection, 1)}))
-		check(t, store.DeleteRun(ctx, "run"))
-		equal(t, len(must(store.Runs(ctx))), 1)
-		equal(t, b.count(`select (select count(*) from ~partitions) + (select count(*) from ~dead_letters)`), 0)
-		equal(t, b.count(`select count(*) from ~run_values`), 4)
 
 		cancelled, cancel := context.WithCancel(ctx)
 		cancel()

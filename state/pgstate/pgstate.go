@@ -56,7 +56,7 @@ func (d dialect) Syntax() state.Syntax {
 		Prefix:    schema + ".",
 		Bytes:     "bytea",
 		Now:       `(extract(epoch from statement_timestamp()) * 1000000)::bigint`,
-		List:      `select n - 1 as n, item from unnest($1) with ordinality u (item, n)`,
+		List:      `select n, item from unnest($1) with ordinality u (item, n)`,
 		HasFormat: `select 1 from pg_catalog.pg_class where relname = 'format' and relnamespace = (` + namespace + `)`,
 		// CREATE SCHEMA IF NOT EXISTS wants the right to create one even when it exists.
 		Namespace: `do ` + literal(`begin if not exists (`+namespace+`) then create schema `+schema+`; end if; end`),
@@ -82,20 +82,16 @@ func (d dialect) Join(ctx context.Context, conn *pgx.Conn, lock state.Lock, stat
 
 // key is the SQL for the number of an advisory lock. Unlike a row's lock, such a lock shows in
 // pg_locks, so its holder can be found.
-func (d dialect) key(name string) string {
-	if name == state.FormatLock {
+func (d dialect) key(lock state.Lock) string {
+	if lock == state.FormatLock {
 		return `hashtext('ferry schema')::bigint` // the sink creates the same schema, under this lock
 	}
-	return `hashtextextended(` + literal("ferry state "+d.schema+" "+name) + `, 0)`
+	return `hashtextextended(` + literal("ferry state "+d.schema+" "+string(lock)) + `, 0)`
 }
 
 // taking is settings, and then a lock.
 func (d dialect) taking(lock state.Lock) string {
-	sql := settings
-	if lock.Shared != "" {
-		sql += `, pg_advisory_xact_lock_shared(` + d.key(lock.Shared) + `)`
-	}
-	return sql + `, pg_advisory_xact_lock(` + d.key(lock.Name) + `)`
+	return settings + `, pg_advisory_xact_lock(` + d.key(lock) + `)`
 }
 
 // Evict spares a holder that is at work on a statement: only one that waits for its client, or
@@ -103,12 +99,11 @@ func (d dialect) taking(lock state.Lock) string {
 func (d dialect) Evict(ctx context.Context, lock state.Lock) error {
 	return d.Read(ctx, state.Statement{SQL: `
 		select pg_terminate_backend(pid)
-		from (select pid, mode, (classid::bigint << 32) | objid::bigint as key from pg_catalog.pg_locks
+		from (select pid, (classid::bigint << 32) | objid::bigint as key from pg_catalog.pg_locks
 			where locktype = 'advisory' and objsubid = 1 and granted
 			and database = (select oid from pg_catalog.pg_database where datname = current_database())) held
 		join pg_catalog.pg_stat_activity using (pid)
-		where (key = ` + d.key(lock.Name) + ` or key = ` + d.key(lock.Shared) + ` and mode = 'ExclusiveLock')
-		and (wait_event_type = 'Client' or query ilike 'commit%')
+		where key = ` + d.key(lock) + ` and (wait_event_type = 'Client' or query ilike 'commit%')
 		and coalesce(state_change < clock_timestamp() - interval ` + patience + `, true)`})
 }
 

@@ -55,7 +55,7 @@ func (dialect) Syntax() state.Syntax {
 		Prefix:    "_ferry_",
 		Bytes:     "blob",
 		Now:       `(cast(round(unixepoch('subsec') * 1000) as integer) * 1000)`,
-		List:      `select key as n, unhex(value) as item from json_each($1)`,
+		List:      `select key + 1 as n, unhex(value) as item from json_each($1)`,
 		HasFormat: `select 1 from sqlite_schema where name = '_ferry_format'`,
 	}
 }

@@ -17,23 +17,22 @@ type idCache struct {
 	limit int64
 
 	mu           sync.Mutex
-	newer, older map[idKey]int64
+	newer, older map[string]map[string]int64 // by the name of the map, then by key
 	size         int64
 }
-
-type idKey struct{ name, key string }
 
 func (c *idCache) get(ctx context.Context, name string, keys []string) ([]int64, error) {
 	ids := make([]int64, len(keys))
 	var places []int
 	var missing []string
 	c.mu.Lock()
+	newer, older := c.newer[name], c.older[name]
 	for i, key := range keys {
 		var known bool
-		if ids[i], known = c.newer[idKey{name, key}]; known {
+		if ids[i], known = newer[key]; known {
 			continue
 		}
-		if ids[i], known = c.older[idKey{name, key}]; known {
+		if ids[i], known = older[key]; known {
 			c.remember(name, key, ids[i])
 		} else {
 			places, missing = append(places, i), append(missing, key)
@@ -58,8 +57,13 @@ func (c *idCache) get(ctx context.Context, name string, keys []string) ([]int64,
 
 func (c *idCache) remember(name, key string, id int64) {
 	if c.newer == nil || c.size > c.limit/2 {
-		c.newer, c.older, c.size = map[idKey]int64{}, c.newer, 0
+		c.newer, c.older, c.size = map[string]map[string]int64{}, c.newer, 0
 	}
-	c.newer[idKey{name, strings.Clone(key)}] = id // the key may be a part of a whole batch's
+	ids := c.newer[name]
+	if ids == nil {
+		ids = map[string]int64{}
+		c.newer[name] = ids
+	}
+	ids[strings.Clone(key)] = id // the key may be a part of a whole batch's
 	c.size += int64(len(key)) + idOverhead
 }
