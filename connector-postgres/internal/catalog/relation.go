@@ -7,20 +7,11 @@ package catalog
 import (
 	"slices"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 )
 
-// Name is a name within a schema, unquoted.
-type Name struct {
-	Schema string `json:"schema"`
-	Name   string `json:"name"`
-}
-
-// SQL is the quoted name.
-func (n Name) SQL() string { return pgx.Identifier{n.Schema, n.Name}.Sanitize() }
-
-// String is the name as messages show it.
-func (n Name) String() string { return n.Schema + "." + n.Name }
+// Name is a name within a schema.
+type Name = session.Name
 
 // RelationKind is pg_class.relkind.
 type RelationKind string

@@ -8,22 +8,22 @@ import (
 // MaxNameBytes is the longest identifier that the server keeps whole.
 const MaxNameBytes = 63
 
-// Name is a table, or anything else that lives in a schema.
+// Name is a table, or anything else that lives in a schema, unquoted.
 type Name struct {
 	Schema string `json:"schema"`
-	Table  string `json:"table"`
+	Name   string `json:"name"`
 }
 
 // SQL returns the name qualified and quoted.
-func (n Name) SQL() string { return Quote(n.Schema) + "." + Quote(n.Table) }
+func (n Name) SQL() string { return Quote(n.Schema) + "." + Quote(n.Name) }
 
 // String returns the name qualified, as a user would write it.
-func (n Name) String() string { return spell(n.Schema) + "." + spell(n.Table) }
+func (n Name) String() string { return spell(n.Schema) + "." + spell(n.Name) }
 
 // Spell returns the shortest name that [DB.Resolve] turns into n.
 func (db *DB) Spell(n Name) string {
 	if n.Schema == db.Schema {
-		return spell(n.Table)
+		return spell(n.Name)
 	}
 	return n.String()
 }
@@ -40,11 +40,11 @@ func spell(part string) string {
 func (db *DB) Resolve(name string) (Name, error) {
 	first, rest, ok := cutPart(name)
 	if ok && rest == "" {
-		return Name{Schema: db.Schema, Table: first}, nil
+		return Name{Schema: db.Schema, Name: first}, nil
 	}
 	if rest, dotted := strings.CutPrefix(rest, "."); ok && dotted {
 		if second, rest, ok := cutPart(rest); ok && rest == "" {
-			return Name{Schema: first, Table: second}, nil
+			return Name{Schema: first, Name: second}, nil
 		}
 	}
 	return Name{}, fmt.Errorf("`%s` is not `table` or `schema.table`; put double quotes around a name that holds a dot", name)

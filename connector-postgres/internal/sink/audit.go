@@ -132,7 +132,7 @@ func (s *Sink) MaxKey(ctx context.Context, name string) (highest int64, err erro
 		return 0, err
 	}
 	err = s.read(ctx, nil, func(tx *session.Tx) error {
-		relations, err := catalog.Describe(ctx, tx.Conn, []catalog.Name{{Schema: resolved.Schema, Name: resolved.Table}})
+		relations, err := catalog.Describe(ctx, tx.Conn, []catalog.Name{resolved})
 		if err != nil || relations[0] == nil {
 			return err
 		}

@@ -4,7 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/source"
 	"github.com/ferry-migrate/ferry/registry"
@@ -13,10 +14,6 @@ import (
 // leastRowBytes is what an empty row takes in a table's file.
 const leastRowBytes = 28
 
-func (t table) sessionName() session.Name {
-	return session.Name{Schema: t.Name.Schema, Table: t.Name.Name}
-}
-
 // PartitionTarget implements [registry.ReadBacker].
 func (s *Sink) PartitionTarget(ctx context.Context, plan registry.TargetPlan, goal registry.PartitionGoal) ([]registry.Partition, error) {
 	t, err := s.tableOf(&plan)
@@ -24,12 +21,10 @@ func (s *Sink) PartitionTarget(ctx context.Context, plan registry.TargetPlan, go
 		return nil, err
 	}
 	var size int64
-	err = s.read(ctx, nil, func(tx *session.Tx) error {
-		results, err := books.Exec(ctx, tx, "SELECT pg_table_size("+session.Literal(t.Name.SQL())+")")
-		if err == nil {
-			size = firstNumber(results[0])
-		}
-		return err
+	query := session.Query{SQL: "SELECT pg_table_size(" + session.Literal(t.Name.SQL()) + ")"}
+	err = s.db.Stream(ctx, session.Mode{ReadOnly: true}, query, func(rows *pgconn.ResultReader) error {
+		size = firstNumber(rows.Read())
+		return nil
 	})
 	if err != nil {
 		return nil, err
@@ -39,7 +34,7 @@ func (s *Sink) PartitionTarget(ctx context.Context, plan registry.TargetPlan, go
 	if small || t.RowSecurity {
 		return []registry.Partition{{}}, nil
 	}
-	return source.PartitionTable(ctx, s.db, t.sessionName(), goal)
+	return source.PartitionTable(ctx, s.db, t.Name, goal)
 }
 
 // ReadBack implements [registry.ReadBacker].
@@ -48,7 +43,7 @@ func (s *Sink) ReadBack(ctx context.Context, plan registry.TargetPlan, part regi
 	if err != nil {
 		return err
 	}
-	from := source.Table{Name: t.sessionName(), Partitioned: t.Partitioned, RowSecurity: t.RowSecurity}
+	from := source.Table{Name: t.Name, Partitioned: t.Partitioned, RowSecurity: t.RowSecurity}
 	for _, column := range t.Columns {
 		if !column.Absent {
 			from.Columns = append(from.Columns, source.Column{Name: column.Name, Codec: column.Codec})

@@ -70,12 +70,8 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 }
 
 func describe(ctx context.Context, db *session.DB, names []session.Name) (relations []*catalog.Relation, err error) {
-	wanted := make([]catalog.Name, len(names))
-	for i, name := range names {
-		wanted[i] = catalog.Name{Schema: name.Schema, Name: name.Table}
-	}
 	err = db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
-		relations, err = catalog.Describe(ctx, tx.Conn, wanted)
+		relations, err = catalog.Describe(ctx, tx.Conn, names)
 		return err
 	})
 	return relations, err
@@ -100,7 +96,7 @@ func (s *Source) refuseMissing(ctx context.Context, requests []registry.EntityRe
 		}
 		name, err := s.db.Resolve(request.Name)
 		if err == nil {
-			err = fmt.Errorf("there is no table or view `%s` in the schema `%s`", name.Table, name.Schema)
+			err = fmt.Errorf("there is no table or view `%s` in the schema `%s`", name.Name, name.Schema)
 		}
 		refusal = append(refusal, registry.Problem{Subject: request.Name, Message: err.Error(), Candidates: candidates})
 	}

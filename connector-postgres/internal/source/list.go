@@ -24,7 +24,7 @@ func (s *Source) List(ctx context.Context) ([]registry.Listing, error) {
 	var listings []registry.Listing
 	for _, row := range rows {
 		if row[0] != s.settings.StateSchema || row[0] == s.db.Schema {
-			name := s.db.Spell(session.Name{Schema: row[0], Table: row[1]})
+			name := s.db.Spell(session.Name{Schema: row[0], Name: row[1]})
 			listings = append(listings, registry.Listing{Name: name, Target: name, View: row[2] == "t"})
 		}
 	}

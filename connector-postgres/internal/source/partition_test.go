@@ -173,7 +173,7 @@ func TestReadTable(t *testing.T) {
 	db.Exec(`CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id);
 		CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
 		CREATE TABLE t1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1); INSERT INTO t SELECT generate_series(1, 8)`)
-	handle, name, integer := db.Open(), session.Name{Schema: "public", Table: "t"}, registry.Type{Kind: registry.KindInt32}
+	handle, name, integer := db.Open(), session.Name{Schema: "public", Name: "t"}, registry.Type{Kind: registry.KindInt32}
 	parts, err := source.PartitionTable(t.Context(), handle, name, registry.PartitionGoal{Rows: 2, Bytes: noByteGoal})
 	if err != nil || len(parts) != 4 {
 		t.Fatalf("got %d partitions, %v", len(parts), err)

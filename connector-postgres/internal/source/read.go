@@ -45,7 +45,7 @@ func (s *Source) Read(ctx context.Context, request registry.ReadRequest, emit fu
 
 // ReadTable is [Source.Read] for a part from [PartitionTable].
 func ReadTable(ctx context.Context, db *session.DB, from Table, part registry.Partition, limits registry.BatchLimits, emit func(registry.Batch) error) error {
-	relation := &catalog.Relation{Name: catalog.Name{Schema: from.Name.Schema, Name: from.Name.Table}, Kind: catalog.Table}
+	relation := &catalog.Relation{Name: from.Name, Kind: catalog.Table}
 	if from.Partitioned {
 		relation.Kind = catalog.PartitionedTable
 	}

@@ -109,7 +109,7 @@ func (p *planner) admit(spec *registry.TargetSpec) {
 		p.refuse(d, "", "rename the target", "%s", err)
 		return
 	}
-	d.Name = catalog.Name{Schema: name.Schema, Name: name.Table}
+	d.Name = name
 	before := len(p.problems)
 	p.checkTableName(d)
 	if len(p.problems) > before {
