@@ -1,6 +1,7 @@
 package syntax
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -34,6 +35,8 @@ var rules = lexer.MustSimple([]lexer.SimpleRule{
 	{Name: "Symbol", Pattern: `::|<>|!=|==|<=|>=|\|\||&&|->>?|!?~\*?|(?s:.)`},
 })
 
+var plainWord = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
 type token struct {
 	kind tokenKind
 	Span
@@ -48,6 +51,10 @@ func lex(text string) []token {
 	}
 	if !utf8.ValidString(text) {
 		panic(Errorf(diag.ExprSyntax, whole, "the expression is not valid UTF-8"))
+	}
+	// Most expressions only name a field, and the rules take ten microseconds to say so.
+	if plainWord.MatchString(text) {
+		return []token{{tokenWord, whole, text, strings.ToLower(text)}, {kind: tokenEnd, Span: Span{len(text), len(text)}}}
 	}
 	stream, err := rules.LexString("", text)
 	var found []lexer.Token
