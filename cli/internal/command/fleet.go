@@ -90,8 +90,7 @@ func (s *session) follow(ctx context.Context, j *journal.Journal, how order) err
 		}
 		return s.present(ctx, j, how, fleetFailure(failure))
 	}
-	pool, _ := s.pool("")
-	failures, err := work.Fetch(ctx, pool, "reading the run's state", func(ctx context.Context) (_ diag.List, err error) {
+	failures, err := work.Fetch(ctx, work.Retrier{Log: s.log}, "reading the run's state", func(ctx context.Context) (_ diag.List, err error) {
 		if j.Header, err = journal.ReadHeader(ctx, j.Store, j.Run); err != nil {
 			return nil, err
 		}

@@ -29,8 +29,7 @@ func (s *session) present(ctx context.Context, j *journal.Journal, how order, fa
 		}
 		return failure
 	}
-	pool, _ := s.pool("")
-	r, err := work.Fetch(ctx, pool, "reading the run's state", func(ctx context.Context) (*report.Report, error) { return report.Build(ctx, j, true) })
+	r, err := work.Fetch(ctx, work.Retrier{Log: s.log}, "reading the run's state", func(ctx context.Context) (*report.Report, error) { return report.Build(ctx, j, true) })
 	if err != nil {
 		return s.connections.ExplainStore(err)
 	}

@@ -47,7 +47,7 @@ func (r *runner) partition(ctx context.Context, flows ...*plan.Flow) (map[string
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return work.Fetch(ctx, r.pool, "storing the partitions", func(ctx context.Context) (map[string]*journal.Account, error) {
+	return work.Fetch(ctx, r.pool.Retrier, "storing the partitions", func(ctx context.Context) (map[string]*journal.Account, error) {
 		if err := r.journal.Store.AddPartitions(ctx, r.journal.Run, planned...); err != nil {
 			return nil, err
 		}

@@ -126,7 +126,7 @@ func (r *runner) checkDeadLetters(ctx context.Context, flow *plan.Flow) error {
 }
 
 func (r *runner) account(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
-	return work.Fetch(ctx, r.pool, "reading the run's state", func(ctx context.Context) (*journal.Account, error) { return r.journal.Account(ctx, flow) })
+	return work.Fetch(ctx, r.pool.Retrier, "reading the run's state", func(ctx context.Context) (*journal.Account, error) { return r.journal.Account(ctx, flow) })
 }
 
 func (r *runner) finish(ctx context.Context, flow *plan.Flow, partitions int) error {

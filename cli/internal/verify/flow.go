@@ -81,7 +81,7 @@ func (c *flowCheck) checkRows(ctx context.Context) (read int64, err error) {
 		return read, nil
 	}
 	if c.fresh || c.flow.Rehashed {
-		source, err := work.Fetch(ctx, c.pool, "reading "+c.flow.Name+" again", c.sumSource)
+		source, err := work.Fetch(ctx, c.pool.Retrier, "reading "+c.flow.Name+" again", c.sumSource)
 		if err != nil {
 			return read, err
 		}
@@ -114,7 +114,7 @@ func (c *flowCheck) checkRows(ctx context.Context) (read int64, err error) {
 		return read, nil
 	}
 
-	findings, err := work.Fetch(ctx, c.pool, "comparing "+c.flow.Name+" by key", func(ctx context.Context) (map[int][]journal.Finding, error) {
+	findings, err := work.Fetch(ctx, c.pool.Retrier, "comparing "+c.flow.Name+" by key", func(ctx context.Context) (map[int][]journal.Finding, error) {
 		return c.compare(ctx, byKey)
 	})
 	for _, t := range byKey {

@@ -31,7 +31,7 @@ type verifier struct {
 }
 
 func newVerifier(ctx context.Context, pool *work.Pool, j *journal.Journal, phase string) (*verifier, error) {
-	accounts, err := work.Fetch(ctx, pool, "reading the run's state", j.Accounts)
+	accounts, err := work.Fetch(ctx, pool.Retrier, "reading the run's state", j.Accounts)
 	if err != nil {
 		return nil, err
 	}

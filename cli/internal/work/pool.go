@@ -36,9 +36,9 @@ const (
 // Nothing deadlocks on them, because a task reserves all that it needs before it starts, always in
 // one order, and what it takes later (room for a batch) is held only by batches that can be written.
 type Pool struct {
+	Retrier
 	Config      *config.Config
 	Connections *connect.Set
-	Log         *log.Logger
 	Progress    *progress.Board
 	// Scratch is the directory for what doesn't fit in memory.
 	Scratch string
@@ -69,7 +69,7 @@ func newBudget(size int64) budget { return budget{size, semaphore.NewWeighted(si
 func NewPool(cfg *config.Config, connections *connect.Set, logger *log.Logger, board *progress.Board, scratch string) *Pool {
 	share := cfg.Runtime.MemoryBudget * 3 / 8
 	p := &Pool{
-		Config: cfg, Connections: connections, Log: logger, Progress: board, Scratch: scratch,
+		Config: cfg, Connections: connections, Retrier: Retrier{logger}, Progress: board, Scratch: scratch,
 		workers: semaphore.NewWeighted(int64(connections.Workers)),
 		slots:   map[string]*semaphore.Weighted{}, writers: map[string]*semaphore.Weighted{},
 		reading: newBudget(share), inFlight: newBudget(share),

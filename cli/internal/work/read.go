@@ -161,7 +161,7 @@ func (p *Pool) Open(ctx context.Context, whole *plan.Plan, flow *plan.Flow, ids 
 			return ids.IDs(ctx, IDMap(whole.Name, name), keys, whole.IDFloors[name])
 		},
 	}
-	return Fetch(ctx, p, "staging the joins of flow "+flow.Name, func(ctx context.Context) (*shape.Transformer, error) {
+	return Fetch(ctx, p.Retrier, "staging the joins of flow "+flow.Name, func(ctx context.Context) (*shape.Transformer, error) {
 		return flow.Program.Open(ctx, env)
 	})
 }

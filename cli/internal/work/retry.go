@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"github.com/charmbracelet/log"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/core"
@@ -34,9 +35,12 @@ func Transient(err error) bool {
 	}
 }
 
+// Retrier repeats calls, and logs that it does.
+type Retrier struct{ Log *log.Logger }
+
 // Retry repeats a call for as long as its errors are transient, a bounded number of times.
 // The call must be safe to repeat.
-func (p *Pool) Retry(ctx context.Context, what string, call func(context.Context) error) error {
+func (r Retrier) Retry(ctx context.Context, what string, call func(context.Context) error) error {
 	waits := backoff.ExponentialBackOff{InitialInterval: firstWait, MaxInterval: longestWait, Multiplier: 2, RandomizationFactor: 0.25}
 	for try := 1; ; try++ {
 		err := call(ctx)
@@ -48,7 +52,7 @@ func (p *Pool) Retry(ctx context.Context, what string, call func(context.Context
 			return core.Classify(core.Permanent, err)
 		}
 		wait := waits.NextBackOff()
-		p.Log.Warn("trying again: "+what, "in", wait.Round(time.Millisecond).String(), "cause", err.Error())
+		r.Log.Warn("trying again: "+what, "in", wait.Round(time.Millisecond).String(), "cause", err.Error())
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -58,8 +62,8 @@ func (p *Pool) Retry(ctx context.Context, what string, call func(context.Context
 }
 
 // Fetch is Retry for a call that gives a value.
-func Fetch[T any](ctx context.Context, p *Pool, what string, call func(context.Context) (T, error)) (value T, err error) {
-	err = p.Retry(ctx, what, func(ctx context.Context) error {
+func Fetch[T any](ctx context.Context, r Retrier, what string, call func(context.Context) (T, error)) (value T, err error) {
+	err = r.Retry(ctx, what, func(ctx context.Context) error {
 		value, err = call(ctx)
 		return err
 	})
