@@ -17,8 +17,9 @@ import (
 // partitionSmall partitions the small flows that wait for no other, so that they share one commit.
 func (r *runner) partitionSmall(ctx context.Context) error {
 	flows := slices.DeleteFunc(slices.Clone(r.plan.Flows), func(flow *plan.Flow) bool {
-		rows := flow.Driver().Entity.Rows // zero may mean that the source can't tell
-		return rows == 0 || rows >= smallFlow || len(flow.After) > 0 || len(r.accounts[flow.Name].Partitions) > 0
+		driver := flow.Driver()
+		paged := r.pool.Connections.Get(driver.Connection).Pager != nil // only reading an API tells its size
+		return paged || driver.Entity.Rows >= smallFlow || len(flow.After) > 0 || len(r.accounts[flow.Name].Partitions) > 0
 	})
 	if len(flows) < 2 {
 		return nil
