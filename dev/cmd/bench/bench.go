@@ -157,18 +157,22 @@ func (b *bench) inFreshTarget(ctx context.Context, w workload, fill func(tool.Sh
 		"ROWS=" + b.rows(w.source), "DATA=" + filepath.Join(b.dir, "data"), "PSQLRC=" + os.DevNull,
 		"FERRY=" + b.binary, "FERRY_CONFIG=" + filepath.Join(dir, "ferry"), "FERRY_WORK_DIR=" + filepath.Join(dir, "work"),
 	})}
+	if b.mongo != nil {
+		shell.Env = append(shell.Env, "MONGO_URL="+b.mongo.URL)
+	}
 	if w.latency > 0 {
-		link, err := slowLink(b.postgres.Address(), w.latency)
+		address := b.postgres.Address()
+		if w.source.system == mongo {
+			address = b.mongo.Members[0].Address()
+		}
+		link, err := slowLink(address, w.latency)
 		if err != nil {
 			return nil, err
 		}
 		cleanup.Add(link.Close)
 		for i := range shell.Env {
-			shell.Env[i] = strings.Replace(shell.Env[i], b.postgres.Address(), link.Addr().String(), 1)
+			shell.Env[i] = strings.Replace(shell.Env[i], address, link.Addr().String(), 1)
 		}
-	}
-	if b.mongo != nil {
-		shell.Env = append(shell.Env, "MONGO_URL="+b.mongo.URL)
 	}
 	config, err := w.config(b.dir, b.state)
 	if err = errors.Join(err, tool.WriteFiles(dir, config), runScript(ctx, shell, w.before)); err != nil {

@@ -71,6 +71,14 @@ func (c contender) then(script string) contender {
 	return c
 }
 
+// analyze is what ferry ends a load with, and its peers don't.
+const analyze = `psql "$TARGET_URL" <<< "SELECT 'ANALYZE ' || tablename FROM pg_tables WHERE schemaname = 'public' \\gexec"`
+
+func (c contender) analyzed() contender {
+	c.name += "+ANALYZE"
+	return c.then(analyze)
+}
+
 func (c contender) forEach(loop string) contender {
 	c.script = "for " + loop + "; do " + c.script + "; done"
 	return c

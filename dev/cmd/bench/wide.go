@@ -13,7 +13,7 @@ func wideWorkloads() []workload {
 		for i, peer := range w.peers {
 			// ferry ends a load with ANALYZE, which in a small or wide table takes longer than the load.
 			if peer.name == floorName && w.only.script == "" {
-				w.peers[i] = peer.then(`psql "$TARGET_URL" <<< "SELECT 'ANALYZE ' || tablename FROM pg_tables WHERE schemaname = 'public' \\gexec"`)
+				w.peers[i] = peer.then(analyze)
 			}
 		}
 	}

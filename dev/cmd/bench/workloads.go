@@ -34,7 +34,7 @@ type workload struct {
 	only contender
 	// fileState keeps the state in a file, whatever -state says.
 	fileState bool
-	// latency is added to each round trip to PostgreSQL.
+	// latency is added to each round trip to the source's server.
 	latency time.Duration
 	// sourceOptions are more keys of the source's connection, as in "infer: 1000".
 	sourceOptions string
@@ -78,15 +78,18 @@ func mainWorkloads() []workload {
 	}
 	sampled := land
 	sampled.name, sampled.sourceOptions = "land-sampled", "infer: 1000"
+	distant := land
+	distant.name, distant.latency = "land-20ms", 20*time.Millisecond
 
 	return []workload{
 		{
 			name: "copy", source: events(), target: postgres, flows: "copy.yaml",
-			peers:  []contender{floor("events", byHalves), ingestr("$SOURCE_URL", "public.events", "events"), pgcopydb(), pgDump()},
+			peers:  []contender{floor("events", byHalves), floor("events", byHalves).analyzed(), ingestr("$SOURCE_URL", "public.events", "events"), pgcopydb(), pgDump()},
 			checks: []string{"TABLE events"},
 		},
 		land,
 		sampled,
+		distant,
 		{
 			name: "split", source: orders, target: postgres, flows: "split.yaml",
 			peers:    []contender{ingestr("$MONGO_URL", "$SOURCE_DATABASE.orders", "landed").then(splitSQL)},
@@ -98,7 +101,7 @@ func mainWorkloads() []workload {
 		},
 		{
 			name: "many", source: many, target: postgres,
-			peers:  []contender{ingestr("$SOURCE_URL", "public.t$n", "t$n").forEach("n in {1..200}"), pgcopydb(), pgDump()},
+			peers:  []contender{ingestr("$SOURCE_URL", "public.t$n", "t$n").forEach("n in {1..200}"), pgcopydb(), pgDump(), pgDump().analyzed()},
 			checks: numbered("TABLE t%d", 200),
 		},
 		{
