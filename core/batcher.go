@@ -2,10 +2,12 @@ package core
 
 import "github.com/apache/arrow-go/v18/arrow"
 
-// BatchLimits says when a batch is full: at whichever is reached first. Both are positive.
+// BatchLimits says when a batch is full: at whichever is reached first. Rows and Bytes are positive.
 type BatchLimits struct {
 	Rows  int
 	Bytes int
+	// Ahead is how many bytes a source that is far away may fetch before they are needed. Up to Bytes always may be.
+	Ahead int
 }
 
 // Batcher cuts a stream of rows into batches. For each row, give every column one value and

@@ -23,6 +23,8 @@ const (
 	// A batch this size stays in a core's cache from the source's bytes to the sink's.
 	largestBatch  = 512 << 10
 	smallestBatch = 16 << 10
+	// mostAhead keeps a worker busy across a continent.
+	mostAhead = 8 << 20
 	// copies is how many times over a record is held in each stage: as the driver's bytes and in
 	// growing arrays when read; as read, shaped and encoded when written.
 	copies = 3
@@ -47,11 +49,11 @@ type Pool struct {
 	// Confirm is set while the process owns a run, and fails if it no longer does.
 	Confirm func(context.Context) error
 
-	workers           *semaphore.Weighted
-	slots, writers    map[string]*semaphore.Weighted
-	reading, inFlight budget
-	throttles         throttles
-	batchBytes        int
+	workers                *semaphore.Weighted
+	slots, writers         map[string]*semaphore.Weighted
+	reading, inFlight      budget
+	throttles              throttles
+	batchBytes, aheadBytes int
 	// largestBatch is the most bytes seen in one batch, which corrects a source's estimate of its rows.
 	largestBatch *atomic.Int64
 }
@@ -76,6 +78,7 @@ func NewPool(cfg *config.Config, connections *connect.Set, logger *log.Logger, b
 		largestBatch: new(atomic.Int64),
 		throttles:    newThrottles(cfg.Runtime, 1),
 		batchBytes:   int(min(max(share/int64(2*copies*connections.Workers), smallestBatch), largestBatch)),
+		aheadBytes:   int(min(share/int64(2*connections.Workers), mostAhead)),
 	}
 	for _, c := range connections.All {
 		p.slots[c.Name] = semaphore.NewWeighted(int64(c.Max - c.Reserved()))
@@ -139,7 +142,7 @@ func (p *Pool) Reserve(ctx context.Context, needs Needs) (release func(), err er
 	}
 	memory := copies * (int64(p.batchBytes) + needs.RowBytes)
 	if needs.RowBytes > 0 {
-		memory = max(memory, copies*p.largestBatch.Load())
+		memory = max(memory, copies*p.largestBatch.Load(), (copies-1)*memory/copies+int64(p.aheadBytes))
 	}
 	memory = min(memory, p.reading.size)
 	shares = append(shares, share{p.reading.free, memory}, share{p.workers, 1})

@@ -54,7 +54,7 @@ func (p *Pool) Throttle(ctx context.Context, connection string, rows int) error 
 
 // Limits is the size of the batches to read from a connection: small enough to keep a throttle smooth.
 func (p *Pool) Limits(connection string) core.BatchLimits {
-	limits := core.BatchLimits{Rows: p.Config.Runtime.BatchRows, Bytes: p.batchBytes}
+	limits := core.BatchLimits{Rows: p.Config.Runtime.BatchRows, Bytes: p.batchBytes, Ahead: p.aheadBytes}
 	for _, limiter := range []*rate.Limiter{p.throttles.sources, p.throttles.named[connection]} {
 		if limiter != nil {
 			limits.Rows = min(limits.Rows, limiter.Burst())

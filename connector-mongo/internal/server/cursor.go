@@ -18,14 +18,30 @@ type Pace struct {
 	Rows, Bytes int
 	// DocumentBytes is a guess at the mean size of a document, for the first batch.
 	DocumentBytes int
+	// Stretch is how many times as large a batch may become, to make up for a server that is far away.
+	Stretch int
 }
 
-// maxFetch is where larger batches stop saving time, even on a slow link.
-const maxFetch = 4 << 20
+const (
+	// maxFetch is where larger batches stop saving time on a quick link.
+	maxFetch = 4 << 20
+	// linkBytesPerMillisecond is more than one cursor's reader takes.
+	linkBytesPerMillisecond = 256 << 10
+)
 
-// PaceFor keeps the two batches that a cursor holds within one batch's limits.
+// PaceFor keeps the two batches that a cursor holds within the limits.
 func PaceFor(limits registry.BatchLimits, documentBytes int64) Pace {
-	return Pace{Rows: limits.Rows, Bytes: min(limits.Bytes/2, maxFetch), DocumentBytes: int(documentBytes)}
+	bytes := max(min(limits.Bytes/2, maxFetch), 1)
+	return Pace{Rows: limits.Rows, Bytes: bytes, DocumentBytes: int(documentBytes), Stretch: limits.Ahead / 2 / bytes}
+}
+
+// stretch says how many times its usual size the next batch is to be. That doubles while the reader
+// is kept waiting, until the link is full, and halves when the reader is the slower.
+func (p Pace) stretch(last int, waitedForReader, roundTrip time.Duration) int {
+	if waitedForReader >= roundTrip {
+		return max(last/2, 1)
+	}
+	return max(min(2*last, p.Stretch, int(roundTrip.Milliseconds())*linkBytesPerMillisecond/p.Bytes), 1)
 }
 
 func (p Pace) batchSize(documentBytes int) int32 {
@@ -79,7 +95,7 @@ func (db *Database) each(ctx context.Context, command bson.D, pace Pace, visit f
 	var fetchErr error
 	go func() {
 		defer close(batches)
-		fetchErr = fetch(fetching, cursor, pace, batches)
+		fetchErr = fetch(fetching, cursor, pace, s.roundTrip, batches)
 	}()
 	defer func() {
 		stop()
@@ -97,19 +113,20 @@ func (db *Database) each(ctx context.Context, command bson.D, pace Pace, visit f
 	return classify(ctx, fetchErr)
 }
 
-func fetch(ctx context.Context, cursor *mongo.Cursor, pace Pace, batches chan<- []byte) error {
+func fetch(ctx context.Context, cursor *mongo.Cursor, pace Pace, roundTrip time.Duration, batches chan<- []byte) error {
 	raw := mongo.BatchCursorFromCursor(cursor) //nolint:staticcheck // Cursor.Next allocates for each document
-	size := pace.batchSize(pace.DocumentBytes)
+	size, stretch := pace.batchSize(pace.DocumentBytes), 1
 	for {
 		if raw.Next(ctx) {
-			batch := raw.Batch()
-			if pace.Rows > 0 {
-				size = pace.batchSize(len(batch.List) / int(size))
-				raw.SetBatchSize(size)
-			}
+			batch, fetched := raw.Batch().List, time.Now()
 			select {
-			case batches <- batch.List:
+			case batches <- batch:
 			case <-ctx.Done():
+			}
+			if pace.Rows > 0 {
+				stretch = pace.stretch(stretch, time.Since(fetched), roundTrip)
+				size = pace.batchSize(len(batch)/int(size)) * int32(stretch)
+				raw.SetBatchSize(size)
 			}
 		}
 		if err := ctx.Err(); err != nil {

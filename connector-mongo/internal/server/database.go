@@ -37,7 +37,9 @@ type session struct {
 	address string
 	// durable is the write concern under which a write outlasts a crash of the server.
 	durable bson.D
-	err     error
+	// roundTrip is how long the server takes to answer when it has nothing to do.
+	roundTrip time.Duration
+	err       error
 }
 
 // Open does no I/O. A maxConnections of zero leaves the pool's size to the URL.
@@ -118,6 +120,12 @@ func (db *Database) Locate(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	return "mongodb://" + s.address + "/" + db.Name + "." + name, nil
+}
+
+// IsFar reports whether a round trip to the server takes longer than it takes to fill a large batch.
+func (db *Database) IsFar(ctx context.Context) bool {
+	s, err := db.connect(ctx)
+	return err == nil && s.roundTrip > 10*time.Millisecond
 }
 
 // AppendNativeJSON implements [registry.NativeRenderer].

@@ -58,6 +58,11 @@ func (db *Database) greet(ctx context.Context, s *session) error {
 		s.address = reply.Set + "/" + canonicalHosts(slices.Concat(reply.Hosts, reply.Passives))
 	}
 	s.durable = reply.durableConcern()
+	asked := time.Now() // the first hello had to wait for the connection
+	if _, err := sayHello(ctx, s.client); err != nil {
+		return err
+	}
+	s.roundTrip = time.Since(asked)
 	return awaitMajority(ctx, s.client, reply)
 }
 

@@ -29,6 +29,8 @@ const (
 	// takes this many cursors, and so many bytes for each, before ranges are quicker.
 	leastStreams = 4
 	streamBytes  = 8 << 20
+	// aheadBytes is shared by the cursors on a server that is far away.
+	aheadBytes = 32 << 20
 )
 
 // survey is one pass over a collection to infer its fields.
@@ -48,7 +50,7 @@ type survey struct {
 }
 
 func (s *survey) pace() server.Pace {
-	return server.PaceFor(registry.BatchLimits{Rows: 50_000, Bytes: 4 << 20}, s.stats.RowBytes())
+	return server.PaceFor(registry.BatchLimits{Rows: 50_000, Bytes: 4 << 20, Ahead: aheadBytes / s.Workers}, s.stats.RowBytes())
 }
 
 func (s *survey) documentBytes() int64 {
@@ -130,7 +132,11 @@ func (s *survey) sampleFirst(ctx context.Context, size int64, clauses bson.D) er
 
 func (s *survey) scan(ctx context.Context, clauses bson.D) (err error) {
 	parts := []registry.Partition{{}}
-	if streams := min(int64(s.Workers), int64(runtime.GOMAXPROCS(0)), s.stats.Bytes/streamBytes); streams >= leastStreams {
+	streams := min(int64(s.Workers), s.stats.Bytes/streamBytes)
+	if !s.IsFar(ctx) { // or the cursors would mostly wait, and need no core each
+		streams = min(streams, int64(runtime.GOMAXPROCS(0)))
+	}
+	if streams >= leastStreams {
 		if parts, err = s.Database.Partition(ctx, s.of, registry.PartitionGoal{Rows: s.stats.Rows/streams + 1}); err != nil {
 			return err
 		}
