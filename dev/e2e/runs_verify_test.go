@@ -57,6 +57,26 @@ func TestRunsVerifyOnlyTheirOwnRowsAmongOthers(t *testing.T) {
 	})
 }
 
+func TestRunsVerifyThatAnUpsertedParentHasNoOtherChildren(t *testing.T) {
+	type child struct{ key, constraint string }
+	runsEach(t, map[string]child{
+		"keyed":   {"key: [parent, n], ", ", PRIMARY KEY (parent, n)"},
+		"keyless": {"", ""},
+	}, func(t *testing.T, c child) {
+		f := newRunsFixture(t, `CREATE TABLE src.t (id int PRIMARY KEY, ns int[]); INSERT INTO src.t VALUES (1, '{1,2}'), (2, '{}');
+			CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (3);
+			CREATE TABLE c (parent bigint, n int`+c.constraint+`); INSERT INTO c VALUES (1, 7), (3, 7)`,
+			`{name: t, from: source.t, sink: target, mode: upsert, to: {t: {key: [id], columns: {id: id}}, `+
+				`c: {parent: t, unnest: ns, `+c.key+`columns: {parent: $parent.id, n: $item}}}}`)
+		run := f.Run("run").WantExit(0).RunID()
+		f.db.Exec("INSERT INTO c VALUES (3, 9)")
+		f.Run("verify", run).WantExit(0)
+		f.db.Exec("INSERT INTO c VALUES (1, 9), (2, 9)")
+		f.Run("verify", run).WantExit(7)
+		runsWant(t, "findings", f.Report(run).Findings(), "extra [1,9]", "extra [2,9]")
+	})
+}
+
 func TestRunsFailWhenTheWorldChangesUnderThem(t *testing.T) {
 	type change struct{ sql, code, finding string }
 	runsEach(t, map[string]change{

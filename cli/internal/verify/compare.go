@@ -48,13 +48,20 @@ type comparison struct {
 	key     record.Columns
 	keyed   bool
 	sorter  *spill.Sorter
+	strays  *strays // may be nil
 }
 
 // compare names, for each of some targets, the keys in which it differs from the source.
 func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int][]journal.Finding, error) {
 	comparisons := map[int]*comparison{}
+	memory := c.pool.SortMemory(2 * c.atOnce * len(targets))
 	for _, t := range targets {
-		compared := &comparison{columns: c.flow.Targets[t].Columns, sorter: spill.NewSorter(c.pool.Scratch, c.pool.SortMemory(2*c.atOnce*len(targets)))}
+		compared, share := &comparison{columns: c.flow.Targets[t].Columns, strays: c.straysOf(t, memory/4)}, memory
+		if compared.strays != nil {
+			share -= memory / 4
+			defer compared.strays.sorter.Close()
+		}
+		compared.sorter = spill.NewSorter(c.pool.Scratch, share)
 		compared.key, compared.keyed = record.KeyOf(c.sink, &c.flow.Targets[t])
 		comparisons[t] = compared
 		defer compared.sorter.Close()
@@ -62,7 +69,11 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int][]journ
 	err := c.readSource(ctx, func(result *shape.Result, dead []int32) error {
 		rows := record.Without(result.Rows, dead)
 		for t, compared := range comparisons {
-			if err := compared.add(inSource, rows[t].Batch); err != nil {
+			err := compared.add(inSource, rows[t].Batch)
+			if err == nil && compared.strays != nil {
+				err = compared.strays.addParents(rows[compared.strays.parent].Batch)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -83,7 +94,7 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int][]journ
 	return findings, nil
 }
 
-// add sorts rows in, each as its hash, its side and its name.
+// add sorts rows in, each as its hash, its side, its name and, after a NUL, its parent's if that may be needed.
 func (c *comparison) add(from side, batch core.Batch) error {
 	hashes := digest.Rows(c.columns, batch)
 	for _, fault := range batch.Faults {
@@ -96,6 +107,9 @@ func (c *comparison) add(from side, batch core.Batch) error {
 			key = c.key.AppendCanonical(key[:0], batch, row)
 		}
 		value = append(append(value, byte(from)), c.key.Text(batch, row)...)
+		if c.strays != nil && from == inTarget {
+			value = append(append(value, 0), c.strays.childKey.Text(batch, row)...)
+		}
 		if err := c.sorter.Add(key, value); err != nil {
 			return err
 		}
@@ -105,8 +119,8 @@ func (c *comparison) add(from side, batch core.Batch) error {
 
 // keyGroup counts the rows that share a key. They come in the order of their hashes.
 type keyGroup struct {
-	key, name []byte
-	hash      uint64
+	key, name, parent []byte
+	hash              uint64
 	// seen and seenWithHash count rows by side, and paired those that equal one on the other side.
 	seen, seenWithHash [2]int64
 	paired             int64
@@ -131,9 +145,11 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) ([]journa
 
 	missing, extra, different, clashing := newTally("missing"), newTally("extra"), newTally("different"), newTally("clashing")
 	var group keyGroup
-	judge := func() {
+	judge := func() error {
 		lacking, surplus := group.seen[inSource]-group.paired, group.seen[inTarget]-group.paired
 		switch {
+		case lacking == 0 && surplus > 0 && c.strays != nil:
+			return c.strays.addRows(group.parent, group.name, surplus)
 		case lacking == 0 && (surplus == 0 || othersAllowed):
 		case c.keyed && group.seen[inSource] > 1 && group.seen[inTarget] == 1:
 			clashing.add(string(group.name), 1)
@@ -143,16 +159,28 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) ([]journa
 			missing.add(string(group.name), lacking-changed)
 			extra.add(string(group.name), surplus-changed)
 		}
+		return nil
 	}
 	err = table.Scan(ctx, func(key, value []byte) error {
+		name, parent, _ := bytes.Cut(value[9:], []byte{0})
 		if !bytes.Equal(key, group.key) {
-			judge()
-			group = keyGroup{key: append(group.key[:0], key...), name: append(group.name[:0], value[9:]...)}
+			if err := judge(); err != nil {
+				return err
+			}
+			group = keyGroup{key: append(group.key[:0], key...), name: append(group.name[:0], name...), parent: group.parent[:0]}
+		}
+		if len(parent) > 0 {
+			group.parent = append(group.parent[:0], parent...)
 		}
 		group.add(binary.BigEndian.Uint64(value), side(value[8]))
 		return nil
 	})
-	judge()
+	if err == nil {
+		err = judge()
+	}
+	if err == nil && c.strays != nil {
+		err = c.strays.count(ctx, extra)
+	}
 
 	var findings []journal.Finding
 	for _, found := range []*tally{missing, extra, different, clashing} {
