@@ -37,11 +37,9 @@ func (s *session) dryRun(ctx context.Context, p *plan.Plan, failOnDeadLetters bo
 	var problems diag.List
 	for _, flow := range result.Flows {
 		policy, rejected := p.Flow(flow.Name).Config, report.Plural(flow.Rejected, "record")
-		switch at := policy.Name.At; {
-		case flow.Rejected > 0 && policy.OnError == config.Fail:
-			problems.Add(diag.New(diag.RecordRejected, at, "a run would fail: flow `%s` rejects %s, under `on_error: fail`", flow.Name, rejected))
-		case flow.Rejected > policy.MaxErrors:
-			problems.Add(diag.New(diag.TooManyRejected, at, "a run would fail: flow `%s` rejects %s, and `max_errors` is %d", flow.Name, rejected, policy.MaxErrors))
+		switch at, breach := policy.Name.At, policyBreach("a run would fail", policy, flow.Rejected); {
+		case breach != nil:
+			problems.Add(breach...)
 		case flow.Rejected > 0 && failOnDeadLetters:
 			problems.Add(diag.New(diag.DeadLetters, at, "a run would fail: flow `%s` rejects %s, and --fail-on-dead-letters was given", flow.Name, rejected))
 		case flow.Orphans > 0:
@@ -49,6 +47,20 @@ func (s *session) dryRun(ctx context.Context, p *plan.Plan, failOnDeadLetters bo
 		}
 	}
 	return s.check(problems)
+}
+
+// policyBreach says how so many rejections would break a flow's error policy, if they would.
+func policyBreach(consequence string, flow *config.Flow, rejected int64) diag.List {
+	rejects := fmt.Sprintf("%s: flow `%s` rejects %s", consequence, flow.Name.Value, report.Plural(rejected, "record"))
+	switch {
+	case rejected > 0 && flow.OnError == config.Fail:
+		return diag.List{diag.New(diag.RecordRejected, flow.Name.At, "%s, under `on_error: fail`", rejects).
+			WithHelp("mend the records or the flow, or set `on_error: dead_letter` to set such records aside")}
+	case rejected > flow.MaxErrors:
+		return diag.List{diag.New(diag.TooManyRejected, flow.Name.At, "%s, and `max_errors` is %d", rejects, flow.MaxErrors)}
+	default:
+		return nil
+	}
 }
 
 func writeDryRun(w io.Writer, p *plan.Plan, result *dryrun.Result) {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/effect"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
@@ -156,16 +155,11 @@ func (c *previewCommand) draft(ctx context.Context, s *session, pool *work.Pool,
 // judgePreview gives an error for each flow whose run would fail, so that it never begins to send.
 func judgePreview(p *plan.Plan, flows []previewedFlow) (problems diag.List) {
 	for _, flow := range flows {
-		policy, rejected := p.Flow(flow.Flow).Config, report.Plural(flow.Rejected, "record")
-		switch at := policy.Name.At; {
-		case flow.Rejected == 0:
-		case policy.OnError == config.Fail:
-			problems.Add(diag.New(diag.RecordRejected, at, "nothing can be approved: flow `%s` rejects %s, under `on_error: fail`", flow.Flow, rejected).
-				WithHelp("mend the records or the flow, or set `on_error: dead_letter` to set such records aside"))
-		case flow.Rejected > policy.MaxErrors:
-			problems.Add(diag.New(diag.TooManyRejected, at, "nothing can be approved: flow `%s` rejects %s, and `max_errors` is %d", flow.Flow, rejected, policy.MaxErrors))
-		default:
-			problems.Add(diag.New(diag.PreviewRejects, at, "flow `%s` will set %s aside, unsent", flow.Flow, rejected))
+		policy := p.Flow(flow.Flow).Config
+		if breach := policyBreach("nothing can be approved", policy, flow.Rejected); breach != nil {
+			problems.Add(breach...)
+		} else if flow.Rejected > 0 {
+			problems.Add(diag.New(diag.PreviewRejects, policy.Name.At, "flow `%s` will set %s aside, unsent", flow.Flow, report.Plural(flow.Rejected, "record")))
 		}
 	}
 	return problems
