@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/ferry-migrate/ferry/dev/testkit"
@@ -150,4 +151,17 @@ func TestTablesBecomeNestedDocuments(t *testing.T) {
 			`{"out":{"$date":"2020-01-02T00:00:00Z"},"price":{"$numberDecimal":"2.50"},"bound":"cloth","tags":["a","2"]}]}`,
 		`{"_id":5020,"name":"reader 3","loans":[{"out":{"$date":"2020-01-03T00:00:00Z"},"price":{"$numberDecimal":"3.75"},"bound":"it's leather","tags":["a","3"]}]}`,
 		`{"_id":5030,"name":"reader 4","loans":[]}`, `{"_id":5040,"name":"reader 5","loans":[]}`, `{"_id":5050,"name":"reader 6","loans":[]}`)
+}
+
+// The connector can't import the state store, so this keeps its list of the store's tables whole.
+func TestNoTargetCanTakeTheNameOfAStateTable(t *testing.T) {
+	t.Parallel()
+	f := newRunsFixture(t, runsTable, runsCopy).runtime(runsLedger)
+	f.Run("run").WantExit(0)
+	var flows, refusals []string
+	for name := range strings.FieldsSeq(f.db.Text("SELECT string_agg(tablename, ' ') FROM pg_tables WHERE schemaname = '_ferry'")) {
+		flows = append(flows, "{name: "+name+", from: source.t, sink: target, to: {_ferry."+name+`: {columns: "*"}}}`)
+		refusals = append(refusals, "`_ferry."+name+"` is reserved")
+	}
+	f.flows(flows...).Run("plan", "-v").WantExit(4).WantOutput(refusals...)
 }
