@@ -52,6 +52,9 @@ type TargetSpec struct {
 	Filtered bool `json:"filtered,omitempty"`
 	// Whole means that the columns are all of Source's fields, unchanged, and no others.
 	Whole bool `json:"whole,omitempty"`
+	// Exhaustive means that the columns stand for all the fields of documents, so a field that no
+	// document has any longer drops out of them. An upsert should not keep its old values.
+	Exhaustive bool `json:"exhaustive,omitempty"`
 	// Source is the entity of whose records each gives one row at most, or nil. Like the names in
 	// its Detail, it belongs to the connection named SourceConnection. Only Plan gets it.
 	Source           *Entity `json:"-"`

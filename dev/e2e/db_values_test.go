@@ -113,6 +113,13 @@ func TestTextCrossesEncodingsExactlyOrIsRejected(t *testing.T) {
 		dbJob{from: from.URL, to: to.URL, runtime: dbLetters + ", " + dbSinksState}.run(t, dbCopy("t")).wantLetters(want.letters...)
 		to.Want(bytes, want.bytes)
 	}
+
+	const pairs = "CREATE EXTENSION hstore; CREATE TABLE h AS SELECT hstore('city', convert_from('\\x5ac3bc72696368', 'UTF8')) AS v"
+	for source, target := range map[string]string{"LATIN1": "UTF8", "UTF8": "LATIN1"} {
+		to := encoded(target, "")
+		dbJob{from: encoded(source, pairs).URL, to: to.URL}.run(t, dbCopy("h"))
+		to.Want("SELECT encode(convert_to(v->'city', 'UTF8'), 'hex') FROM h", "5ac3bc72696368")
+	}
 }
 
 func TestEachRowKeepsItsOwnValueAcrossBatches(t *testing.T) {

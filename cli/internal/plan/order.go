@@ -147,7 +147,8 @@ func (p *planner) sortFlows() {
 	place = func(flow *Flow) {
 		if start := slices.Index(path, flow.Name); start >= 0 {
 			p.problems.Add(diag.New(diag.FlowCycle, flow.Config.Name.At, "these flows wait for each other: %s → %s", strings.Join(path[start:], " → "), flow.Name).
-				WithHelp("a flow waits for its `depends_on:`, for the flows that write what it reads, and for the parents of its enforced foreign keys"))
+				WithHelp("a flow waits for its `depends_on:`, for the flows that write what it reads, and for the parents of its enforced foreign keys; " +
+					"tables with rows that refer to each other can be loaded with `mode: replace`"))
 			return
 		}
 		if placed[flow] {

@@ -10,8 +10,8 @@ import (
 const (
 	// A subdocument that would give more columns than this has data for keys, and stays whole.
 	mostColumnsOfSubdocument = 50
-	// Flattening stops short of the limits that databases have on columns.
-	mostColumns = 1000
+	// Flattening stops short of the limits that databases have on a row: 8 kB hold this many ids or short texts.
+	mostColumns = 300
 )
 
 // flow copies one entity.

@@ -66,11 +66,14 @@ func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 	to, _ := expr.ParseType(name)
 	read := op.typed
 	// The user's type counts for more than the one that a sample suggested.
-	if op.asMixed != nil && (to.Kind == core.KindJSON || op.guessed && to.Kind != op.typ.Kind) {
+	if op.asMixed != nil && (isJSON(to) || op.guessed && to.Kind != op.typ.Kind) {
 		read = op.asMixed
 	}
 	from := read()
 	to.Extended = to.Kind == core.KindJSON && from.typ.Extended
+	if to.Kind == core.KindArray && isJSON(to) {
+		to = core.ArrayOf(core.Type{Kind: core.KindJSON, Verbatim: to.Elem.Verbatim, Extended: from.typ.Extended})
+	}
 	v, err := c.fit(s, from, to)
 	if err != nil {
 		c.report(diag.New(diag.ColumnMisfit, name.At, "%v", err).WithHelp("convert it with a cast or a function"))
@@ -84,6 +87,11 @@ func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 		out.basis = op.basis
 	}
 	return out
+}
+
+// isJSON reports whether a type is JSON or an array of it.
+func isJSON(t core.Type) bool {
+	return t.Kind == core.KindJSON || t.Kind == core.KindArray && isJSON(*t.Elem)
 }
 
 func isExactNumber(t core.Type) bool {
@@ -124,7 +132,7 @@ func (c *compiler) expandStar(s *scope, w config.Column, named []string, t *tabl
 			out.operand = c.operand(s, parsed(&config.Expr{Text: `$item."` + strings.ReplaceAll(field.Name, `"`, `""`) + `"`}))
 		}
 	}
-	if l.rel != nil && l.rel.entity.Schemaless {
+	if t.exhaustive = l.rel != nil && l.rel.entity.Schemaless; t.exhaustive {
 		c.catchRest(s, w, named, sortedSet(append(fieldNames(doc), leftOut...)), t)
 	}
 }

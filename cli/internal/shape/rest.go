@@ -130,6 +130,9 @@ func (l *level) owner() int {
 func (c *compiler) rest(s *scope, ref expr.Ref) *operand {
 	l := s.bare
 	read := s.target.readOf(l.owner())
+	if s.target.storing && s == s.target.rows && l.rel != nil && l.rel.entity.Schemaless {
+		s.target.keepsRest = true
+	}
 	var all *value
 	switch {
 	case l.rel != nil && !l.rel.isElement:

@@ -25,6 +25,8 @@ type target struct {
 	// reads is what `$rest` leaves out, by owner. Paths are added to it only while storing is set.
 	reads   map[int]*paths
 	storing bool
+	// keepsRest means that a column holds the `$rest` of its own rows' documents.
+	keepsRest bool
 
 	// outputs are the columns of its plan. checks are computed only for what they reject.
 	outputs, checks []*value
@@ -35,6 +37,8 @@ type table struct {
 	columns []*column
 	// guard, if set, makes a value that rejects the records of which "*" would leave something out.
 	guard func() *value
+	// exhaustive means that "*" stands for the fields of documents.
+	exhaustive bool
 }
 
 type column struct {
@@ -158,7 +162,7 @@ func (t *target) parentKey() (names []string) {
 }
 
 func (c *compiler) spec(t *target) core.TargetSpec {
-	spec := core.TargetSpec{Name: t.name, Flow: c.flow.Name.Value, Mode: c.flow.Mode, Key: t.key}
+	spec := core.TargetSpec{Name: t.name, Flow: c.flow.Name.Value, Mode: c.flow.Mode, Key: t.key, Exhaustive: t.exhaustive || t.keepsRest}
 	if t.rows.level == c.root.level {
 		spec.Source, spec.SourceConnection = c.driver.entity, c.flow.From[0].Connection
 		first := t.to.Columns[0]
@@ -233,6 +237,8 @@ func (c *compiler) output(t *target, column *column, planned core.Column) *value
 	switch {
 	case column.asDocuments != nil && planned.Type.Equal(column.asDocuments.typ):
 		v, err = c.fit(t.rows, column.asDocuments, planned.Type)
+	case column.asMixed != nil && isJSON(planned.Type) && !isJSON(column.typ):
+		v, err = c.fit(t.rows, column.asMixed(), planned.Type) // as text, a string would be parsed
 	case planned.Type.Kind != core.KindOpaque:
 		v, err = c.fit(t.rows, column.typed(), planned.Type)
 	case column.asNative == nil:

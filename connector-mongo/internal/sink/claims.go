@@ -38,6 +38,16 @@ type claim struct {
 	// UUID is that of the collection that the run loads, once that is ready. A staging collection
 	// keeps its UUID when it is renamed, so this also tells whether it has been published.
 	UUID []byte `bson:"uuid,omitempty"`
+	// Owed outlives the run that set it, until some run has finished the collection.
+	Owed *owed `bson:"owed,omitempty"`
+}
+
+// owed is what a collection that ferry created lacks until it is finished.
+type owed struct {
+	// UUID is the collection's, or nil while it is being created.
+	UUID    []byte         `bson:"uuid,omitempty"`
+	Options []byte         `bson:"options"`
+	Indexes []server.Index `bson:"indexes"`
 }
 
 // survey reads the claims on some targets, and lists them with their staging collections.
@@ -114,8 +124,8 @@ func (t *target) loaded(run string) (server.Collection, error) {
 var errClaimChanged = errors.New("another process changed its claim")
 
 // setClaim replaces the claim that was read, unless it has changed since.
-func (s Sink) setClaim(ctx context.Context, t *target, run string, uuid []byte) error {
-	next := claim{Target: t.Spec.Name, Format: format, Run: run, Turn: t.claim.Turn + 1, UUID: uuid}
+func (s Sink) setClaim(ctx context.Context, t *target, run string, uuid []byte, owes *owed) error {
+	next := claim{Target: t.Spec.Name, Format: format, Run: run, Turn: t.claim.Turn + 1, UUID: uuid, Owed: owes}
 	update := server.Command("q", server.Command("_id", next.Target, "run", t.claim.Run, "turn", t.claim.Turn), "u", next, "upsert", true)
 	err := s.Write(ctx, server.Command("update", claimsName, "updates", bson.A{update}))
 	if server.HasCode(err, server.CodeDuplicateKey) {

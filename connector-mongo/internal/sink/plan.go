@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -43,6 +44,7 @@ func (s Sink) Plan(ctx context.Context, specs []registry.TargetSpec) ([]registry
 		p.chooseColumns()
 		if collection, found := catalog[spec.Name]; found {
 			err = p.examine(ctx, collection)
+			p.inherit(claims[spec.Name].Owed)
 		} else {
 			err = p.carry()
 		}
@@ -172,6 +174,20 @@ func (p *planner) examine(ctx context.Context, collection server.Collection) err
 		p.refuse("", "use `mode: upsert`", "`%s` is sharded, and the collection that replaced it would not be", collection.Name)
 	}
 	return err
+}
+
+// inherit takes on what an unfinished run put off, which would otherwise be lost with it.
+func (p *planner) inherit(owes *owed) {
+	if owes == nil || !bytes.Equal(owes.UUID, p.detail.UUID) && (owes.UUID != nil || p.HadRows) {
+		return
+	}
+	p.detail.Options, p.detail.Carried = owes.Options, true
+	for _, index := range owes.Indexes {
+		if !slices.ContainsFunc(p.detail.Indexes, func(present server.Index) bool { return present.Name() == index.Name() }) {
+			p.detail.Indexes = append(p.detail.Indexes, index)
+		}
+	}
+	p.Notes = append(p.Notes, "an earlier run did not finish, so this one adds the indexes and the validator that it left out")
 }
 
 // carry gives a new copy of a whole collection the options and indexes of the original.

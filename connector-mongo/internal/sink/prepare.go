@@ -116,8 +116,14 @@ func (s Sink) checkEmpty(ctx context.Context, t *target) error {
 
 // prepare claims a target, makes the collection to load, and only then records that as ready.
 func (s Sink) prepare(ctx context.Context, t *target, run string) (err error) {
-	earlier := t.claim.Run
-	if err = s.setClaim(ctx, t, run, nil); err == nil && earlier != "" && earlier != run {
+	earlier, owes := t.claim.Run, t.claim.Owed
+	if !t.Exists {
+		owes = nil
+		if t.Carried && t.Spec.Mode != registry.ModeReplace {
+			owes = &owed{Options: t.Options, Indexes: t.detail.Indexes}
+		}
+	}
+	if err = s.setClaim(ctx, t, run, nil, owes); err == nil && earlier != "" && earlier != run {
 		err = s.forgetAttempts(ctx, t.Spec.Name, earlier)
 	}
 	if err == nil {
@@ -139,7 +145,10 @@ func (s Sink) prepare(ctx context.Context, t *target, run string) (err error) {
 	if err != nil {
 		return err
 	}
-	return s.setClaim(ctx, t, run, collection.UUID)
+	if !t.Exists && owes != nil {
+		owes.UUID = collection.UUID
+	}
+	return s.setClaim(ctx, t, run, collection.UUID, owes)
 }
 
 // fieldsOf returns a document's fields, for a command.
@@ -200,15 +209,23 @@ func (s Sink) Finish(ctx context.Context, load registry.Load) error {
 		if err != nil || !t.Carried {
 			return err
 		}
-		if err := s.createIndexes(ctx, collection, t.detail.Indexes); err != nil {
+		if err := s.finish(ctx, t, collection); err != nil || t.claim.Owed == nil || collection.Name != t.Spec.Name {
 			return err
 		}
-		level := "strict"
-		if original := rawbson.Doc(t.Options).Field("validationLevel"); original.Type == rawbson.String {
-			level = string(original.Text())
-		}
-		return s.setValidation(ctx, t, collection, level)
+		return s.setClaim(ctx, t, load.Run, t.claim.UUID, nil)
 	})
+}
+
+// finish gives a collection the carried indexes and validator that were put off.
+func (s Sink) finish(ctx context.Context, t *target, collection server.Collection) error {
+	if err := s.createIndexes(ctx, collection, t.detail.Indexes); err != nil {
+		return err
+	}
+	level := "strict"
+	if original := rawbson.Doc(t.Options).Field("validationLevel"); original.Type == rawbson.String {
+		level = string(original.Text())
+	}
+	return s.setValidation(ctx, t, collection, level)
 }
 
 func (s Sink) Publish(ctx context.Context, load registry.Load) error {

@@ -128,5 +128,8 @@ func (s Sink) empty(ctx context.Context, t *target) error {
 			return err
 		}
 	}
-	return s.deleteAll(ctx, t.current, bson.D{})
+	if err := s.deleteAll(ctx, t.current, bson.D{}); err != nil || !t.Carried {
+		return err
+	}
+	return s.finish(ctx, t, t.current) // the claim, which is about to go, is the only record of these
 }

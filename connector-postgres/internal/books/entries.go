@@ -24,6 +24,9 @@ type Entry struct {
 	Published bool   `json:"published"`
 	// Pending is what the run has yet to build or restore, for a run that takes over.
 	Pending json.RawMessage `json:"pending"`
+	// Filled has the columns that the flow filled, if its target was exhaustive.
+	Flow   string   `json:"flow"`
+	Filled []string `json:"filled"`
 }
 
 // Status is a table as it is now.
@@ -81,7 +84,7 @@ func (b Books) StatusSQL(names []catalog.Name, detail Detail) string {
 	fields := "'oid', found::int8"
 	if detail&Entries != 0 {
 		fields += `, 'entries', (SELECT json_agg(json_build_object('run', run, 'turn', turn, 'oid', relation::int8, 'shape', shape,
-			'taken_by', taken_by, 'published', published, 'pending', pending)) FROM ` + b.targets() + " WHERE target = wanted)"
+			'taken_by', taken_by, 'published', published, 'pending', pending, 'flow', flow, 'filled', filled)) FROM ` + b.targets() + " WHERE target = wanted)"
 	}
 	if detail&Shape != 0 {
 		fields += ", 'shape', " + shapeSQL("found")
@@ -97,9 +100,17 @@ func (b Books) StatusSQL(names []catalog.Name, detail Detail) string {
 
 // NameArray is a text[] of quoted names.
 func NameArray(names []catalog.Name) string {
-	literals := make([]string, len(names))
+	quoted := make([]string, len(names))
 	for i, name := range names {
-		literals[i] = session.Literal(name.SQL())
+		quoted[i] = name.SQL()
+	}
+	return textArray(quoted)
+}
+
+func textArray(texts []string) string {
+	literals := make([]string, len(texts))
+	for i, text := range texts {
+		literals[i] = session.Literal(text)
 	}
 	return "ARRAY[" + strings.Join(literals, ", ") + "]::text[]"
 }
@@ -117,10 +128,11 @@ func ReadStatus(names []catalog.Name, result *pgconn.Result) (map[catalog.Name]*
 }
 
 // Enter is the statement that records a table, which must exist, as prepared by a run.
-func (b Books) Enter(run string, name catalog.Name, turn int64, pending []byte) string {
+func (b Books) Enter(name catalog.Name, entry Entry) string {
 	target := session.Literal(name.SQL())
-	return fmt.Sprintf("INSERT INTO %s (target, run, turn, relation, shape, pending) VALUES (%s, %s, %d, %[2]s::regclass, %[5]s, nullif(%s, '')::json)",
-		b.targets(), target, session.Literal(run), turn, shapeSQL(target+"::regclass"), session.Literal(string(pending)))
+	return fmt.Sprintf("INSERT INTO %s (target, run, turn, relation, shape, pending, flow, filled) VALUES (%s, %s, %d, %[2]s::regclass, %[5]s, nullif(%s, '')::json, %s, %s)",
+		b.targets(), target, session.Literal(entry.Run), entry.Turn, shapeSQL(target+"::regclass"), session.Literal(string(entry.Pending)),
+		session.Literal(entry.Flow), textArray(entry.Filled))
 }
 
 // TakeOver is the statement by which a run ends the right of all others to write to a table.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -36,6 +37,32 @@ func Describe(ctx context.Context, conn *pgx.Conn, names []Name) ([]*Relation, e
 		return nil, err
 	}
 	return relations, readUncalled(ctx, conn, sequences)
+}
+
+// FindLooseSequences gives the first relation of each schema that schema's LooseSequences.
+func FindLooseSequences(ctx context.Context, conn *pgx.Conn, relations []*Relation) error {
+	var schemas []string
+	var first []*Relation
+	for _, relation := range relations {
+		if !slices.Contains(schemas, relation.Name.Schema) {
+			schemas, first = append(schemas, relation.Name.Schema), append(first, relation)
+		}
+	}
+	if len(schemas) == 0 {
+		return nil
+	}
+	found, err := Query[[]Sequence](ctx, conn, looseSequencesSQL, schemas)
+	if err != nil {
+		return err
+	}
+	var sequences []*Sequence
+	for i, relation := range first {
+		relation.LooseSequences = found[i]
+		for n := range found[i] {
+			sequences = append(sequences, &found[i][n])
+		}
+	}
+	return readUncalled(ctx, conn, sequences)
 }
 
 // DescribeTypes is [Describe] for types as SQL spells them. Each keeps its spelling, and has no Mod.

@@ -131,7 +131,9 @@ var indexesSQL = `(SELECT json_agg(json_build_object('name', x.relname, 'definit
 	LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.conindid = x.oid AND k.contype IN ('p', 'u', 'x')
 	WHERE i.indrelid = c.oid AND i.indisvalid)`
 
-var sequencesSQL = `(SELECT json_agg(json_build_object('name', ` + relationNameSQL("seqrelid") + `, 'oid', seqrelid::int8,
+// sequencesSQL describes the sequences that a condition on seqrelid picks.
+func sequencesSQL(condition string) string {
+	return `(SELECT json_agg(json_build_object('name', ` + relationNameSQL("seqrelid") + `, 'oid', seqrelid::int8,
 	'type', format_type(seqtypid, NULL), 'start', seqstart, 'increment', seqincrement, 'min', seqmin, 'max', seqmax,
 	'cache', seqcache, 'cycle', seqcycle, 'last', last, 'called', last IS NOT NULL,
 	'can_select', has_sequence_privilege(seqrelid, 'SELECT')
@@ -140,9 +142,18 @@ var sequencesSQL = `(SELECT json_agg(json_build_object('name', ` + relationNameS
 	FROM pg_sequence, LATERAL (SELECT CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')
 		AND (NOT pg_is_in_recovery() OR (SELECT relpersistence = 'p' FROM pg_class WHERE oid = seqrelid))
 		THEN pg_sequence_last_value(seqrelid) END) position(last)
-	WHERE seqrelid = ANY (` + dependentsSQL("pg_class") + ` || ARRAY(
+	WHERE ` + condition + `)`
+}
+
+var columnSequencesSQL = sequencesSQL(`seqrelid = ANY (` + dependentsSQL("pg_class") + ` || ARRAY(
 		SELECT d.refobjid FROM pg_attrdef def JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = def.oid
-		WHERE def.adrelid = c.oid AND d.refclassid = 'pg_class'::regclass)))`
+		WHERE def.adrelid = c.oid AND d.refclassid = 'pg_class'::regclass))`)
+
+var looseSequencesSQL = `SELECT ` + sequencesSQL(`seqrelid = ANY (ARRAY(SELECT c.oid FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid
+	WHERE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = wanted.name)
+		AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype IN ('a', 'i', 'e'))
+		AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid AND classid = 'pg_attrdef'::regclass)))`) + `
+FROM json_array_elements_text($1::json) WITH ORDINALITY AS wanted(name, place) ORDER BY place`
 
 var descendantsSQL = `CASE WHEN c.relhassubclass THEN (WITH RECURSIVE below(oid) AS (
 		SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid)
@@ -165,7 +176,7 @@ var relationsSQL = `SELECT (SELECT json_strip_nulls(json_build_object(
 	'constraints', ` + constraintsSQL("k.conrelid = c.oid") + `,
 	'indexes', ` + indexesSQL + `,
 	'referenced_by', CASE WHEN c.relhastriggers THEN ` + constraintsSQL("k.confrelid = c.oid AND k.oid = ANY ("+dependentsSQL("pg_constraint")+")") + ` END,
-	'sequences', ` + sequencesSQL + `,
+	'sequences', ` + columnSequencesSQL + `,
 	'triggers', (SELECT json_agg(json_build_object('name', tgname, 'enabled', tgenabled,
 			'on_insert', tgtype & 4 > 0, 'on_delete', tgtype & 8 > 0, 'on_update', tgtype & 16 > 0) ORDER BY tgname)
 		FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),

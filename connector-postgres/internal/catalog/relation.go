@@ -51,6 +51,8 @@ type Relation struct {
 	ReferencedBy []Constraint `json:"referenced_by,omitempty"`
 	// Sequences are those that columns own or that their defaults name.
 	Sequences []Sequence `json:"sequences,omitempty"`
+	// LooseSequences are those of its schema that no column owns or names. [Describe] leaves them out.
+	LooseSequences []Sequence `json:"loose_sequences,omitempty"`
 	// Triggers are the user's, not those behind constraints.
 	Triggers []Trigger `json:"triggers,omitempty"`
 	// Views are the views that read the relation.
@@ -238,6 +240,14 @@ type Trigger struct {
 // Column returns the column of that name, or nil.
 func (r *Relation) Column(name string) *Column {
 	return find(r.Columns, func(c Column) bool { return c.Name == name })
+}
+
+// MayInline reports whether the planner may look into a user's function to plan any read, as it
+// does for each index. The indexes of partitions are not described, so they may have one.
+func (r *Relation) MayInline() bool {
+	return r.Kind == PartitionedTable || slices.ContainsFunc(r.Indexes, func(index Index) bool {
+		return slices.ContainsFunc(index.Uses.Others, func(used Object) bool { return used.Kind == "function" || used.Kind == "operator" })
+	})
 }
 
 // PrimaryKey returns the primary key, or nil.

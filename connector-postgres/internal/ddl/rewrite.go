@@ -38,6 +38,14 @@ func (t tokens) text(i int) string {
 	return t[i].text
 }
 
+// sql joins tokens that have no space between them.
+func (t tokens) sql(from, to int) (sql string) {
+	for _, part := range t[from:to] {
+		sql += part.text
+	}
+	return sql
+}
+
 func (t tokens) index(text string) int {
 	return slices.IndexFunc(t, func(candidate token) bool { return candidate.text == text })
 }
@@ -61,6 +69,20 @@ func (t tokens) qualified(i int) (catalog.Name, bool) {
 	return catalog.Name{Schema: schema, Name: name}, first && second && t.text(i+1) == "." && t.text(i-1) != "."
 }
 
+// member is [tokens.qualified] for operators too, and says how many tokens the name takes.
+func (t tokens) member(i int) (name catalog.Name, length int, ok bool) {
+	if name, ok := t.qualified(i); ok {
+		return name, 3, true
+	}
+	if name.Schema, ok = t.name(i); !ok || t.text(i+1) != "." {
+		return name, 0, false
+	}
+	for length = 2; i+length < len(t) && strings.Trim(t.text(i+length), "+-*/<>=~!@#%^&|`?") == ""; length++ {
+		name.Name += t.text(i + length)
+	}
+	return name, length, name.Name != ""
+}
+
 // isColumn tells a column from the name of a function, a type, a field, an operator class and the like.
 func (t tokens) isColumn(i int) bool {
 	before, after := t.text(i-1), t.text(i+1)
@@ -77,6 +99,8 @@ type Renames struct {
 	// Objects are types and collations.
 	Objects   map[catalog.Name]catalog.Name
 	Sequences map[catalog.Name]catalog.Name
+	// Moved has the new schema of an extension's functions, operators and the like.
+	Moved map[catalog.Name]string
 }
 
 // Apply returns an expression, a type or the body of a definition under the new names.
@@ -96,6 +120,9 @@ func (r Renames) Apply(sql string) string {
 
 // replace returns what takes the place of the tokens from i on, and of how many.
 func (r Renames) replace(all tokens, i int) (string, int) {
+	if old, length, ok := all.member(i); ok && r.Moved[old] != "" {
+		return session.Quote(r.Moved[old]) + all.sql(i+1, i+length), length
+	}
 	if old, ok := all.qualified(i); ok {
 		isCall := all.text(i+3) == "(" && i > 0 && all.text(i-1) != "::"
 		if name, ok := r.Objects[old]; ok && name != old && !isCall {
@@ -103,10 +130,13 @@ func (r Renames) replace(all tokens, i int) (string, int) {
 		}
 		return "", 0
 	}
-	if text := all[i].text; len(text) > 1 && text[0] == '\'' && all.text(i+1) == "::" && all.text(i+2) == "regclass" {
+	if text := all[i].text; len(text) > 1 && text[0] == '\'' && all.text(i+1) == "::" && strings.HasPrefix(all.text(i+2), "reg") {
 		old, _ := Qualified(strings.ReplaceAll(text[1:len(text)-1], "''", "'"))
 		if name, ok := r.Sequences[old]; ok && name != old {
 			return session.Literal(name.SQL()), 1
+		}
+		if schema := r.Moved[old]; schema != "" && all.text(i+2) != "regprocedure" {
+			return session.Literal(catalog.Name{Schema: schema, Name: old.Name}.SQL()), 1
 		}
 	}
 	if old, ok := all.name(i); ok && all.isColumn(i) {
@@ -177,13 +207,8 @@ var nextvalPattern = regexp.MustCompile(`^\(?nextval\('(?:[^']|'')*'::regclass\)
 // Qualified returns the `schema.name` that sql begins with, if it does.
 func Qualified(sql string) (catalog.Name, bool) { return scan(sql).qualified(0) }
 
-// NamesSchema reports whether sql names anything in a schema.
-func NamesSchema(sql, schema string) bool {
-	all := scan(sql)
-	for i := range all {
-		if name, ok := all.qualified(i); ok && name.Schema == schema {
-			return true
-		}
-	}
-	return false
+// Member returns the name that an object's identity begins with. That of an operator is its sign.
+func Member(identity string) (catalog.Name, bool) {
+	name, _, ok := scan(identity).member(0)
+	return name, ok
 }

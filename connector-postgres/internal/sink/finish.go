@@ -147,17 +147,24 @@ func (s *Sink) build(ctx context.Context, run string, b build) error {
 // advanceSQL moves a sequence past a table's values and the source's position, but never back, nor past its own end.
 func advanceSQL(position target.Position, table target.Relation) string {
 	furthest, aggregate, past, within := "greatest", "max", ">", "least(ceil(reached), seqmax)"
+	sentinels := "seqmax - (seqmax::numeric - seqmin) / 100"
 	if position.Descending {
 		furthest, aggregate, past, within = "least", "min", "<", "greatest(floor(reached), seqmin)"
+		sentinels = "seqmin + (seqmax::numeric - seqmin) / 100"
 	}
+	sequence := session.Literal(position.Sequence.SQL()) + "::regclass"
 	var values []string
 	if position.Column != "" {
-		values = append(values, fmt.Sprintf("(SELECT nullif(%s(%s)::numeric, 'NaN') FROM %s)", aggregate, session.Quote(position.Column), table.Rows()))
+		column, rows := session.Quote(position.Column), table.Rows()
+		if position.Follows {
+			rows += fmt.Sprintf(" WHERE (SELECT (%s)::int8 FROM pg_sequence WHERE seqrelid = %s) %s= %s", sentinels, sequence, past, column)
+		}
+		values = append(values, fmt.Sprintf("(SELECT nullif(%s(%s)::numeric, 'NaN') FROM %s)", aggregate, column, rows))
 	}
 	if position.Source != nil {
 		values = append(values, fmt.Sprintf("(%d)::numeric", *position.Source))
 	}
 	return fmt.Sprintf(`SELECT setval(seqrelid, %s::int8) FROM pg_sequence, %s state, (SELECT %s(%s)) loaded(reached)
-		WHERE seqrelid = %s::regclass AND (reached %s last_value OR reached = last_value AND NOT is_called)`,
-		within, position.Sequence.SQL(), furthest, strings.Join(values, ", "), session.Literal(position.Sequence.SQL()), past)
+		WHERE seqrelid = %s AND (reached %s last_value OR reached = last_value AND NOT is_called)`,
+		within, position.Sequence.SQL(), furthest, strings.Join(values, ", "), sequence, past)
 }

@@ -98,6 +98,9 @@ func (l *loader) insert() string {
 			assignments = append(assignments, name+" = excluded."+name)
 		}
 	}
+	for _, name := range l.Cleared {
+		assignments = append(assignments, session.Quote(name)+" = DEFAULT")
+	}
 	action := "NOTHING"
 	if len(assignments) > 0 {
 		action = "UPDATE SET " + strings.Join(assignments, ", ")

@@ -43,7 +43,7 @@ func (s *Sink) ReadBack(ctx context.Context, plan registry.TargetPlan, part regi
 	if err != nil {
 		return err
 	}
-	from := source.Table{Name: t.Name, Partitioned: t.Partitioned, RowSecurity: t.RowSecurity}
+	from := source.Table{Name: t.Name, Partitioned: t.Partitioned, RowSecurity: t.RowSecurity, UserPath: t.UserPath}
 	for _, column := range t.Columns {
 		if !column.Absent {
 			from.Columns = append(from.Columns, source.Column{Name: column.Name, Codec: column.Codec})

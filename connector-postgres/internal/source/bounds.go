@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 )
 
 // bounds is a stored partition: the rows from Lower up to Upper, or those whose key is null.
@@ -73,12 +74,12 @@ func (t table) usablePrefix(index catalog.Index) splitKey {
 	for i, part := range index.Keys {
 		column := t.Column(part.Column)
 		if column == nil || !part.Natural || !column.CanSelect || part.Descending != index.Keys[0].Descending ||
-			i > 0 && !column.NotNull || holdsObjectID(&column.Type) {
+			i > 0 && !column.NotNull || wire.HoldsObjectID(&column.Type) {
 			break
 		}
 		base := column.Type.Underlying()
 		if base.Kind == catalog.Base && !base.BuiltIn() {
-			if t.printsNames() {
+			if wire.PrintsNames(t.Relation) {
 				break
 			}
 			key.Schemas = append(key.Schemas, base.Name.Schema)

@@ -21,7 +21,19 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 	for i, request := range requests {
 		names[i], _ = s.db.Resolve(request.Name) // the empty name is not found, and refuseMissing says why
 	}
-	relations, err := describe(ctx, s.db, names)
+	var relations []*catalog.Relation
+	err := s.db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
+		if relations, err = catalog.Describe(ctx, tx.Conn, names); err != nil {
+			return err
+		}
+		var whole []*catalog.Relation
+		for i, relation := range relations {
+			if relation != nil && requests[i].All && !requests[i].IdentityOnly {
+				whole = append(whole, relation)
+			}
+		}
+		return catalog.FindLooseSequences(ctx, tx.Conn, whole)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -67,14 +79,6 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 		return nil, refusal
 	}
 	return entities, measure(ctx, s.db, s.settings.Workers, stored)
-}
-
-func describe(ctx context.Context, db *session.DB, names []session.Name) (relations []*catalog.Relation, err error) {
-	err = db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
-		relations, err = catalog.Describe(ctx, tx.Conn, names)
-		return err
-	})
-	return relations, err
 }
 
 func (s *Source) refuseMissing(ctx context.Context, requests []registry.EntityRequest, relations []*catalog.Relation) (registry.Refusal, error) {

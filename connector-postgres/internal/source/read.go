@@ -28,7 +28,9 @@ type Table struct {
 	Partitioned bool
 	// RowSecurity means that policies apply, and may hide rows.
 	RowSecurity bool
-	Columns     []Column
+	// UserPath means that its indexes call functions which may count on the role's search path.
+	UserPath bool
+	Columns  []Column
 }
 
 // Read implements [registry.Source].
@@ -50,7 +52,7 @@ func ReadTable(ctx context.Context, db *session.DB, from Table, part registry.Pa
 		relation.Kind = catalog.PartitionedTable
 	}
 	relation.RowSecurity = from.RowSecurity
-	r := read{table: table{Relation: relation, rowSecurity: from.RowSecurity}, columns: from.Columns, limits: limits}
+	r := read{table: table{Relation: relation, rowSecurity: from.RowSecurity, userPath: from.UserPath}, columns: from.Columns, limits: limits}
 	if err := r.bound(part); err != nil {
 		return err
 	}

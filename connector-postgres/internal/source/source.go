@@ -72,6 +72,8 @@ func (s *Source) Count(ctx context.Context, entity registry.Entity) (int64, erro
 type table struct {
 	*catalog.Relation
 	rowSecurity bool
+	// userPath stands in for what a relation that was not described can't tell.
+	userPath bool
 	// condition is the SQL of the entity's filters, or empty.
 	condition string
 }
@@ -98,23 +100,8 @@ func (t table) from() string {
 }
 
 func (t table) mode() session.Mode {
-	runsUserCode := t.Kind == catalog.View || t.RowSecurity
-	return session.Mode{ReadOnly: true, RawText: true, RowSecurity: t.rowSecurity, UserPath: runsUserCode && !t.printsNames()}
-}
-
-// printsNames reports whether the text of some column depends on the search path.
-func (t table) printsNames() bool {
-	for i := range t.Columns {
-		if holdsObjectID(&t.Columns[i].Type) {
-			return true
-		}
-	}
-	return false
-}
-
-func holdsObjectID(t *catalog.Type) (holds bool) {
-	t.Walk(func(part *catalog.Type) { holds = holds || wire.IsObjectID(part) })
-	return holds
+	runsUserCode := t.Kind == catalog.View || t.RowSecurity || t.MayInline()
+	return session.Mode{ReadOnly: true, RawText: true, RowSecurity: t.rowSecurity, UserPath: t.userPath || runsUserCode && !wire.PrintsNames(t.Relation)}
 }
 
 // queryText returns a small result as text, with nulls empty.

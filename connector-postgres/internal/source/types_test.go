@@ -101,7 +101,7 @@ func typeCases() []typeCase {
 		of("aclitem", "text", "text", "pg_monitor=r/pg_monitor"),
 		of("xml", "text", "text", "<?xml version=\"1.0\"?>\n\n<a/>", "text <b/>"),
 		of("citext", "text", "binary", "Ab", "aB"),
-		of("hstore", "text", "binary", "a=>1,b=>NULL", ""),
+		of("hstore", "text", "text", "a=>1,b=>NULL", ""),
 	}
 }
 

@@ -35,7 +35,7 @@ func joinedType(spec registry.ColumnSpec) *catalog.Type {
 func (d *draft) add(spec registry.ColumnSpec, column Column, notNull bool) {
 	column.Name = spec.Name
 	if field := d.field(spec); field != nil && field.Type.Underlying().OID == pgtype.OIDOID {
-		d.note("not carried: the large objects that `%s` may refer to", spec.Name)
+		d.warn(spec.Name, "copy them with `pg_dump --blobs`", "not carried to `%s`: the large objects that `%s` may refer to", d.spec.Name, spec.Name)
 	}
 	planned := registry.Column{Name: spec.Name, Type: column.Codec.Type, NotNull: notNull || spec.NotNull || slices.Contains(d.plan.Key, spec.Name)}
 	if planned.Type.Kind == registry.KindOpaque {

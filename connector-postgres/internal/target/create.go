@@ -18,7 +18,7 @@ func (p *planner) create(d *draft) {
 	if slices.Contains(p.database.Schemas[d.Name.Schema].Types, d.Name.Name) {
 		p.refuse(d, "", "rename the target", "there is a type `%s`, and a table can't have the same name", d.Name)
 	}
-	d.renames = ddl.Renames{Columns: map[string]string{}, Objects: map[catalog.Name]catalog.Name{}, Sequences: map[catalog.Name]catalog.Name{}}
+	d.renames = ddl.Renames{Columns: map[string]string{}, Objects: map[catalog.Name]catalog.Name{}, Sequences: map[catalog.Name]catalog.Name{}, Moved: map[catalog.Name]string{}}
 	for _, spec := range d.spec.Columns {
 		p.createColumn(d, spec)
 	}
@@ -219,7 +219,10 @@ func (p *planner) createKey(d *draft) {
 func (d *draft) noteLeftBehind() {
 	source := d.source
 	for _, trigger := range source.Triggers {
-		d.note("not carried: the trigger `%s`", trigger.Name)
+		d.warnLeft("the trigger `%s`", trigger.Name)
+	}
+	if source.HasPolicies {
+		d.warnLeft("the row security policies")
 	}
 	for _, view := range source.Views {
 		d.note("not carried: the view `%s`", view)
@@ -232,7 +235,6 @@ func (d *draft) noteLeftBehind() {
 		{source.IsPartition, "its place in a partitioned table"},
 		{source.Kind == catalog.Table && !source.IsPartition && len(source.Parents)+len(source.Descendants) > 0, "the inheritance"},
 		{source.Kind == catalog.View || source.Kind == catalog.MaterializedView, "the view's query; its rows become a table"},
-		{source.HasPolicies, "the row security policies"},
 		{source.HasRules, "the rules"},
 		{source.Tuned, "the storage parameters, tablespace and replica identity"},
 		{source.HasGrants, "the grants"},

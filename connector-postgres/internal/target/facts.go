@@ -23,6 +23,8 @@ type facts struct {
 	relations map[catalog.Name]*catalog.Relation
 	// types are by spelling.
 	types map[string]*catalog.Type
+	// history has the books' entries for the tables in which fields may have vanished.
+	history map[catalog.Name]*books.Status
 }
 
 func (f *facts) canCreateIn(name string) bool {
@@ -50,7 +52,10 @@ func (p *planner) gather(ctx context.Context) error {
 			err = p.read(ctx, func(tx *session.Tx) error { return p.findRows(ctx, tx, chunk) })
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return p.findFilled(ctx)
 }
 
 func (p *planner) read(ctx context.Context, work func(*session.Tx) error) error {
@@ -77,7 +82,7 @@ func (p *planner) findTargets(ctx context.Context, tx *session.Tx) error {
 	for _, d := range p.drafts {
 		names = append(names, d.Name)
 		if d.source != nil {
-			for _, sequence := range d.source.Sequences {
+			for _, sequence := range slices.Concat(d.source.Sequences, d.source.LooseSequences) {
 				names = append(names, p.place(d, sequence.Name))
 			}
 		}

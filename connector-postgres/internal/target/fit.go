@@ -36,6 +36,7 @@ func (p *planner) fit(d *draft) {
 		p.fitColumn(d, spec)
 	}
 	p.checkUnfilled(d)
+	p.clearVanished(d)
 	p.checkPrivileges(d)
 	p.checkTriggers(d)
 	d.listConstraints()

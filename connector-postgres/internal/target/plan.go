@@ -81,6 +81,8 @@ func Plan(ctx context.Context, b books.Books, settings Settings, specs []registr
 		} else {
 			p.fit(d)
 		}
+		p.carryLooseSequences(d)
+		d.UserPath = d.needsUserPath()
 	}
 	for _, d := range p.drafts {
 		p.guardKey(d)
@@ -240,6 +242,14 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 	return plans, nil
 }
 
+func (d *draft) needsUserPath() bool {
+	like := d.existing
+	if like == nil {
+		like = d.source
+	}
+	return like != nil && like.MayInline() && !wire.PrintsNames(like)
+}
+
 func (d *draft) takesOver() bool {
 	return !d.plan.HadRows || d.Claims || d.spec.Mode == registry.ModeReplace
 }
@@ -268,7 +278,11 @@ func (d *draft) show() {
 		}
 	}
 	for _, position := range d.Sequences {
-		d.note("the sequence `%s` is moved past the loaded values", position.Sequence)
+		if position.Column == "" {
+			d.note("the sequence `%s` is moved to the source's position", position.Sequence)
+		} else {
+			d.note("the sequence `%s` is moved past the loaded values", position.Sequence)
+		}
 	}
 }
 
@@ -298,6 +312,15 @@ func (p *planner) refuse(d *draft, column, help, format string, args ...any) {
 
 func (d *draft) warn(column, help, format string, args ...any) {
 	d.plan.Warnings = append(d.plan.Warnings, d.problem(column, help, format, args...))
+}
+
+// warnLeft warns of something of the source's that an application may count on, and that stays behind.
+func (d *draft) warnLeft(format string, args ...any) {
+	d.note("not carried: "+format, args...)
+	problem := d.problem("", "add it afterwards, or load into a schema made by `pg_dump --schema-only`", "not carried to `%s`: %s", d.spec.Name, fmt.Sprintf(format, args...))
+	if !slices.ContainsFunc(d.plan.Warnings, func(other registry.Problem) bool { return other.Message == problem.Message }) {
+		d.plan.Warnings = append(d.plan.Warnings, problem)
+	}
 }
 
 func (d *draft) problem(column, help, format string, args ...any) registry.Problem {

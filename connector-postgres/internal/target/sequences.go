@@ -74,8 +74,8 @@ func (p *planner) carrySequences(d *draft, column string, field *catalog.Column)
 // warnOfLooseSequence looks for the old form nextval('name'::text), for which the server records no dependency.
 func (d *draft) warnOfLooseSequence(name string, column *catalog.Column) {
 	if ddl.Has(column.Default, "nextval", "(") && len(column.Uses.Sequences) == 0 && column.Owns == 0 {
-		d.warn(name, "create the sequence and set its position, or spell the default `nextval('name'::regclass)`",
-			"the default of `%s` in `%s` names its sequence as text, so ferry can neither create nor move it", name, d.spec.Name)
+		d.warn(name, "check the sequence's position, or spell the default `nextval('name'::regclass)`",
+			"the default of `%s` in `%s` names its sequence as text, so ferry can't move it past the loaded values", name, d.spec.Name)
 	}
 }
 
@@ -99,6 +99,28 @@ func (p *planner) shareSequence(d *draft, sequence *catalog.Sequence, definition
 	return p.sequences[id].name
 }
 
+// carryLooseSequences brings along those that only applications draw on. In a schema made
+// beforehand, it moves the ones that are there.
+func (p *planner) carryLooseSequences(d *draft) {
+	if d.source == nil {
+		return
+	}
+	for i := range d.source.LooseSequences {
+		sequence := &d.source.LooseSequences[i]
+		name := p.place(d, sequence.Name)
+		present := p.relations[name]
+		switch {
+		case present == nil && d.existing != nil, p.sequences[origin{d.spec.SourceConnection, sequence.Name}] != nil:
+		case sequence.Last == nil:
+			d.warn("", "grant SELECT on that sequence, in the source", "not carried: the sequence `%s`, whose position can't be read", sequence.Name)
+		case present == nil && p.names(name.Schema)[name.Name], present != nil && (present.Kind != "S" || !present.Can.UseSchema || !present.Can.Select || !present.Can.Update):
+			d.warn("", "set its position yourself", "not carried: the sequence `%s`, as `%s` is no sequence that this user may move", sequence.Name, name)
+		default:
+			d.position(p.shareSequence(d, sequence, "AS "+sequence.Type+" "+sequenceOptions(sequence)), sequence, "", sequence)
+		}
+	}
+}
+
 func (p *planner) refuseSequence(d *draft, column string, name catalog.Name) {
 	p.refuse(d, column, "grant SELECT and UPDATE on the sequence", "this user may not move the sequence `%s` past the values loaded into `%s`", name, d.spec.Name)
 }
@@ -118,7 +140,7 @@ func countingColumn(name string, column *catalog.Column) string {
 
 // position plans to move a sequence past a column's values and past the source's sequence, which may be nil.
 func (d *draft) position(name catalog.Name, sequence *catalog.Sequence, column string, source *catalog.Sequence) {
-	position := Position{Sequence: name, Descending: sequence.Increment < 0, Column: column}
+	position := Position{Sequence: name, Descending: sequence.Increment < 0, Column: column, Follows: source != nil && source.Last != nil}
 	switch {
 	case source == nil || source.Increment < 0 != position.Descending:
 	case source.Last == nil && !source.CanUse:

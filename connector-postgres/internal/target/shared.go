@@ -213,7 +213,7 @@ func (p *planner) createRange(d *draft, name catalog.Name, t *catalog.Type) (fau
 }
 
 func (p *planner) domain(d *draft, name catalog.Name, t *catalog.Type) string {
-	renames := ddl.Renames{Objects: d.renames.Objects}
+	renames := ddl.Renames{Objects: d.renames.Objects, Moved: d.renames.Moved}
 	definition := "AS " + renames.Apply(t.Elem.SQL) + p.provideCollation(d, t.Collation)
 	if t.Default != "" && p.carries(d, "the default of the domain `"+name.Name+"`", t.Default, t.Uses) {
 		definition += " DEFAULT " + renames.Apply(t.Default)
@@ -224,7 +224,7 @@ func (p *planner) domain(d *draft, name catalog.Name, t *catalog.Type) string {
 	for _, check := range t.Checks {
 		what := fmt.Sprintf("the constraint `%s` of the domain `%s`", check.Name, name.Name)
 		if check.NotValid {
-			d.note("not carried: %s, which is NOT VALID", what)
+			d.warnLeft("%s, which is NOT VALID", what)
 		} else if p.carries(d, what, check.Definition, check.Uses) {
 			definition += " CONSTRAINT " + session.Quote(check.Name) + " " + renames.Apply(check.Definition)
 		}
@@ -232,22 +232,23 @@ func (p *planner) domain(d *draft, name catalog.Name, t *catalog.Type) string {
 	return definition
 }
 
-// carries reports whether a definition can be had here, and notes it if not.
+// carries reports whether a definition can be had here, and says so if not.
 func (p *planner) carries(d *draft, what, definition string, uses catalog.Uses) bool {
+	for _, column := range uses.Columns {
+		if _, copied := d.renames.Columns[column]; !copied { // the flow says so, which needs no warning
+			d.note("not carried: %s, which needs the column `%s` unchanged", what, column)
+			return false
+		}
+	}
 	lacking := p.lacks(d, definition, uses)
 	if lacking != "" {
-		d.note("not carried: %s, which needs %s", what, lacking)
+		d.warnLeft("%s, which needs %s", what, lacking)
 	}
 	return lacking == ""
 }
 
 // lacks names the first thing that a definition needs and can't have here.
 func (p *planner) lacks(d *draft, definition string, uses catalog.Uses) string {
-	for _, column := range uses.Columns {
-		if _, copied := d.renames.Columns[column]; !copied {
-			return "the column `" + column + "` unchanged"
-		}
-	}
 	for _, oid := range uses.Sequences {
 		if d.source == nil || d.source.Sequence(oid) == nil || d.renames.Sequences[d.source.Sequence(oid).Name] == (catalog.Name{}) {
 			return "a sequence"
@@ -265,14 +266,14 @@ func (p *planner) lacks(d *draft, definition string, uses catalog.Uses) string {
 		}
 	}
 	for _, object := range slices.Concat(uses.Types, uses.Others) {
-		if !p.provides(d, definition, object) {
+		if !p.provides(d, object) {
 			return "the " + object.Kind + " `" + object.Identity + "`"
 		}
 	}
 	return ""
 }
 
-func (p *planner) provides(d *draft, definition string, object catalog.Object) bool {
+func (p *planner) provides(d *draft, object catalog.Object) bool {
 	if name, ok := ddl.Qualified(object.Identity); ok && (object.Kind == "type" || object.Kind == "collation") {
 		if _, placed := d.renames.Objects[name]; placed {
 			return true
@@ -280,7 +281,11 @@ func (p *planner) provides(d *draft, definition string, object catalog.Object) b
 	}
 	if object.Extension != "" {
 		schema, ok := p.provideExtension(d, object.Extension, cmp.Or(object.Schema, d.Name.Schema))
-		return ok && (schema == object.Schema || !ddl.NamesSchema(d.renames.Apply(definition), object.Schema))
+		if name, named := ddl.Member(object.Identity); ok && named && schema != name.Schema {
+			d.renames.Moved[name] = schema
+			d.useSchema(schema)
+		}
+		return ok
 	}
 	// A function of a type that has moved is another function.
 	return slices.Contains(p.database.Objects, object.Identity) && ddl.Renames{Objects: d.renames.Objects}.Apply(object.Identity) == object.Identity

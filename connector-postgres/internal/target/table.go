@@ -53,6 +53,10 @@ type Table struct {
 	SeekKeys bool `json:"seek_keys,omitempty"`
 	// Merges means that a row takes the place of the one with its key.
 	Merges bool `json:"merges,omitempty"`
+	// Cleared are the columns that go back to their defaults then, although the flow does not give them.
+	Cleared []string `json:"cleared,omitempty"`
+	// UserPath means that reading the table takes the role's search path.
+	UserPath bool `json:"user_path,omitempty"`
 	// RowSecurity means that policies apply, which COPY can't honour.
 	RowSecurity  bool `json:"row_security,omitempty"`
 	SkipTriggers bool `json:"skip_triggers,omitempty"`
@@ -190,6 +194,9 @@ type Position struct {
 	Column string `json:"column,omitempty"`
 	// Source is the last value that the source's sequence gave out, if that is known.
 	Source *int64 `json:"source,omitempty"`
+	// Follows means that the source's sequence could be read. Values at the far end of the range
+	// that it has not reached are then sentinels, and moving past them would use the sequence up.
+	Follows bool `json:"follows,omitempty"`
 }
 
 // Pending returns what a run that takes the table over would inherit, as JSON; nil if nothing.

@@ -8,6 +8,7 @@ package wire
 import (
 	"encoding/json"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 
@@ -214,7 +215,7 @@ func portable(t *catalog.Type) bool {
 	case t.Elem != nil:
 		return t.Elem.Underlying().Kind != catalog.Array && portable(t.Elem)
 	case t.Name.Schema != "pg_catalog":
-		return true
+		return t.Name.Name != "hstore" // sent with the lengths that its texts have in the database's encoding
 	}
 	switch name := t.Name.Name; name {
 	case "xml": // sent with its declaration rewritten
@@ -222,14 +223,22 @@ func portable(t *catalog.Type) bool {
 	case "int2vector", "oidvector", "tsquery": // an empty one is sent but not received
 		return false
 	default:
-		return !IsObjectID(t)
+		return !HoldsObjectID(t)
 	}
 }
 
-// IsObjectID reports whether t is regclass or the like: an OID that is printed as a name,
-// qualified as the search path demands.
-func IsObjectID(t *catalog.Type) bool {
-	return t.Name.Schema == "pg_catalog" && strings.HasPrefix(t.Name.Name, "reg")
+// HoldsObjectID reports whether t or a part of it is regclass or the like: an OID that is printed
+// as a name, qualified as the search path demands.
+func HoldsObjectID(t *catalog.Type) (holds bool) {
+	t.Walk(func(part *catalog.Type) {
+		holds = holds || part.Name.Schema == "pg_catalog" && strings.HasPrefix(part.Name.Name, "reg")
+	})
+	return holds
+}
+
+// PrintsNames reports whether the text of some column of a relation depends on the search path.
+func PrintsNames(relation *catalog.Relation) bool {
+	return slices.ContainsFunc(relation.Columns, func(column catalog.Column) bool { return HoldsObjectID(&column.Type) })
 }
 
 // Matches reports whether a result column of this type can hold the codec's values.
