@@ -79,7 +79,8 @@ type ColumnSpec struct {
 type TargetPlan struct {
 	Spec TargetSpec `json:"spec"`
 	// Columns are those of the batches that the sink will get, one for each of Spec's. The engine
-	// converts each value to the column's type exactly, or rejects the record.
+	// converts each value to the column's type exactly, or rejects the record. After an accepted
+	// change of the config, a native column may come back as Spec has it, with no Native.
 	Columns []Column `json:"columns"`
 	// Whole, if Spec.Whole and the source's entity allow it, asks for whole records: then Columns
 	// has Spec's key columns and, last, one with no name for the record in native form.

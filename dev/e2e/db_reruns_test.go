@@ -73,3 +73,34 @@ func TestTheNextRunFinishesACollectionThatAnEarlierOneLeft(t *testing.T) {
 		}
 	})
 }
+
+func TestIDsNeverTakeOverRowsThatFerryDidNotWrite(t *testing.T) {
+	t.Parallel()
+	const users = "CREATE SCHEMA app; CREATE TABLE app.users (id bigint PRIMARY KEY, name text);"
+	const flow = `{name: u, from: src.u, sink: dst, mode: upsert, to: {app.users: {key: [id], columns: {id: "id_for('users', name)", name: name}}}}`
+	from := dbPostgres(t, "CREATE TABLE u AS SELECT 'new' AS name")
+	scratch, live := dbPostgres(t, users), dbPostgres(t, users+"INSERT INTO app.users VALUES (1, 'admin')")
+
+	rehearsed := dbJob{from: from.URL, to: scratch.URL}.run(t, flow).project
+	rehearsed.Run("run").WantExit(0)
+	rehearsed.Setenv("DST", live.URL).Run("run").WantExit(4).WantOutput("F0413")
+	restored := dbPostgres(t, users+"INSERT INTO app.users VALUES (1, 'new')")
+	rehearsed.Setenv("DST", restored.URL).Run("run", "--reuse-ids").WantExit(0)
+	restored.Want("TABLE app.users", "1|new")
+
+	dbJob{from: from.URL, to: live.URL}.run(t, flow)
+	live.Want("SELECT * FROM app.users ORDER BY id", "1|admin", "2|new")
+}
+
+func TestARetriedUpsertDoesNotMergeTwoRecords(t *testing.T) {
+	t.Parallel()
+	from, to := dbPostgres(t, "CREATE TABLE u (id int PRIMARY KEY, email text); INSERT INTO u VALUES (1, 'a@x'), (2, 'A@x')"), testkit.NewMongo(t)
+	run := dbJob{from: from.URL, to: to.URL, runtime: dbLetters}.run(t, dbFlow("upsert", "u", "u", "key: [e], columns: {e: lower(email), id: id}"))
+	for range 2 {
+		run.project.Run("retry", "--dead-letters", run.id).WantExit(0)
+		dbWantDocuments(t, to, "u", `{"_id":"a@x","id":1}`)
+	}
+	from.Exec("UPDATE u SET email = 'b@x' WHERE id = 2")
+	run.project.Run("retry", "--dead-letters", "--fail-on-dead-letters", run.id).WantExit(0)
+	dbWantDocuments(t, to, "u", `{"_id":"a@x","id":1}`, `{"_id":"b@x","id":2}`)
+}

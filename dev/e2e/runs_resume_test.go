@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"syscall"
@@ -226,4 +227,44 @@ func TestRunsResumeMissesRowsThatOnlyAReceiptCounts(t *testing.T) {
 	run := f.Run("run", "--no-verify").WantExit(0).RunID()
 	f.db.Exec("UPDATE _ferry.partitions SET summary = NULL; TRUNCATE t")
 	f.Run("resume", run).WantExit(8).WantOutput("F0802")
+}
+
+func TestRunsAcceptThatAColumnOfAnyTypeIsNoLongerCopied(t *testing.T) {
+	const table = `CREATE TYPE src.mood AS ENUM ('ok'); CREATE TABLE src.t AS SELECT g AS id, g * 1.5 AS n, g::float8 AS f, date '2020-01-01' + g AS d,
+		ARRAY[g] AS a, ('10.0.0.' || g % 200)::inet AS ip, 'ok'::src.mood AS m FROM generate_series(1, 400) g; ALTER TABLE src.t ADD PRIMARY KEY (id); ANALYZE src.t;`
+	flow := func(format, more string) string {
+		var columns []string
+		for _, name := range strings.Fields("n f d a ip m") {
+			columns = append(columns, name+": "+fmt.Sprintf(format, name))
+		}
+		return "{name: t, from: source.t, sink: target, " + more + "to: {t: {key: [id], columns: {id: id, " + strings.Join(columns, ", ") + "}}}}"
+	}
+	runsEach(t, map[string]string{"computed": flow(`"coalesce(%s, null)"`, ""), "expected": flow("%s", `expect: {sum: "sum(t.n) = source.sum(n)"}, `)}, func(t *testing.T, after string) {
+		f := newRunsFixture(t, table, flow("%s", ""))
+		run := f.killHalfway()
+		f.flows(after).Run("resume", "--accept-changes", run).WantExit(0)
+		testkit.EqualQueries(t, f.db, "SELECT t::text FROM src.t", f.db, "SELECT t::text FROM public.t")
+	})
+}
+
+func TestRunsStayAsTheyWereAfterARefusedResume(t *testing.T) {
+	t.Parallel()
+	f := newRunsFixture(t, runsTable, runsCopy)
+	run := f.Run("run").WantExit(0).RunID()
+	f.Run("run").WantExit(4).WantOutput("an earlier run loaded it")
+	f.db.Exec("DELETE FROM t WHERE id = 2")
+	f.Run("resume", run).WantExit(8)
+	if report := f.Report(run); !report.Verified {
+		t.Errorf("the status is %q", report.Status)
+	}
+	f.Run("verify", run).WantExit(7)
+	runsWant(t, "findings", f.Report(run).Findings(), "missing 2")
+}
+
+func TestRunsRepeatTheirFlagsInTheNextCommand(t *testing.T) {
+	t.Parallel()
+	f := newRunsFixture(t, runsTable+"UPDATE src.t SET v = 'x' WHERE id = 2", runsCast)
+	f.Run("run", "--dry-run", "--param", "upto=5", "--flow", "t").WantExit(6).WantOutput("next: ferry run --dry-run --param upto=5 --flow t")
+	result := f.Run("run", "--fail-on-dead-letters").WantExit(6)
+	result.WantOutput("next: ferry retry --failed " + result.RunID() + " --fail-on-dead-letters")
 }

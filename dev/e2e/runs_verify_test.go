@@ -111,3 +111,27 @@ func TestRunsLeaveReports(t *testing.T) {
 		}
 	}
 }
+
+func TestRunsDoNotForgetAMismatch(t *testing.T) {
+	t.Parallel()
+	f := newRunsFixture(t, runsTable, runsCast)
+	run := f.Run("run").WantExit(0).RunID()
+	f.db.Exec("UPDATE src.t SET v = '999' WHERE id = 1")
+	f.Run("verify", run).WantExit(7)
+	f.Run("resume", run).WantExit(7)
+	runsWant(t, "findings", f.Report(run).Findings(), "different 1")
+	f.db.Exec("UPDATE t SET v = 999 WHERE id = 1")
+	f.Run("resume", run).WantExit(0)
+}
+
+func TestRunsVerifyAfreshWhatReadsARetriedFlow(t *testing.T) {
+	t.Parallel()
+	const reader = `{name: o, sink: target, to: {o: {key: [id], columns: {id: id, v: k.v}}},` +
+		` from: [{entity: source.t, as: s}, {entity: target.t, as: k, join: {cardinality: one, keys: {id: s.id}}}]}`
+	f := newRunsFixture(t, runsTable+"UPDATE src.t SET v = 'x' WHERE id = 2", runsCast, reader).runtime(runsLetters)
+	run := f.Run("run").WantExit(0).RunID()
+	f.Run("retry", "--dead-letters", run).WantExit(0)
+	f.db.Exec("UPDATE src.t SET v = '2' WHERE id = 2")
+	f.Run("retry", "--dead-letters", run).WantExit(7).WantOutput("--flow o")
+	runsWant(t, "findings", f.Report(run).Findings(), "different 2")
+}

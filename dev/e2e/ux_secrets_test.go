@@ -65,6 +65,7 @@ func TestAPasswordShowsNowhere(t *testing.T) {
 	inBothFormats(2, "copy", "--set", uxPassword)
 	inBothFormats(2, "copy", "target.password="+uxPassword)
 	inBothFormats(2, "init", source.URL)
+	inBothFormats(3, "run", "-c", source.URL)
 	inBothFormats(2, "init", "--form="+source.URL)
 	inBothFormats(2, "init", "--from", strings.TrimPrefix(source.URL, "mongodb://"))
 	inBothFormats(2, "init", "--from", withLogin(source.URL, ":"+uxPassword))
@@ -108,5 +109,17 @@ func TestAPasswordShowsNowhere(t *testing.T) {
 	}
 	if uxLeak.MatchString(state) || !strings.Contains(state, run) {
 		t.Errorf("the state holds the password, or not the run:\n%s", state)
+	}
+}
+
+func TestExportsKeepDataThatLooksLikeThePassword(t *testing.T) {
+	t.Parallel()
+	role := dbNewRole(t)
+	from := role.owns(t, fmt.Sprintf("CREATE TABLE t (id text PRIMARY KEY, v text); INSERT INTO t VALUES ('pw_%s 1', '1'), ('pw_%[1]s 2', 'x')", role))
+	run := dbJob{from: role.url(t, from), to: testkit.NewPostgres(t).URL, runtime: dbLetters}.
+		run(t, dbFlow("insert", "t", "t", `key: [id], columns: {id: "id_for('t', id)", v: "v::int"}`))
+	run.wantLetters(fmt.Sprintf(`t "pw_%s 2" v`, role))
+	for _, format := range []string{"text", "json"} {
+		run.project.Run("ids", "t", "--format", format).WantExit(0).WantOutput(fmt.Sprintf("pw_%s 1", role))
 	}
 }

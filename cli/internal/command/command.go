@@ -90,11 +90,9 @@ func usageError(app App, args []string, err error, stdout, stderr io.Writer) int
 	}
 	s := newSession(app, flags, stdout, stderr)
 	defer s.close()
+	s.hideURLs(args...)
 	for _, arg := range args {
-		// A URL in the wrong place gets quoted back, and no connector has been asked about it.
-		if _, rest, isURL := strings.Cut(arg, "://"); isURL && strings.Contains(rest, "@") || strings.Contains(arg, "password=") {
-			s.redactor.Add(arg, strings.TrimLeft(rest, "/"))
-		} else if key, _, isSetting := strings.Cut(arg, "="); isSetting && strings.Contains(key, ".") {
+		if key, _, isSetting := strings.Cut(arg, "="); isSetting && strings.Contains(key, ".") {
 			s.redactor.Add(arg) // it may be meant for --set
 		}
 	}

@@ -21,7 +21,7 @@ import (
 )
 
 // console is the only way out of the process for words: results to stdout, all else to stderr,
-// and everything through the redactor.
+// and everything but exported data through the redactor.
 type console struct {
 	stdout, stderr       io.Writer
 	json, quiet, verbose bool
@@ -119,13 +119,26 @@ func (c *console) emit(to io.Writer, event string, value any, text func(io.Write
 	return nil
 }
 
-// export prints data as a JSON line, whatever the format.
+// export prints a value as a JSON line, whatever the format.
 func (c *console) export(value any) error {
 	line, err := encode(value)
 	if err != nil {
 		return err
 	}
-	if _, err = c.stdout.Write(c.redactor.JSON(line)); err != nil {
+	return c.writeData(c.redactor.JSON(line))
+}
+
+// exportData is export for the user's own data, which a password such as "admin" must not garble.
+func (c *console) exportData(value any) error {
+	line, err := encode(value)
+	if err != nil {
+		return err
+	}
+	return c.writeData(line)
+}
+
+func (c *console) writeData(data []byte) error {
+	if _, err := c.stdout.Write(data); err != nil {
 		return notWritten("the output", err)
 	}
 	return nil

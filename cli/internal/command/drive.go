@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -86,6 +87,15 @@ type order struct {
 	FailedFirst       bool   `json:"failed_first,omitempty"`
 	NoVerify          bool   `json:"no_verify,omitempty"`
 	FailOnDeadLetters bool   `json:"-"`
+	// Was and Ended are how a resumed run stood before.
+	Was   journal.Status `json:"was,omitempty"`
+	Ended time.Time      `json:"ended,omitzero"`
+}
+
+// refused reports whether a sink has turned a resume down before anything was written.
+func (o order) refused(err error) bool {
+	problems, _ := errors.AsType[diag.List](err)
+	return o.Resumed && slices.ContainsFunc(problems, func(d diag.Diagnostic) bool { return d.Code == diag.EndpointChanged })
 }
 
 // drive loads and verifies a run that is ours, and records how it ended. A verification that
@@ -102,7 +112,7 @@ func (s *session) drive(ctx context.Context, pool *work.Pool, j *journal.Journal
 	switch {
 	case err != nil:
 	case !how.NoVerify && !j.Header.NoVerify:
-		if verification, err = verify.Run(ctx, pool, j, false); err == nil {
+		if verification, err = verify.Run(ctx, pool, j, j.Header.Doubted); err == nil {
 			verification.Include(checks)
 		}
 	case len(checks) > 0:
@@ -112,6 +122,10 @@ func (s *session) drive(ctx context.Context, pool *work.Pool, j *journal.Journal
 		return s.record(ctx, pool, j, journal.StatusAfter(verification), verification)
 	}
 	if takenOver(ctx) {
+		return err
+	}
+	if how.refused(err) && pool.Confirm(ctx) == nil {
+		_ = j.Revert(ctx, how.Was, how.Ended) // if this fails, the run merely shows as killed
 		return err
 	}
 	status := journal.Failed
@@ -136,6 +150,9 @@ func (s *session) record(ctx context.Context, pool *work.Pool, j *journal.Journa
 		for i := range verification.Checks {
 			check := &verification.Checks[i]
 			check.Detail, check.Help = s.redactor.String(check.Detail), s.redactor.String(check.Help)
+		}
+		if verification.Fresh {
+			j.Header.Doubted = !verification.Passed()
 		}
 	}
 	err := pool.Retry(ctx, "recording the run's status", func(ctx context.Context) error {

@@ -25,7 +25,7 @@ func (s *session) dryRun(ctx context.Context, p *plan.Plan, failOnDeadLetters bo
 	}
 	pool, removeScratch := s.pool(filepath.Join(parent, "ferry-dry-run-"+rand.Text()))
 	defer removeScratch()
-	s.next = s.command("run", "--dry-run")
+	s.next = s.command(append([]string{"run", "--dry-run"}, s.endArgs...)...)
 	result, err := dryrun.Run(ctx, pool, p, s.redactor)
 	if err != nil {
 		return diag.Explain(err, diag.StepFailed, diag.Position{}, "the dry run failed")

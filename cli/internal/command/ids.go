@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/csv"
-	"io"
 	"strconv"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -23,18 +22,19 @@ func (c *idsCommand) Run(ctx context.Context, s *session) error {
 	table, found := csv.NewWriter(&pending), false
 	flush := func() error {
 		table.Flush()
-		return s.result("", nil, func(w io.Writer) { _, _ = pending.WriteTo(w) })
+		defer pending.Reset()
+		return s.writeData(pending.Bytes())
 	}
 	_ = table.Write([]string{"key", "id"}) // a buffer takes anything
 	err := s.connections.Store.EachID(ctx, work.IDMap(s.cfg.Name, c.Name), func(key string, id int64) error {
 		found = true
 		if s.json {
-			return s.export(struct {
+			return s.exportData(struct {
 				Key string `json:"key"`
 				ID  int64  `json:"id"`
 			}{key, id})
 		}
-		if key = s.redactor.String(key); s.terminal { // before CSV's quoting can disguise a secret
+		if s.terminal {
 			key = diag.Printable(key)
 		}
 		if _ = table.Write([]string{key, strconv.FormatInt(id, 10)}); pending.Len() > 0 {

@@ -164,6 +164,7 @@ func (s *session) connectDraft(dir string) error {
 	if err := errors.Join(s.draft.Source.Incomplete, s.draft.Target.Incomplete); err != nil {
 		return usage(err)
 	}
+	problems = slices.DeleteFunc(problems, func(d diag.Diagnostic) bool { return d.Code == diag.NoFlows }) // they come later
 	for i, problem := range problems {
 		if problem.Severity == diag.Error && problem.Code != diag.Bug {
 			problems[i].Code = diag.Usage

@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
+	"github.com/ferry-migrate/ferry/core"
 )
 
 type paramFlags struct {
@@ -37,19 +40,43 @@ type planFlags struct {
 	paramFlags
 	Flow               []string `placeholder:"NAME" sep:"none" help:"Take only this flow. Repeatable."`
 	RequireExactlyOnce bool     `help:"Refuse a flow whose rows and progress can't commit together."`
+	ReuseIDs           bool     `name:"reuse-ids" help:"Take a target's rows for those that id_for gave their ids to, in another database."`
+}
+
+// words spells the flags again.
+func (f planFlags) words() (words []string) {
+	for _, name := range slices.Sorted(maps.Keys(f.Param)) {
+		words = append(words, "--param", name+"="+f.Param[name])
+	}
+	for _, flow := range f.Flow {
+		words = append(words, "--flow", flow)
+	}
+	if f.RequireExactlyOnce {
+		words = append(words, "--require-exactly-once")
+	}
+	if f.ReuseIDs {
+		words = append(words, "--reuse-ids")
+	}
+	return words
 }
 
 // plan plans a run of a valid config, and checks that its state store can be used.
 func (s *session) plan(ctx context.Context, flags planFlags, noVerify bool) (*plan.Plan, error) {
 	defer s.board.Start("planning and inferring types", "", 0).End()
+	s.planArgs = flags.words()
+	var runs []core.RunInfo
 	storeChecked := make(chan error, 1)
 	go func() {
-		_, err := s.connections.Store.Runs(ctx)
+		var err error
+		runs, err = s.connections.Store.Runs(ctx)
 		storeChecked <- err
 	}()
 	p, problems := plan.New(ctx, s.cfg, s.connections, plan.Options{Flows: flags.Flow, RequireExactlyOnce: flags.RequireExactlyOnce, NoVerify: noVerify, Known: s.draft.known()})
 	if err := <-storeChecked; err != nil && !problems.HasErrors() {
 		problems.Add(s.connections.ExplainStore(err)...)
+	}
+	if !problems.HasErrors() && !flags.ReuseIDs {
+		problems.Add(s.checkIDReuse(ctx, p, runs)...)
 	}
 	return p, s.check(problems)
 }

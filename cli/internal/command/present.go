@@ -17,7 +17,7 @@ import (
 // present prints a run's summary and leaves its reports. It returns the failure that it was
 // given, or else what verification found.
 func (s *session) present(ctx context.Context, j *journal.Journal, how order, failure error) error {
-	if takenOver(ctx) {
+	if takenOver(ctx) || how.refused(failure) {
 		return failure
 	}
 	if failure != nil {

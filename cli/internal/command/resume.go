@@ -50,6 +50,7 @@ func (c *retryCommand) Run(ctx context.Context, s *session) error {
 }
 
 func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, failedFirst, deadLetters bool) error {
+	s.endArgs = c.words()
 	j, err := s.reopenRun(ctx, c.RunID)
 	if err != nil {
 		return err
@@ -61,6 +62,7 @@ func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, f
 		return err
 	}
 	how := order{Run: j.Run, Resumed: true, FailedFirst: failedFirst, NoVerify: c.NoVerify, FailOnDeadLetters: c.FailOnDeadLetters}
+	how.Was, how.Ended = j.Header.Status, j.Header.Ended
 	changes := s.changes(j)
 	if len(changes) == 0 && !deadLetters && s.onFleet(ctx, j) {
 		if err := s.announce(); err != nil {
@@ -157,6 +159,9 @@ func (c *verifyCommand) Run(ctx context.Context, s *session) error {
 		}
 		if err != nil {
 			return err
+		}
+		if !verification.Passed() {
+			s.next = s.command("status", j.Run)
 		}
 		return s.present(ctx, j, order{}, nil)
 	})

@@ -14,6 +14,14 @@ type endFlags struct {
 	FailOnDeadLetters bool `help:"Exit 6 if any record is a dead letter."`
 }
 
+// words spells those flags again that a run doesn't store.
+func (f endFlags) words() []string {
+	if f.FailOnDeadLetters {
+		return []string{"--fail-on-dead-letters"}
+	}
+	return nil
+}
+
 type runCommand struct {
 	planFlags
 	endFlags
@@ -22,6 +30,7 @@ type runCommand struct {
 }
 
 func (c *runCommand) Run(ctx context.Context, s *session) error {
+	s.endArgs = c.endFlags.words()
 	if err := s.validate(c.Param); err != nil {
 		return err
 	}

@@ -59,13 +59,7 @@ func (s *session) approve(ctx context.Context, j *journal.Journal, flags approve
 		err = s.matchPreview(ctx, flows, flags.Approve)
 	}
 	if err != nil {
-		same := planFlags{paramFlags: paramFlags{Param: j.Header.Params}}
-		for _, flow := range j.Plan.Flows {
-			if j.Plan.Partial {
-				same.Flow = append(same.Flow, flow.Name)
-			}
-		}
-		s.next = s.command(same.repeated("preview")...)
+		s.next = s.command("preview")
 		return err
 	}
 	j.Header.Approval = flags.Approve

@@ -54,13 +54,13 @@ func (c *previewCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	if len(sendingFlows(p)) == 0 {
-		s.next = s.command(c.repeated("run")...)
+		s.next = s.command("run")
 		return diag.List{diag.New(diag.Usage, diag.Position{}, "no flow sends to an API, so there is nothing to preview or approve")}
 	}
 	if _, err := s.makeWorkDir(); err != nil {
 		return err
 	}
-	s.next = s.command(c.repeated("preview")...)
+	s.next = s.command("preview")
 	s.connections.Hosts.Warn = s.warnOfRetry
 	shown, drafts, err := c.draftAll(ctx, s, p)
 	problems := judgePreview(p, shown.Flows)
@@ -73,23 +73,11 @@ func (c *previewCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	s.redactor.Protect(shown.Digest)
-	next := s.command(append(c.repeated("run"), "--approve", shown.Digest)...)
+	next := s.command("run", "--approve", shown.Digest)
 	if err := s.result("preview", shown, func(w io.Writer) { shown.write(w, next) }); err != nil {
 		return err
 	}
 	return s.check(problems)
-}
-
-// repeated spells a command with the same flows and params.
-func (f planFlags) repeated(verb string) []string {
-	words := []string{verb}
-	for _, flow := range f.Flow {
-		words = append(words, "--flow", flow)
-	}
-	for _, name := range slices.Sorted(maps.Keys(f.Param)) {
-		words = append(words, "--param", name+"="+f.Param[name])
-	}
-	return words
 }
 
 // draftAll returns the drafts that it stored, even with an error.

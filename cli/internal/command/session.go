@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,6 +47,8 @@ type session struct {
 	// fleet is the scheduler, if the command line names one, and fleetArgs are the flags that do.
 	fleet     fleet.Client
 	fleetArgs []string
+	// planArgs and endArgs are the flags that a suggested plan, or resume, must repeat to mean the same.
+	planArgs, endArgs []string
 	// valid is set once the config has passed validation.
 	valid bool
 	// run is the id of the run at hand, once there is one, and next what to type if the command fails.
@@ -57,7 +60,18 @@ type session struct {
 func newSession(app App, flags globals, stdout, stderr io.Writer) *session {
 	s := &session{console: newConsole(flags, stdout, stderr), app: app, flags: flags, lookupEnv: os.LookupEnv}
 	s.board = progress.New(s.log, progress.Options{Screen: s.screen, Fields: s.json, Redactor: s.redactor})
+	s.hideURLs(flags.Config, flags.WorkDir)
 	return s
+}
+
+// hideURLs masks those words that may hold a password. A URL in the wrong place gets quoted back,
+// and no connector has been asked about it.
+func (s *session) hideURLs(words ...string) {
+	for _, word := range words {
+		if _, rest, isURL := strings.Cut(word, "://"); isURL && strings.Contains(rest, "@") || strings.Contains(word, "password=") {
+			s.redactor.Add(word, strings.TrimLeft(rest, "/"))
+		}
+	}
 }
 
 func (s *session) close() {
@@ -199,8 +213,11 @@ func (s *session) setRun(id string) {
 
 // command spells a command line that uses this session's config and work directory.
 func (s *session) command(words ...string) string {
-	if words[0] == "resume" || words[0] == "retry" {
-		words = append(words, s.fleetArgs...)
+	switch words[0] {
+	case "resume", "retry":
+		words = slices.Concat(words, s.endArgs, s.fleetArgs)
+	case "plan", "run", "preview":
+		words = append(words, s.planArgs...)
 	}
 	s.redactor.Protect(s.app.Name + " " + words[0]) // the password may be "ferry"
 	words = append([]string{s.app.Name}, words...)

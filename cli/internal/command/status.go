@@ -122,14 +122,14 @@ func (s *session) exportDeadLetters(ctx context.Context, prefix string) error {
 			if !json.Valid(key) { // it was too long to keep whole
 				key = core.AppendJSONString(nil, key)
 			}
-			return s.export(struct {
+			return s.exportData(struct {
 				Flow   string          `json:"flow"`
 				Key    json.RawMessage `json:"key"`
 				Target string          `json:"target"`
 				Column string          `json:"column"`
 				Cause  string          `json:"cause"`
 				Record json.RawMessage `json:"record"`
-			}{flow, key, letter.Target, letter.Column, letter.Cause, letter.Record})
+			}{flow, key, letter.Target, letter.Column, s.redactor.String(letter.Cause), letter.Record})
 		})
 	}
 	if err != nil {

@@ -40,6 +40,8 @@ const (
 	UndoRefused Code = "F0411"
 	// StateNotShared is a run on several machines whose state is a file on one of them.
 	StateNotShared Code = "F0412"
+	// IDsTaken is an id_for map whose ids may be those of rows that ferry did not write.
+	IDsTaken Code = "F0413"
 	// SourceWarning is something about an entity that may surprise.
 	SourceWarning Code = "W0402"
 	// TargetWarning is something about a target that may surprise or reject records.

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
@@ -22,6 +23,11 @@ type Account struct {
 
 // Complete reports whether the flow has been partitioned and every partition is done.
 func (a *Account) Complete() bool { return a.Done > 0 && a.Done == len(a.Partitions) }
+
+// Mended reports whether a retry has written records that were dead letters.
+func (a *Account) Mended() bool {
+	return slices.ContainsFunc(a.Partitions, func(p core.PartitionState) bool { return p.Plan.Retries != nil && p.Summary.Written > 0 })
+}
 
 // Accounts returns the account of each flow, by name.
 func (j *Journal) Accounts(ctx context.Context) (map[string]*Account, error) {

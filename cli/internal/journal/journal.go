@@ -57,6 +57,9 @@ type Header struct {
 	Status   Status    `json:"status"`
 	Started  time.Time `json:"started"`
 	Ended    time.Time `json:"ended,omitzero"`
+	// Doubted means that the targets differed from the source when that was last read afresh, so
+	// the run's digests prove nothing.
+	Doubted bool `json:"doubted,omitempty"`
 	// Accepted describes each change that --accept-changes let through.
 	Accepted []string `json:"accepted,omitempty"`
 }
@@ -143,7 +146,7 @@ func (j *Journal) Refresh(ctx context.Context) error {
 	case stored.Status == Undone && j.Header.Status != Undone, len(stored.Accepted) != len(j.Header.Accepted):
 		return diag.List{diag.New(diag.RunLive, diag.Position{}, "another process has just changed run %s", j.Run).WithHelp("repeat the command")}
 	default:
-		j.Header.Status = stored.Status
+		j.Header.Status, j.Header.Doubted = stored.Status, stored.Doubted
 		return nil
 	}
 }
@@ -157,6 +160,12 @@ func (j *Journal) SetStatus(ctx context.Context, status Status) error {
 	if status == Running || status == Queued {
 		j.Header.Ended = time.Time{}
 	}
+	return j.put(ctx, headerValue, j.Header)
+}
+
+// Revert puts back the status that a run had.
+func (j *Journal) Revert(ctx context.Context, status Status, ended time.Time) error {
+	j.Header.Status, j.Header.Ended = status, ended
 	return j.put(ctx, headerValue, j.Header)
 }
 

@@ -22,8 +22,10 @@ type Plan struct {
 	Flows []*Flow `json:"flows"`
 	// Partial means that --flow left some of the config's flows out.
 	Partial bool `json:"partial,omitempty"`
-	// IDFloors is, for each id_for map, the highest id that its target had.
+	// IDFloors is, for each id_for map, the highest id that its targets had.
 	IDFloors map[string]int64 `json:"id_floors,omitempty"`
+	// IDHolders are known only to the process that makes the plan.
+	IDHolders []IDHolder `json:"-"`
 }
 
 // Connection is what a run keeps of a connection. Its options are never stored.

@@ -18,6 +18,9 @@ type Screen struct {
 	Sink core.Sink
 	// Misattached may be nil.
 	Misattached []Misattachment
+	// Taken are the keys for which the records being retried were rejected. An upsert would take
+	// the row that has such a key for an old one, and replace it.
+	Taken []core.Rejection
 }
 
 // Misattachment is a foreign key, with the values of it that were refused as duplicates in the
@@ -55,7 +58,30 @@ func (s Screen) Apply(result *shape.Result) {
 			}
 		}
 	}
-	Reject(result, rejects)
+	Reject(result, append(rejects, s.clashes(result)...))
+}
+
+// KeyTaken rejects a record whose key is still one of [Screen.Taken].
+type KeyTaken core.DuplicateKey
+
+func (k *KeyTaken) Error() string { return "another record of this run has the key " + k.Value }
+
+func (s Screen) clashes(result *shape.Result) (rejects []shape.Reject) {
+	for t := 0; t < len(result.Rows) && len(s.Taken) > 0; t++ {
+		target, rows, taken := &s.Flow.Targets[t], result.Rows[t], map[string]bool{}
+		for _, letter := range s.Taken {
+			if letter.Target == target.Spec.Name && letter.Duplicate != nil && slices.Equal(letter.Duplicate.Columns, target.Key) {
+				taken[letter.Duplicate.Value] = true
+			}
+		}
+		key, _ := KeyOf(s.Sink, target)
+		for row := 0; row < len(rows.Records) && len(taken) > 0; row++ {
+			if value := key.Text(rows.Batch, row); taken[value] {
+				rejects = append(rejects, shape.Reject{Record: rows.Records[row], Target: target.Spec.Name, Err: &KeyTaken{Columns: target.Key, Value: value}})
+			}
+		}
+	}
+	return rejects
 }
 
 // FindMisattachments looks in the run's dead letters for duplicates that a flow's foreign keys could point at.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
@@ -16,6 +17,7 @@ import (
 // It accounts for every record on the way.
 type writer struct {
 	*loader
+	screen    record.Screen // the loader's, with what only this partition must mind
 	txn       core.SinkTxn
 	partition core.PartitionState
 	careful   bool
@@ -30,7 +32,7 @@ const (
 )
 
 func (l *loader) newWriter(txn core.SinkTxn, partition core.PartitionState, careful bool) *writer {
-	w := &writer{loader: l, txn: txn, partition: partition, careful: careful}
+	w := &writer{loader: l, screen: l.screen, txn: txn, partition: partition, careful: careful}
 	w.summary.Targets = make([]core.TargetSummary, len(l.flow.Targets))
 	return w
 }
@@ -53,6 +55,9 @@ func (w *writer) stream(ctx context.Context) (err error) {
 
 // streamDeadLetters reads a partition again, for just the records that were rejected.
 func (w *writer) streamDeadLetters(ctx context.Context, request core.ReadRequest, letters []core.Rejection, consume func(core.Batch) error) (err error) {
+	if w.flow.Mode == core.ModeUpsert {
+		w.screen.Taken = letters
+	}
 	var wanted record.Keys
 	for _, letter := range letters {
 		wanted.Add(letter.Key)
@@ -79,7 +84,11 @@ func (w *writer) streamDeadLetters(ctx context.Context, request core.ReadRequest
 	// A key that is gone was deleted. With no key, a record that changed can't be found again,
 	// and must stay a dead letter.
 	for _, letter := range letters {
-		if len(request.Entity.Key) == 0 && wanted.Take(letter.Key) {
+		switch {
+		case err != nil || !wanted.Take(letter.Key):
+		case len(request.Entity.Key) > 0:
+			w.pool.Log.Warn("a dead letter's key is no longer in the source, so it counts as deleted", "flow", w.flow.Name, "key", diag.Printable(letter.Key))
+		default:
 			w.summary.Read++
 			w.summary.Rejected++
 			w.summary.Rejections = append(w.summary.Rejections, letter)
@@ -177,6 +186,9 @@ func (w *writer) reject(result *shape.Result, rejects []shape.Reject) error {
 
 // duplicateOf returns the key for which a record was refused, if it was, and gave only one.
 func (w *writer) duplicateOf(result *shape.Result, reject shape.Reject) *core.DuplicateKey {
+	if taken, ok := errors.AsType[*record.KeyTaken](reject.Err); ok {
+		return (*core.DuplicateKey)(taken)
+	}
 	cause, ok := errors.AsType[*core.RowError](reject.Err)
 	t := slices.IndexFunc(w.flow.Targets, func(target core.TargetPlan) bool { return target.Spec.Name == reject.Target })
 	if !ok || len(cause.Duplicate) == 0 || t < 0 {

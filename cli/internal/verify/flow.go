@@ -39,7 +39,7 @@ func (c *flowCheck) add(target string, check journal.Check) {
 
 func (c *flowCheck) run(ctx context.Context) {
 	defer c.close()
-	if c.fresh {
+	if c.fresh || c.overtaken() {
 		if err := c.pool.Rediscover(ctx, c.flow); err != nil {
 			c.add("", couldNotRun("rows", err))
 			return
@@ -80,7 +80,7 @@ func (c *flowCheck) checkRows(ctx context.Context) (read int64, err error) {
 		})
 		return read, nil
 	}
-	if c.fresh || c.flow.Rehashed {
+	if c.fresh || c.flow.Rehashed || c.overtaken() {
 		source, err := work.Fetch(ctx, c.pool.Retrier, "reading "+c.flow.Name+" again", c.sumSource)
 		if err != nil {
 			return read, err
@@ -122,7 +122,9 @@ func (c *flowCheck) checkRows(ctx context.Context) (read int64, err error) {
 		check := journal.Check{Name: "rows", Outcome: journal.Broken, Code: diag.RowsDiffer, Findings: findings[t]}
 		switch {
 		case len(findings[t]) > 0:
-			check.Detail = fmt.Sprintf("`%s` does not match its source", name)
+			if check.Detail = fmt.Sprintf("`%s` does not match its source", name); c.overtaken() {
+				check.Help = fmt.Sprintf("a retry has added to what it reads; load it again with `run --flow %s` and `mode: upsert` or `replace`", c.flow.Name)
+			}
 		case !c.holdsOthers(t):
 			check.Detail = fmt.Sprintf("`%s` does not hold what was written: %s rows were, and it has %s with another digest",
 				name, humanize.Comma(want[t].Rows), humanize.Comma(got[t].Rows))
@@ -135,6 +137,11 @@ func (c *flowCheck) checkRows(ctx context.Context) (read int64, err error) {
 		c.add(name, check)
 	}
 	return read, err
+}
+
+// overtaken reports whether a retry has added rows to something that the flow may have read before.
+func (c *flowCheck) overtaken() bool {
+	return slices.ContainsFunc(c.flow.Sources, func(s plan.Source) bool { return s.WrittenBy != "" && c.accounts[s.WrittenBy].Mended() })
 }
 
 func rowsMatch(target string, rows int64) journal.Check {

@@ -163,7 +163,11 @@ func (p *planner) examine(ctx context.Context, collection server.Collection) err
 		return err
 	}
 	if p.HadRows = count > 0; p.HadRows && p.Spec.Mode == registry.ModeInsert {
-		p.refuse("", "use `mode: upsert` to replace documents by key, or `mode: replace` to replace them all", "the collection `%s` is not empty", collection.Name)
+		help := "use `mode: upsert` to replace documents by key, or `mode: replace` to replace them all"
+		if p.detail.Holder != "" {
+			help = "an earlier run loaded it: see `status`, and `resume` that run if it did not finish, or `undo` it; otherwise " + help
+		}
+		p.refuse("", help, "the collection `%s` is not empty", collection.Name)
 	}
 	if p.detail.Indexes, err = p.Indexes(ctx, collection); err != nil || p.Spec.Mode != registry.ModeReplace {
 		return err

@@ -97,7 +97,7 @@ func (s *Sink) tableOf(plan *registry.TargetPlan) (table, error) {
 	if decoded.Format > books.Format {
 		return table{}, registry.ErrNewerFormat
 	}
-	return table{decoded, plan}, nil
+	return table{decoded.As(plan.Columns), plan}, nil
 }
 
 func (s *Sink) tablesOf(plans []registry.TargetPlan) ([]table, error) {

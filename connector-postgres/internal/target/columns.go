@@ -39,7 +39,7 @@ func (d *draft) add(spec registry.ColumnSpec, column Column, notNull bool) {
 	}
 	planned := registry.Column{Name: spec.Name, Type: column.Codec.Type, NotNull: notNull || spec.NotNull || slices.Contains(d.plan.Key, spec.Name)}
 	if planned.Type.Kind == registry.KindOpaque {
-		planned.Native = spec.Native
+		planned.Native, column.Typed = spec.Native, wire.Typed(d.types[spec.Name])
 	}
 	d.Columns, d.plan.Columns = append(d.Columns, column), append(d.plan.Columns, planned)
 }

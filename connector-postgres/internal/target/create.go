@@ -58,6 +58,7 @@ func (p *planner) createColumn(d *draft, spec registry.ColumnSpec) {
 	}
 	if spec.Native != nil && spec.Native.System == wire.System {
 		if t := p.types[spec.Native.Name]; t != nil && t.BuiltIn() {
+			d.types[spec.Name] = t
 			d.add(spec, Column{SQL: t.SQL, Codec: wire.Native(t)}, false)
 			return
 		}

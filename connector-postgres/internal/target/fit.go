@@ -22,7 +22,11 @@ func (p *planner) fit(d *draft) {
 		return
 	}
 	if d.plan.HadRows && d.spec.Mode == registry.ModeInsert {
-		p.refuse(d, "", modesHelp, "the table `%s` is not empty", d.spec.Name)
+		help := modesHelp
+		if d.prior.Run != "" && d.prior.OID == d.OID {
+			help = "an earlier run loaded it: see `status`, and `resume` that run if it did not finish, or `undo` it; otherwise " + help
+		}
+		p.refuse(d, "", help, "the table `%s` is not empty", d.spec.Name)
 	}
 	for _, partition := range d.family[1:] {
 		if slices.ContainsFunc(p.drafts, func(other *draft) bool { return other.Name == partition.Name }) {

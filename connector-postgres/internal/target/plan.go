@@ -227,7 +227,8 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 	p.placeEarlyKeys()
 	for i, d := range p.drafts {
 		for n := range d.Columns {
-			d.Columns[n].Codec = d.Columns[n].Codec.Into(p.database.Version)
+			column := &d.Columns[n]
+			column.Codec, column.Typed = column.Codec.Into(p.database.Version), column.Typed.Into(p.database.Version)
 		}
 		d.Place, d.TakesOver = i, d.takesOver()
 		d.Apart = d.existing == nil && len(d.Shared) == 0 && !d.entangled

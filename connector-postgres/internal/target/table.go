@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
+	"github.com/ferry-migrate/ferry/registry"
 )
 
 // Table is all that the sink must remember of a target.
@@ -85,6 +86,8 @@ type Column struct {
 	Name  string     `json:"name"`
 	SQL   string     `json:"sql"`
 	Codec wire.Codec `json:"codec"`
+	// Typed takes the place of a native Codec if an accepted change has the column computed.
+	Typed wire.Codec `json:"typed,omitzero"`
 	// Generated means that the server computes the value, and Fixed that it lets no UPDATE set it.
 	Generated bool `json:"generated,omitempty"`
 	Fixed     bool `json:"fixed,omitempty"`
@@ -197,6 +200,22 @@ type Position struct {
 	// Follows means that the source's sequence could be read. Values at the far end of the range
 	// that it has not reached are then sentinels, and moving past them would use the sequence up.
 	Follows bool `json:"follows,omitempty"`
+}
+
+// As returns the table with the codecs for the columns that the engine sends now.
+func (t *Table) As(columns []registry.Column) *Table {
+	changed := t
+	for i, column := range columns {
+		if column.Type.Kind == registry.KindOpaque || t.Columns[i].Codec.Type.Kind != registry.KindOpaque {
+			continue
+		}
+		if changed == t {
+			changed = new(*t)
+			changed.Columns = slices.Clone(t.Columns)
+		}
+		changed.Columns[i].Codec = t.Columns[i].Typed
+	}
+	return changed
 }
 
 // Pending returns what a run that takes the table over would inherit, as JSON; nil if nothing.

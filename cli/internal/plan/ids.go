@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// IDHolder is a target of the run that keeps rows from before, and whose key an id_for map gives.
+type IDHolder struct {
+	Map     string
+	Flow    *Flow
+	Target  int
+	Highest int64
+}
+
+// keyed is a target, in the config or not, in which the ids of a map would be keys.
+type keyed struct {
+	sink, name string
+	// flow is nil unless the run writes the target.
+	flow   *Flow
+	target int
+}
+
+// findIDFloors asks how high the ids go in the targets of each id_for map.
+func (p *planner) findIDFloors(ctx context.Context) {
+	for _, flow := range p.Flows {
+		for _, name := range flow.Mapping.IDMaps() {
+			if _, known := p.IDFloors[name]; known {
+				continue
+			}
+			if p.IDFloors == nil {
+				p.IDFloors = map[string]int64{}
+			}
+			p.IDFloors[name] = 0
+			for _, target := range p.keyedBy(name, flow.Sink) {
+				p.raiseFloor(ctx, name, target)
+			}
+		}
+	}
+}
+
+func (p *planner) raiseFloor(ctx context.Context, name string, target keyed) {
+	c := p.connections.Get(target.sink)
+	finder, ok := c.Sink.(core.MaxFinder)
+	if !ok {
+		return
+	}
+	highest, err := finder.MaxKey(ctx, target.name)
+	if err != nil {
+		p.problems.Add(ExplainSink(c, p.Flows, diag.TargetRefused, err)...)
+	}
+	p.IDFloors[name] = max(p.IDFloors[name], highest)
+	if flow := target.flow; flow != nil && flow.Mode != core.ModeReplace && flow.Targets[target.target].HadRows {
+		p.IDHolders = append(p.IDHolders, IDHolder{Map: name, Flow: flow, Target: target.target, Highest: highest})
+	}
+}
+
+// keyedBy finds the targets that a map is named after or, failing those, whose keys it gives.
+// A table of its name that no flow writes counts too.
+func (p *planner) keyedBy(name, sink string) []keyed {
+	var namesakes, others []keyed
+	for _, flow := range p.cfg.Flows {
+		planned := p.Flow(flow.Name.Value)
+		for i, to := range flow.To {
+			target := keyed{sink: flow.Sink.Value, name: to.Name.Value, flow: planned, target: i}
+			if target.name == name {
+				namesakes = append(namesakes, target)
+			} else if slices.ContainsFunc(to.Columns, func(column config.Column) bool {
+				return target.mayHaveKey(to, column.Name.Value) && slices.Contains(shape.IDMapsOf(column), name)
+			}) {
+				others = append(others, target)
+			}
+		}
+	}
+	if namesakes != nil {
+		return namesakes
+	}
+	return append(others, keyed{sink: sink, name: name})
+}
+
+func (k keyed) mayHaveKey(to *config.Target, column string) bool {
+	if k.flow != nil && len(k.flow.Targets[k.target].Key) > 0 {
+		return slices.Equal(k.flow.Targets[k.target].Key, []string{column})
+	}
+	return len(to.Key) == 0 || len(to.Key) == 1 && to.Key[0].Value == column
+}
