@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/ferry-migrate/ferry/dev/testkit"
@@ -11,8 +12,11 @@ func TestACopyWarnsOfWhatItLeavesBehind(t *testing.T) {
 	from := dbPostgres(t, `CREATE FUNCTION norm(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower($1)';
 		CREATE TABLE t (id int PRIMARY KEY, n text DEFAULT norm('A'), doc oid); CREATE UNIQUE INDEX one_n ON t (norm(n));
 		CREATE TRIGGER quiet BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()`)
-	uxProject(t, from.URL, testkit.NewPostgres(t).URL).Run("copy").WantExit(0).
-		WantOutput("W0403", "the index `one_n`", "the default of `n`", "the trigger `quiet`", "the large objects")
+	p := uxProject(t, from.URL, testkit.NewPostgres(t).URL)
+	run := p.Run("copy").WantExit(0).WantOutput("W0403", "the index `one_n`", "the default of `n`", "the trigger `quiet`", "the large objects").RunID()
+	if page := p.RunFile(run, "report.md"); !strings.Contains(page, "not carried: the trigger") {
+		t.Errorf("report.md does not say what was left:\n%s", page)
+	}
 }
 
 func TestSequencesThatNoColumnNamesComeAlong(t *testing.T) {

@@ -88,6 +88,14 @@ func (r *Report) markdown(redactor *diag.Redactor) string {
 		letters = append(letters, []string{group.Flow, humanize.Comma(group.Count), record.Place(group.Target, group.Column) + group.Cause, strings.Join(group.Keys, ", ")})
 	}
 	section(&b, redactor, "Dead letters", letters)
+
+	notes := [][]string{{"flow", "note"}}
+	for _, flow := range r.Flows {
+		for _, note := range flow.Notes {
+			notes = append(notes, []string{flow.Name, note})
+		}
+	}
+	section(&b, redactor, "Notes from the plan", notes)
 	return b.String()
 }
 
