@@ -13,7 +13,7 @@ func TestACopyWarnsOfWhatItLeavesBehind(t *testing.T) {
 		CREATE TABLE t (id int PRIMARY KEY, n text DEFAULT norm('A'), doc oid); CREATE UNIQUE INDEX one_n ON t (norm(n));
 		CREATE TRIGGER quiet BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()`)
 	p := uxProject(t, from.URL, testkit.NewPostgres(t).URL)
-	run := p.Run("copy").WantExit(0).WantOutput("W0403", "the index `one_n`", "the default of `n`", "the trigger `quiet`", "the large objects").RunID()
+	run := p.Run("copy").WantExit(0).WantOutput("W0403", "the index `one_n`", "the default of `n`", "the triggers of `t`", "the large objects").RunID()
 	if page := p.RunFile(run, "report.md"); !strings.Contains(page, "not carried: the trigger") {
 		t.Errorf("report.md does not say what was left:\n%s", page)
 	}

@@ -130,6 +130,9 @@ func (s *session) check(problems diag.List) error {
 	if problems.HasErrors() {
 		return problems
 	}
+	if s.draft != nil && s.run == "" {
+		problems, _ = errors.AsType[diag.List](placeless(s.inFlagTerms(problems)))
+	}
 	s.warn(problems...)
 	return nil
 }

@@ -217,13 +217,37 @@ func (p *planner) createKey(d *draft) {
 	d.early[d.KeyIndex] = !d.keyProven() || d.spec.Mode == registry.ModeUpsert
 }
 
+// warnOfBehaviour gives one warning for all triggers, and one for all policies, since a schema may have them on every table.
+func (p *planner) warnOfBehaviour() {
+	const shown = 3
+	for _, left := range []struct {
+		what string
+		has  func(*catalog.Relation) bool
+	}{
+		{"triggers", func(r *catalog.Relation) bool { return len(r.Triggers) > 0 }},
+		{"row security policies", func(r *catalog.Relation) bool { return r.HasPolicies }},
+	} {
+		var names []string
+		for _, d := range p.drafts {
+			if d.existing == nil && d.source != nil && left.has(d.source) {
+				names = append(names, d.spec.Name)
+			}
+		}
+		if len(names) == 0 {
+			continue
+		}
+		tables := Listed(names[:min(len(names), shown)])
+		if len(names) > shown {
+			tables += fmt.Sprintf(" and %d more", len(names)-shown)
+		}
+		p.named(names[0]).warn("", leftHelp, "not carried: the %s of %s", left.what, tables)
+	}
+}
+
 func (d *draft) noteLeftBehind() {
 	source := d.source
 	for _, trigger := range source.Triggers {
-		d.warnLeft("the trigger `%s`", trigger.Name)
-	}
-	if source.HasPolicies {
-		d.warnLeft("the row security policies")
+		d.note("not carried: the trigger `%s`", trigger.Name)
 	}
 	for _, view := range source.Views {
 		d.note("not carried: the view `%s`", view)
@@ -236,6 +260,7 @@ func (d *draft) noteLeftBehind() {
 		{source.IsPartition, "its place in a partitioned table"},
 		{source.Kind == catalog.Table && !source.IsPartition && len(source.Parents)+len(source.Descendants) > 0, "the inheritance"},
 		{source.Kind == catalog.View || source.Kind == catalog.MaterializedView, "the view's query; its rows become a table"},
+		{source.HasPolicies, "the row security policies"},
 		{source.HasRules, "the rules"},
 		{source.Tuned, "the storage parameters, tablespace and replica identity"},
 		{source.HasGrants, "the grants"},

@@ -84,6 +84,7 @@ func Plan(ctx context.Context, b books.Books, settings Settings, specs []registr
 		p.carryLooseSequences(d)
 		d.UserPath = d.needsUserPath()
 	}
+	p.warnOfBehaviour()
 	for _, d := range p.drafts {
 		p.guardKey(d)
 	}
@@ -315,10 +316,12 @@ func (d *draft) warn(column, help, format string, args ...any) {
 	d.plan.Warnings = append(d.plan.Warnings, d.problem(column, help, format, args...))
 }
 
+const leftHelp = "add what is needed afterwards, or load into a schema made by `pg_dump --schema-only`"
+
 // warnLeft warns of something of the source's that an application may count on, and that stays behind.
 func (d *draft) warnLeft(format string, args ...any) {
 	d.note("not carried: "+format, args...)
-	problem := d.problem("", "add it afterwards, or load into a schema made by `pg_dump --schema-only`", "not carried to `%s`: %s", d.spec.Name, fmt.Sprintf(format, args...))
+	problem := d.problem("", leftHelp, "not carried to `%s`: %s", d.spec.Name, fmt.Sprintf(format, args...))
 	if !slices.ContainsFunc(d.plan.Warnings, func(other registry.Problem) bool { return other.Message == problem.Message }) {
 		d.plan.Warnings = append(d.plan.Warnings, problem)
 	}
