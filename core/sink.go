@@ -50,6 +50,9 @@ type Load struct {
 	Targets []TargetPlan
 	// Connections is how many the call may hold at once; at least one.
 	Connections int
+	// Reserved, for Complete, has the last id that `id_for` has given for a target's key. Some are of
+	// records that were rejected or merely referred to, so the target must not generate them.
+	Reserved map[string]int64
 }
 
 // Attempt is one try at writing a partition into its flow's targets.

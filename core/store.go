@@ -21,6 +21,8 @@ type StateStore interface {
 	// IDs returns the id of each key in the named map, giving new keys ids above floor and above
 	// all ids given before. A key keeps its id for good, whoever asks, across runs.
 	IDs(ctx context.Context, name string, keys []string, floor int64) ([]int64, error)
+	// LastID returns an id that none in the map is above; 0 if it has none.
+	LastID(ctx context.Context, name string) (int64, error)
 	// EachID visits a map in the order of its ids.
 	EachID(ctx context.Context, name string, visit func(key string, id int64) error) error
 }

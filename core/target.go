@@ -70,6 +70,8 @@ type ColumnSpec struct {
 	Native *Native `json:"native,omitempty"`
 	// Field names the top-level field of TargetSpec.Source that the column copies unchanged, if any.
 	Field string `json:"field,omitempty"`
+	// Path is Field at any depth, for documents.
+	Path []string `json:"-"`
 	// Rest marks the catch-all of "*"; see [Field].
 	Rest bool `json:"rest,omitempty"`
 }
@@ -89,6 +91,8 @@ type TargetPlan struct {
 	Key     []string `json:"key,omitempty"`
 	Exists  bool     `json:"exists,omitempty"`
 	HadRows bool     `json:"had_rows,omitempty"`
+	// Unloaded means that the sink keeps a record of its loads, and has none of this very target.
+	Unloaded bool `json:"unloaded,omitempty"`
 	// References are the target's foreign keys, present or planned.
 	References []Reference `json:"references,omitempty"`
 	// Before and After show what runs before and after the load, and Notes what else plans should say.

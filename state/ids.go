@@ -144,6 +144,11 @@ func (s *store) giveIDs(ctx context.Context, name string, keys []string, floor i
 	return nil, nil
 }
 
+func (s *store) LastID(ctx context.Context, name string) (last int64, err error) {
+	err = s.read(ctx, s.sql(`select last_id from @id_maps where map = $1`, mapNumber(name)).into(&last))
+	return last, err
+}
+
 func (s *store) EachID(ctx context.Context, name string, visit func(key string, id int64) error) error {
 	return s.read(ctx, s.sql(`select head, tail, id from @ids where map = $1 order by id`, mapNumber(name)).each(func(row Row) error {
 		key, err := decodeKey(string(row.Bytes(0)) + string(row.Bytes(1)))

@@ -28,6 +28,7 @@ func TestIDs(t *testing.T) {
 		equal(t, must(store.IDs(ctx, "users", nil, 0)), []int64{})
 		equal(t, must(store.IDs(ctx, "users", []string{"b", "a", "b"}, 10)), []int64{11, 12, 11})
 		equal(t, must(store.IDs(ctx, "users", []string{"c", "a"}, 0)), []int64{13, 12})
+		equal(t, []int64{must(store.LastID(ctx, "users")), must(store.LastID(ctx, "none"))}, []int64{13, 0})
 		equal(t, must(b.open().IDs(ctx, "users", []string{"a", "d"}, 100)), []int64{12, 101})
 		equal(t, must(store.IDs(ctx, "orders", []string{"a"}, -5)), []int64{1})
 		if ids, err := store.IDs(ctx, "full", []string{"a", "b"}, math.MaxInt64-1); err == nil {

@@ -20,12 +20,21 @@ func TestACopyWarnsOfWhatItLeavesBehind(t *testing.T) {
 }
 
 func TestSequencesThatNoColumnNamesComeAlong(t *testing.T) {
-	const schema = "CREATE SEQUENCE app_ids INCREMENT 50; CREATE SEQUENCE unused START 7; CREATE TABLE a (id int); CREATE TABLE b (id int);"
-	runsEach(t, map[string]string{"created": "", "made beforehand": schema}, func(t *testing.T, beforehand string) {
+	const schema = "CREATE SEQUENCE app_ids INCREMENT 50; CREATE SCHEMA ids; CREATE SEQUENCE ids.unused START 7; CREATE TABLE a (id int); CREATE TABLE b (id int);"
+	runsEach(t, map[string]string{"created": "", "made beforehand": schema, "made in part": "CREATE TABLE a (id int)"}, func(t *testing.T, beforehand string) {
 		from, to := dbPostgres(t, schema+"SELECT setval('app_ids', 5001)"), dbPostgres(t, beforehand)
 		uxProject(t, from.URL, to.URL).Run("copy").WantExit(0)
-		to.Want("SELECT nextval('app_ids'), nextval('unused')", "5051|7")
+		to.Want("SELECT nextval('app_ids'), nextval('ids.unused')", "5051|7")
 	})
+}
+
+func TestCopyingSomeTablesMovesOnlyTheirSequences(t *testing.T) {
+	t.Parallel()
+	const sequences = "CREATE SEQUENCE invoices; CREATE SEQUENCE s;"
+	from := dbPostgres(t, sequences+"CREATE TABLE a (id int DEFAULT nextval('s')); CREATE TABLE b (id int); INSERT INTO a VALUES (5); SELECT setval('invoices', 900)")
+	to := dbPostgres(t, sequences+"CREATE TABLE a (id int)")
+	uxProject(t, from.URL, to.URL).Run("copy", "--include", "a").WantExit(0).WantOutput("not carried: the sequence `public.invoices`")
+	to.Want("SELECT nextval('invoices'), nextval('s')", "1|6")
 }
 
 func TestASentinelDoesNotUseASequenceUp(t *testing.T) {

@@ -14,10 +14,12 @@ func TestADocumentsValueStaysItselfInAnExistingJSONColumn(t *testing.T) {
 	dbCommand(t, from, `{"insert": "t", "documents": [
 		{"_id": 1, "zip": "12345", "at": {"$date": "2020-01-01T00:00:00Z"}, "tags": ["7", "x"]},
 		{"_id": 2, "zip": "null"}, {"_id": 3, "zip": "N1 9GU"}]}`)
-	to := dbPostgres(t, "CREATE TABLE t (_id int PRIMARY KEY, zip jsonb, at json, tags jsonb[])")
-	dbJob{from: from.URL, to: to.URL}.run(t, dbCopy("t"), dbFlow("insert", "t", "u", `columns: {tags: {expr: tags, type: "jsonb[]"}}`))
+	to := dbPostgres(t, "CREATE TABLE t (_id int PRIMARY KEY, zip jsonb, at json, tags jsonb[]); CREATE TABLE v (id int, first jsonb, tags text)")
+	dbJob{from: from.URL, to: to.URL}.run(t, dbCopy("t"), dbFlow("insert", "t", "v", `columns: {id: _id, first: "tags[0]", tags: tags}`),
+		dbFlow("insert", "t", "u", `columns: {tags: {expr: tags, type: "jsonb[]"}}`))
 	to.Want("SELECT zip::text, at::jsonb->>'$date', to_jsonb(tags)::text FROM t ORDER BY _id",
 		`"12345"|2020-01-01T00:00:00Z|["7", "x"]`, `"null"|NULL|NULL`, `"N1 9GU"|NULL|NULL`)
+	to.Want("SELECT first::text, tags::jsonb::text FROM v WHERE id < 3 ORDER BY id", `"7"|["7", "x"]`, "NULL|NULL")
 	to.Want("SELECT to_jsonb(tags)::text FROM u WHERE tags IS NOT NULL", `["7", "x"]`)
 }
 
@@ -47,14 +49,21 @@ func TestAnUpsertKeepsWhatAnotherFlowFilled(t *testing.T) {
 
 func TestAnUpsertRefusesToLeaveChildrenThatNoDocumentHasAnyLonger(t *testing.T) {
 	t.Parallel()
-	from, to := testkit.NewMongo(t), testkit.NewPostgres(t)
-	p := uxProject(t, from.URL, to.URL)
+	from, tables, collections := testkit.NewMongo(t), testkit.NewPostgres(t), testkit.NewMongo(t)
 	dbCommand(t, from, `{"insert": "u", "documents": [{"_id": 1, "name": {"last": "a"}, "sessions": [{"t": "x"}]}]}`)
-	p.Run("copy", "--normalize").WantExit(0)
+	projects := []*testkit.Project{uxProject(t, from.URL, tables.URL), uxProject(t, from.URL, collections.URL)}
+	each := func(mode string, exit int, output ...string) {
+		for _, p := range projects {
+			p.Run("copy", "--normalize", "--mode", mode).WantExit(exit).WantOutput(output...)
+		}
+	}
+	each("insert", 0)
 	dbCommand(t, from, `{"update": "u", "updates": [{"q": {}, "u": {"$unset": {"sessions": 1}}}]}`)
-	p.Run("copy", "--normalize", "--mode", "upsert").WantExit(4).WantOutput("u_sessions` has the children")
-	to.Exec("DROP TABLE u_sessions")
-	p.Run("copy", "--normalize", "--mode", "upsert").WantExit(0)
+	each("upsert", 4, "`u_sessions` has the children")
+	each("replace", 4, "u_sessions")
+	tables.Exec("DROP TABLE u_sessions")
+	dbCommand(t, collections, `{"drop": "u_sessions"}`)
+	each("upsert", 0)
 }
 
 func TestTheNextRunFinishesACollectionThatAnEarlierOneLeft(t *testing.T) {
@@ -103,4 +112,60 @@ func TestARetriedUpsertDoesNotMergeTwoRecords(t *testing.T) {
 	from.Exec("UPDATE u SET email = 'b@x' WHERE id = 2")
 	run.project.Run("retry", "--dead-letters", "--fail-on-dead-letters", run.id).WantExit(0)
 	dbWantDocuments(t, to, "u", `{"_id":"a@x","id":1}`, `{"_id":"b@x","id":2}`)
+}
+
+func TestAnUpsertClearsNothingThatMayStillBeThere(t *testing.T) {
+	t.Parallel()
+	from, other, to := testkit.NewMongo(t), testkit.NewMongo(t), testkit.NewPostgres(t)
+	dbCommand(t, from, `{"insert": "u", "documents": [{"_id": 1, "n": 1}, {"_id": 2, "n": 2, "rare": "x"}]}`)
+	dbCommand(t, other, `{"insert": "u", "documents": [{"_id": 2, "n": 2}]}`)
+	job := dbJob{from: from.URL, to: to.URL}
+	job.run(t, dbCopy("u"))
+	job.run(t, dbFlow("upsert", "u", "u", `key: [_id], columns: {"*": {except: [rare]}}`))
+	to.Exec("ALTER TABLE u ADD _extra jsonb")
+	for _, unsure := range []dbJob{{from: from.URL, fromOptions: "infer: 1", to: to.URL}, {from: other.URL, to: to.URL}} {
+		unsure.project(t, dbCopies("upsert", "u")...).Run("run").WantExit(0).WantOutput("`rare` of `u` keeps its old values")
+	}
+	to.Want("SELECT rare FROM u WHERE _id = 2", "x")
+}
+
+func TestAnExistingColumnCountsForMoreThanASample(t *testing.T) {
+	t.Parallel()
+	from, to := testkit.NewMongo(t), dbPostgres(t, "CREATE TABLE u (_id int PRIMARY KEY, n numeric)")
+	dbCommand(t, from, `{"insert": "u", "documents": [{"_id": 1, "n": 1}, {"_id": 2, "n": 1.5}, {"_id": 3, "n": "01234"}, {"_id": 4, "n": "0.5"}]}`)
+	dbJob{from: from.URL, fromOptions: "infer: 1", to: to.URL, runtime: dbLetters}.run(t, dbCopy("u")).wantLetters("u 3 n")
+	to.Want("SELECT n::text FROM u ORDER BY _id", "1", "1.5", "0.5")
+}
+
+func TestIDsAreKeptFromTheApplicationAndItsRowsFromThem(t *testing.T) {
+	t.Parallel()
+	const users = "CREATE TABLE users (id serial PRIMARY KEY, name text, inviter int);"
+	from, to := dbPostgres(t, "CREATE TABLE u AS VALUES ('a', 'gone'), ('b', NULL)"), dbPostgres(t, users)
+	flow := dbFlow("upsert", "u", "users", `key: [id], columns: {id: "id_for('users', column1)", name: column1, inviter: "id_for('users', column2)"}`)
+	p := dbJob{from: from.URL, to: to.URL}.run(t, flow).project
+	to.Want("INSERT INTO users (name) VALUES ('app') RETURNING id", "4")
+	p.Run("run").WantExit(0)
+	for _, reset := range []string{"TRUNCATE users; INSERT INTO users VALUES (1, 'seed')", "DROP TABLE users;" + users + "INSERT INTO users VALUES (1, 'seed'), (9, 'seed')"} {
+		to.Exec(reset)
+		p.Run("run").WantExit(4).WantOutput("F0413")
+	}
+
+	texts := dbPostgres(t, "CREATE TABLE users (id text PRIMARY KEY, name text, inviter int); INSERT INTO users VALUES ('1', 'app'), ('x', 'app')")
+	dbJob{from: from.URL, to: texts.URL}.run(t, flow)
+	texts.Want("SELECT count(*), count(*) FILTER (WHERE name = 'app') FROM users", "4|2")
+}
+
+func TestAnUpsertIntoMongoDBMatchesOnlyWhatIsMeant(t *testing.T) {
+	t.Parallel()
+	const id = "65f1c0de0000000000000001"
+	from, to := dbPostgres(t, "CREATE TABLE u AS SELECT '"+id+"' AS id, '{1}'::int[] AS ns"), testkit.NewMongo(t)
+	dbCommand(t, to, `{"insert": "u", "documents": [{"_id": {"$oid": "`+id+`"}}]}`)
+	job := dbJob{from: from.URL, to: to.URL}
+	job.project(t, dbFlow("upsert", "u", "u", "key: [id], columns: {id: id}")).Run("run").WantExit(6).WantOutput("object_id(")
+	job.run(t, dbFlow("upsert", "u", "u", "key: [id], columns: {id: object_id(id), ns: ns}"))
+	dbWantDocuments(t, to, "u", `{"_id":{"$oid":"`+id+`"},"ns":[1]}`)
+
+	dbCommand(t, to, `{"create": "c", "collation": {"locale": "en", "strength": 2}}`)
+	job.project(t, `{name: p, from: src.u, sink: dst, mode: upsert, to: {p: {key: [id], columns: {id: id}},`+
+		` c: {parent: p, unnest: ns, key: [n], columns: {p: $parent.id, n: $item}}}}`).Run("run").WantExit(4).WantOutput("collation")
 }

@@ -40,7 +40,7 @@ type planFlags struct {
 	paramFlags
 	Flow               []string `placeholder:"NAME" sep:"none" help:"Take only this flow. Repeatable."`
 	RequireExactlyOnce bool     `help:"Refuse a flow whose rows and progress can't commit together."`
-	ReuseIDs           bool     `name:"reuse-ids" help:"Take a target's rows for those that id_for gave their ids to, in another database."`
+	ReuseIDs           bool     `name:"reuse-ids" help:"Take the rows that have ids from an id_for map for ferry's own."`
 }
 
 // words spells the flags again.
@@ -75,8 +75,8 @@ func (s *session) plan(ctx context.Context, flags planFlags, noVerify bool) (*pl
 	if err := <-storeChecked; err != nil && !problems.HasErrors() {
 		problems.Add(s.connections.ExplainStore(err)...)
 	}
-	if !problems.HasErrors() && !flags.ReuseIDs {
-		problems.Add(s.checkIDReuse(ctx, p, runs)...)
+	if !problems.HasErrors() {
+		problems.Add(s.checkHistory(ctx, p, runs, flags.ReuseIDs)...)
 	}
 	return p, s.check(problems)
 }

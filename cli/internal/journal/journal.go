@@ -24,6 +24,7 @@ const (
 	headerValue       = "header"
 	planValue         = "plan"
 	verificationValue = "verification"
+	idKeysValue       = "id keys"
 	finishedPrefix    = "finished/"
 )
 
@@ -182,6 +183,19 @@ func (j *Journal) Finished(ctx context.Context) (map[string]int, error) {
 		finished[strings.TrimPrefix(name, finishedPrefix)], _ = strconv.Atoi(string(value))
 	}
 	return finished, err
+}
+
+// SaveIDKeys stores the targets that id_for keys, as the finished load has left them.
+func (j *Journal) SaveIDKeys(ctx context.Context, keys []plan.IDKey) error {
+	return j.put(ctx, idKeysValue, keys)
+}
+
+// IDKeysLeft returns what SaveIDKeys stored, if anything.
+func (j *Journal) IDKeysLeft(ctx context.Context) (keys []plan.IDKey, err error) {
+	if len(j.Plan.IDKeys) > 0 {
+		err = j.get(ctx, idKeysValue, &keys)
+	}
+	return keys, err
 }
 
 // get decodes a value into dst, which it leaves alone if there is none.

@@ -10,12 +10,13 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// IDHolder is a target of the run that keeps rows from before, and whose key an id_for map gives.
-type IDHolder struct {
-	Map     string
-	Flow    *Flow
-	Target  int
-	Highest int64
+// IDKey is a target of the run whose key an id_for map gives, with the highest key in it.
+type IDKey struct {
+	Map     string `json:"map"`
+	Flow    string `json:"flow"`
+	Target  int    `json:"target"`
+	Address string `json:"address"`
+	Highest int64  `json:"highest"`
 }
 
 // keyed is a target, in the config or not, in which the ids of a map would be keys.
@@ -55,32 +56,28 @@ func (p *planner) raiseFloor(ctx context.Context, name string, target keyed) {
 		p.problems.Add(ExplainSink(c, p.Flows, diag.TargetRefused, err)...)
 	}
 	p.IDFloors[name] = max(p.IDFloors[name], highest)
-	if flow := target.flow; flow != nil && flow.Mode != core.ModeReplace && flow.Targets[target.target].HadRows {
-		p.IDHolders = append(p.IDHolders, IDHolder{Map: name, Flow: flow, Target: target.target, Highest: highest})
+	if flow := target.flow; flow != nil {
+		p.IDKeys = append(p.IDKeys, IDKey{Map: name, Flow: flow.Name, Target: target.target, Address: flow.Addresses[target.target], Highest: highest})
 	}
 }
 
-// keyedBy finds the targets that a map is named after or, failing those, whose keys it gives.
-// A table of its name that no flow writes counts too.
-func (p *planner) keyedBy(name, sink string) []keyed {
-	var namesakes, others []keyed
+// keyedBy finds the targets that a map is named after or whose keys it gives. A table of its name
+// that no flow writes counts too.
+func (p *planner) keyedBy(name, sink string) (targets []keyed) {
 	for _, flow := range p.cfg.Flows {
-		planned := p.Flow(flow.Name.Value)
 		for i, to := range flow.To {
-			target := keyed{sink: flow.Sink.Value, name: to.Name.Value, flow: planned, target: i}
-			if target.name == name {
-				namesakes = append(namesakes, target)
-			} else if slices.ContainsFunc(to.Columns, func(column config.Column) bool {
+			target := keyed{sink: flow.Sink.Value, name: to.Name.Value, flow: p.Flow(flow.Name.Value), target: i}
+			if target.name == name || slices.ContainsFunc(to.Columns, func(column config.Column) bool {
 				return target.mayHaveKey(to, column.Name.Value) && slices.Contains(shape.IDMapsOf(column), name)
 			}) {
-				others = append(others, target)
+				targets = append(targets, target)
 			}
 		}
 	}
-	if namesakes != nil {
-		return namesakes
+	if !slices.ContainsFunc(targets, func(target keyed) bool { return target.name == name }) {
+		targets = append(targets, keyed{sink: sink, name: name})
 	}
-	return append(others, keyed{sink: sink, name: name})
+	return targets
 }
 
 func (k keyed) mayHaveKey(to *config.Target, column string) bool {

@@ -24,8 +24,7 @@ type Plan struct {
 	Partial bool `json:"partial,omitempty"`
 	// IDFloors is, for each id_for map, the highest id that its targets had.
 	IDFloors map[string]int64 `json:"id_floors,omitempty"`
-	// IDHolders are known only to the process that makes the plan.
-	IDHolders []IDHolder `json:"-"`
+	IDKeys   []IDKey          `json:"id_keys,omitempty"`
 }
 
 // Connection is what a run keeps of a connection. Its options are never stored.

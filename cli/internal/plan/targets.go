@@ -115,6 +115,15 @@ func (p *planner) planTargets(ctx context.Context) {
 	})
 }
 
+// IsAbsent asks a sink how it would plan a target of the same name, which is the one way to tell.
+func IsAbsent(ctx context.Context, sink core.Sink, like core.TargetSpec) (bool, error) {
+	plans, err := sink.Plan(ctx, []core.TargetSpec{{
+		Name: like.Name, Flow: like.Flow, Mode: like.Mode, Strategy: like.Strategy,
+		Columns: []core.ColumnSpec{{Name: "id", Type: core.Type{Kind: core.KindText}}}, Key: []string{"id"},
+	}})
+	return err == nil && !plans[0].Exists, err
+}
+
 // ExplainSink shows each problem of a sink's refusal at the target or column that it is about.
 func ExplainSink(c *connect.Connection, flows []*Flow, code diag.Code, err error) diag.List {
 	return explain(c, err, code, func(problem core.Problem) diag.Position { return targetPlace(flows, problem) })

@@ -68,7 +68,11 @@ func Load(ctx context.Context, pool *work.Pool, j *journal.Journal, options Opti
 	if err := r.loadFlows(ctx); err != nil {
 		return nil, err
 	}
-	return r.complete(ctx)
+	checks, err := r.complete(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return checks, r.recordIDKeys(ctx)
 }
 
 // recall reads what earlier processes did.
@@ -171,7 +175,9 @@ func (r *runner) complete(ctx context.Context) (checks []journal.Check, _ error)
 		}
 		var problems []core.Problem
 		err := r.alter(ctx, "completing", r.plan.Into(c.Name), func(ctx context.Context, load core.Load) (err error) {
-			problems, err = completer.Complete(ctx, load)
+			if load.Reserved, err = r.reserved(ctx, c.Name); err == nil {
+				problems, err = completer.Complete(ctx, load)
+			}
 			return err
 		})
 		if err != nil {

@@ -64,12 +64,7 @@ func (c *compiler) compileColumn(s *scope, w config.Column) *column {
 // declare applies a column's `type:`.
 func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 	to, _ := expr.ParseType(name)
-	read := op.typed
-	// The user's type counts for more than the one that a sample suggested.
-	if op.asMixed != nil && (isJSON(to) || op.guessed && to.Kind != op.typ.Kind) {
-		read = op.asMixed
-	}
-	from := read()
+	from := op.readFor(to)
 	to.Extended = to.Kind == core.KindJSON && from.typ.Extended
 	if to.Kind == core.KindArray && isJSON(to) {
 		to = core.ArrayOf(core.Type{Kind: core.KindJSON, Verbatim: to.Elem.Verbatim, Extended: from.typ.Extended})
@@ -87,6 +82,21 @@ func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 		out.basis = op.basis
 	}
 	return out
+}
+
+// readFor reads an operand for a column of some type. That counts for more than the one that a
+// sample suggested, and what becomes of a document's value doesn't depend on the other documents.
+func (op *operand) readFor(to core.Type) *value {
+	other := to.Kind != op.typ.Kind
+	if op.asMixed != nil && (isJSON(to) && !isJSON(op.typ) || other && (op.guessed || op.typ.Kind == core.KindArray)) {
+		return op.asMixed()
+	}
+	return op.typed()
+}
+
+// isText reports whether a type is text or an array of it.
+func isText(t core.Type) bool {
+	return t.Kind == core.KindText || t.Kind == core.KindArray && isText(*t.Elem)
 }
 
 // isJSON reports whether a type is JSON or an array of it.

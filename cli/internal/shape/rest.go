@@ -154,7 +154,11 @@ func asJSON(t core.Type) func(arrow.Array) (arrow.Array, []expr.Failure) {
 	return func(column arrow.Array) (arrow.Array, []expr.Failure) {
 		out := core.NewBuilder(plainJSON)
 		for row := range column.Len() {
-			out.EndBytes(core.AppendJSON(out.BeginBytes(), t, column, row))
+			if column.IsNull(row) {
+				out.Null()
+			} else {
+				out.EndBytes(core.AppendJSON(out.BeginBytes(), t, column, row))
+			}
 		}
 		return out.Finish(), nil
 	}

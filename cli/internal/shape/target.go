@@ -179,7 +179,7 @@ func (c *compiler) spec(t *target) core.TargetSpec {
 			bases = append(bases, column.basis)
 		}
 		if spec.Source != nil {
-			out.Field = column.field
+			out.Field, out.Path = column.field, column.path
 		}
 		if column.asMixed == nil && c.isExpected(column) {
 			out.Native, spec.Whole = nil, false
@@ -237,10 +237,11 @@ func (c *compiler) output(t *target, column *column, planned core.Column) *value
 	switch {
 	case column.asDocuments != nil && planned.Type.Equal(column.asDocuments.typ):
 		v, err = c.fit(t.rows, column.asDocuments, planned.Type)
-	case column.asMixed != nil && isJSON(planned.Type) && !isJSON(column.typ):
-		v, err = c.fit(t.rows, column.asMixed(), planned.Type) // as text, a string would be parsed
+	case column.asMixed == nil && column.native == nil && c.driver.entity.Schemaless && isJSON(planned.Type) && isText(column.typ):
+		// What is computed from a document's string is a string too, not JSON to be parsed.
+		v, err = c.fit(t.rows, c.derive(t.rows, column.typed(), plainJSON, asJSON(column.typ)), planned.Type)
 	case planned.Type.Kind != core.KindOpaque:
-		v, err = c.fit(t.rows, column.typed(), planned.Type)
+		v, err = c.fit(t.rows, column.readFor(planned.Type), planned.Type)
 	case column.asNative == nil:
 		err = errors.New("it is no longer a field that is copied unchanged")
 	default:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/work"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -70,15 +71,9 @@ func (c *flowCheck) suspects(ctx context.Context, owner string) (found []suspect
 	return slices.DeleteFunc(found, explained), err
 }
 
-// isAbsent asks the sink how it would plan a table of the same name, which is the one way to tell.
 func (c *flowCheck) isAbsent(ctx context.Context, like core.TargetSpec) (absent bool) {
-	spec := core.TargetSpec{
-		Name: like.Name, Flow: like.Flow, Mode: like.Mode, Strategy: like.Strategy,
-		Columns: []core.ColumnSpec{{Name: "id", Type: core.Type{Kind: core.KindText}}}, Key: []string{"id"},
-	}
-	_ = c.pool.Ask(ctx, c.flow.Sink, "looking for "+like.Name, func(ctx context.Context) error {
-		plans, err := c.sink.Plan(ctx, []core.TargetSpec{spec})
-		absent = err == nil && !plans[0].Exists
+	_ = c.pool.Ask(ctx, c.flow.Sink, "looking for "+like.Name, func(ctx context.Context) (err error) {
+		absent, err = plan.IsAbsent(ctx, c.sink, like)
 		return err
 	})
 	return absent

@@ -45,13 +45,14 @@ func (s Sink) Plan(ctx context.Context, specs []registry.TargetSpec) ([]registry
 		if collection, found := catalog[spec.Name]; found {
 			err = p.examine(ctx, collection)
 			p.inherit(claims[spec.Name].Owed)
+			p.Unloaded = !bytes.Equal(claims[spec.Name].UUID, collection.UUID)
 		} else {
 			err = p.carry()
 		}
 		if err != nil {
 			return nil, err
 		}
-		p.planChildren(plans)
+		p.planChildren(plans, catalog)
 		p.describeSteps()
 		if p.Detail, err = json.Marshal(p.detail); err != nil {
 			return nil, err
@@ -169,6 +170,11 @@ func (p *planner) examine(ctx context.Context, collection server.Collection) err
 		}
 		p.refuse("", help, "the collection `%s` is not empty", collection.Name)
 	}
+	if p.HadRows && p.Spec.Mode == registry.ModeUpsert && !p.Whole {
+		if p.detail.ObjectIDs, err = p.hasOnlyObjectIDs(ctx, collection); err != nil {
+			return err
+		}
+	}
 	if p.detail.Indexes, err = p.Indexes(ctx, collection); err != nil || p.Spec.Mode != registry.ModeReplace {
 		return err
 	}
@@ -178,6 +184,22 @@ func (p *planner) examine(ctx context.Context, collection server.Collection) err
 		p.refuse("", "use `mode: upsert`", "`%s` is sharded, and the collection that replaced it would not be", collection.Name)
 	}
 	return err
+}
+
+// hasOnlyObjectIDs reports whether some of a collection's ids are ObjectIds, and none is a string.
+func (p *planner) hasOnlyObjectIDs(ctx context.Context, collection server.Collection) (bool, error) {
+	has := map[string]bool{}
+	for _, kind := range []string{"objectId", "string"} {
+		clauses := server.With(server.With(idsOnly, "filter", server.Command("_id", server.Command("$type", kind))), "limit", 1)
+		err := p.Find(ctx, collection, clauses, server.Pace{}, func([]byte) error {
+			has[kind] = true
+			return nil
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	return has["objectId"] && !has["string"], nil
 }
 
 // inherit takes on what an unfinished run put off, which would otherwise be lost with it.
@@ -212,7 +234,7 @@ func (p *planner) carry() error {
 }
 
 // planChildren makes sure that an upsert can find the children of each parent.
-func (p *planner) planChildren(earlier []registry.TargetPlan) {
+func (p *planner) planChildren(earlier []registry.TargetPlan, catalog server.Catalog) {
 	parent := planNamed(earlier, p.Spec.Parent)
 	if parent == nil || p.Spec.Mode != registry.ModeUpsert || p.problems != nil {
 		return
@@ -229,6 +251,12 @@ func (p *planner) planChildren(earlier []registry.TargetPlan) {
 			p.refuse(name, "map both through `object_id(…)`, or cast both to text",
 				"of `%s` and the key of `%s`, one would be an ObjectId and the other a string", name, parent.Spec.Name)
 		}
+	}
+	collation := catalog[p.Spec.Name].Option("collation")
+	if collation.Type != rawbson.Absent && !collation.Equal(catalog[parent.Spec.Name].Option("collation")) && slices.ContainsFunc(p.Spec.Columns, func(c registry.ColumnSpec) bool {
+		return slices.Contains(p.Spec.ParentKey, c.Name) && !storedAsObjectID(&p.TargetPlan, c.Name) && (c.Type.Kind == registry.KindText || c.Type.Kind == registry.KindJSON)
+	}) {
+		p.refuse("", "give both collections one collation", "`%s` has a collation that `%s` lacks, so an upsert would take one parent's children for another's", p.Spec.Name, parent.Spec.Name)
 	}
 	paths := parentPaths(&p.TargetPlan)
 	p.detail.IndexParent = paths[0] != "_id" && !slices.ContainsFunc(p.detail.Indexes, func(index server.Index) bool { return index.Serves(paths) })

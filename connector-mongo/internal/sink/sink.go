@@ -52,6 +52,8 @@ type detail struct {
 	// Carried means that they are the source's, whose documents must all get in as they are:
 	// the indexes and the validator then wait for Finish.
 	Carried bool `json:"carried,omitempty"`
+	// ObjectIDs means that an upsert meets ids which are all ObjectIds, so their text would match none.
+	ObjectIDs bool `json:"object_ids,omitempty"`
 	// IndexParent asks for an index that finds a parent's children.
 	IndexParent bool `json:"index_parent,omitempty"`
 }

@@ -9,6 +9,8 @@ import (
 	"maps"
 	"slices"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
@@ -32,6 +34,7 @@ type txn struct {
 type outlet struct {
 	layout
 	collection server.Collection
+	objectIDs  bool
 	// met has the ids of this attempt, where the server would not report one that comes twice.
 	met   *idSet
 	count uint64 // of the rows so far
@@ -64,7 +67,7 @@ func (s Sink) Begin(ctx context.Context, attempt registry.Attempt) (registry.Sin
 		return nil, err
 	}
 	for _, target := range targets {
-		o := &outlet{layout: layoutOf(target.TargetPlan)}
+		o := &outlet{layout: layoutOf(target.TargetPlan), objectIDs: target.ObjectIDs}
 		if o.collection, err = target.loaded(attempt.Lease.Run); err != nil {
 			return nil, err
 		}
@@ -172,6 +175,8 @@ func (t *txn) encode(o *outlet, rows registry.Rows) {
 			t.refuse(o, record, registry.RowError{Column: o.plan.Columns[fault.Column].Name, Err: fault.Err})
 		case fault != nil:
 			t.refuse(o, record, registry.RowError{Err: fault.Err})
+		case o.objectIDs && spellsObjectID(d.id()):
+			t.refuse(o, record, registry.RowError{Err: errHexKey})
 		case o.met != nil && !o.met.add(d.id()):
 			t.refuse(o, record, o.keyClash(d.id()))
 		default:
@@ -180,7 +185,18 @@ func (t *txn) encode(o *outlet, rows registry.Rows) {
 	}
 }
 
-var errKeyClash = errors.New("another record has the same key")
+var (
+	errKeyClash = errors.New("another record has the same key")
+	errHexKey   = errors.New("its key is text and the collection's are ObjectIds, so it would replace no document; map the key through `object_id(…)`")
+)
+
+func spellsObjectID(id rawbson.Value) bool {
+	if id.Type != rawbson.String {
+		return false
+	}
+	_, err := bson.ObjectIDFromHex(string(id.Text()))
+	return err == nil
+}
 
 func (o *outlet) keyClash(id rawbson.Value) registry.RowError {
 	err := fmt.Errorf("%w, %s", errKeyClash, rawbson.Shorten(rawbson.AppendAnyJSON(nil, id)))

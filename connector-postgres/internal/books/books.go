@@ -74,7 +74,7 @@ func (b Books) Create(ctx context.Context) error {
 			"CREATE TABLE IF NOT EXISTS "+b.format()+" (version int PRIMARY KEY)",
 			fmt.Sprintf("INSERT INTO %s VALUES (%d) ON CONFLICT DO NOTHING", b.format(), Format),
 			"CREATE TABLE IF NOT EXISTS "+b.targets()+` (target text, run text, turn bigint NOT NULL, relation oid NOT NULL, shape text[] NOT NULL,
-				taken_by text, published bool NOT NULL DEFAULT false, pending json, flow text NOT NULL, filled text[] NOT NULL, PRIMARY KEY (target, run))`,
+				taken_by text, published bool NOT NULL DEFAULT false, pending json, filling json, PRIMARY KEY (target, run))`,
 			"CREATE TABLE IF NOT EXISTS "+b.receipts()+" (run text, flow text, part int, summary text NOT NULL, PRIMARY KEY (run, flow, part))",
 			"COMMIT")
 		return err

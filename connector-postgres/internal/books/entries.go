@@ -24,9 +24,15 @@ type Entry struct {
 	Published bool   `json:"published"`
 	// Pending is what the run has yet to build or restore, for a run that takes over.
 	Pending json.RawMessage `json:"pending"`
-	// Filled has the columns that the flow filled, if its target was exhaustive.
-	Flow   string   `json:"flow"`
-	Filled []string `json:"filled"`
+	Filling *Filling        `json:"filling"`
+}
+
+// Filling says from which fields of documents a run filled a table's columns.
+type Filling struct {
+	Flow string `json:"flow"`
+	// Source is the entity's identity.
+	Source string              `json:"source"`
+	Paths  map[string][]string `json:"paths"`
 }
 
 // Status is a table as it is now.
@@ -84,7 +90,7 @@ func (b Books) StatusSQL(names []catalog.Name, detail Detail) string {
 	fields := "'oid', found::int8"
 	if detail&Entries != 0 {
 		fields += `, 'entries', (SELECT json_agg(json_build_object('run', run, 'turn', turn, 'oid', relation::int8, 'shape', shape,
-			'taken_by', taken_by, 'published', published, 'pending', pending, 'flow', flow, 'filled', filled)) FROM ` + b.targets() + " WHERE target = wanted)"
+			'taken_by', taken_by, 'published', published, 'pending', pending, 'filling', filling)) FROM ` + b.targets() + " WHERE target = wanted)"
 	}
 	if detail&Shape != 0 {
 		fields += ", 'shape', " + shapeSQL("found")
@@ -100,17 +106,9 @@ func (b Books) StatusSQL(names []catalog.Name, detail Detail) string {
 
 // NameArray is a text[] of quoted names.
 func NameArray(names []catalog.Name) string {
-	quoted := make([]string, len(names))
+	literals := make([]string, len(names))
 	for i, name := range names {
-		quoted[i] = name.SQL()
-	}
-	return textArray(quoted)
-}
-
-func textArray(texts []string) string {
-	literals := make([]string, len(texts))
-	for i, text := range texts {
-		literals[i] = session.Literal(text)
+		literals[i] = session.Literal(name.SQL())
 	}
 	return "ARRAY[" + strings.Join(literals, ", ") + "]::text[]"
 }
@@ -130,9 +128,10 @@ func ReadStatus(names []catalog.Name, result *pgconn.Result) (map[catalog.Name]*
 // Enter is the statement that records a table, which must exist, as prepared by a run.
 func (b Books) Enter(name catalog.Name, entry Entry) string {
 	target := session.Literal(name.SQL())
-	return fmt.Sprintf("INSERT INTO %s (target, run, turn, relation, shape, pending, flow, filled) VALUES (%s, %s, %d, %[2]s::regclass, %[5]s, nullif(%s, '')::json, %s, %s)",
+	filling, _ := json.Marshal(entry.Filling) // it holds only texts
+	return fmt.Sprintf("INSERT INTO %s (target, run, turn, relation, shape, pending, filling) VALUES (%s, %s, %d, %[2]s::regclass, %[5]s, nullif(%s, '')::json, nullif(%s, 'null')::json)",
 		b.targets(), target, session.Literal(entry.Run), entry.Turn, shapeSQL(target+"::regclass"), session.Literal(string(entry.Pending)),
-		session.Literal(entry.Flow), textArray(entry.Filled))
+		session.Literal(string(filling)))
 }
 
 // TakeOver is the statement by which a run ends the right of all others to write to a table.

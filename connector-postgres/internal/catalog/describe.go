@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -39,30 +38,17 @@ func Describe(ctx context.Context, conn *pgx.Conn, names []Name) ([]*Relation, e
 	return relations, readUncalled(ctx, conn, sequences)
 }
 
-// FindLooseSequences gives the first relation of each schema that schema's LooseSequences.
-func FindLooseSequences(ctx context.Context, conn *pgx.Conn, relations []*Relation) error {
-	var schemas []string
-	var first []*Relation
-	for _, relation := range relations {
-		if !slices.Contains(schemas, relation.Name.Schema) {
-			schemas, first = append(schemas, relation.Name.Schema), append(first, relation)
-		}
-	}
-	if len(schemas) == 0 {
-		return nil
-	}
-	found, err := Query[[]Sequence](ctx, conn, looseSequencesSQL, schemas)
+// LooseSequences is [Describe] for the database's sequences that no column owns or names.
+func LooseSequences(ctx context.Context, conn *pgx.Conn) ([]Sequence, error) {
+	rows, err := Query[[]Sequence](ctx, conn, looseSequencesSQL, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var sequences []*Sequence
-	for i, relation := range first {
-		relation.LooseSequences = found[i]
-		for n := range found[i] {
-			sequences = append(sequences, &found[i][n])
-		}
+	sequences := make([]*Sequence, len(rows[0]))
+	for i := range sequences {
+		sequences[i] = &rows[0][i]
 	}
-	return readUncalled(ctx, conn, sequences)
+	return rows[0], readUncalled(ctx, conn, sequences)
 }
 
 // DescribeTypes is [Describe] for types as SQL spells them. Each keeps its spelling, and has no Mod.

@@ -150,10 +150,9 @@ var columnSequencesSQL = sequencesSQL(`seqrelid = ANY (` + dependentsSQL("pg_cla
 		WHERE def.adrelid = c.oid AND d.refclassid = 'pg_class'::regclass))`)
 
 var looseSequencesSQL = `SELECT ` + sequencesSQL(`seqrelid = ANY (ARRAY(SELECT c.oid FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid
-	WHERE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = wanted.name)
-		AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype IN ('a', 'i', 'e'))
+	WHERE c.relpersistence <> 't' AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype IN ('a', 'i', 'e'))
 		AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid AND classid = 'pg_attrdef'::regclass)))`) + `
-FROM json_array_elements_text($1::json) WITH ORDINALITY AS wanted(name, place) ORDER BY place`
+WHERE $1::json IS NOT NULL`
 
 var descendantsSQL = `CASE WHEN c.relhassubclass THEN (WITH RECURSIVE below(oid) AS (
 		SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid)

@@ -51,7 +51,7 @@ type Relation struct {
 	ReferencedBy []Constraint `json:"referenced_by,omitempty"`
 	// Sequences are those that columns own or that their defaults name.
 	Sequences []Sequence `json:"sequences,omitempty"`
-	// LooseSequences are those of its schema that no column owns or names. [Describe] leaves them out.
+	// LooseSequences are those that no column owns or names, and that come along with it. [Describe] leaves them out.
 	LooseSequences []Sequence `json:"loose_sequences,omitempty"`
 	// Triggers are the user's, not those behind constraints.
 	Triggers []Trigger `json:"triggers,omitempty"`

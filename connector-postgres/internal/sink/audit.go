@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -155,10 +156,12 @@ func highestSQL(relation *catalog.Relation) string {
 	var primary, unique, all []string
 	for i := range relation.Columns {
 		column := &relation.Columns[i]
-		if !target.IsNumber(&column.Type) {
+		highest := "nullif(max(" + session.Quote(column.Name) + ")::numeric, 'NaN')"
+		if key := relation.PrimaryKey(); key != nil && slices.Equal(key.Columns, []string{column.Name}) && wire.Typed(&column.Type).Type.Kind == registry.KindText {
+			highest = `max(substring(` + session.Quote(column.Name) + `::text COLLATE "C" FROM '^[0-9]{1,18}$')::int8)`
+		} else if !target.IsNumber(&column.Type) {
 			continue
 		}
-		highest := "nullif(max(" + session.Quote(column.Name) + ")::numeric, 'NaN')"
 		all = append(all, highest)
 		for _, index := range relation.Indexes {
 			if index.Unique && slices.Contains(index.Columns(), column.Name) {

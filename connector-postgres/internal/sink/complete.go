@@ -23,7 +23,27 @@ func (s *Sink) Complete(ctx context.Context, load registry.Load) ([]registry.Pro
 	if err != nil {
 		return nil, err
 	}
+	for _, t := range tables {
+		if err := s.reserve(ctx, load, t); err != nil {
+			return nil, err
+		}
+	}
 	return s.complete(ctx, load, tables)
+}
+
+// reserve moves the sequence of a table's key past the ids that were given to records which it lacks.
+func (s *Sink) reserve(ctx context.Context, load registry.Load, t table) error {
+	last := load.Reserved[t.plan.Spec.Name]
+	i := slices.IndexFunc(t.Sequences, func(p target.Position) bool { return !p.Descending && slices.Equal(t.plan.Key, []string{p.Column}) })
+	if last == 0 || i < 0 {
+		return nil
+	}
+	tables, position := []table{t}, target.Position{Sequence: t.Sequences[i].Sequence, Source: &last}
+	w, err := s.openOwned(ctx, s.request(load.Run, tables), tables, books.Parts)
+	if err != nil {
+		return err
+	}
+	return explain("finishing", tables, w.commit(ctx, lockSequenceSQL(position), advanceSQL(position, t.Relation)))
 }
 
 func (s *Sink) complete(ctx context.Context, load registry.Load, tables []table) (problems []registry.Problem, err error) {

@@ -51,7 +51,7 @@ func (s *Sink) finish(ctx context.Context, load registry.Load, tables []table) e
 			statements = append(statements, "ANALYZE "+t.Name.SQL())
 		}
 		for _, position := range t.Sequences {
-			locks = append(locks, "SELECT "+books.Exclusive("sequence", position.Sequence.SQL()).SQL())
+			locks = append(locks, lockSequenceSQL(position))
 			positions = append(positions, advanceSQL(position, holder))
 		}
 	}
@@ -142,6 +142,10 @@ func (s *Sink) build(ctx context.Context, run string, b build) error {
 		return w.commit(ctx)
 	}
 	return explain("indexing", tables, w.commit(ctx, b.step.Build))
+}
+
+func lockSequenceSQL(position target.Position) string {
+	return "SELECT " + books.Exclusive("sequence", position.Sequence.SQL()).SQL()
 }
 
 // advanceSQL moves a sequence past a table's values and the source's position, but never back, nor past its own end.

@@ -160,10 +160,7 @@ func (p *preparation) prepare(ctx context.Context, tables []table) error {
 		for _, object := range t.Shared {
 			statements = append(statements, object.Create)
 		}
-		entry := books.Entry{Run: p.run, Turn: latest.Turn + 1, Pending: pending, Flow: t.plan.Spec.Flow}
-		if t.plan.Spec.Exhaustive {
-			entry.Filled = columnNames(slices.DeleteFunc(slices.Clone(t.Columns), func(c target.Column) bool { return c.Absent }))
-		}
+		entry := books.Entry{Run: p.run, Turn: latest.Turn + 1, Pending: pending, Filling: t.Filling}
 		statements = append(append(statements, t.Prepare...), p.books.Enter(t.Name, entry))
 	}
 	return w.commit(ctx, statements...)

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -21,19 +22,27 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 	for i, request := range requests {
 		names[i], _ = s.db.Resolve(request.Name) // the empty name is not found, and refuseMissing says why
 	}
-	var relations []*catalog.Relation
+	var relations, whole []*catalog.Relation
+	var loose []catalog.Sequence
+	var subject string
 	err := s.db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
 		if relations, err = catalog.Describe(ctx, tx.Conn, names); err != nil {
 			return err
 		}
-		var whole []*catalog.Relation
 		for i, relation := range relations {
 			if relation != nil && requests[i].All && !requests[i].IdentityOnly {
-				whole = append(whole, relation)
+				whole, subject = append(whole, relation), cmp.Or(subject, requests[i].Name)
 			}
 		}
-		return catalog.FindLooseSequences(ctx, tx.Conn, whole)
+		if len(whole) > 0 {
+			loose, err = catalog.LooseSequences(ctx, tx.Conn)
+		}
+		return err
 	})
+	var left []registry.Problem
+	if err == nil && len(loose) > 0 {
+		left, err = s.placeLoose(ctx, loose, whole)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +73,10 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 		}
 		if err := t.fill(&entities[i], named); err != nil {
 			return nil, err
+		}
+		if request.Name == subject && len(left) > 0 {
+			left[0].Subject = subject
+			entities[i].Warnings = append(entities[i].Warnings, left[0])
 		}
 		if t.isStored() {
 			stored = append(stored, estimate{t, &entities[i]})

@@ -23,8 +23,6 @@ type facts struct {
 	relations map[catalog.Name]*catalog.Relation
 	// types are by spelling.
 	types map[string]*catalog.Type
-	// history has the books' entries for the tables in which fields may have vanished.
-	history map[catalog.Name]*books.Status
 }
 
 func (f *facts) canCreateIn(name string) bool {
@@ -52,10 +50,7 @@ func (p *planner) gather(ctx context.Context) error {
 			err = p.read(ctx, func(tx *session.Tx) error { return p.findRows(ctx, tx, chunk) })
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return p.findFilled(ctx)
+	return err
 }
 
 func (p *planner) read(ctx context.Context, work func(*session.Tx) error) error {
@@ -141,7 +136,7 @@ func (p *planner) findRows(ctx context.Context, tx *session.Tx, drafts []*draft)
 		return err
 	}
 	for _, d := range drafts {
-		d.prior = statuses[d.Name].Latest()
+		d.prior, d.entries = statuses[d.Name].Latest(), statuses[d.Name].Entries
 	}
 	return nil
 }
@@ -160,6 +155,9 @@ func (p *planner) findNeeds(ctx context.Context, tx *session.Tx) (err error) {
 	for _, d := range p.drafts {
 		if d.existing == nil {
 			p.addNeeds(n, d)
+		}
+		for i := 0; d.source != nil && i < len(d.source.LooseSequences); i++ {
+			n.schemas[p.place(d, d.source.LooseSequences[i].Name).Schema] = true
 		}
 	}
 	p.database, err = catalog.DescribeDatabase(ctx, tx.Conn, catalog.Wanted{

@@ -17,13 +17,14 @@ const modesHelp = "set `mode: append` to add to its rows, `mode: upsert` to repl
 func (p *planner) fit(d *draft) {
 	table := d.existing
 	d.plan.Exists, d.OID, d.PriorRun = true, table.OID, d.prior.Run
+	d.plan.Unloaded = d.prior.OID != d.OID
 	if !isTable(table) {
 		p.refuse(d, "", "rename the target", "`%s` exists and is not a table", d.Name)
 		return
 	}
 	if d.plan.HadRows && d.spec.Mode == registry.ModeInsert {
 		help := modesHelp
-		if d.prior.Run != "" && d.prior.OID == d.OID {
+		if !d.plan.Unloaded {
 			help = "an earlier run loaded it: see `status`, and `resume` that run if it did not finish, or `undo` it; otherwise " + help
 		}
 		p.refuse(d, "", help, "the table `%s` is not empty", d.spec.Name)
@@ -40,7 +41,7 @@ func (p *planner) fit(d *draft) {
 		p.fitColumn(d, spec)
 	}
 	p.checkUnfilled(d)
-	p.clearVanished(d)
+	d.clearVanished()
 	p.checkPrivileges(d)
 	p.checkTriggers(d)
 	d.listConstraints()

@@ -39,7 +39,9 @@ type draft struct {
 	// existing is nil for a table to create. family is existing and its partitions.
 	existing *catalog.Relation
 	family   []*catalog.Relation
-	prior    books.Entry
+	// entries are the books' for the table, and prior the last of them.
+	entries []books.Entry
+	prior   books.Entry
 
 	// types has the type that each column has or will have, by name, if the catalog describes it.
 	types map[string]*catalog.Type
@@ -81,10 +83,12 @@ func Plan(ctx context.Context, b books.Books, settings Settings, specs []registr
 		} else {
 			p.fit(d)
 		}
-		p.carryLooseSequences(d)
 		d.UserPath = d.needsUserPath()
 	}
 	p.warnOfBehaviour()
+	for _, d := range p.drafts {
+		p.carryLooseSequences(d)
+	}
 	for _, d := range p.drafts {
 		p.guardKey(d)
 	}
@@ -124,6 +128,7 @@ func (p *planner) admit(spec *registry.TargetSpec) {
 			p.refuse(d, "", "", "the description of `%s` can't be read: %s", spec.Source.Name, err)
 		}
 	}
+	d.Filling = d.filling()
 	p.drafts = append(p.drafts, d)
 }
 

@@ -88,7 +88,7 @@ func (p *planner) shareSequence(d *draft, sequence *catalog.Sequence, definition
 			p.provideSchema(d, placed.name.Schema)
 			placed.name.Name, placed.ownerless = p.names(placed.name.Schema).Take(placed.name.Name, ""), true
 			p.share(d, "SEQUENCE "+placed.name.SQL(), definition)
-		} else if !present.Can.UseSchema || !present.Can.Select || !present.Can.Update {
+		} else if !isMovable(present) {
 			p.refuseSequence(d, "", placed.name)
 		}
 		p.sequences[id] = placed
@@ -105,20 +105,25 @@ func (p *planner) carryLooseSequences(d *draft) {
 	if d.source == nil {
 		return
 	}
+	creating := slices.ContainsFunc(p.drafts, func(other *draft) bool { return other.existing == nil })
 	for i := range d.source.LooseSequences {
 		sequence := &d.source.LooseSequences[i]
 		name := p.place(d, sequence.Name)
 		present := p.relations[name]
 		switch {
-		case present == nil && d.existing != nil, p.sequences[origin{d.spec.SourceConnection, sequence.Name}] != nil:
+		case present == nil && !creating, p.sequences[origin{d.spec.SourceConnection, sequence.Name}] != nil:
 		case sequence.Last == nil:
 			d.warn("", "grant SELECT on that sequence, in the source", "not carried: the sequence `%s`, whose position can't be read", sequence.Name)
-		case present == nil && p.names(name.Schema)[name.Name], present != nil && (present.Kind != "S" || !present.Can.UseSchema || !present.Can.Select || !present.Can.Update):
+		case present == nil && p.names(name.Schema)[name.Name], present != nil && !isMovable(present):
 			d.warn("", "set its position yourself", "not carried: the sequence `%s`, as `%s` is no sequence that this user may move", sequence.Name, name)
 		default:
 			d.position(p.shareSequence(d, sequence, "AS "+sequence.Type+" "+sequenceOptions(sequence)), sequence, "", sequence)
 		}
 	}
+}
+
+func isMovable(sequence *catalog.Relation) bool {
+	return sequence != nil && sequence.Kind == "S" && sequence.Can.UseSchema && sequence.Can.Select && sequence.Can.Update
 }
 
 func (p *planner) refuseSequence(d *draft, column string, name catalog.Name) {
@@ -176,6 +181,10 @@ func (p *planner) fitSequences(d *draft, spec registry.ColumnSpec, column *catal
 		}
 	}
 	d.warnOfLooseSequence(spec.Name, column)
+	// An ORM may make the sequence, and draw on it itself.
+	if source != nil && len(sequencesOf(d.existing, column)) == 0 && isMovable(p.relations[p.place(d, source.Name)]) {
+		d.position(p.place(d, source.Name), source, countingColumn(spec.Name, column), source)
+	}
 	for _, sequence := range sequencesOf(d.existing, column) {
 		if !sequence.CanSelect || !sequence.CanSet {
 			p.refuseSequence(d, spec.Name, sequence.Name)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
@@ -55,7 +56,8 @@ type Table struct {
 	// Merges means that a row takes the place of the one with its key.
 	Merges bool `json:"merges,omitempty"`
 	// Cleared are the columns that go back to their defaults then, although the flow does not give them.
-	Cleared []string `json:"cleared,omitempty"`
+	Cleared []string       `json:"cleared,omitempty"`
+	Filling *books.Filling `json:"filling,omitempty"`
 	// UserPath means that reading the table takes the role's search path.
 	UserPath bool `json:"user_path,omitempty"`
 	// RowSecurity means that policies apply, which COPY can't honour.

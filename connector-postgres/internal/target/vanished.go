@@ -1,75 +1,66 @@
 package target
 
 import (
-	"context"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
 // A field that no document has any longer drops out of an exhaustive target. An upsert would then
-// leave what earlier runs made of it, so the books record which columns those filled.
+// leave its old values, so the books record which columns each run filled from which fields.
 
-func (d *draft) mayHaveVanished() bool {
-	return d.spec.Exhaustive && d.spec.Mode == registry.ModeUpsert && d.plan.HadRows
-}
-
-// findFilled reads which columns earlier runs of a flow filled, in its targets and the tables that refer to them.
-func (p *planner) findFilled(ctx context.Context) error {
-	var names []catalog.Name
-	for _, d := range p.drafts {
-		if d.mayHaveVanished() {
-			names = append(names, d.Name)
-			for _, key := range d.existing.ReferencedBy {
-				if key.Table.Schema == d.Name.Schema || p.database.Schemas[key.Table.Schema].CanUse { // or looking it up would fail
-					names = append(names, key.Table)
-				}
-			}
-		}
-	}
-	if len(names) == 0 || !p.booksExist {
+// filling is nil unless the target's columns follow its documents.
+func (d *draft) filling() *books.Filling {
+	if !d.spec.Exhaustive || d.spec.Source == nil {
 		return nil
 	}
-	return p.read(ctx, func(tx *session.Tx) error {
-		results, err := books.Exec(ctx, tx, p.books.StatusSQL(names, books.Entries))
-		if err == nil {
-			p.history, err = books.ReadStatus(names, results[0])
-		}
-		return err
-	})
-}
-
-// filledBy returns the columns of a table that a flow has filled as an exhaustive target.
-func (p *planner) filledBy(flow string, table catalog.Name) (columns []string) {
-	if status := p.history[table]; status != nil {
-		for _, entry := range status.Entries {
-			if entry.Flow == flow && entry.OID == status.OID {
-				columns = append(columns, entry.Filled...)
-			}
+	filling := &books.Filling{Flow: d.spec.Flow, Source: d.spec.Source.Identity, Paths: map[string][]string{}}
+	for _, column := range d.spec.Columns {
+		if column.Path != nil {
+			filling.Paths[column.Name] = column.Path
 		}
 	}
-	return columns
+	return filling
 }
 
-// clearVanished has an upsert reset the columns of such fields, and refuses to leave children made of them.
-func (p *planner) clearVanished(d *draft) {
-	if !d.mayHaveVanished() {
+// clearVanished has an upsert reset the columns of the fields that are known to be gone.
+func (d *draft) clearVanished() {
+	if d.Filling == nil || d.spec.Mode != registry.ModeUpsert || !d.plan.HadRows {
 		return
 	}
-	filled := p.filledBy(d.spec.Flow, d.Name)
 	for _, column := range d.existing.Columns {
-		if slices.Contains(filled, column.Name) && !d.fills(column.Name) && column.Generated+column.Identity == "" {
+		if d.fills(column.Name) || column.Generated+column.Identity != "" {
+			continue
+		}
+		var gone, unseen bool
+		for _, entry := range d.entries {
+			if was := entry.Filling; was != nil && entry.OID == d.OID && was.Flow == d.spec.Flow && was.Paths[column.Name] != nil {
+				found, certain := findField(d.spec.Source, was.Paths[column.Name])
+				unseen, gone = unseen || !found, gone || !found && certain && was.Source == d.Filling.Source
+			}
+		}
+		switch {
+		case gone:
 			d.Cleared = append(d.Cleared, column.Name)
-			d.note("the flow no longer gives `%s`, so it is cleared in the rows that are replaced", column.Name)
+			d.note("no document has the field of `%s` any longer, so it is cleared in the rows that are replaced", column.Name)
+		case unseen:
+			d.warn("", "name the column in the flow, infer from all documents, or use `mode: replace`",
+				"`%s` of `%s` keeps its old values: an earlier run filled it from a field that was not seen this time", column.Name, d.spec.Name)
 		}
 	}
-	for _, key := range d.existing.ReferencedBy {
-		if p.draftOf(key.Table) == nil && p.filledBy(d.spec.Flow, key.Table) != nil {
-			p.refuse(d, "", "drop that table if no record has such children any longer, or else give it a target",
-				"`%s` has the children that flow `%s` gave `%s` before, and an upsert without it would leave them", key.Table, d.spec.Flow, d.spec.Name)
+}
+
+// findField looks for a path among the fields of documents. Its absence is certain if all were listed.
+func findField(entity *registry.Entity, path []string) (found, certain bool) {
+	fields := entity.Fields
+	certain = !entity.Sampled && !slices.ContainsFunc(fields, func(f registry.Field) bool { return f.Rest })
+	for _, name := range path {
+		i := slices.IndexFunc(fields, func(f registry.Field) bool { return f.Name == name })
+		if i < 0 {
+			return false, certain
 		}
+		fields, certain = fields[i].Fields, !entity.Sampled && !fields[i].Open
 	}
+	return true, true
 }

@@ -23,6 +23,8 @@ var (
 	errBytea     = errors.New(`it is neither \x and pairs of hexadecimal digits, nor text whose backslashes are escapes`)
 	errBackslash = errors.New("its backslash could be an escape or itself; write `::bytea` to read escapes")
 	errOffset    = errors.New("its offset from UTC would be dropped")
+
+	errLeadingZero = errors.New("its leading zero would be dropped; write a cast to allow that")
 )
 
 func toText(from core.Type) step {
@@ -53,6 +55,9 @@ func fromText(to core.Kind, exact bool) step {
 	trim := step(func(_ *value.Call, v value.Value) (value.Value, error) {
 		return value.Bytes(bytes.Trim(v.Bytes, spaces)), nil
 	})
+	if IsNumber(to) && exact {
+		trim = trim.then(refuseLeadingZero)
+	}
 	switch {
 	case to == core.KindBool:
 		return trim.then(parseBool)
@@ -72,6 +77,11 @@ func fromText(to core.Kind, exact bool) step {
 		return parseInterval(exact)
 	}
 	return parseMoment(to, exact)
+}
+
+// refuseLeadingZero keeps a postcode or a phone number from losing its start.
+func refuseLeadingZero(_ *value.Call, v value.Value) (value.Value, error) {
+	return v, value.FailIf(len(v.Bytes) > 1 && v.Bytes[0] == '0' && '0' <= v.Bytes[1] && v.Bytes[1] <= '9', errLeadingZero)
 }
 
 func parseBool(_ *value.Call, v value.Value) (value.Value, error) {

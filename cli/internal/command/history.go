@@ -1,0 +1,108 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/work"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// history holds a plan against the earlier runs in its state store.
+type history struct {
+	*session
+	plan *plan.Plan
+	// strangers are keyed by id_for and have rows that no run is yet known to have loaded.
+	strangers []plan.IDKey
+	// reshaped are the flows whose targets follow their documents, until their last run is found.
+	reshaped []*plan.Flow
+	problems diag.List
+}
+
+// checkHistory refuses a plan that would spoil what is in its targets. runs has the newest first.
+func (s *session) checkHistory(ctx context.Context, p *plan.Plan, runs []core.RunInfo, reuseIDs bool) diag.List {
+	h := &history{session: s, plan: p}
+	for _, key := range p.IDKeys {
+		if flow := p.Flow(key.Flow); !reuseIDs && flow.Mode != core.ModeReplace && flow.Targets[key.Target].HadRows {
+			h.strangers = append(h.strangers, key)
+		}
+	}
+	for _, flow := range p.Flows {
+		if root := flow.Targets[0]; root.HadRows && root.Spec.Exhaustive && flow.Mode != core.ModeAppend {
+			h.reshaped = append(h.reshaped, flow)
+		}
+	}
+	var err error
+	for i := 0; i < len(runs) && len(h.strangers)+len(h.reshaped) > 0 && err == nil; i++ {
+		err = h.recall(ctx, runs[i].ID)
+	}
+	for i := 0; i < len(h.strangers) && err == nil; i++ {
+		err = h.checkIDs(ctx, h.strangers[i])
+	}
+	if err != nil {
+		return s.connections.ExplainStore(err)
+	}
+	return h.problems
+}
+
+func (h *history) recall(ctx context.Context, run string) error {
+	j, err := journal.Open(ctx, h.connections.Store, run)
+	if err != nil || j.Header.Status == journal.Undone || j.Plan.Name != h.plan.Name {
+		return err
+	}
+	h.reshaped = slices.DeleteFunc(h.reshaped, func(flow *plan.Flow) bool {
+		was := j.Plan.Flow(flow.Name)
+		if was == nil || was.Addresses[0] != flow.Addresses[0] {
+			return false
+		}
+		h.checkChildren(ctx, flow, was)
+		return true
+	})
+	left, err := j.IDKeysLeft(ctx)
+	h.strangers = slices.DeleteFunc(h.strangers, func(key plan.IDKey) bool {
+		// Lower keys than the run left mean that the target has been emptied since.
+		return !h.plan.Flow(key.Flow).Targets[key.Target].Unloaded && slices.ContainsFunc(left, func(was plan.IDKey) bool {
+			return was.Map == key.Map && was.Address == key.Address && was.Highest <= key.Highest
+		})
+	})
+	return err
+}
+
+// checkChildren refuses to leave a child target behind, as when no document has its array any longer.
+func (h *history) checkChildren(ctx context.Context, flow, was *plan.Flow) {
+	for i, child := range was.Targets {
+		written := slices.ContainsFunc(h.plan.Flows, func(other *plan.Flow) bool { return slices.Contains(other.Addresses, was.Addresses[i]) })
+		if written || child.Spec.Parent == "" || !child.Spec.Exhaustive {
+			continue
+		}
+		if absent, _ := plan.IsAbsent(ctx, h.connections.Get(flow.Sink).Sink, child.Spec); !absent {
+			h.problems.Add(diag.New(diag.TargetRefused, flow.Config.Name.At,
+				"`%s` has the children that flow `%s` gave `%s` before, and a load without it would leave them", child.Spec.Name, flow.Name, child.Spec.Parent).
+				WithHelp("drop it if no record has such children any longer, or else give it a target"))
+		}
+	}
+}
+
+// checkIDs refuses a map whose ids may be those of rows that ferry did not write.
+func (h *history) checkIDs(ctx context.Context, key plan.IDKey) error {
+	var lowest int64
+	found := errors.New("found")
+	err := h.connections.Store.EachID(ctx, work.IDMap(h.plan.Name, key.Map), func(_ string, id int64) error {
+		lowest = id
+		return found
+	})
+	if lowest == 0 {
+		return err
+	}
+	if flow := h.plan.Flow(key.Flow); lowest <= key.Highest {
+		name := flow.Targets[key.Target].Spec.Name
+		h.problems.Add(diag.New(diag.IDsTaken, plan.Place(flow, name, ""),
+			"the map `%s` has given ids from %d, and `%s` has rows up to %d that no finished run of this config left there", key.Map, lowest, name, key.Highest).
+			WithHelp("for new ids, give the config another `name:` or state store; if the rows with those ids are ferry's, pass --reuse-ids"))
+	}
+	return nil
+}

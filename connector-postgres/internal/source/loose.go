@@ -1,0 +1,52 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// placeLoose gives each sequence that no column names to one of the relations that are read whole,
+// if those are all the tables of its schema or, where that has none, of the database. It returns
+// a warning for those beside which only some are read.
+func (s *Source) placeLoose(ctx context.Context, loose []catalog.Sequence, whole []*catalog.Relation) (left []registry.Problem, err error) {
+	listings, err := s.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	read, first, partial := map[session.Name]bool{}, map[string]*catalog.Relation{}, map[string]bool{}
+	for _, relation := range slices.Backward(whole) {
+		read[relation.Name], first[relation.Name.Schema] = true, relation
+	}
+	for _, listing := range listings {
+		if name, _ := s.db.Resolve(listing.Name); !listing.View && !read[name] {
+			partial[name.Schema] = true
+		}
+	}
+	var names []string
+	for _, sequence := range loose {
+		switch schema := sequence.Name.Schema; {
+		case first[schema] != nil && partial[schema]:
+			names = append(names, sequence.Name.String())
+		case first[schema] != nil:
+			first[schema].LooseSequences = append(first[schema].LooseSequences, sequence)
+		case len(partial) == 0:
+			whole[0].LooseSequences = append(whole[0].LooseSequences, sequence)
+		}
+	}
+	if len(names) == 0 {
+		return nil, nil
+	}
+	more := ""
+	if len(names) > 1 {
+		more = fmt.Sprintf(" and %d more", len(names)-1)
+	}
+	return []registry.Problem{{
+		Message: fmt.Sprintf("not carried: the sequence `%s`%s, which no column names", names[0], more),
+		Help:    "such sequences come only with all the tables of their schema; if an application draws on them, set them yourself",
+	}}, nil
+}
