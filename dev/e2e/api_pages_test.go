@@ -68,12 +68,13 @@ func TestAPIPagesThatLoopOrStopShortNeverGiveAShortTable(t *testing.T) {
 	apiOnEachBackend(t, 95, func(_ *testing.T, f *apiFixture) {
 		f.serveTable()
 		for body, want := range map[string]string{
-			`{"data": [], "next": "20"}`:  "its next cursor is that of page 3",
-			`{"data": [], "next": "60"}`:  "its next cursor is its own",
-			`{"data": [], "next": null}`:  "held 60 records where the system counts 95",
-			`{"error": "try later"}`:      "no array of records",
-			`{"data": [{"id": 61}`:        "not JSON",
-			`{"data": [1], "next": "70"}`: "record 1 is not a JSON object",
+			`{"data": [], "next": "20"}`:              "its next cursor is that of page 3",
+			`{"data": [], "next": "60"}`:              "its next cursor is its own",
+			`{"data": [], "next": null}`:              "held 60 records where the system counts 95",
+			`{"data": [], "next": "70", "total": 94}`: "has gone from 95 to 94",
+			`{"error": "try later"}`:                  "no array of records",
+			`{"data": [{"id": 61}`:                    "not JSON",
+			`{"data": [1], "next": "70"}`:             "record 1 is not a JSON object",
 		} {
 			f.onPage7(http.StatusOK, body)
 			f.Run("run").WantExit(6).WantOutput("page 7 of `customers`", want)

@@ -53,6 +53,9 @@ func (d *driver) Page(ctx context.Context, credential registry.Secret, entity, c
 	if records.Kind() != registry.JSONArray {
 		return page, fmt.Errorf("the answer has no array of records at `%s`: %s", r.Records, describe(a.status, body, credential))
 	}
+	if member := signOfFailure(body, nil); member != "" {
+		return page, fmt.Errorf("the answer's `%s` says that it failed: %s", member, describe(a.status, body, credential))
+	}
 	for record := range records.Elements() {
 		if len(r.Fields) == 0 {
 			record = slices.Concat(registry.JSON(`{"`+wholeRecord+`":`), record, registry.JSON("}"))
@@ -62,7 +65,7 @@ func (d *driver) Page(ctx context.Context, credential registry.Secret, entity, c
 	if page.Total, err = r.total(body, cursor == ""); err != nil {
 		return page, err
 	}
-	page.Next, err = d.next(r, a, body)
+	page.Next, err = d.next(r, a, body, cursor == "")
 	return page, err
 }
 
@@ -96,7 +99,7 @@ func (r *resource) total(body registry.JSON, first bool) (*int64, error) {
 }
 
 // next gives the next page's cursor: the API's own, or a URL in the API's origin.
-func (d *driver) next(r *resource, a answer, body registry.JSON) (next string, err error) {
+func (d *driver) next(r *resource, a answer, body registry.JSON, first bool) (next string, err error) {
 	if r.Cursor == nil {
 		next, err = nextLink(strings.Join(a.header.Values("Link"), ","))
 	} else if value := dig(body, r.Cursor.Next); value.Kind() != registry.JSONNull {
@@ -106,7 +109,7 @@ func (d *driver) next(r *resource, a answer, body registry.JSON) (next string, e
 		}
 	}
 	if err == nil && next == "" {
-		err = r.checkLast(a, body)
+		err = r.checkLast(a, body, first)
 	}
 	if err != nil || next == "" || r.pagesByParam() {
 		return next, err
@@ -122,36 +125,18 @@ func (d *driver) next(r *resource, a answer, body registry.JSON) (next string, e
 }
 
 // checkLast catches paging that is set up wrongly, which would make the first page look like the only one.
-func (r *resource) checkLast(a answer, body registry.JSON) error {
+func (r *resource) checkLast(a answer, body registry.JSON, first bool) error {
 	const mend = "; set `cursor:` as the API documents"
 	if link, _ := nextLink(strings.Join(a.header.Values("Link"), ",")); link != "" {
 		return fmt.Errorf("the answer has no cursor at `%s`, and has a next link in its Link header%s", r.Cursor.Next, mend)
 	}
-	// A cursor that is there, and null or empty, is the API's own word that nothing follows.
-	if r.Cursor != nil && dig(body, r.Cursor.Next) != nil {
-		return nil
-	}
-	if member := signOfMore(body, 2); member != "" {
+	// A cursor that is there, and null or empty, is the API's own word that nothing follows. Only a flag gainsays that.
+	ended := r.Cursor != nil && dig(body, r.Cursor.Next) != nil
+	member := findMember(body, 3, func(word string, value registry.JSON) bool {
+		return flagsMore(word, value) || !ended && (pointsOn(word, value) || first && countsPages(word, value))
+	})
+	if member != "" {
 		return fmt.Errorf("the answer leads to no next page, and its `%s` says that there is one%s", member, mend)
 	}
 	return nil
-}
-
-// signOfMore finds a member beside the records, such as next_cursor or has_more, that is set.
-func signOfMore(object registry.JSON, depth int) string {
-	for key, value := range object.Members() {
-		name, _ := scalar(key)
-		word := strings.NewReplacer("_", "", "-", "", "@odata.", "").Replace(strings.ToLower(name))
-		text, _ := scalar(value)
-		signs := []string{"next", "nextcursor", "nextpage", "nextpagetoken", "nexttoken", "nextlink", "nexturl", "hasmore", "hasnextpage"}
-		if slices.Contains(signs, word) && text != "" && text != "false" && text != "0" {
-			return name
-		}
-		if depth > 1 {
-			if inner := signOfMore(value, depth-1); inner != "" {
-				return name + "." + inner
-			}
-		}
-	}
-	return ""
 }

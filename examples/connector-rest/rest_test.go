@@ -66,6 +66,12 @@ func TestAPageThatMayHideOthersIsAnError(t *testing.T) {
 		{byCursor, "Link", "</r?page=2>; rel=next", `{"data": []}`, "has a next link"},
 		{`, "records": "data"`, "X", "", `{"data": [], "has_more": true}`, "`has_more` says that there is one"},
 		{`, "records": "data", "total": "count"`, "X", "", `{"data": []}`, "no count at `count`"},
+		{byCursor, "X", "", `{"data": [], "next": null, "has_more": true}`, "`has_more` says that there is one"},
+		{byCursor, "X", "", `{"data": [], "_links": {"next": {"href": "/r?page=2"}}}`, "`_links.next` says that there is one"},
+		{byCursor, "X", "", `{"data": [], "nextRecordsUrl": "/r/2"}`, "`nextRecordsUrl` says that there is one"},
+		{byCursor, "X", "", `{"data": [], "meta": {"total_pages": 3}}`, "`meta.total_pages` says that there is one"},
+		{byCursor, "X", "", `{"data": [], "ok": false}`, "`ok` says that it failed"},
+		{byCursor, "X", "", `{"data": [], "next": "/r?page=2", "errors": [{}]}`, "`errors` says that it failed"},
 		{`, "records": "data"`, "X", "", `{"data": null}`, "no array of records"},
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -120,6 +126,19 @@ func TestWhatEachStatusProves(t *testing.T) {
 		result, err := connect(t, "https://api.test", c.options, "").Sender.Project(registry.Send{Repeat: c.repeat}, registry.Response{Status: c.status})
 		if result.Outcome != c.want || err != nil {
 			t.Errorf("%+v gave %v and %v", c, result, err)
+		}
+	}
+}
+
+func TestAGoodStatusWithAnErrorProvesNothing(t *testing.T) {
+	sender := connect(t, "https://api.test", "", `, "identity": "id"`).Sender
+	for answer, want := range map[string]registry.Outcome{
+		`{"ok": false}`: registry.Unknown, `{"error": "invalid_email"}`: registry.Unknown,
+		`{"error": null}`: registry.Applied, `{"id": 1, "error": "its own"}`: registry.Applied, `{"errors": 2}`: registry.Applied, `<p>`: registry.Applied,
+	} {
+		send := registry.Send{Target: "r", Request: registry.Request{Body: []byte(`{"errors": 2}`)}}
+		if result, err := sender.Project(send, registry.Response{Status: 200, Body: []byte(answer)}); result.Outcome != want || err != nil {
+			t.Errorf("%s gave %v and %v", answer, result, err)
 		}
 	}
 }

@@ -2,9 +2,11 @@ package rest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/pbkdf2"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptrace"
@@ -132,6 +134,13 @@ func (d *driver) mark(request *http.Request, send registry.Send) {
 
 func (d *driver) Project(send registry.Send, response registry.Response) (registry.Result, error) {
 	result := registry.Result{Outcome: d.outcome(send, response.Status)}
+	var id string
+	if r := d.resources[send.Target]; r != nil && r.Identity != "" {
+		id, _ = scalar(registry.JSON(response.Body).Member(r.Identity))
+	}
+	if result.Outcome == registry.Applied && id == "" && json.Valid(response.Body) && signOfFailure(response.Body, send.Body) != "" {
+		result.Outcome = registry.Unknown
+	}
 	if result.Outcome != registry.Applied {
 		// The server's own clock measures its date, which also keeps this a pure function.
 		now, err := http.ParseTime(response.Header["Date"])
@@ -141,12 +150,7 @@ func (d *driver) Project(send registry.Send, response registry.Response) (regist
 		result.Detail = describe(response.Status, response.Body, registry.Secret{})
 		return result, nil
 	}
-	result.Detail, result.Object = describe(response.Status, nil, registry.Secret{}), response.Header["Location"]
-	if r := d.resources[send.Target]; r != nil && r.Identity != "" {
-		if id, ok := scalar(registry.JSON(response.Body).Member(r.Identity)); ok {
-			result.Object = id
-		}
-	}
+	result.Detail, result.Object = describe(response.Status, nil, registry.Secret{}), cmp.Or(id, response.Header["Location"])
 	return result, nil
 }
 

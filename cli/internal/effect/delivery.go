@@ -114,9 +114,13 @@ func (d *delivery) adopt(storing context.Context) error {
 	case Superseded:
 		return reject("since this preview, run %s has sent another request for the row", d.entry.Run)
 	case Unsent:
+		earlier := d.entry.Earlier
+		if d.entry.State == Sent {
+			earlier = new(d.entry)
+		}
 		d.entry = entry{
 			State: Unsent, Serial: d.approved.Serial, Facts: d.facts, Account: d.target.Account, Version: d.approved.Version,
-			Run: lease.Run, Partition: lease.Index,
+			Run: lease.Run, Partition: lease.Index, Earlier: earlier,
 		}
 		return nil
 	default:
@@ -132,7 +136,7 @@ func (d *delivery) adopt(storing context.Context) error {
 }
 
 func (d *delivery) store(storing context.Context) error {
-	c := change(d.key, d.stamp, d.entry)
+	c := change(d.key, d.stamp, d.entry.toStore())
 	err := d.target.ledger.write(storing, c)
 	if err == nil {
 		d.stamp = c.Stamp

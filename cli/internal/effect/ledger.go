@@ -49,6 +49,19 @@ type entry struct {
 	// Response is kept until it is understood.
 	Response *registry.Response `json:"response,omitempty"`
 	Receipt
+	// Earlier is the row's last turn, which has a receipt, until this one has one too.
+	Earlier *entry `json:"earlier,omitempty"`
+}
+
+// toStore keeps a turn that came to nothing from erasing the receipt before it.
+func (e entry) toStore() entry {
+	switch {
+	case e.State == Unsent && e.Earlier != nil:
+		return *e.Earlier
+	case e.State == Sent:
+		e.Earlier = nil
+	}
+	return e
 }
 
 // Receipt is what is known of a request's fate.

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -82,6 +83,8 @@ type draftRow struct {
 	key core.EntryKey
 	approved
 	state State
+	// undone means that what its receipt stands for has been taken back.
+	undone bool
 	// rows counts those that share the place, which is one unless they are refused for it.
 	rows int
 }
@@ -117,6 +120,11 @@ func (d *Draft) Store(ctx context.Context) (_ Summary, err error) {
 	}
 	if t.Account, err = d.sink.Account(ctx); err != nil {
 		return d.summary, err
+	}
+	if !d.Again {
+		if err := d.sink.checkNaming(ctx, t.Address, d.builder.target); err != nil {
+			return d.summary, err
+		}
 	}
 	table, err := d.sorter.Sort(ctx)
 	if err != nil {
@@ -182,6 +190,9 @@ func (d *Draft) flush(ctx context.Context) error {
 		keys[i] = r.key
 	}
 	entries, err := d.sink.env.ledgerOf(d.summary.Address).get(ctx, keys...)
+	if err == nil && d.summary.Operation != registry.Update {
+		err = d.findUndone(ctx, rows, entries)
+	}
 	if err != nil {
 		return err
 	}
@@ -204,6 +215,32 @@ func (d *Draft) flush(ctx context.Context) error {
 	return err
 }
 
+// findUndone marks the rows whose objects ferry has deleted since it created them, or the reverse.
+func (d *Draft) findUndone(ctx context.Context, rows []*draftRow, entries []core.Entry) error {
+	var keys []core.EntryKey
+	var sent []*draftRow
+	var when []time.Time
+	for i, stored := range entries {
+		e, err := decode[entry](stored)
+		opposite := keyFor(registry.Delete, e.Object)
+		if d.summary.Operation == registry.Delete {
+			opposite = keyFor(registry.Create, rows[i].Label) // only an identity that the flow chose can come again
+		}
+		if err == nil && e.State == Sent {
+			keys, sent, when = append(keys, opposite), append(sent, rows[i]), append(when, e.At)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	opposites, err := d.sink.env.ledgerOf(d.summary.Address).get(ctx, keys...)
+	for i, stored := range opposites {
+		e, err := decode[entry](stored)
+		sent[i].undone = err == nil && e.State == Sent && e.At.After(when[i]) && (d.summary.Operation == registry.Create || e.Object == sent[i].Label)
+	}
+	return err
+}
+
 // decide gives a row its turn, in the light of what earlier runs sent, and observes its object.
 func (d *Draft) decide(ctx context.Context, r *draftRow, stored core.Entry) error {
 	e, err := decode[entry](stored)
@@ -215,10 +252,10 @@ func (d *Draft) decide(ctx context.Context, r *draftRow, stored core.Entry) erro
 	switch same := e.Facts == r.Facts && e.Account == d.summary.Account; {
 	case e.State == Unknown && !same:
 		r.Refused = fmt.Sprintf("run %s left another request for the row unknown; resolve that first", e.Run)
-	case e.State == Unknown, e.State == Sent && same && !d.Again:
+	case e.State == Unknown, e.State == Sent && same && !d.Again && !r.undone:
 		r.state, r.Version = e.State, e.Version
 	case e.State != Sent:
-	case d.Again:
+	case d.Again, r.undone:
 		r.Serial++
 	case e.Account != d.summary.Account:
 		r.Refused = fmt.Sprintf("the row was sent before, as %s%s", e.Account, again)

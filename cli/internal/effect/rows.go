@@ -2,6 +2,7 @@ package effect
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -31,7 +32,10 @@ type builder struct {
 	sink      *Sink
 	target    *core.TargetPlan
 	operation registry.Operation
-	identity  []int
+	// identity has the key's columns, of which the last selects the object to update or delete.
+	identity []int
+	// inOrder has all the columns, and byName the same in an order that no edit of the flow changes.
+	inOrder, byName, identityByName []int
 }
 
 func (s *Sink) builderFor(target *core.TargetPlan) builder {
@@ -39,26 +43,38 @@ func (s *Sink) builderFor(target *core.TargetPlan) builder {
 	for _, name := range target.Key {
 		b.identity = append(b.identity, slices.IndexFunc(target.Columns, func(c core.Column) bool { return c.Name == name }))
 	}
+	for i := range target.Columns {
+		b.inOrder = append(b.inOrder, i)
+	}
+	b.byName = slices.SortedFunc(slices.Values(b.inOrder), func(i, j int) int { return cmp.Compare(target.Columns[i].Name, target.Columns[j].Name) })
+	b.identityByName = slices.DeleteFunc(slices.Clone(b.byName), func(i int) bool { return !slices.Contains(b.identity, i) })
 	return b
+}
+
+// keyFor is the place in a ledger of a row that has an identity.
+func keyFor(operation registry.Operation, identity string) core.EntryKey {
+	return numbered(sha256.Sum256(fmt.Appendf(nil, "%s %s", operation, identity)), 0)
 }
 
 // build has the driver make a row's request, and checks that it would do what the row says.
 func (b builder) build(batch core.Batch, n int) (row, error) {
-	facts, identity := registry.Facts{Operation: b.operation, Target: b.target.Spec.Name}, b.identityOf(batch, n)
+	facts := registry.Facts{Operation: b.operation, Target: b.target.Spec.Name}
 	if b.operation != registry.Create {
-		facts.Selector = identity
+		facts.Selector = b.identityOf(batch, n, b.identity[len(b.identity)-1:])
 	}
+	var values core.JSON
 	if b.operation != registry.Delete {
 		var err error
-		if facts.Values, err = b.valuesOf(batch, n); err != nil {
+		if facts.Values, err = b.valuesOf(batch, n, b.inOrder); err != nil {
 			return row{}, err
 		}
+		values, _ = b.valuesOf(batch, n, b.byName)
 	}
-	r := row{label: identity, facts: digestOf(fmt.Appendf(nil, "%s %q %s", b.operation, facts.Selector, facts.Values))}
+	r := row{label: b.identityOf(batch, n, b.identity), facts: digestOf(fmt.Appendf(nil, "%s %q %s", b.operation, facts.Selector, values))}
 	if len(b.identity) == 0 {
 		r.key = numbered(sha256.Sum256([]byte("values "+r.facts)), 0)
 	} else {
-		r.key = numbered(sha256.Sum256(fmt.Appendf(nil, "%s %s", b.operation, identity)), 0)
+		r.key = keyFor(b.operation, b.identityOf(batch, n, b.identityByName))
 	}
 	if r.label == "" || len(r.label) > longestLabel {
 		r.label = hex.EncodeToString(r.key[:8])
@@ -83,25 +99,40 @@ func (b builder) build(batch core.Batch, n int) (row, error) {
 	return r, nil
 }
 
-// identityOf gives one column as text, and several as a JSON array.
-func (b builder) identityOf(batch core.Batch, n int) string {
-	switch len(b.identity) {
-	case 0:
-		return ""
-	case 1:
-		return string(core.AppendText(nil, b.target.Columns[b.identity[0]].Type, batch.Columns[b.identity[0]], n))
-	}
+// identityOf gives one column as text, and several as a JSON array. A document's value is spelled
+// the same whether or not its field is mixed, which other documents decide.
+func (b builder) identityOf(batch core.Batch, n int, columns []int) string {
 	var text []byte
-	for _, i := range b.identity {
-		text = core.AppendJSON(append(text, ','), b.target.Columns[i].Type, batch.Columns[i], n)
+	for _, i := range columns {
+		t := b.target.Columns[i].Type
+		if len(columns) == 1 && t.Kind != core.KindJSON {
+			return string(core.AppendText(nil, t, batch.Columns[i], n))
+		}
+		value := core.JSON(core.AppendJSON(nil, t, batch.Columns[i], n))
+		if id := value.Member("$oid"); t.Extended && id != nil {
+			value = id
+		}
+		switch {
+		case len(columns) > 1:
+			text = append(append(text, ','), value...)
+		case value.Kind() == core.JSONString:
+			text, _ = value.Unquote(nil)
+			return string(text)
+		default:
+			return string(value)
+		}
+	}
+	if len(columns) == 0 {
+		return ""
 	}
 	return "[" + string(text[1:]) + "]"
 }
 
-func (b builder) valuesOf(batch core.Batch, n int) (core.JSON, error) {
+func (b builder) valuesOf(batch core.Batch, n int, columns []int) (core.JSON, error) {
 	text := append(make([]byte, 0, 256), '{')
-	for i, column := range b.target.Columns {
-		if i > 0 {
+	for _, i := range columns {
+		column := b.target.Columns[i]
+		if len(text) > 1 {
 			text = append(text, ',')
 		}
 		text = append(core.AppendJSONString(text, []byte(column.Name)), ':')

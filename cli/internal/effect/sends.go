@@ -89,7 +89,7 @@ func Resolve(ctx context.Context, sends []*Send, state State) error {
 		for len(sends) > 0 && sends[0].ledger == ledger && len(changes) < chunkEntries {
 			e := sends[0].entry
 			e.State, e.Claimants, e.Response, e.Receipt = state, nil, nil, Receipt{By: ByPerson, At: time.Now().UTC()}
-			changes, sends = append(changes, change(sends[0].stored.Key, sends[0].stored.Stamp, e)), sends[1:]
+			changes, sends = append(changes, change(sends[0].stored.Key, sends[0].stored.Stamp, e.toStore())), sends[1:]
 		}
 		made, err := ledger.swap(ctx, changes...)
 		if err != nil {

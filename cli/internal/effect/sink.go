@@ -114,7 +114,9 @@ func (s *Sink) planTarget(spec core.TargetSpec, mapping registry.Mapping, accoun
 	operation, needed := s.operations[spec.Name], mapping.Columns
 	plan = core.TargetPlan{Spec: spec, Key: spec.Key, Exists: true}
 	if operation != registry.Create {
-		plan.Key, needed = []string{mapping.Identity}, append([]string{mapping.Identity}, needed...)
+		// One identity may name several objects, as under the paths of several parents.
+		needed = append(slices.DeleteFunc(slices.Clone(needed), func(name string) bool { return name == mapping.Identity }), mapping.Identity)
+		plan.Key = needed
 	}
 	var names []string
 	for _, column := range spec.Columns {
@@ -164,6 +166,9 @@ func (s *Sink) Prepare(ctx context.Context, load core.Load, _ map[string]int64) 
 	for _, plan := range load.Targets {
 		target, err := s.Match(ctx, preview, plan.Spec.Name)
 		if err != nil {
+			return err
+		}
+		if err := s.saveNaming(ctx, target.Address, &plan); err != nil {
 			return err
 		}
 		mapping, err := s.driver.Mapping(target.Name)

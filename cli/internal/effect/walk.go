@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/ferry-migrate/ferry/core"
@@ -71,7 +73,9 @@ func (w *walker) next(ctx context.Context) (Evidence, []core.JSON, error) {
 	}
 	var page registry.Page
 	err := w.ask(ctx, w.driver, fmt.Sprintf("reading page %d of `%s`", w.last.Page+1, w.entity), func(credential registry.Secret) (err error) {
-		page, err = w.driver.Page(ctx, credential, w.entity, w.last.Next)
+		hide, show := placeholders(credential)
+		page, err = w.driver.Page(ctx, credential, w.entity, show.Replace(w.last.Next))
+		page.Next = hide.Replace(page.Next)
 		return err
 	})
 	if err != nil {
@@ -93,6 +97,17 @@ func (w *walker) next(ctx context.Context) (Evidence, []core.JSON, error) {
 	return e, page.Records, w.check(e)
 }
 
+// placeholders keep the credential out of stored cursors, since a next link may carry it.
+func placeholders(credential registry.Secret) (hide, show *strings.Replacer) {
+	const shortest = 8 // a shorter one could be there by chance, and change
+	plain := credential.Expose()
+	if len(plain) < shortest {
+		return strings.NewReplacer(), strings.NewReplacer()
+	}
+	escaped := url.QueryEscape(plain)
+	return strings.NewReplacer(escaped, "{escaped credential}", plain, "{credential}"), strings.NewReplacer("{escaped credential}", escaped, "{credential}", plain)
+}
+
 func (w *walker) check(e Evidence) error {
 	switch earlier, repeats := w.cursors[e.Next]; {
 	case !utf8.ValidString(e.Next):
@@ -103,6 +118,8 @@ func (w *walker) check(e Evidence) error {
 		return fmt.Errorf("its next cursor is that of page %d, so the pages would never end", earlier)
 	case w.bytes+e.Bytes > w.limits.MaxBytes:
 		return fmt.Errorf("it is beyond the budget of %d bytes", w.limits.MaxBytes)
+	case w.last.Total != nil && *e.Total != *w.last.Total:
+		return fmt.Errorf("the system's count has gone from %d to %d, so the pages may have skipped records; start a new run", *w.last.Total, *e.Total)
 	case e.Next == "" && e.Total != nil && *e.Total != w.records+e.Records:
 		return fmt.Errorf("it is the last, and the pages held %d records where the system counts %d; if records changed meanwhile, start a new run", w.records+e.Records, *e.Total)
 	default:
