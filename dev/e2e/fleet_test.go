@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"strings"
 	"syscall"
@@ -97,6 +98,7 @@ func TestFleet(t *testing.T) {
 		"outlives workers and its starter": fleetOutlivesProcesses,
 		"takes turns with local runs":      fleetTakesTurns,
 		"fails and retries":                fleetFailsAndRetries,
+		"follows its starter":              fleetFollowsItsStarter,
 		"refuses strangers":                fleetRefusesStrangers,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,6 +180,25 @@ func fleetFailsAndRetries(t *testing.T, f *fleetFixture) {
 	if report := f.RunFile(run, "report.json"); !strings.Contains(report, `"snapshots": 1,`) {
 		t.Errorf("the run was not read in one snapshot:\n%s", report)
 	}
+}
+
+func fleetFollowsItsStarter(t *testing.T, f *fleetFixture) {
+	queued := f.Start(f.on("run")...)
+	undone := queued.RunID()
+	queued.Await("its workflow", func() bool { return strings.Contains(queued.SoFar().Stderr, "worker") })
+	queued.Kill()
+	f.Run("undo", undone, "--yes").WantExit(0)
+
+	lenient := f.project(f.target)
+	lenient.Write(map[string]string{"runtime.yaml": fleetRuntime("on_error: dead_letter")})
+	worker := f.worker(lenient)
+	worker.Await("it to drop the run", func() bool { return strings.Contains(worker.SoFar().Stderr, "undone") })
+	f.source.Exec("UPDATE t SET v = 'x' WHERE id = 7")
+	run := f.Run(f.on("run")...).WantExit(6).WantOutput("F0602").RunID()
+	worker.Kill()
+
+	f.worker(f.project(f.target).Setenv("SOURCE_URL", dbEditURL(t, f.source.URL, func(u *url.URL) { u.User = url.User("nobody_at_all") })))
+	f.Run(f.on("resume", run)...).WantExit(8).WantOutput("could not log in")
 }
 
 func fleetRefusesStrangers(t *testing.T, f *fleetFixture) {

@@ -70,6 +70,10 @@ func (s *session) carryOut(ctx context.Context, j *journal.Journal, how order, b
 			return err
 		}
 		if s.fleet != nil {
+			j.Header.Policies = map[string]journal.Policy{}
+			for _, flow := range j.Plan.Flows {
+				j.Header.Policies[flow.Name] = journal.Policy{OnError: flow.Config.OnError, MaxErrors: flow.Config.MaxErrors}
+			}
 			return s.record(ctx, pool, j, journal.Queued, nil)
 		}
 		return s.present(ctx, j, how, s.drive(ctx, pool, j, how, run.Options{Owner: owner}))
@@ -85,6 +89,7 @@ type order struct {
 	Run               string `json:"run"`
 	Resumed           bool   `json:"resumed,omitempty"`
 	FailedFirst       bool   `json:"failed_first,omitempty"`
+	DeadLetters       bool   `json:"dead_letters,omitempty"`
 	NoVerify          bool   `json:"no_verify,omitempty"`
 	FailOnDeadLetters bool   `json:"-"`
 	// Was and Ended are how a resumed run stood before.
@@ -101,7 +106,7 @@ func (o order) refused(err error) bool {
 // drive loads and verifies a run that is ours, and records how it ended. A verification that
 // fails is no error here: it is in the journal.
 func (s *session) drive(ctx context.Context, pool *work.Pool, j *journal.Journal, how order, options run.Options) error {
-	options.Redactor, options.Resumed, options.FailedFirst = s.redactor, how.Resumed, how.FailedFirst
+	options.Redactor, options.Resumed, options.FailedFirst, options.DeadLetters = s.redactor, how.Resumed, how.FailedFirst, how.DeadLetters
 	checks, err := run.Load(ctx, pool, j, options)
 	if err == nil {
 		var hosted []journal.Check

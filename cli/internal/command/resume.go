@@ -61,7 +61,7 @@ func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, f
 	if err := s.keepSendsHere(j.Plan); err != nil {
 		return err
 	}
-	how := order{Run: j.Run, Resumed: true, FailedFirst: failedFirst, NoVerify: c.NoVerify, FailOnDeadLetters: c.FailOnDeadLetters}
+	how := order{Run: j.Run, Resumed: true, FailedFirst: failedFirst, DeadLetters: deadLetters, NoVerify: c.NoVerify, FailOnDeadLetters: c.FailOnDeadLetters}
 	how.Was, how.Ended = j.Header.Status, j.Header.Ended
 	changes := s.changes(j)
 	if len(changes) == 0 && !deadLetters && s.onFleet(ctx, j) {
@@ -88,9 +88,6 @@ func (c *resumeCommand) resume(ctx context.Context, s *session, verb []string, f
 		err := j.SetStatus(ctx, journal.Running)
 		if err == nil && len(changes) > 0 {
 			err = j.SavePlan(ctx)
-		}
-		if err == nil && deadLetters {
-			err = j.RetryDeadLetters(ctx)
 		}
 		return err
 	})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -68,6 +69,9 @@ func (r *servedRun) Close() {
 	r.disconnect()
 }
 
+// errUndone is no fault of the worker's.
+var errUndone = errors.New("the run was undone")
+
 func (w *worker) open(ctx context.Context, id string) (*servedRun, error) {
 	s := &session{console: w.console, app: w.app, flags: w.flags, board: w.board, lookupEnv: w.lookupEnv}
 	j, err := s.reopenRun(ctx, id)
@@ -80,10 +84,22 @@ func (w *worker) open(ctx context.Context, id string) (*servedRun, error) {
 	}
 	if err != nil {
 		s.disconnect()
-		if problems, ok := errors.AsType[diag.List](err); ok && ctx.Err() == nil && s.exitCode(problems) != exitCannotConnect {
+		problems, ok := errors.AsType[diag.List](err)
+		has := func(code diag.Code) bool {
+			return slices.ContainsFunc(problems, func(d diag.Diagnostic) bool { return d.Code == code })
+		}
+		if has(diag.RunUndone) {
+			return nil, errUndone
+		}
+		if ok && ctx.Err() == nil && (s.exitCode(problems) != exitCannotConnect || has(diag.Denied)) {
 			return nil, &fleet.Refusal{Reason: s.redactor.String(err.Error())}
 		}
 		return nil, err
+	}
+	for _, flow := range s.cfg.Flows {
+		if policy, given := j.Header.Policies[flow.Name.Value]; given {
+			flow.OnError, flow.MaxErrors = policy.OnError, policy.MaxErrors
+		}
 	}
 	s.attachHosts(j)
 	pool, removeScratch := s.pool(filepath.Join(s.runDir(j.Run), "scratch-"+rand.Text()))
@@ -97,6 +113,10 @@ func (w *worker) lead(ctx context.Context, job fleet.Job) error {
 		return &fleet.Refusal{Reason: "this worker's ferry doesn't understand the run"}
 	}
 	r, err := w.open(ctx, how.Run)
+	if errors.Is(err, errUndone) {
+		w.log.Info("dropping a run that was undone", "run", how.Run)
+		return nil
+	}
 	if err != nil {
 		return w.discreetly(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/core"
@@ -58,11 +59,19 @@ type Header struct {
 	Status   Status    `json:"status"`
 	Started  time.Time `json:"started"`
 	Ended    time.Time `json:"ended,omitzero"`
+	// Policies are those of the process that gave the run to a fleet, by flow. Its workers follow them.
+	Policies map[string]Policy `json:"policies,omitempty"`
 	// Doubted means that the targets differed from the source when that was last read afresh, so
 	// the run's digests prove nothing.
 	Doubted bool `json:"doubted,omitempty"`
 	// Accepted describes each change that --accept-changes let through.
 	Accepted []string `json:"accepted,omitempty"`
+}
+
+// Policy is what a flow does about rejected records.
+type Policy struct {
+	OnError   config.OnError `json:"on_error"`
+	MaxErrors int64          `json:"max_errors"`
 }
 
 // Journal is one run in a store.

@@ -26,6 +26,8 @@ type Options struct {
 	Resumed bool
 	// FailedFirst repeats the failed partitions before the pending ones, not after.
 	FailedFirst bool
+	// DeadLetters has the rejected records read again.
+	DeadLetters bool
 	// Dispatch, if set, has other processes load the partitions.
 	Dispatch Dispatch
 }
@@ -62,6 +64,9 @@ func Load(ctx context.Context, pool *work.Pool, j *journal.Journal, options Opti
 	if err := r.prepare(ctx); err != nil {
 		return nil, err
 	}
+	if err := r.addRetries(ctx); err != nil {
+		return nil, pool.Connections.ExplainStore(err)
+	}
 	if err := r.partitionSmall(ctx); err != nil {
 		return nil, pool.Connections.ExplainStore(err)
 	}
@@ -83,6 +88,17 @@ func (r *runner) recall(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+// addRetries comes after prepare, so that a refusal leaves the run as it was.
+func (r *runner) addRetries(ctx context.Context) error {
+	if !r.DeadLetters {
+		return nil
+	}
+	if err := r.pool.Retry(ctx, "storing the retries", r.journal.RetryDeadLetters); err != nil {
+		return err
+	}
+	return r.recall(ctx)
 }
 
 // loadFlows starts each flow once those that it waits for are finished, a few at a time.
