@@ -123,8 +123,8 @@ type Mapping struct {
 	// Identity names the column, a scalar that is never null, by which an object is addressed.
 	// Without one the mapping is collection-only, and allows create alone.
 	Identity string
-	// Columns must be among the target's. With Identity, they tell apart the objects to update or delete.
-	Columns []string
+	// Columns must be among the target's. Scope has those of them that, with Identity, name an object.
+	Columns, Scope []string
 	// KeyLifetime, unless it is zero, is for how long the system applies requests with one
 	// [Send.Key] only once, and answers each of them as it did the first.
 	KeyLifetime time.Duration

@@ -70,6 +70,27 @@ func TestAPIATurnThatComesToNothingKeepsTheReceipt(t *testing.T) {
 	f.wantSent(3)
 }
 
+func TestAPIAKeyMayChangeUntilSomethingIsSent(t *testing.T) {
+	f := newAPIFixture(t, "file", 1)
+	f.onSend(func(w http.ResponseWriter, _ fakeapi.Request, _ func(http.ResponseWriter)) {
+		w.WriteHeader(http.StatusUnauthorized)
+	})
+	f.Run("run", "--approve", f.flows(apiFlow("columns: {id: id}")).preview()).WantExit(6)
+	f.api.Intercept(nil)
+	f.flows(apiFlow("key: [id], columns: {id: id}")).send(2)
+}
+
+func TestAPIAHeaderIsNoPartOfAnObjectsName(t *testing.T) {
+	f := newAPIFixture(t, "file", 1).options(`  noted: {path: /customers, identity: id, headers: {X-Reason: "{name}"}}`)
+	f.api.Put("customers", `{"id": 1}`)
+	f.flows(`{name: send, from: db.customers, sink: billing, to: {noted: {operation: update, columns: "*"}}}`)
+	for turn, name := range []string{"a", "b", "a"} {
+		f.db.Exec("UPDATE customers SET name = $1", name)
+		f.send(turn + 1)
+	}
+	f.wantMirrored()
+}
+
 func TestAPIOneIdentityUnderTwoPathsIsTwoObjects(t *testing.T) {
 	f := newAPIFixture(t, "file", 0).options(`  lines: {path: "/{name}", identity: id}`)
 	f.db.Exec("INSERT INTO customers VALUES (1, 'a'), (2, 'b')")

@@ -71,6 +71,7 @@ type Resource struct {
 	Records string            `json:"records" jsonschema_description:"The member of a page that holds its records, with dots between levels. Without it, the page is an array."`
 	Cursor  *Cursor           `json:"cursor" jsonschema_description:"Page by a cursor in the body. Without it, by the Link header."`
 	Total   string            `json:"total" jsonschema_description:"The member of a page that counts all records, which is then checked."`
+	Ignore  []string          `json:"ignore" jsonschema_description:"Members of answers that only look like signs of an error or of more pages."`
 }
 
 // Cursor is how one page leads to the next.

@@ -53,7 +53,7 @@ func (d *driver) Page(ctx context.Context, credential registry.Secret, entity, c
 	if records.Kind() != registry.JSONArray {
 		return page, fmt.Errorf("the answer has no array of records at `%s`: %s", r.Records, describe(a.status, body, credential))
 	}
-	if member := signOfFailure(body, nil); member != "" {
+	if member := r.signOfFailure(body, nil); member != "" {
 		return page, fmt.Errorf("the answer's `%s` says that it failed: %s", member, describe(a.status, body, credential))
 	}
 	for record := range records.Elements() {
@@ -131,8 +131,8 @@ func (r *resource) checkLast(a answer, body registry.JSON, first bool) error {
 		return fmt.Errorf("the answer has no cursor at `%s`, and has a next link in its Link header%s", r.Cursor.Next, mend)
 	}
 	// A cursor that is there, and null or empty, is the API's own word that nothing follows. Only a flag gainsays that.
-	ended := r.Cursor != nil && dig(body, r.Cursor.Next) != nil
-	member := findMember(body, 3, func(word string, value registry.JSON) bool {
+	ended := r.Cursor != nil && dig(body, r.Cursor.Next) != nil || r.findMember(body, 3, flagsEnd) != ""
+	member := r.findMember(body, 3, func(word string, value registry.JSON) bool {
 		return flagsMore(word, value) || !ended && (pointsOn(word, value) || first && countsPages(word, value))
 	})
 	if member != "" {

@@ -16,7 +16,7 @@ func (d *driver) Mapping(target string) (registry.Mapping, error) {
 	if err != nil {
 		return registry.Mapping{}, err
 	}
-	mapping := registry.Mapping{Operations: []registry.Operation{registry.Create}, Identity: r.Identity, Columns: r.columns}
+	mapping := registry.Mapping{Operations: []registry.Operation{registry.Create}, Identity: r.Identity, Columns: r.columns, Scope: r.path.columns}
 	if r.Identity != "" {
 		mapping.Operations = append(mapping.Operations, registry.Update)
 	}

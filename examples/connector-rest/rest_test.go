@@ -91,6 +91,18 @@ func TestAPageThatMayHideOthersIsAnError(t *testing.T) {
 	}
 }
 
+func TestOrdinaryLastPagesPass(t *testing.T) {
+	for _, members := range []string{`"nextSyncToken": "s"`, `"has_more": false, "next_offset": 2`, `"error": {"code": "ok", "message": ""}`, `"next_link": "/help"`} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = w.Write([]byte(`{"data": [{}], ` + members + `}`))
+		}))
+		page, err := connect(t, server.URL, "", `, "records": "data", "ignore": ["next_link"]`).Pager.Page(t.Context(), registry.Secret{}, "r", "")
+		if server.Close(); err != nil || len(page.Records) != 1 || page.Next != "" {
+			t.Errorf("%s gave %+v and %v", members, page, err)
+		}
+	}
+}
+
 func TestAResourceWithNoFieldsGivesWholeRecords(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = w.Write([]byte("\ufeff[{\"n\": 1.10}, 7]\r\n"))

@@ -135,11 +135,13 @@ func (d *driver) mark(request *http.Request, send registry.Send) {
 func (d *driver) Project(send registry.Send, response registry.Response) (registry.Result, error) {
 	result := registry.Result{Outcome: d.outcome(send, response.Status)}
 	var id string
-	if r := d.resources[send.Target]; r != nil && r.Identity != "" {
-		id, _ = scalar(registry.JSON(response.Body).Member(r.Identity))
-	}
-	if result.Outcome == registry.Applied && id == "" && json.Valid(response.Body) && signOfFailure(response.Body, send.Body) != "" {
-		result.Outcome = registry.Unknown
+	if r := d.resources[send.Target]; r != nil && result.Outcome == registry.Applied && json.Valid(response.Body) {
+		if r.Identity != "" {
+			id, _ = scalar(registry.JSON(response.Body).Member(r.Identity))
+		}
+		if id == "" && r.signOfFailure(response.Body, send.Body) != "" {
+			result.Outcome = registry.Unknown
+		}
 	}
 	if result.Outcome != registry.Applied {
 		// The server's own clock measures its date, which also keeps this a pure function.

@@ -41,11 +41,19 @@ func (e *Env) namings() book { return book{core.Book{Name: "namings"}, e} }
 
 func (s *Sink) checkNaming(ctx context.Context, address string, target *core.TargetPlan) error {
 	_, was, err := s.env.storedNaming(ctx, address, target.Spec.Flow)
-	if now := naming(target); err == nil && was != "" && was != now && s.operations[target.Spec.Name] == registry.Create {
-		return diag.List{diag.New(diag.PreviewOutdated, diag.Position{}, "the rows that flow `%s` has sent are known by %s, and would not be recognized by %s", target.Spec.Flow, was, now).
-			WithHelp("put that back; or, to send every row anew, pass --again")}
+	if err != nil || was == "" || was == naming(target) || s.operations[target.Spec.Name] != registry.Create {
+		return err
 	}
-	return err
+	return s.env.ledgerOf(address).scan(ctx, core.EntryKey{}, func(entries []core.Entry) error {
+		for _, stored := range entries {
+			if e, err := decode[entry](stored); err != nil || e.State != Unsent {
+				return diag.List{diag.New(diag.PreviewOutdated, diag.Position{},
+					"the rows that flow `%s` has sent are known by %s, and would not be recognized by %s", target.Spec.Flow, was, naming(target)).
+					WithHelp("put that back; or, to send every row anew, pass --again")}
+			}
+		}
+		return nil
+	})
 }
 
 func (s *Sink) saveNaming(ctx context.Context, address string, target *core.TargetPlan) error {

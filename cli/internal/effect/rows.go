@@ -99,33 +99,36 @@ func (b builder) build(batch core.Batch, n int) (row, error) {
 	return r, nil
 }
 
-// identityOf gives one column as text, and several as a JSON array. A document's value is spelled
-// the same whether or not its field is mixed, which other documents decide.
+// identityOf gives one column as text, and several as a JSON array.
 func (b builder) identityOf(batch core.Batch, n int, columns []int) string {
-	var text []byte
-	for _, i := range columns {
-		t := b.target.Columns[i].Type
-		if len(columns) == 1 && t.Kind != core.KindJSON {
-			return string(core.AppendText(nil, t, batch.Columns[i], n))
-		}
-		value := core.JSON(core.AppendJSON(nil, t, batch.Columns[i], n))
-		if id := value.Member("$oid"); t.Extended && id != nil {
-			value = id
-		}
-		switch {
-		case len(columns) > 1:
-			text = append(append(text, ','), value...)
-		case value.Kind() == core.JSONString:
-			text, _ = value.Unquote(nil)
-			return string(text)
-		default:
-			return string(value)
-		}
-	}
 	if len(columns) == 0 {
 		return ""
 	}
-	return "[" + string(text[1:]) + "]"
+	if len(columns) > 1 {
+		var text []byte
+		for _, i := range columns {
+			text = append(append(text, ','), b.keyPart(batch, n, i)...)
+		}
+		return "[" + string(text[1:]) + "]"
+	}
+	if t := b.target.Columns[columns[0]].Type; t.Kind != core.KindJSON {
+		return string(core.AppendText(nil, t, batch.Columns[columns[0]], n))
+	}
+	value := b.keyPart(batch, n, columns[0])
+	if value.Kind() == core.JSONString {
+		value, _ = value.Unquote(nil)
+	}
+	return string(value)
+}
+
+// keyPart spells an ObjectId the same whether or not its field is mixed, which other documents decide.
+func (b builder) keyPart(batch core.Batch, n, column int) core.JSON {
+	t := b.target.Columns[column].Type
+	value := core.JSON(core.AppendJSON(nil, t, batch.Columns[column], n))
+	if id := value.Member("$oid"); t.Extended && id != nil {
+		return id
+	}
+	return value
 }
 
 func (b builder) valuesOf(batch core.Batch, n int, columns []int) (core.JSON, error) {

@@ -115,8 +115,8 @@ func (s *Sink) planTarget(spec core.TargetSpec, mapping registry.Mapping, accoun
 	plan = core.TargetPlan{Spec: spec, Key: spec.Key, Exists: true}
 	if operation != registry.Create {
 		// One identity may name several objects, as under the paths of several parents.
-		needed = append(slices.DeleteFunc(slices.Clone(needed), func(name string) bool { return name == mapping.Identity }), mapping.Identity)
-		plan.Key = needed
+		plan.Key = append(slices.DeleteFunc(slices.Clone(mapping.Scope), func(name string) bool { return name == mapping.Identity }), mapping.Identity)
+		needed = append([]string{mapping.Identity}, needed...)
 	}
 	var names []string
 	for _, column := range spec.Columns {
