@@ -185,7 +185,12 @@ func fleetFailsAndRetries(t *testing.T, f *fleetFixture) {
 func fleetFollowsItsStarter(t *testing.T, f *fleetFixture) {
 	queued := f.Start(f.on("run")...)
 	undone := queued.RunID()
-	queued.Await("its workflow", func() bool { return strings.Contains(queued.SoFar().Stderr, "worker") })
+	connection := fleetDial(t, f.flags[1])
+	queued.Await("its workflow", func() bool {
+		listed, err := connection.ListWorkflow(t.Context(), &workflowservice.ListWorkflowExecutionsRequest{Query: "TaskQueue = '" + f.target.Name + "'"})
+		return err == nil && len(listed.GetExecutions()) > 0
+	})
+	connection.Close()
 	queued.Kill()
 	f.Run("undo", undone, "--yes").WantExit(0)
 
@@ -225,12 +230,16 @@ func fleetRefusesStrangers(t *testing.T, f *fleetFixture) {
 	f.Run(f.on("worker")...).WantExit(4)
 }
 
-func fleetHistoryHoldsNoData(t *testing.T, temporal *servers.Server) {
-	ctx := context.Background()
-	connection, err := client.Dial(client.Options{HostPort: temporal.Address(), Namespace: "moves", Logger: slog.New(slog.DiscardHandler)})
+func fleetDial(t *testing.T, address string) client.Client {
+	connection, err := client.Dial(client.Options{HostPort: address, Namespace: "moves", Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
+	return connection
+}
+
+func fleetHistoryHoldsNoData(t *testing.T, temporal *servers.Server) {
+	ctx, connection := context.Background(), fleetDial(t, temporal.Address())
 	defer connection.Close()
 	listed, err := connection.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{})
 	if err != nil {
