@@ -44,6 +44,9 @@ type Field struct {
 	NotNull bool    `json:"not_null,omitempty"`
 	Native  *Native `json:"native,omitempty"`
 
+	// OwnOrder marks text that stands for a type which sorts otherwise, such as an enum.
+	OwnOrder bool `json:"own_order,omitempty"`
+
 	// The rest describes schemaless entities.
 
 	// Fields were seen in this field's documents, and Elem describes its arrays' elements.

@@ -40,6 +40,9 @@ type EntityRequest struct {
 	// may not exist; a source for which it costs something need describe only those and the key.
 	All    bool
 	Fields []string
+	// JoinKeys are those of Fields by which a join finds records. A record whose key didn't fit would
+	// be missed rather than rejected, so their types must not come from a sample.
+	JoinKeys []string
 	// IdentityOnly means that only Name and Identity are wanted, quickly, as on resume.
 	IdentityOnly bool
 }

@@ -35,6 +35,19 @@ func TestCopyingSomeTablesMovesOnlyTheirSequences(t *testing.T) {
 	to := dbPostgres(t, sequences+"CREATE TABLE a (id int)")
 	uxProject(t, from.URL, to.URL).Run("copy", "--include", "a").WantExit(0).WantOutput("not carried: the sequence `public.invoices`")
 	to.Want("SELECT nextval('invoices'), nextval('s')", "1|6")
+
+	from.Exec("CREATE TABLE t (id serial); INSERT INTO t VALUES (900)")
+	to.Exec("CREATE TABLE t (id serial); CREATE TABLE import (id int)")
+	dbJob{from: from.URL, to: to.URL}.run(t, dbFlow("insert", "t", "import", `columns: "*"`))
+	to.Want("SELECT nextval('t_id_seq')", "1")
+}
+
+func TestASequenceThatCannotBeCreatedOnlyWarns(t *testing.T) {
+	t.Parallel()
+	role := dbNewRole(t)
+	from := dbPostgres(t, "CREATE SCHEMA util; CREATE SEQUENCE util.n; CREATE TABLE t (id int)")
+	to := role.owns(t, "RESET ROLE; CREATE SCHEMA util; GRANT CREATE ON SCHEMA public TO PUBLIC")
+	uxProject(t, from.URL, role.url(t, to)).Run("copy").WantExit(0).WantOutput("not carried: the sequence `util.n`")
 }
 
 func TestASentinelDoesNotUseASequenceUp(t *testing.T) {
@@ -43,6 +56,10 @@ func TestASentinelDoesNotUseASequenceUp(t *testing.T) {
 		INSERT INTO t DEFAULT VALUES; INSERT INTO t VALUES (40, -40), (2147483646, -2147483648)`), testkit.NewPostgres(t)
 	dbJob{from: from.URL, to: to.URL}.run(t, dbCopy("t"))
 	to.Want("INSERT INTO t DEFAULT VALUES RETURNING *", "41|-41")
+
+	from.Exec("CREATE TABLE dense (id smallserial PRIMARY KEY); INSERT INTO dense SELECT generate_series(32400, 32500)")
+	dbJob{from: from.URL, to: to.URL, runtime: "batch_rows: 100"}.run(t, dbCopy("dense"))
+	to.Want("INSERT INTO dense DEFAULT VALUES RETURNING id", "32501")
 }
 
 func TestAnExtensionMayBeInAnotherSchemaOfTheTarget(t *testing.T) {

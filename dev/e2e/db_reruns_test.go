@@ -14,12 +14,12 @@ func TestADocumentsValueStaysItselfInAnExistingJSONColumn(t *testing.T) {
 	dbCommand(t, from, `{"insert": "t", "documents": [
 		{"_id": 1, "zip": "12345", "at": {"$date": "2020-01-01T00:00:00Z"}, "tags": ["7", "x"]},
 		{"_id": 2, "zip": "null"}, {"_id": 3, "zip": "N1 9GU"}]}`)
-	to := dbPostgres(t, "CREATE TABLE t (_id int PRIMARY KEY, zip jsonb, at json, tags jsonb[]); CREATE TABLE v (id int, first jsonb, tags text)")
-	dbJob{from: from.URL, to: to.URL}.run(t, dbCopy("t"), dbFlow("insert", "t", "v", `columns: {id: _id, first: "tags[0]", tags: tags}`),
+	to := dbPostgres(t, "CREATE TABLE t (_id int PRIMARY KEY, zip jsonb, at json, tags jsonb[]); CREATE TABLE v (id int, first jsonb, tags text, fixed jsonb)")
+	dbJob{from: from.URL, to: to.URL}.run(t, dbCopy("t"), dbFlow("insert", "t", "v", `columns: {id: _id, first: "tags[0]", tags: tags, fixed: "'{}'"}`),
 		dbFlow("insert", "t", "u", `columns: {tags: {expr: tags, type: "jsonb[]"}}`))
 	to.Want("SELECT zip::text, at::jsonb->>'$date', to_jsonb(tags)::text FROM t ORDER BY _id",
 		`"12345"|2020-01-01T00:00:00Z|["7", "x"]`, `"null"|NULL|NULL`, `"N1 9GU"|NULL|NULL`)
-	to.Want("SELECT first::text, tags::jsonb::text FROM v WHERE id < 3 ORDER BY id", `"7"|["7", "x"]`, "NULL|NULL")
+	to.Want("SELECT first::text, tags::jsonb::text, fixed::text FROM v WHERE id < 3 ORDER BY id", `"7"|["7", "x"]|{}`, "NULL|NULL|{}")
 	to.Want("SELECT to_jsonb(tags)::text FROM u WHERE tags IS NOT NULL", `["7", "x"]`)
 }
 
@@ -168,4 +168,20 @@ func TestAnUpsertIntoMongoDBMatchesOnlyWhatIsMeant(t *testing.T) {
 	dbCommand(t, to, `{"create": "c", "collation": {"locale": "en", "strength": 2}}`)
 	job.project(t, `{name: p, from: src.u, sink: dst, mode: upsert, to: {p: {key: [id], columns: {id: id}},`+
 		` c: {parent: p, unnest: ns, key: [n], columns: {p: $parent.id, n: $item}}}}`).Run("run").WantExit(4).WantOutput("collation")
+}
+
+func TestIDsServeTheRunAfterAFailedOneOrADeletion(t *testing.T) {
+	t.Parallel()
+	from := dbPostgres(t, "CREATE TABLE u AS VALUES ('a', 'x'), ('b', '1700000000000'), ('c', '1')")
+	to := testkit.NewPostgres(t)
+	p := dbJob{from: from.URL, to: to.URL}.project(t,
+		dbFlow("upsert", "u", "users", `key: [id], columns: {id: "id_for('users', column1)", name: column1}`),
+		`{name: logins, from: src.u, sink: dst, mode: replace, depends_on: [users], to: {logins: {columns: {who: "id_for('users', column1)", at: "column2::bigint"}}}}`)
+	p.Run("run").WantExit(6)
+	from.Exec("UPDATE u SET column2 = '2' WHERE column2 = 'x'")
+	p.Run("run").WantExit(0)
+	to.Exec("DELETE FROM users WHERE id = 3")
+	from.Exec("INSERT INTO u VALUES ('d', '3')")
+	p.Run("run").WantExit(0)
+	to.Want("SELECT count(*), max(id) FROM users", "4|4")
 }

@@ -36,6 +36,9 @@ func shapeCondition(r *rand.Rand, fields []shapeField, depth int) string {
 	if field.constants != nil && r.IntN(8) > 0 {
 		form = shapePick(r, shapeList("F = A|F = A|F <> A|F < A|F <= A|F > A|F >= A|A < F|A >= F|F in (A, B)|F not in (A, B)|F between A and B|"+
 			"F not between A and B|F is distinct from A|F is not distinct from A|(F > A) is true|(F = A) is false|(F < A) is not true"))
+		if slices.Contains([]string{"tone", "net"}, field.name) && !strings.Contains(form, "<>") && (strings.ContainsAny(form, "<>") || strings.Contains(form, "between")) {
+			field.name += "::text" // these have no order otherwise
+		}
 		return strings.NewReplacer("F", field.name, "A", shapePick(r, field.constants), "B", shapePick(r, field.constants)).Replace(form)
 	}
 	return strings.ReplaceAll(form, "F", field.name)

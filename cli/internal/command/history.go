@@ -17,8 +17,9 @@ type history struct {
 	*session
 	plan *plan.Plan
 	// strangers are keyed by id_for and have rows that no run is yet known to have loaded.
-	strangers []plan.IDKey
-	// reshaped are the flows whose targets follow their documents, until their last run is found.
+	// reseeded are those that have been emptied and filled by others since a run loaded them.
+	strangers, reseeded []plan.IDKey
+	// reshaped are the generated flows whose targets follow their documents, until their last run is found.
 	reshaped []*plan.Flow
 	problems diag.List
 }
@@ -32,7 +33,7 @@ func (s *session) checkHistory(ctx context.Context, p *plan.Plan, runs []core.Ru
 		}
 	}
 	for _, flow := range p.Flows {
-		if root := flow.Targets[0]; root.HadRows && root.Spec.Exhaustive && flow.Mode != core.ModeAppend {
+		if root := flow.Targets[0]; s.draft != nil && root.HadRows && root.Spec.Exhaustive && flow.Mode != core.ModeAppend {
 			h.reshaped = append(h.reshaped, flow)
 		}
 	}
@@ -40,8 +41,10 @@ func (s *session) checkHistory(ctx context.Context, p *plan.Plan, runs []core.Ru
 	for i := 0; i < len(runs) && len(h.strangers)+len(h.reshaped) > 0 && err == nil; i++ {
 		err = h.recall(ctx, runs[i].ID)
 	}
-	for i := 0; i < len(h.strangers) && err == nil; i++ {
-		err = h.checkIDs(ctx, h.strangers[i])
+	for _, key := range slices.Concat(h.strangers, h.reseeded) {
+		if err == nil {
+			err = h.checkIDs(ctx, key)
+		}
 	}
 	if err != nil {
 		return s.connections.ExplainStore(err)
@@ -64,10 +67,16 @@ func (h *history) recall(ctx context.Context, run string) error {
 	})
 	left, err := j.IDKeysLeft(ctx)
 	h.strangers = slices.DeleteFunc(h.strangers, func(key plan.IDKey) bool {
-		// Lower keys than the run left mean that the target has been emptied since.
-		return !h.plan.Flow(key.Flow).Targets[key.Target].Unloaded && slices.ContainsFunc(left, func(was plan.IDKey) bool {
-			return was.Map == key.Map && was.Address == key.Address && was.Highest <= key.Highest
-		})
+		i := slices.IndexFunc(left, func(was plan.IDKey) bool { return was.Map == key.Map && was.Address == key.Address })
+		switch {
+		case i < 0 || h.plan.Flow(key.Flow).Targets[key.Target].Unloaded:
+			return false
+		case !left[i].Reserved: // any row that came since may have one of the map's ids
+			return key.Highest == left[i].Highest
+		case key.Highest <= left[i].Highest/2: // too low for a few deletions
+			h.reseeded = append(h.reseeded, key)
+		}
+		return true
 	})
 	return err
 }
@@ -82,7 +91,7 @@ func (h *history) checkChildren(ctx context.Context, flow, was *plan.Flow) {
 		if absent, _ := plan.IsAbsent(ctx, h.connections.Get(flow.Sink).Sink, child.Spec); !absent {
 			h.problems.Add(diag.New(diag.TargetRefused, flow.Config.Name.At,
 				"`%s` has the children that flow `%s` gave `%s` before, and a load without it would leave them", child.Spec.Name, flow.Name, child.Spec.Parent).
-				WithHelp("drop it if no record has such children any longer, or else give it a target"))
+				WithHelp("drop it, if no document has that array any longer"))
 		}
 	}
 }
@@ -101,8 +110,9 @@ func (h *history) checkIDs(ctx context.Context, key plan.IDKey) error {
 	if flow := h.plan.Flow(key.Flow); lowest <= key.Highest {
 		name := flow.Targets[key.Target].Spec.Name
 		h.problems.Add(diag.New(diag.IDsTaken, plan.Place(flow, name, ""),
-			"the map `%s` has given ids from %d, and `%s` has rows up to %d that no finished run of this config left there", key.Map, lowest, name, key.Highest).
-			WithHelp("for new ids, give the config another `name:` or state store; if the rows with those ids are ferry's, pass --reuse-ids"))
+			"the map `%s` has given ids from %d, and `%s` has rows up to %d that no run of this config is known to have left there", key.Map, lowest, name, key.Highest).
+			WithHelp("if a run was killed, `resume` it; if the rows with those ids are ferry's, pass --reuse-ids; " +
+				"only if none is, give the config another `name:`, for new ids"))
 	}
 	return nil
 }

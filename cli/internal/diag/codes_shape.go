@@ -25,6 +25,6 @@ const (
 	FieldNotSampled Code = "W0420"
 	// UnusedJoin is a join that nothing reads.
 	UnusedJoin Code = "W0421"
-	// ShadowedField is a name that is read from a JSON element although the record has such a field too.
+	// ShadowedField is a name that is read from a JSON element although the record has such a field too, or a column that hides a field from `*`.
 	ShadowedField Code = "W0422"
 )

@@ -102,6 +102,10 @@ func (c *compiler) comparedAs(n *syntax.Node, left, right *term, ordered bool) c
 // requireOrder refuses terms that can't be compared in their common type.
 func (c *compiler) requireOrder(n *syntax.Node, common core.Type, ordered bool, terms ...*term) {
 	for _, t := range terms {
+		if ordered && t.ownOrder {
+			panic(typeError(n, "`%s` would be ordered as text, which is not how its own type sorts", c.expr.text(t.node)).
+				Helpf("list the values with `in`, or write %s for the order of text", c.castOf(t, text)))
+		}
 		if ordered && t.Kind == jsonb && (common.Kind == jsonb || common.Kind == text) {
 			panic(typeError(n, "%s has no order until its type is known", describe(t)).
 				Helpf("cast it, as in %s, %s or %s", c.castOf(t, numeric), c.castOf(t, timestamptz), c.castOf(t, text)))

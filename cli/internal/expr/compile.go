@@ -53,6 +53,8 @@ type term struct {
 	untyped bool
 	// mixed marks JSON from a document, each value of which has a type of its own.
 	mixed bool
+	// ownOrder marks the text of a type that sorts otherwise.
+	ownOrder bool
 	// unrounded is x, if the term is round(x). A cast to an integer rounds alike, and so saves a pass.
 	unrounded *term
 	// field is the [Binding.Field] that the term is, if any.

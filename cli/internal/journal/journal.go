@@ -194,7 +194,7 @@ func (j *Journal) Finished(ctx context.Context) (map[string]int, error) {
 	return finished, err
 }
 
-// SaveIDKeys stores the targets that id_for keys, as the finished load has left them.
+// SaveIDKeys stores the targets that id_for keys, as the load has left them.
 func (j *Journal) SaveIDKeys(ctx context.Context, keys []plan.IDKey) error {
 	return j.put(ctx, idKeysValue, keys)
 }

@@ -17,6 +17,8 @@ type IDKey struct {
 	Target  int    `json:"target"`
 	Address string `json:"address"`
 	Highest int64  `json:"highest"`
+	// Reserved means that the run got so far as to keep the target from generating the map's ids.
+	Reserved bool `json:"reserved,omitempty"`
 }
 
 // keyed is a target, in the config or not, in which the ids of a map would be keys.
@@ -68,7 +70,7 @@ func (p *planner) keyedBy(name, sink string) (targets []keyed) {
 		for i, to := range flow.To {
 			target := keyed{sink: flow.Sink.Value, name: to.Name.Value, flow: p.Flow(flow.Name.Value), target: i}
 			if target.name == name || slices.ContainsFunc(to.Columns, func(column config.Column) bool {
-				return target.mayHaveKey(to, column.Name.Value) && slices.Contains(shape.IDMapsOf(column), name)
+				return target.isKey(to, column.Name.Value) && slices.Contains(shape.IDMapsOf(column), name)
 			}) {
 				targets = append(targets, target)
 			}
@@ -80,9 +82,9 @@ func (p *planner) keyedBy(name, sink string) (targets []keyed) {
 	return targets
 }
 
-func (k keyed) mayHaveKey(to *config.Target, column string) bool {
-	if k.flow != nil && len(k.flow.Targets[k.target].Key) > 0 {
+func (k keyed) isKey(to *config.Target, column string) bool {
+	if k.flow != nil {
 		return slices.Equal(k.flow.Targets[k.target].Key, []string{column})
 	}
-	return len(to.Key) == 0 || len(to.Key) == 1 && to.Key[0].Value == column
+	return len(to.Key) == 1 && to.Key[0].Value == column
 }

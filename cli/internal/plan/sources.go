@@ -120,7 +120,7 @@ func discoverIn(ctx context.Context, c *connect.Connection, flows []*Flow, known
 				requests, places[need.Name] = append(requests, need), flow.Config.From[i].At
 			} else {
 				shared := &requests[slices.IndexFunc(requests, func(r core.EntityRequest) bool { return r.Name == need.Name })]
-				shared.All = shared.All || need.All
+				shared.All, shared.JoinKeys = shared.All || need.All, slices.Concat(shared.JoinKeys, need.JoinKeys)
 				shared.Fields = slices.Compact(slices.Sorted(slices.Values(slices.Concat(shared.Fields, need.Fields))))
 			}
 			readers[need.Name] = append(readers[need.Name], &flow.Sources[i])

@@ -26,10 +26,11 @@ func (r *runner) reserved(ctx context.Context, sink string) (map[string]int64, e
 }
 
 // recordIDKeys notes how high the run has left those keys, by which a later run knows the rows for ferry's.
-func (r *runner) recordIDKeys(ctx context.Context) error {
+func (r *runner) recordIDKeys(ctx context.Context, reserved bool) error {
 	left := slices.Clone(r.plan.IDKeys)
 	for i, key := range left {
 		flow := r.plan.Flow(key.Flow)
+		left[i].Reserved = reserved
 		finder, _ := r.pool.Connections.Get(flow.Sink).Sink.(core.MaxFinder) // or it would not be listed
 		err := r.pool.Ask(ctx, flow.Sink, "finding the highest key of "+flow.Name, func(ctx context.Context) (err error) {
 			left[i].Highest, err = finder.MaxKey(ctx, flow.Targets[key.Target].Spec.Name)

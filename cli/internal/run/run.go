@@ -70,14 +70,18 @@ func Load(ctx context.Context, pool *work.Pool, j *journal.Journal, options Opti
 	if err := r.partitionSmall(ctx); err != nil {
 		return nil, pool.Connections.ExplainStore(err)
 	}
-	if err := r.loadFlows(ctx); err != nil {
-		return nil, err
+	var checks []journal.Check
+	err := r.loadFlows(ctx)
+	if err == nil {
+		checks, err = r.complete(ctx)
 	}
-	checks, err := r.complete(ctx)
 	if err != nil {
+		ctx, cancel := work.Briefly(ctx)
+		defer cancel()
+		_ = r.recordIDKeys(ctx, false) // without it, the next run merely asks for --reuse-ids
 		return nil, err
 	}
-	return checks, r.recordIDKeys(ctx)
+	return checks, r.recordIDKeys(ctx, true)
 }
 
 // recall reads what earlier processes did.

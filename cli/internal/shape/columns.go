@@ -26,6 +26,7 @@ func (c *compiler) compileColumns(s *scope, written []config.Column) (t table) {
 	for _, w := range written {
 		if w.Star != nil {
 			c.expandStar(s, w, named, &t)
+			c.checkBesideStar(s, w, written)
 		} else {
 			t.columns = append(t.columns, c.compileColumn(s, w))
 		}
@@ -64,7 +65,7 @@ func (c *compiler) compileColumn(s *scope, w config.Column) *column {
 // declare applies a column's `type:`.
 func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 	to, _ := expr.ParseType(name)
-	from := op.readFor(to)
+	from := c.readFor(s, op, to)
 	to.Extended = to.Kind == core.KindJSON && from.typ.Extended
 	if to.Kind == core.KindArray && isJSON(to) {
 		to = core.ArrayOf(core.Type{Kind: core.KindJSON, Verbatim: to.Elem.Verbatim, Extended: from.typ.Extended})
@@ -86,12 +87,16 @@ func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 
 // readFor reads an operand for a column of some type. That counts for more than the one that a
 // sample suggested, and what becomes of a document's value doesn't depend on the other documents.
-func (op *operand) readFor(to core.Type) *value {
+func (c *compiler) readFor(s *scope, op *operand, to core.Type) *value {
 	other := to.Kind != op.typ.Kind
-	if op.asMixed != nil && (isJSON(to) && !isJSON(op.typ) || other && (op.guessed || op.typ.Kind == core.KindArray)) {
+	switch {
+	case op.asMixed != nil && (isJSON(to) && !isJSON(op.typ) || other && (op.guessed || op.typ.Kind == core.KindArray)):
 		return op.asMixed()
+	case op.ofDocument && isJSON(to) && isText(op.typ): // a string stays one, and is not parsed
+		return c.derive(s, op.typed(), plainJSON, asJSON(op.typ))
+	default:
+		return op.typed()
 	}
-	return op.typed()
 }
 
 // isText reports whether a type is text or an array of it.
@@ -144,6 +149,39 @@ func (c *compiler) expandStar(s *scope, w config.Column, named []string, t *tabl
 	}
 	if t.exhaustive = l.rel != nil && l.rel.entity.Schemaless; t.exhaustive {
 		c.catchRest(s, w, named, sortedSet(append(fieldNames(doc), leftOut...)), t)
+	}
+}
+
+// checkBesideStar looks for the columns that lose a field only because "*" is there too.
+func (c *compiler) checkBesideStar(s *scope, star config.Column, written []config.Column) {
+	accounted := map[string]bool{}
+	for _, name := range star.Star.Except {
+		accounted[name.Value] = true
+	}
+	var renamed []config.Column
+	for _, w := range written {
+		if w.Expr == nil {
+			continue
+		}
+		e := parsed(w.Expr)
+		for _, ref := range e.Refs() {
+			if ref.Root == "$rest" {
+				c.report(diag.New(diag.BadStar, ref.At, "beside `*`, `$rest` is always null: what `except` names is left out altogether").
+					WithHelp("name the columns in place of `*`"))
+			}
+			for _, name := range ref.Names[:min(len(ref.Names), 2)] { // the first may be an alias
+				accounted[name] = true
+			}
+		}
+		if _, bare := e.Bare(); bare {
+			renamed = append(renamed, w)
+		}
+	}
+	for _, w := range renamed {
+		if r := s.level.rel; r != nil && r.has(w.Name.Value) && !accounted[w.Name.Value] {
+			c.report(diag.New(diag.ShadowedField, w.Name.At, "the column `%s` takes the place of a field of that name, which is not copied", w.Name.Value).
+				WithHelp("give the field a column of another name, or list it in `except`"))
+		}
 	}
 }
 

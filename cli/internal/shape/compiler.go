@@ -26,6 +26,8 @@ type compiler struct {
 	root *scope // all the records
 	site site   // what is being compiled
 	ids  int
+	// documentReads counts the times that an expression has read from a document.
+	documentReads int
 	// shared holds the values that many places may ask for.
 	shared map[sharedKey]*value
 	// deferred is what can be settled only when every target is compiled and bound.
@@ -137,8 +139,11 @@ func (b *slots) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
 	case found.operand == nil:
 		return expr.Binding{}, b.c.failure()
 	}
+	if found.asMixed != nil || found.ofDocument {
+		b.c.documentReads++
+	}
 	b.inputs = append(b.inputs, found.typed())
-	return expr.Binding{Slot: len(b.inputs) - 1, Type: found.typ, Rest: found.rest, Presence: found.presence, Field: found.path}, nil
+	return expr.Binding{Slot: len(b.inputs) - 1, Type: found.typ, Rest: found.rest, Presence: found.presence, Field: found.path, OwnOrder: found.ownOrder}, nil
 }
 
 // failure stops an expression for an error that is already reported, and so won't be again.
@@ -206,6 +211,7 @@ func (c *compiler) operand(s *scope, e *expr.Expr) *operand {
 			return found.operand
 		}
 	}
+	before := c.documentReads
 	v := c.evaluate(s, e.Compile)
 	if v == nil {
 		return nil
@@ -214,6 +220,7 @@ func (c *compiler) operand(s *scope, e *expr.Expr) *operand {
 	if slices.ContainsFunc(e.Refs(), func(ref expr.Ref) bool { return ref.Root == "$parent" || ref.Root == "$rest" }) {
 		op = computed(v, fmt.Sprint(c.nextID())) // these mean something else in each target
 	}
+	op.ofDocument = c.documentReads > before
 	if ref, ok := idForArgument(e); ok {
 		// Mixed values may share a key: 7 and "7" do.
 		if key := c.resolve(s, ref); key.operand != nil && len(key.rest) == 0 && isScalar(key.typ) {

@@ -81,6 +81,10 @@ type operand struct {
 	asMixed func() *value
 	// elements has the source unnest such a field, and gives the array and what to read of each element.
 	elements func() (*value, *relation)
+	// ofDocument means that it is computed from a document's fields.
+	ofDocument bool
+	// ownOrder means that it is the text of a type which sorts otherwise.
+	ownOrder bool
 	// guessed means that typ comes from a sample.
 	guessed bool
 	// field is the name of the driver's field that it is, if any.

@@ -190,7 +190,7 @@ func (c *compiler) fieldOperand(l *level, r *relation, path []string, field core
 		return func() *value { return c.picked(l, r, r.choose(selection, "", c.site)) }
 	}
 	identity := r.identify(l, path)
-	op := &operand{typ: field.Type, typed: read(typedForm(path, field)), identity: identity, basis: identity}
+	op := &operand{typ: field.Type, typed: read(typedForm(path, field)), identity: identity, basis: identity, ownOrder: field.OwnOrder}
 	if op.native = field.Native; op.native != nil {
 		op.asNative = read(nativeForm(path, field.Native))
 	}

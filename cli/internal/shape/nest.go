@@ -95,6 +95,12 @@ func (c *compiler) orderNest(n *nest, terms []*config.Expr) {
 			c.report(diag.New(diag.BadNest, e.At(), "`%s` is `%s`, which a nest can't be ordered by", e.Text(), v.typ).
 				WithHelp("cast it to the type that it should sort as"))
 		}
+		if ref, bare := e.Bare(); bare && v != nil {
+			if found := c.resolve(n.rows, ref); found.operand != nil && found.ownOrder {
+				c.report(diag.New(diag.BadNest, e.At(), "`%s` would be ordered as text, which is not how its own type sorts", e.Text()).
+					WithHelp("rank its values with `case`, or cast it to text"))
+			}
+		}
 		n.terms, n.orders = append(n.terms, v), append(n.orders, rowcode.Order(order))
 	}
 }

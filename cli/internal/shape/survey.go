@@ -44,6 +44,7 @@ func surveyFlow(flow *config.Flow) *survey {
 			continue
 		}
 		for _, key := range from.Join.Keys {
+			s.needs[i].JoinKeys = append(s.needs[i].JoinKeys, key.Field.Value)
 			s.field(i, key.Field.Value)
 			s.expression(key.Value, record)
 		}

@@ -237,11 +237,8 @@ func (c *compiler) output(t *target, column *column, planned core.Column) *value
 	switch {
 	case column.asDocuments != nil && planned.Type.Equal(column.asDocuments.typ):
 		v, err = c.fit(t.rows, column.asDocuments, planned.Type)
-	case column.asMixed == nil && column.native == nil && c.driver.entity.Schemaless && isJSON(planned.Type) && isText(column.typ):
-		// What is computed from a document's string is a string too, not JSON to be parsed.
-		v, err = c.fit(t.rows, c.derive(t.rows, column.typed(), plainJSON, asJSON(column.typ)), planned.Type)
 	case planned.Type.Kind != core.KindOpaque:
-		v, err = c.fit(t.rows, column.readFor(planned.Type), planned.Type)
+		v, err = c.fit(t.rows, c.readFor(t.rows, column.operand, planned.Type), planned.Type)
 	case column.asNative == nil:
 		err = errors.New("it is no longer a field that is copied unchanged")
 	default:

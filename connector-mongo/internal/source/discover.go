@@ -35,7 +35,7 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 			problems[i] = registry.Refusal{s.missing(request.Name, catalog)}
 		} else if !request.IdentityOnly {
 			group.Go(func() error {
-				survey := survey{Source: s, of: collection, names: append([]string{"_id"}, request.Fields...), all: request.All, scans: scans}
+				survey := survey{Source: s, of: collection, names: append([]string{"_id"}, request.Fields...), joinKeys: request.JoinKeys, all: request.All, scans: scans}
 				err := s.RefuseIfForbidden(survey.describe(ctx, &entities[i], catalog), request.Name, "read")
 				if err != nil && !errors.As(err, &problems[i]) {
 					return fmt.Errorf("inferring the fields of `%s`: %w", request.Name, err)
@@ -88,6 +88,9 @@ func (s *survey) describe(ctx context.Context, entity *registry.Entity, catalog 
 		entity.Rows = max(entity.Rows, s.stats.Rows)
 	}
 	entity.Fields, entity.Warnings = s.fields()
+	if err := s.scanJoinKeys(ctx, entity); err != nil {
+		return err
+	}
 	sizes := s.tally.Sizes()
 	detail.Sizes = map[string]int64{}
 	for i, field := range entity.Fields {
@@ -126,6 +129,25 @@ func oneToOne(field registry.Field, sampled bool) bool {
 	default:
 		return true
 	}
+}
+
+// scanJoinKeys replaces what a sample found of the join keys with what all documents have.
+func (s *survey) scanJoinKeys(ctx context.Context, entity *registry.Entity) error {
+	if !s.sampled || len(s.joinKeys) == 0 {
+		return nil
+	}
+	keys := *s
+	keys.names, keys.all = slices.Compact(slices.Sorted(slices.Values(s.joinKeys))), false
+	if err := keys.scan(ctx, projection(keys.names, s.head.Sizes(), s.documentBytes())); err != nil {
+		return err
+	}
+	fields, _ := keys.tally.Fields()
+	for _, field := range fields {
+		if i := slices.IndexFunc(entity.Fields, func(sampled registry.Field) bool { return sampled.Name == field.Name }); i >= 0 {
+			entity.Fields[i] = field
+		}
+	}
+	return nil
 }
 
 // fields describes what the survey found, and adds what the engine needs beside that.

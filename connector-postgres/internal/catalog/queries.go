@@ -133,14 +133,15 @@ var indexesSQL = `(SELECT json_agg(json_build_object('name', x.relname, 'definit
 
 // sequencesSQL describes the sequences that a condition on seqrelid picks.
 func sequencesSQL(condition string) string {
+	const readable = `(NOT pg_is_in_recovery() OR (SELECT relpersistence = 'p' FROM pg_class WHERE oid = seqrelid))`
 	return `(SELECT json_agg(json_build_object('name', ` + relationNameSQL("seqrelid") + `, 'oid', seqrelid::int8,
 	'type', format_type(seqtypid, NULL), 'start', seqstart, 'increment', seqincrement, 'min', seqmin, 'max', seqmax,
 	'cache', seqcache, 'cycle', seqcycle, 'last', last, 'called', last IS NOT NULL,
-	'can_select', has_sequence_privilege(seqrelid, 'SELECT')
+	'can_select', has_sequence_privilege(seqrelid, 'SELECT') AND ` + readable + `
 		AND has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = seqrelid), 'USAGE'),
 	'can_use', has_sequence_privilege(seqrelid, 'USAGE, UPDATE'), 'can_set', has_sequence_privilege(seqrelid, 'UPDATE')) ORDER BY seqrelid)
 	FROM pg_sequence, LATERAL (SELECT CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE')
-		AND (NOT pg_is_in_recovery() OR (SELECT relpersistence = 'p' FROM pg_class WHERE oid = seqrelid))
+		AND ` + readable + `
 		THEN pg_sequence_last_value(seqrelid) END) position(last)
 	WHERE ` + condition + `)`
 }
@@ -182,6 +183,7 @@ var relationsSQL = `SELECT (SELECT json_strip_nulls(json_build_object(
 	'views', (SELECT json_agg(` + relationNameSQL("ev_class") + ` ORDER BY ev_class) FROM pg_rewrite
 		WHERE oid = ANY (` + dependentsSQL("pg_rewrite") + `) AND ev_class <> c.oid AND ev_type = '1'),
 	'parents', (SELECT json_agg(` + relationNameSQL("inhparent") + ` ORDER BY inhseqno) FROM pg_inherits WHERE inhrelid = c.oid),
+	'owned', CASE WHEN c.relkind = 'S' THEN EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype IN ('a', 'i')) END,
 	'is_partition', c.relispartition,
 	'partition_bound', CASE WHEN c.relispartition THEN pg_get_partition_constraintdef(c.oid) END,
 	'descendants', ` + descendantsSQL + `))

@@ -58,6 +58,8 @@ type Relation struct {
 	// Views are the views that read the relation.
 	Views []Name `json:"views,omitempty"`
 
+	// Owned marks a sequence that belongs to a column.
+	Owned bool `json:"owned,omitempty"`
 	// Parents are inherited from. If IsPartition, there is one, and it is partitioned.
 	Parents     []Name `json:"parents,omitempty"`
 	IsPartition bool   `json:"is_partition,omitempty"`

@@ -151,17 +151,21 @@ func lockSequenceSQL(position target.Position) string {
 // advanceSQL moves a sequence past a table's values and the source's position, but never back, nor past its own end.
 func advanceSQL(position target.Position, table target.Relation) string {
 	furthest, aggregate, past, within := "greatest", "max", ">", "least(ceil(reached), seqmax)"
-	sentinels := "seqmax - (seqmax::numeric - seqmin) / 100"
+	nearEnd := "seqmax - (seqmax::numeric - seqmin) * %d / 100"
 	if position.Descending {
 		furthest, aggregate, past, within = "least", "min", "<", "greatest(floor(reached), seqmin)"
-		sentinels = "seqmin + (seqmax::numeric - seqmin) / 100"
+		nearEnd = "seqmin + (seqmax::numeric - seqmin) * %d / 100"
 	}
 	sequence := session.Literal(position.Sequence.SQL()) + "::regclass"
 	var values []string
 	if position.Column != "" {
 		column, rows := session.Quote(position.Column), table.Rows()
 		if position.Follows {
-			rows += fmt.Sprintf(" WHERE (SELECT (%s)::int8 FROM pg_sequence WHERE seqrelid = %s) %s= %s", sentinels, sequence, past, column)
+			// The last hundredth of the range holds sentinels, unless the values run up to it.
+			mark := func(hundredths int) string {
+				return fmt.Sprintf("(SELECT ("+nearEnd+")::int8 FROM pg_sequence WHERE seqrelid = %s)", hundredths, sequence)
+			}
+			rows += fmt.Sprintf(" WHERE %[1]s %[3]s= %[4]s OR EXISTS (SELECT FROM %[5]s WHERE %[1]s %[3]s= %[4]s AND %[4]s %[3]s %[2]s)", mark(1), mark(2), past, column, rows)
 		}
 		values = append(values, fmt.Sprintf("(SELECT nullif(%s(%s)::numeric, 'NaN') FROM %s)", aggregate, column, rows))
 	}

@@ -169,10 +169,11 @@ func (t table) readable() []*catalog.Column {
 func (t table) fill(entity *registry.Entity, named map[uint32]bool) (err error) {
 	for _, column := range t.readable() {
 		entity.Fields = append(entity.Fields, registry.Field{
-			Name:    column.Name,
-			Type:    wire.Typed(&column.Type).Type,
-			NotNull: column.NotNull && t.Kind != catalog.ForeignTable, // there, nothing enforces it
-			Native:  wire.Describe(&column.Type),
+			Name:     column.Name,
+			Type:     wire.Typed(&column.Type).Type,
+			NotNull:  column.NotNull && t.Kind != catalog.ForeignTable, // there, nothing enforces it
+			Native:   wire.Describe(&column.Type),
+			OwnOrder: wire.HasOwnOrder(&column.Type),
 		})
 	}
 	hidden := func(name string) bool { return !t.Column(name).CanSelect }

@@ -114,8 +114,8 @@ func (p *planner) carryLooseSequences(d *draft) {
 		case present == nil && !creating, p.sequences[origin{d.spec.SourceConnection, sequence.Name}] != nil:
 		case sequence.Last == nil:
 			d.warn("", "grant SELECT on that sequence, in the source", "not carried: the sequence `%s`, whose position can't be read", sequence.Name)
-		case present == nil && p.names(name.Schema)[name.Name], present != nil && !isMovable(present):
-			d.warn("", "set its position yourself", "not carried: the sequence `%s`, as `%s` is no sequence that this user may move", sequence.Name, name)
+		case present == nil && (p.names(name.Schema)[name.Name] || !p.canCreateIn(name.Schema)), present != nil && (!isMovable(present) || present.Owned):
+			d.warn("", "set its position yourself", "not carried: the sequence `%s`, as this user can't create or move `%s`", sequence.Name, name)
 		default:
 			d.position(p.shareSequence(d, sequence, "AS "+sequence.Type+" "+sequenceOptions(sequence)), sequence, "", sequence)
 		}
@@ -182,8 +182,10 @@ func (p *planner) fitSequences(d *draft, spec registry.ColumnSpec, column *catal
 	}
 	d.warnOfLooseSequence(spec.Name, column)
 	// An ORM may make the sequence, and draw on it itself.
-	if source != nil && len(sequencesOf(d.existing, column)) == 0 && isMovable(p.relations[p.place(d, source.Name)]) {
-		d.position(p.place(d, source.Name), source, countingColumn(spec.Name, column), source)
+	if source != nil && len(sequencesOf(d.existing, column)) == 0 {
+		if present := p.relations[p.place(d, source.Name)]; isMovable(present) && !present.Owned {
+			d.position(present.Name, source, countingColumn(spec.Name, column), source)
+		}
 	}
 	for _, sequence := range sequencesOf(d.existing, column) {
 		if !sequence.CanSelect || !sequence.CanSet {

@@ -81,7 +81,8 @@ func fromText(to core.Kind, exact bool) step {
 
 // refuseLeadingZero keeps a postcode or a phone number from losing its start.
 func refuseLeadingZero(_ *value.Call, v value.Value) (value.Value, error) {
-	return v, value.FailIf(len(v.Bytes) > 1 && v.Bytes[0] == '0' && '0' <= v.Bytes[1] && v.Bytes[1] <= '9', errLeadingZero)
+	digits := bytes.TrimLeft(v.Bytes, "+-")
+	return v, value.FailIf(len(digits) > 1 && digits[0] == '0' && '0' <= digits[1] && digits[1] <= '9', errLeadingZero)
 }
 
 func parseBool(_ *value.Call, v value.Value) (value.Value, error) {

@@ -91,6 +91,8 @@ func newSide(from core.Type, common []core.Type) (side, error) {
 			f.takes = []string{"string", "objectId", "uuid"}
 		case to.Kind == core.KindBool:
 			f.takes = []string{"boolean"}
+		case family(to.Kind) == core.KindTimestampTZ && from.Extended: // plain JSON has only strings for them
+			f.takes = []string{"date"}
 		}
 		var err error
 		if f.fit, err = expr.Fit(from, f.to); err != nil {
