@@ -82,8 +82,10 @@ func TestAnExtensionMayBeInAnotherSchemaOfTheTarget(t *testing.T) {
 
 func TestAnIndexMayCallAFunctionThatCountsOnTheSearchPath(t *testing.T) {
 	t.Parallel()
-	const schema = `CREATE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower($1)';
-		CREATE FUNCTION norm(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT fold($1)';
+	// From version 17 on, the server builds no such index.
+	call := testkit.NewPostgres(t).Text("SELECT CASE WHEN current_setting('server_version_num')::int < 170000 THEN 'fold' ELSE 'public.fold' END")
+	schema := `CREATE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower($1)';
+		CREATE FUNCTION norm(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT ` + call + `($1)';
 		CREATE TABLE t (id int PRIMARY KEY, name text); CREATE INDEX ON t (norm(name));
 		CREATE TABLE p (LIKE t) PARTITION BY HASH (id); CREATE TABLE p0 PARTITION OF p FOR VALUES WITH (MODULUS 1, REMAINDER 0); CREATE INDEX ON p0 (norm(name));`
 	from, to := dbPostgres(t, schema+"INSERT INTO t SELECT g, g FROM generate_series(1, 900) g; INSERT INTO p TABLE t; ANALYZE"), dbPostgres(t, schema)

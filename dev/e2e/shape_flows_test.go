@@ -59,8 +59,8 @@ flows:
           actors: {nest: r, order_by: [pay desc, actor], columns: {id: actor, name: a.name, pay: pay, born: a.born}}
 `).runtime("partition_rows: 100, batch_rows: 32")
 		f.db.Exec(`
-			CREATE TABLE legacy.language AS SELECT g::smallint id, ('Lang ' || g)::char(20) name FROM generate_series(1, 4) g;
-			CREATE TABLE legacy.actor AS SELECT g id, 'Zoë "' || g || '"' name, date '1950-01-01' + g * 99 born FROM generate_series(1, 40) g;
+			CREATE TABLE legacy.language AS SELECT g::smallint id, ('Lang ' || g)::char(20) AS name FROM generate_series(1, 4) g;
+			CREATE TABLE legacy.actor AS SELECT g id, 'Zoë "' || g || '"' AS name, date '1950-01-01' + g * 99 born FROM generate_series(1, 40) g;
 			CREATE TABLE legacy.film AS SELECT g id, md5(g::text) title, nullif(g % 6, 0) AS language FROM generate_series(1, 300) g;
 			ALTER TABLE legacy.film ADD PRIMARY KEY (id);
 			CREATE TABLE legacy.role AS SELECT f film, (f * 7 + n * 5) % 43 actor, nullif(n % 3, 0) * 2.50 pay

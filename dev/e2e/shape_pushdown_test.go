@@ -131,8 +131,12 @@ func TestShapePushDownToPostgresChangesNothing(t *testing.T) {
 		}
 		rows = append(rows, "INSERT INTO legacy.t VALUES ("+row+");")
 	}
-	f.db.Exec(`CREATE TYPE legacy.tone AS ENUM ('lo', 'hi'); CREATE DOMAIN legacy.label AS varchar(20) COLLATE "und-x-icu";
-		CREATE COLLATION legacy.folding (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
+	collation, folding := "und-x-icu", "provider = icu, locale = 'und-u-ks-level1', deterministic = false"
+	if f.db.Text("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'") == "0" { // some builds have no ICU
+		collation, folding = "default", "locale = 'C'"
+	}
+	f.db.Exec(`CREATE TYPE legacy.tone AS ENUM ('lo', 'hi'); CREATE DOMAIN legacy.label AS varchar(20) COLLATE "` + collation + `";
+		CREATE COLLATION legacy.folding (` + folding + `);
 		ALTER DATABASE ` + f.db.Name + ` SET TimeZone = 'Asia/Tokyo';
 		CREATE TABLE legacy.t (id int PRIMARY KEY, ` + strings.Join(columns, ", ") + ");" + strings.Join(rows, ""))
 	shapeBothWays(f, "legacy.t", "id", fields, shapeList("flag|not flag|10 / small > 0|flag is not false|word like 'a%'|small in (1, null)|small < big"), shapeFilterCount)
