@@ -137,10 +137,13 @@ func (tr *trial) kill() bool {
 	if result.Exit != -1 {
 		return false // it had ended, and play will see how
 	}
-	if tr.process = nil; tr.run == "" {
-		// It may have died between storing the run and printing its id.
-		for _, listed := range testkit.JSONLines[struct{ Run string }](tr.project, "status") {
-			tr.run = listed.Run
+	if tr.process = nil; tr.run == "" && result.Stdout != "" {
+		tr.run = result.RunID()
+	} else if tr.run == "" {
+		// It may have died between storing the run and printing its id. The run of an earlier
+		// process may be listed too, stored by a request that arrived after its death.
+		if listed := testkit.JSONLines[struct{ Run string }](tr.project, "status"); len(listed) > 0 {
+			tr.run = listed[0].Run
 		}
 	}
 	return tr.run != ""
