@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -100,7 +99,7 @@ type order struct {
 // refused reports whether a sink has turned a resume down before anything was written.
 func (o order) refused(err error) bool {
 	problems, _ := errors.AsType[diag.List](err)
-	return o.Resumed && slices.ContainsFunc(problems, func(d diag.Diagnostic) bool { return d.Code == diag.EndpointChanged })
+	return o.Resumed && problems.Has(diag.EndpointChanged)
 }
 
 // drive loads and verifies a run that is ours, and records how it ended. A verification that

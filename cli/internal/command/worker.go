@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -85,13 +84,10 @@ func (w *worker) open(ctx context.Context, id string) (*servedRun, error) {
 	if err != nil {
 		s.disconnect()
 		problems, ok := errors.AsType[diag.List](err)
-		has := func(code diag.Code) bool {
-			return slices.ContainsFunc(problems, func(d diag.Diagnostic) bool { return d.Code == code })
-		}
-		if has(diag.RunUndone) {
+		if problems.Has(diag.RunUndone) {
 			return nil, errUndone
 		}
-		if ok && ctx.Err() == nil && (s.exitCode(problems) != exitCannotConnect || has(diag.Denied)) {
+		if ok && ctx.Err() == nil && (s.exitCode(problems) != exitCannotConnect || problems.Has(diag.Denied)) {
 			return nil, &fleet.Refusal{Reason: s.redactor.String(err.Error())}
 		}
 		return nil, err

@@ -85,6 +85,11 @@ type List []Diagnostic
 // Add appends to the list.
 func (l *List) Add(diagnostics ...Diagnostic) { *l = append(*l, diagnostics...) }
 
+// Has reports whether any diagnostic has the code.
+func (l List) Has(code Code) bool {
+	return slices.ContainsFunc(l, func(d Diagnostic) bool { return d.Code == code })
+}
+
 // HasErrors reports whether the list holds more than warnings.
 func (l List) HasErrors() bool {
 	return slices.ContainsFunc(l, func(d Diagnostic) bool { return d.Severity == Error })

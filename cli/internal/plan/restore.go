@@ -205,7 +205,7 @@ func (f *Flow) Rediscover(ctx context.Context, cfg *config.Config, connections *
 		problems = f.rebind(cfg, connections)
 	}
 	switch {
-	case slices.ContainsFunc(problems, func(d diag.Diagnostic) bool { return d.Code == diag.Unreachable }):
+	case problems.Has(diag.Unreachable):
 		return core.Classify(core.Transient, problems)
 	case problems.HasErrors():
 		return problems

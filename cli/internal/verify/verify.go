@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -150,7 +149,7 @@ func countCheck(entity core.Entity, read, count int64) journal.Check {
 
 func couldNotRun(name string, err error) journal.Check {
 	check := journal.Check{Name: name, Outcome: journal.Broken, Code: diag.VerifyFailed, Detail: "could not check: " + err.Error()}
-	if list, ok := errors.AsType[diag.List](err); ok && slices.ContainsFunc(list, func(d diag.Diagnostic) bool { return d.Code == diag.Bug }) {
+	if list, ok := errors.AsType[diag.List](err); ok && list.Has(diag.Bug) {
 		check.Code, check.Help = diag.Bug, list[0].Help
 	}
 	return check
