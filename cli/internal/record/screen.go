@@ -18,9 +18,9 @@ type Screen struct {
 	Sink core.Sink
 	// Misattached may be nil.
 	Misattached []Misattachment
-	// Taken are the keys for which the records being retried were rejected. An upsert would take
-	// the row that has such a key for an old one, and replace it.
-	Taken []core.Rejection
+	// Taken has, by target, the keys for which the records being retried were rejected. An upsert
+	// would take the row that has such a key for an old one, and replace it. It may be nil.
+	Taken []map[string]bool
 }
 
 // Misattachment is a foreign key, with the values of it that were refused as duplicates in the
@@ -66,18 +66,30 @@ type KeyTaken core.DuplicateKey
 
 func (k *KeyTaken) Error() string { return "another record of this run has the key " + k.Value }
 
-func (s Screen) clashes(result *shape.Result) (rejects []shape.Reject) {
-	for t := 0; t < len(result.Rows) && len(s.Taken) > 0; t++ {
-		target, rows, taken := &s.Flow.Targets[t], result.Rows[t], map[string]bool{}
-		for _, letter := range s.Taken {
+// TakenKeys finds [Screen.Taken] in some dead letters.
+func TakenKeys(flow *plan.Flow, letters []core.Rejection) []map[string]bool {
+	taken := make([]map[string]bool, len(flow.Targets))
+	for t, target := range flow.Targets {
+		taken[t] = map[string]bool{}
+		for _, letter := range letters {
 			if letter.Target == target.Spec.Name && letter.Duplicate != nil && slices.Equal(letter.Duplicate.Columns, target.Key) {
-				taken[letter.Duplicate.Value] = true
+				taken[t][letter.Duplicate.Value] = true
 			}
 		}
+	}
+	return taken
+}
+
+func (s Screen) clashes(result *shape.Result) (rejects []shape.Reject) {
+	for t, taken := range s.Taken {
+		if len(taken) == 0 {
+			continue
+		}
+		target, rows := &s.Flow.Targets[t], result.Rows[t]
 		key, _ := KeyOf(s.Sink, target)
-		for row := 0; row < len(rows.Records) && len(taken) > 0; row++ {
+		for row, record := range rows.Records {
 			if value := key.Text(rows.Batch, row); taken[value] {
-				rejects = append(rejects, shape.Reject{Record: rows.Records[row], Target: target.Spec.Name, Err: &KeyTaken{Columns: target.Key, Value: value}})
+				rejects = append(rejects, shape.Reject{Record: record, Target: target.Spec.Name, Err: &KeyTaken{Columns: target.Key, Value: value}})
 			}
 		}
 	}

@@ -56,7 +56,7 @@ func (w *writer) stream(ctx context.Context) (err error) {
 // streamDeadLetters reads a partition again, for just the records that were rejected.
 func (w *writer) streamDeadLetters(ctx context.Context, request core.ReadRequest, letters []core.Rejection, consume func(core.Batch) error) (err error) {
 	if w.flow.Mode == core.ModeUpsert {
-		w.screen.Taken = letters
+		w.screen.Taken = record.TakenKeys(w.flow, letters)
 	}
 	var wanted record.Keys
 	for _, letter := range letters {
