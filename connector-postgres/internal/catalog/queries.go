@@ -150,6 +150,7 @@ var columnSequencesSQL = sequencesSQL(`seqrelid = ANY (` + dependentsSQL("pg_cla
 		SELECT d.refobjid FROM pg_attrdef def JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = def.oid
 		WHERE def.adrelid = c.oid AND d.refclassid = 'pg_class'::regclass))`)
 
+// looseSequencesSQL names the parameter only because [Query] always passes one.
 var looseSequencesSQL = `SELECT ` + sequencesSQL(`seqrelid = ANY (ARRAY(SELECT c.oid FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid
 	WHERE c.relpersistence <> 't' AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype IN ('a', 'i', 'e'))
 		AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid AND classid = 'pg_attrdef'::regclass)))`) + `

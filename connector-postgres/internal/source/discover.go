@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -22,27 +21,11 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 	for i, request := range requests {
 		names[i], _ = s.db.Resolve(request.Name) // the empty name is not found, and refuseMissing says why
 	}
-	var relations, whole []*catalog.Relation
-	var loose []catalog.Sequence
-	var subject string
-	err := s.db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
-		if relations, err = catalog.Describe(ctx, tx.Conn, names); err != nil {
-			return err
-		}
-		for i, relation := range relations {
-			if relation != nil && requests[i].All && !requests[i].IdentityOnly {
-				whole, subject = append(whole, relation), cmp.Or(subject, requests[i].Name)
-			}
-		}
-		if len(whole) > 0 {
-			loose, err = catalog.LooseSequences(ctx, tx.Conn)
-		}
-		return err
-	})
-	var left []registry.Problem
-	if err == nil && len(loose) > 0 {
-		left, err = s.placeLoose(ctx, loose, whole)
+	relations, err := describe(ctx, s.db, names)
+	if err != nil {
+		return nil, err
 	}
+	left, err := s.placeLoose(ctx, requests, relations)
 	if err != nil {
 		return nil, err
 	}
@@ -74,9 +57,8 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 		if err := t.fill(&entities[i], named); err != nil {
 			return nil, err
 		}
-		if request.Name == subject && len(left) > 0 {
-			left[0].Subject = subject
-			entities[i].Warnings = append(entities[i].Warnings, left[0])
+		if left != nil && left.Subject == request.Name {
+			entities[i].Warnings = append(entities[i].Warnings, *left)
 		}
 		if t.isStored() {
 			stored = append(stored, estimate{t, &entities[i]})
@@ -92,6 +74,14 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 		return nil, refusal
 	}
 	return entities, measure(ctx, s.db, s.settings.Workers, stored)
+}
+
+func describe(ctx context.Context, db *session.DB, names []session.Name) (relations []*catalog.Relation, err error) {
+	err = db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
+		relations, err = catalog.Describe(ctx, tx.Conn, names)
+		return err
+	})
+	return relations, err
 }
 
 func (s *Source) refuseMissing(ctx context.Context, requests []registry.EntityRequest, relations []*catalog.Relation) (registry.Refusal, error) {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,8 +13,26 @@ import (
 
 // placeLoose gives each sequence that no column names to one of the relations that are read whole,
 // if those are all the tables of its schema or, where that has none, of the database. It returns
-// a warning for those beside which only some are read.
-func (s *Source) placeLoose(ctx context.Context, loose []catalog.Sequence, whole []*catalog.Relation) (left []registry.Problem, err error) {
+// a warning for those beside which only some are read, or nil.
+func (s *Source) placeLoose(ctx context.Context, requests []registry.EntityRequest, relations []*catalog.Relation) (*registry.Problem, error) {
+	var whole []*catalog.Relation
+	var subject string
+	for i, relation := range relations {
+		if relation != nil && requests[i].All && !requests[i].IdentityOnly {
+			whole, subject = append(whole, relation), cmp.Or(subject, requests[i].Name)
+		}
+	}
+	if len(whole) == 0 {
+		return nil, nil
+	}
+	var loose []catalog.Sequence
+	err := s.db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
+		loose, err = catalog.LooseSequences(ctx, tx.Conn)
+		return err
+	})
+	if err != nil || len(loose) == 0 {
+		return nil, err
+	}
 	listings, err := s.List(ctx)
 	if err != nil {
 		return nil, err
@@ -45,8 +64,9 @@ func (s *Source) placeLoose(ctx context.Context, loose []catalog.Sequence, whole
 	if len(names) > 1 {
 		more = fmt.Sprintf(" and %d more", len(names)-1)
 	}
-	return []registry.Problem{{
+	return &registry.Problem{
+		Subject: subject,
 		Message: fmt.Sprintf("not carried: the sequence `%s`%s, which no column names", names[0], more),
 		Help:    "such sequences come only with all the tables of their schema; if an application draws on them, set them yourself",
-	}}, nil
+	}, nil
 }

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -38,11 +37,7 @@ func (s *Source) Partition(ctx context.Context, entity registry.Entity, goal reg
 
 // PartitionTable cuts a table, as it is now, into parts for [ReadTable].
 func PartitionTable(ctx context.Context, db *session.DB, name session.Name, goal registry.PartitionGoal) ([]registry.Partition, error) {
-	var relations []*catalog.Relation
-	err := db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
-		relations, err = catalog.Describe(ctx, tx.Conn, []session.Name{name})
-		return err
-	})
+	relations, err := describe(ctx, db, []session.Name{name})
 	if err != nil {
 		return nil, err
 	}
