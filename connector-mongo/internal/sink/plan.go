@@ -253,13 +253,18 @@ func (p *planner) planChildren(earlier []registry.TargetPlan, catalog server.Cat
 		}
 	}
 	collation := catalog[p.Spec.Name].Option("collation")
-	if collation.Type != rawbson.Absent && !collation.Equal(catalog[parent.Spec.Name].Option("collation")) && slices.ContainsFunc(p.Spec.Columns, func(c registry.ColumnSpec) bool {
-		return slices.Contains(p.Spec.ParentKey, c.Name) && !storedAsObjectID(&p.TargetPlan, c.Name) && (c.Type.Kind == registry.KindText || c.Type.Kind == registry.KindJSON)
-	}) {
+	if collation.Type != rawbson.Absent && !collation.Equal(catalog[parent.Spec.Name].Option("collation")) && p.parentKeyHasStrings() {
 		p.refuse("", "give both collections one collation", "`%s` has a collation that `%s` lacks, so an upsert would take one parent's children for another's", p.Spec.Name, parent.Spec.Name)
 	}
 	paths := parentPaths(&p.TargetPlan)
 	p.detail.IndexParent = paths[0] != "_id" && !slices.ContainsFunc(p.detail.Indexes, func(index server.Index) bool { return index.Serves(paths) })
+}
+
+func (p *planner) parentKeyHasStrings() bool {
+	return slices.ContainsFunc(p.Spec.Columns, func(c registry.ColumnSpec) bool {
+		mayBeString := c.Type.Kind == registry.KindText || c.Type.Kind == registry.KindJSON
+		return mayBeString && slices.Contains(p.Spec.ParentKey, c.Name) && !storedAsObjectID(&p.TargetPlan, c.Name)
+	})
 }
 
 func storedAsObjectID(plan *registry.TargetPlan, name string) bool {
