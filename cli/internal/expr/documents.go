@@ -3,6 +3,7 @@ package expr
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/calendar"
@@ -13,7 +14,7 @@ import (
 )
 
 // readMixed lists the functions that take each value of a document's field by its own type, as a cast does.
-var readMixed = []string{"type_of", "entries", "as_array", "plain_json", "object_id_time", "try_timestamp", "gridfs"}
+var readMixed = []string{"type_of", "entries", "as_array", "as_object", "plain_json", "object_id_time", "try_timestamp", "gridfs"}
 
 func (c *compiler) entries(n *syntax.Node, args []*term) *term {
 	arg := args[0]
@@ -50,6 +51,45 @@ func (c *compiler) entries(n *syntax.Node, args []*term) *term {
 	}, arg)
 }
 
+// asObject is for a field that became a map, such as text that is now text by locale.
+func (c *compiler) asObject(n *syntax.Node, args []*term) *term {
+	arg, name := args[0], c.setting(n, args[1])
+	if arg.Kind != jsonb {
+		arg = c.toJSONB(n, args)
+	}
+	if arg.Extended && convert.LikeTag(name) {
+		name = "$" + name
+	}
+	opening := append(core.AppendJSONString([]byte("{"), []byte(name)), ": "...)
+	t := c.apply(n, value.Function{Result: arg.Type, TakesNulls: true, Kernel: func(call *value.Call) (value.Value, error) {
+		v := core.JSON(call.Args[0].Bytes)
+		switch {
+		case call.Null[0], v.Kind() == core.JSONNull:
+			return value.Bytes([]byte("{}")), nil
+		case convert.TypeOf(v, arg.Extended) == "object":
+			return call.Args[0], nil
+		}
+		return call.Keep(append(append(append(call.Buffer(), opening...), v...), '}')), nil
+	}}, arg)
+	t.mixed = arg.mixed
+	return t
+}
+
+// member is `x[name]`, where the name is computed.
+func (c *compiler) member(n *syntax.Node, args []*term) *term {
+	object, name := args[0], args[1]
+	if object.Kind != jsonb || name.Kind != text && !name.mixed {
+		panic(typeError(n, "a computed `[...]` takes a document or JSON and a field's name, but these are %s and %s", describe(object), describe(name)).
+			Helpf("an index into an array is a constant, such as `[0]`"))
+	}
+	t := c.apply(n, value.Function{Result: object.Type, Kernel: func(call *value.Call) (value.Value, error) {
+		v := stepJSON(call.Args[0].Bytes, syntax.Step{Name: string(call.Args[1].Bytes)}, object.Extended)
+		return value.Bytes(v), value.FailIf(v.Kind() == core.JSONNull, value.ErrNull)
+	}}, object, c.textArgument(n, name))
+	t.mixed = true
+	return t
+}
+
 func (c *compiler) plainJSON(n *syntax.Node, args []*term) *term {
 	arg := c.toJSONB(n, args)
 	if !arg.Extended {
@@ -70,9 +110,9 @@ func (c *compiler) objectIDTime(n *syntax.Node, args []*term) *term {
 
 // tryTimestamp keeps a mixed value that is a date already, and tries the formats on the text of any other.
 func (c *compiler) tryTimestamp(n *syntax.Node, args []*term) *term {
-	var formats []*calendar.Format
+	var formats []calendar.Spelling
 	for _, arg := range args[1:] {
-		format, err := calendar.ParseFormat(c.setting(n, arg))
+		format, err := calendar.ParseSpelling(c.setting(n, arg))
 		if err != nil {
 			panic(syntax.Errorf(diag.ExprConstant, arg.node.Span, "%v", err))
 		}
@@ -80,14 +120,18 @@ func (c *compiler) tryTimestamp(n *syntax.Node, args []*term) *term {
 	}
 	parse := value.Function{Result: plain(timestamptz), Kernel: func(call *value.Call) (value.Value, error) {
 		for _, format := range formats {
-			if instant, err := format.Parse(call.Args[0].Bytes); err == nil {
+			if instant, err := format(call.Args[0].Bytes); err == nil {
 				return value.Int(instant), nil
 			}
 		}
 		return value.Value{}, value.ErrNull
 	}}
 	if !args[0].mixed {
-		return c.apply(n, parse, c.textArgument(n, args[0]))
+		arg := args[0]
+		if slices.Contains(ladderOf(numeric), arg.Kind) {
+			arg = c.cast(&syntax.Node{Form: syntax.Cast, Span: n.Span, Type: plain(text)}, arg)
+		}
+		return c.apply(n, parse, c.textArgument(n, arg))
 	}
 	arg := share(args[0])
 	isDate := c.test(n, func(call *value.Call) bool {

@@ -129,6 +129,11 @@ func (t table) addNumerics() {
 	t.add("abs", numeric, func(c *value.Call) (value.Value, error) { return value.Bytes(decimal.Abs(c.Args[0].Bytes)), nil }, numeric)
 }
 
+func numberPrinter(settings []string) (value.Kernel, error) {
+	layout, err := decimal.ParseLayout(settings[0])
+	return func(c *value.Call) (value.Value, error) { return c.Result(layout.Append(c.Buffer(), c.Args[0].Bytes)) }, err
+}
+
 // appending makes a kernel of a function from bytes to bytes.
 func appending(f func(dst, arg []byte) []byte) value.Kernel {
 	return func(c *value.Call) (value.Value, error) { return c.Keep(f(c.Buffer(), c.Args[0].Bytes)), nil }

@@ -54,6 +54,8 @@ var specials = func() map[string]special {
 		"as_array":         {1, 1, (*compiler).asArray},
 		"string_to_array":  {2, 3, (*compiler).stringToArray},
 		"regexp_match":     {2, 3, (*compiler).regexpMatch},
+		"as_object":        {2, 2, (*compiler).asObject},
+		"[]":               {2, 2, (*compiler).member},
 		"entries":          {1, 1, (*compiler).entries},
 		"plain_json":       {1, 1, (*compiler).plainJSON},
 		"object_id_time":   {1, 1, (*compiler).objectIDTime},

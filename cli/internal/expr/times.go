@@ -111,6 +111,7 @@ func (t table) addTimeFunctions() {
 	for _, kind := range []core.Kind{timestamp, timestamptz} {
 		t.addPrepared("to_char", text, []int{1}, printer, kind, text)
 	}
+	t.addPrepared("to_char", text, []int{1}, numberPrinter, numeric, text)
 	t.add("to_timestamp", timestamptz, func(c *value.Call) (value.Value, error) {
 		return value.IntResult(calendar.FromUnix(c.Args[0].Float()))
 	}, double)

@@ -115,6 +115,12 @@ func (p *parser) path(n *Node) *Node {
 				panic(p.unexpected("a field's name").Helpf("put a name that is not a plain word in double quotes"))
 			}
 			n.Steps = append(n.Steps, Step{Name: p.next().unquote()})
+		case next.key == "[" && !p.atConstantSubscript():
+			n.End = p.peek(-1).End
+			p.next()
+			name := p.expression(0)
+			p.expect("]")
+			return p.access(p.node(Operator, n.Start, "[]", n, name))
 		case p.accept("["):
 			n.Steps = append(n.Steps, p.subscript())
 			p.expect("]")
@@ -125,6 +131,12 @@ func (p *parser) path(n *Node) *Node {
 			return n
 		}
 	}
+}
+
+// atConstantSubscript reports whether the `[` that comes next has a number or a lone string after it.
+func (p *parser) atConstantSubscript() bool {
+	first := p.peek(1)
+	return first.kind == tokenNumber || first.key == "-" || first.kind == tokenString && p.peek(2).key == "]"
 }
 
 func (p *parser) subscript() Step {
