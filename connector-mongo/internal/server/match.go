@@ -70,7 +70,7 @@ func Matching(paths []string, keys []Key) []bson.D {
 // FindKeys is Find for the documents that have any of the keys at the paths.
 func (db *Database) FindKeys(ctx context.Context, from Collection, paths []string, keys []Key, clauses bson.D, pace Pace, visit func(document []byte) error) error {
 	for _, filter := range Matching(paths, keys) {
-		if err := db.Find(ctx, from, With(clauses, "filter", filter), pace, visit); err != nil {
+		if err := db.Find(ctx, from, withFilter(clauses, filter), pace, visit); err != nil {
 			return err
 		}
 	}

@@ -125,11 +125,15 @@ func (db *Database) Scan(ctx context.Context, from Collection, part registry.Par
 	if err := db.Find(ctx, from, With(ranged, "max", rawbson.Wrap("_id", last)), pace, visit); err != nil {
 		return err
 	}
-	filter := Command("_id", last)
+	return db.Find(ctx, from, withFilter(clauses, Command("_id", last)), pace, visit)
+}
+
+// withFilter adds a filter to the clauses of a find, which may have one already.
+func withFilter(clauses, filter bson.D) bson.D {
 	if at := slices.IndexFunc(clauses, func(clause bson.E) bool { return clause.Key == "filter" }); at >= 0 {
 		filter, clauses = Command("$and", bson.A{filter, clauses[at].Value}), slices.Concat(clauses[:at], clauses[at+1:])
 	}
-	return db.Find(ctx, from, With(clauses, "filter", filter), pace, visit)
+	return With(clauses, "filter", filter)
 }
 
 func bound(native []byte) rawbson.Value {
