@@ -184,7 +184,7 @@ func (r *flowReader) join(spec sourceSpec) *Join {
 		}
 		return nil
 	}
-	join := &Join{Many: spec.Join.Cardinality.text == "many"}
+	join := &Join{Many: spec.Join.Cardinality.text == "many", Per: spec.Join.Per.name()}
 	for _, key := range spec.Join.Keys {
 		if value := key.Value.expr(); value != nil {
 			join.Keys = append(join.Keys, JoinKey{Field: key.Key.name(), Value: value})

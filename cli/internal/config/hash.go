@@ -64,7 +64,7 @@ func (f From) record() record {
 	r := record{"connection": f.Connection, "entity": f.Entity, "as": f.As.Value}
 	r["fields"] = each(f.Fields, func(field Field) []string { return []string{field.Path.Value, field.Type.Value} })
 	if f.Join != nil {
-		r["many"] = f.Join.Many
+		r["many"], r["per"] = f.Join.Many, f.Join.Per.Value
 		r["keys"] = each(f.Join.Keys, func(key JoinKey) []string { return []string{key.Field.Value, key.Value.text()} })
 	}
 	return r

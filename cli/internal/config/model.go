@@ -133,6 +133,8 @@ type Field struct{ Path, Type Name }
 type Join struct {
 	Many bool
 	Keys []JoinKey
+	// Per, if set, is the target whose elements are joined. Bare names in the keys are then an element's.
+	Per Name
 }
 
 // JoinKey equates a field of the joined entity with an expression over what comes before it.

@@ -105,6 +105,7 @@ type joinSpec struct {
 	origin
 	Cardinality word                `json:"cardinality" jsonschema:"required,enum=one,enum=many" jsonschema_description:"one rejects a record with a second match; many feeds nest or unnest."`
 	Keys        entries[expression] `json:"keys" jsonschema:"required,filled" jsonschema_description:"Fields of the joined entity, each with the expression that it must equal."`
+	Per         word                `json:"per" jsonschema_description:"A target with unnest. Each of its elements is joined, and the keys read the element."`
 }
 
 type targetSpec struct {

@@ -12,9 +12,11 @@ import (
 type graph struct {
 	driver *relation
 	// records is those that the flow's `where:` keeps.
-	records      *scope
-	stages       []stage
-	joins        []*joined
+	records *scope
+	stages  []stage
+	joins   []*joined
+	// joinOrder has the indexes of joins, each after those that it depends on.
+	joinOrder    []int
 	targets      []*target
 	expectations []*expectation
 	readsFiles   bool

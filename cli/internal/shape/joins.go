@@ -56,13 +56,17 @@ func (c *compiler) declareJoin(index int) {
 	for _, key := range from.Join.Keys {
 		refs = append(refs, parsed(key.Value).Refs()...)
 	}
+	if j.isPerElement() {
+		c.declarePerElement(j, refs)
+		return
+	}
 	if j.home = c.homeOf(refs); j.home == nil {
 		j.home, j.compiled = c.root.level, true
 	}
 	if from.Join.Many {
 		j.level = c.newLevel(level{parent: j.home, rel: j.rel, join: j})
 	}
-	c.joins = append(c.joins, j)
+	c.joins, c.joinOrder = append(c.joins, j), append(c.joinOrder, len(c.joins))
 }
 
 // homeOf returns the outermost level at which each path has one value, going by the joins declared so far.
@@ -70,12 +74,15 @@ func (c *compiler) homeOf(refs []expr.Ref) *level {
 	home := c.root.level
 	for _, ref := range refs {
 		owner := qualifier(c.flow, ref)
-		if owner > len(c.joins) {
-			c.report(diag.New(diag.JoinMisfit, ref.At, "`%s` is not joined yet", ref.Names[0]).WithHelp("a join's keys can read only the entities listed before it"))
+		if !c.isJoinedYet(ref) {
 			return nil
 		}
 		if owner <= 0 {
 			continue
+		}
+		if j := c.joins[owner-1]; j.isPerElement() {
+			c.report(j.outsideItsTarget(ref.At))
+			return nil
 		}
 		l := c.joins[owner-1].level
 		if l == nil {
@@ -92,6 +99,15 @@ func (c *compiler) homeOf(refs []expr.Ref) *level {
 	return home
 }
 
+// isJoinedYet reports an error if a path starts with the alias of a join that is still to be declared.
+func (c *compiler) isJoinedYet(ref expr.Ref) bool {
+	if qualifier(c.flow, ref) <= len(c.joins) {
+		return true
+	}
+	c.report(diag.New(diag.JoinMisfit, ref.At, "`%s` is not joined yet", ref.Names[0]).WithHelp("a join's keys can read only the entities listed before it"))
+	return false
+}
+
 // everyRow is the scope of all the rows of a join's level, or of the records, in which bare names are the driver's.
 func (c *compiler) everyRow(l *level) *scope {
 	if l.parent == nil {
@@ -103,10 +119,12 @@ func (c *compiler) everyRow(l *level) *scope {
 
 // compileJoin compiles a join's keys unless that is done, and reports whether they are sound.
 func (c *compiler) compileJoin(j *joined) bool {
-	if !j.compiled {
+	if !j.compiled && j.home != nil { // it has no home if the target that `per` names has errors
 		j.compiled = true
 		defer c.at(j.site())()
-		j.rows = c.everyRow(j.home)
+		if !j.isPerElement() {
+			j.rows = c.everyRow(j.home)
+		}
 		var bases []string
 		for _, key := range j.from.Join.Keys {
 			bases = append(bases, c.compileJoinKey(j, key))

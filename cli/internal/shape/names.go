@@ -49,11 +49,15 @@ func (c *compiler) resolveAlias(s *scope, ref expr.Ref, owner int) resolved {
 		return c.resolveField(s, c.root.level, c.driver, ref.Names[1:], ref)
 	}
 	j := c.joins[owner-1]
-	rows := j
-	if !j.from.Join.Many {
-		rows = j.home.join
+	var l *level
+	switch {
+	case j.isPerElement():
+		l = c.elementLevel(s, j, ref.At)
+	case j.from.Join.Many:
+		l = c.levelOf(s, j, ref.At)
+	default:
+		l = c.levelOf(s, j.home.join, ref.At)
 	}
-	l := c.levelOf(s, rows, ref.At)
 	if l == nil || !c.compileJoin(j) {
 		return resolved{}
 	}

@@ -136,7 +136,8 @@ func (p *pass) take(column arrow.Array, rows []int32) (arrow.Array, error) {
 // rejects the records with faults in the same way: those that a stage can't see wait for its verdict.
 func (p *pass) joinAll(stage int) error {
 	p.raise(p.driver, p.source.Faults, nil, stage)
-	for i, j := range p.joins {
+	for _, i := range p.joinOrder {
+		j := p.joins[i]
 		if j.stage == stage {
 			if err := p.join(j, p.joiners[i]); err != nil {
 				return err

@@ -49,6 +49,7 @@ func surveyFlow(flow *config.Flow) *survey {
 		if from.Join == nil {
 			continue
 		}
+		s.checkPer(from.Join)
 		for _, key := range from.Join.Keys {
 			s.needs[i].JoinKeys = append(s.needs[i].JoinKeys, key.Field.Value)
 			s.field(i, key.Field.Value)

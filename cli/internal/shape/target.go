@@ -117,6 +117,7 @@ func (c *compiler) compileTarget(to *config.Target) {
 			return
 		}
 		t.candidates = t.candidates.below(l)
+		c.placeJoins(t)
 	}
 	if t.rows = c.filterRows(t.candidates, to.Where); to.Recurse != nil {
 		c.guardTree(t)
