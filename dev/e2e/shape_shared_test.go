@@ -110,7 +110,7 @@ func TestDedupeSpansTheFlowsOfASharedTarget(t *testing.T) {
 
 	for _, c := range [][3]string{
 		{"seen", columns, "orders the rows in another way"},
-		{"seen desc", columns + ", n: n", "with the columns id, seen"},
+		{"seen desc", `id: "id_for('people', email)", n: n`, "with the columns id, seen"},
 		{"seen desc", columns + "::text", "and here it is `text`"},
 		{"seen desc", `id: "id_for('b', email)", seen: seen`, "from one `id_for` map"},
 	} {

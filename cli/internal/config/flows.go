@@ -39,6 +39,7 @@ func (l *loader) addFlows(specs []flowSpec, runtime runtimeSpec) {
 			l.config.Flows = append(l.config.Flows, flow)
 		}
 	}
+	alignSharedTargets(l.config.Flows)
 	l.checkPolicies()
 	dependencies := func(name string) []word {
 		if spec := l.flows[name]; spec != nil {

@@ -173,6 +173,8 @@ type Column struct {
 	Document []Column
 	// OrDefault means that a null takes the default of the column that the target has.
 	OrDefault bool
+	// Omitted marks a column that only another flow into the target names. It has its default, or else null.
+	Omitted bool
 	// Type is as written, such as numeric(6,2); empty if it is not.
 	Type     Name
 	Nullable *bool

@@ -92,7 +92,7 @@ func (p *planner) mergeSpecs(specs []core.TargetSpec) (merged []core.TargetSpec,
 		if shared {
 			spec.KeyUnique, spec.Whole = false, false
 		}
-		if !met {
+		if spec = p.typeOmitted(*spec, specs); !met {
 			at, first[spec.Name], merged = len(merged), len(merged), append(merged, *spec)
 		} else if problem := p.disagreement(merged[at], *spec); problem != nil {
 			problems.Add(*problem)
@@ -104,6 +104,26 @@ func (p *planner) mergeSpecs(specs []core.TargetSpec) (merged []core.TargetSpec,
 	return merged, places, problems
 }
 
+// typeOmitted gives each column that a flow omits the type that it has in a flow that names it.
+func (p *planner) typeOmitted(spec core.TargetSpec, all []core.TargetSpec) *core.TargetSpec {
+	omits := func(spec core.TargetSpec, name string) bool {
+		flow := p.Flow(spec.Flow)
+		return slices.ContainsFunc(flow.Config.To[flow.TargetIndex(spec.Name)].Columns, func(c config.Column) bool { return c.Omitted && c.Name.Value == name })
+	}
+	spec.Columns = slices.Clone(spec.Columns)
+	for _, other := range all {
+		if other.Name != spec.Name || other.Flow == spec.Flow || !slices.Equal(specNames(other), specNames(spec)) {
+			continue
+		}
+		for i, theirs := range other.Columns {
+			if omits(spec, theirs.Name) && !omits(other, theirs.Name) {
+				spec.Columns[i].Type, spec.Columns[i].NewNames = theirs.Type, nil
+			}
+		}
+	}
+	return &spec
+}
+
 // disagreement says why two flows' specs can't be those of one target, if they can't.
 func (p *planner) disagreement(a, b core.TargetSpec) *diag.Diagnostic {
 	first, second := p.Flow(a.Flow), p.Flow(b.Flow)
@@ -113,7 +133,7 @@ func (p *planner) disagreement(a, b core.TargetSpec) *diag.Diagnostic {
 		return new(diag.New(diag.TargetShared, Place(second, a.Name, column), "flow `%s` writes `%s` too, "+format, args...).WithHelp("%s", help))
 	}
 	if !slices.Equal(specNames(a), specNames(b)) {
-		return refuse("", "give both the same columns, in the same order", "with the columns %s, and this one has %s", strings.Join(specNames(a), ", "), strings.Join(specNames(b), ", "))
+		return refuse("", "one flow must name every column; beside `*`, both need the same columns in the same order", "with the columns %s, and this one has %s", strings.Join(specNames(a), ", "), strings.Join(specNames(b), ", "))
 	}
 	if a.Carried {
 		return refuse("", "leave that table out of `carry`", "and a carried table is one source's")

@@ -53,7 +53,7 @@ func (c *compiler) inColumn(name string) (restore func()) {
 
 func (c *compiler) compileColumn(s *scope, w config.Column) *column {
 	defer c.inColumn(w.Name.Value)()
-	out := &column{name: w.Name.Value, at: w.Name.At, orDefault: w.OrDefault}
+	out := &column{name: w.Name.Value, at: w.Name.At, orDefault: w.OrDefault, omitted: w.Omitted}
 	if w.Nullable != nil {
 		out.required, out.optional = !*w.Nullable, *w.Nullable
 	}

@@ -93,17 +93,21 @@ func (c *compiler) leftToTarget(t *target, column *column, planned core.Column) 
 		c.report(diag.New(diag.ColumnMisfit, column.at, "`%s` computes `%s` from columns that the flow changes, so `expect:` can't read it", t.name, column.name).
 			WithHelp("compute the column in the flow, or leave it out of `expect:`"))
 	}
-	v := &value{planned.Type, t.rows.level, func(p *pass) (arrow.Array, error) {
-		f, err := p.frame(t.rows.level)
+	v := nulls(t.rows.level, planned.Type)
+	column.operand = computed(v, fmt.Sprint(c.nextID())) // it no longer counts as a copy of its field
+	return v
+}
+
+func nulls(l *level, t core.Type) *value {
+	return &value{t, l, func(p *pass) (arrow.Array, error) {
+		f, err := p.frame(l)
 		if err != nil {
 			return nil, err
 		}
-		nulls := core.NewBuilder(planned.Type)
+		out := core.NewBuilder(t)
 		for range f.count {
-			nulls.Null()
+			out.Null()
 		}
-		return nulls.Finish(), nil
+		return out.Finish(), nil
 	}}
-	column.operand = computed(v, fmt.Sprint(c.nextID())) // it no longer counts as a copy of its field
-	return v
 }

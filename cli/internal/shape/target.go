@@ -55,6 +55,8 @@ type column struct {
 	required, optional bool
 	isRest             bool
 	orDefault          bool
+	// omitted means that only another flow into the target names it.
+	omitted bool
 	// expected means that `expect:` reads it back.
 	expected bool
 	// renamed means that no field of the source has its name.
@@ -284,6 +286,8 @@ func (c *compiler) output(t *target, column *column, planned core.Column) *value
 	switch {
 	case planned.Computed:
 		return c.leftToTarget(t, column, planned)
+	case column.omitted:
+		v = nulls(t.rows.level, planned.Type)
 	case column.verbatim != nil && planned.Type.Equal(column.verbatim.typ):
 		v = column.verbatim.value()
 	case column.asDocuments != nil && planned.Type.Equal(column.asDocuments.typ):
@@ -297,6 +301,12 @@ func (c *compiler) output(t *target, column *column, planned core.Column) *value
 			// A document's null is a value like any other in native form.
 			t.checks = append(t.checks, c.requireValue(t.rows, column.typed()))
 		}
+	}
+	if column.omitted && planned.Default == nil {
+		if planned.NotNull {
+			c.report(diag.New(diag.ColumnMisfit, column.at, "`%s` takes no nulls and has no default, so each flow into `%s` must give it", column.name, t.name))
+		}
+		return v
 	}
 	if err == nil && column.orDefault {
 		v, err = c.orDefault(t, v, planned)
