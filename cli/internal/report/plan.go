@@ -78,7 +78,10 @@ func Planned(p *plan.Plan) []PlannedFlow {
 				method = "staged on disk"
 			}
 			flows[i].Joins = append(flows[i].Joins, fmt.Sprintf("%s (%s.%s) is %s: %s", join.Alias, join.Connection, join.Entity, method, join.Reason))
-			flows[i].Mixed = append(flows[i].Mixed, mixedFields(join.Alias+".", flow.Sources[j+1].Entity.Fields)...)
+			read := slices.DeleteFunc(slices.Clone(flow.Sources[j+1].Entity.Fields), func(field core.Field) bool {
+				return !slices.ContainsFunc(flow.Program.SelectionsOf(j+1), func(s core.Selection) bool { return len(s.Path) == 0 || s.Path[0] == field.Name })
+			})
+			flows[i].Mixed = append(flows[i].Mixed, mixedFields(join.Alias+".", read)...)
 		}
 		for _, target := range flow.Targets {
 			flows[i].Targets = append(flows[i].Targets, plannedTarget(target))
