@@ -45,6 +45,8 @@ type EntityRequest struct {
 	JoinKeys []string
 	// Live means that the entity will be followed, and is set in the [Entity]. Documents may then gain fields, so "*" needs a catch-all.
 	Live bool
+	// Glance means that whole records will be read whatever their fields are, so a schemaless source need look at only a few.
+	Glance bool
 	// IdentityOnly means that only Name and Identity are wanted, quickly, as on resume.
 	IdentityOnly bool
 }

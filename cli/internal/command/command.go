@@ -42,6 +42,7 @@ type grammar struct {
 
 	Copy        copyCommand        `cmd:"" help:"Copy a whole database, and verify the copy."`
 	Init        initCommand        `cmd:"" help:"Write a config for a live source."`
+	Profile     profileCommand     `cmd:"" help:"Describe a source's fields, values and references. Writes nothing to it."`
 	Validate    validateCommand    `cmd:"" help:"Report every error in the config, without connecting."`
 	Plan        planCommand        `cmd:"" help:"Show what a run would do. Writes nothing."`
 	Run         runCommand         `cmd:"" help:"Load, verify and report."`

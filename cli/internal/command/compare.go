@@ -25,7 +25,7 @@ type compareCommand struct {
 }
 
 func (c *compareCommand) Run(ctx context.Context, s *session, parsed *kong.Context) error {
-	if !c.usesURLs(s, parsed) {
+	if !takesURL(s, parsed, c.From, "from", "to", "include", "exclude", "views", "normalize", "tables-only", "set") {
 		s.planArgs = planFlags{paramFlags: c.paramFlags, Flow: c.Flow}.words()
 		return c.compare(ctx, s)
 	}
@@ -50,14 +50,12 @@ func (c *compareCommand) Run(ctx context.Context, s *session, parsed *kong.Conte
 	return placeless(s.inFlagTerms(err))
 }
 
-// usesURLs reports whether to compare two URLs rather than a config's flows. A config usually reads
+// takesURL reports whether to go by --from rather than a config, as any of these flags asks. A config usually reads
 // the same variables as --from and --to do, so those alone count only if there is no config.
-func (c *compareCommand) usesURLs(s *session, parsed *kong.Context) bool {
-	given := slices.ContainsFunc(parsed.Path, func(step *kong.Path) bool {
-		return step.Flag != nil && slices.Contains([]string{"from", "to", "include", "exclude", "views", "normalize", "tables-only", "set"}, step.Flag.Name)
-	})
+func takesURL(s *session, parsed *kong.Context, from string, flags ...string) bool {
+	given := slices.ContainsFunc(parsed.Path, func(step *kong.Path) bool { return step.Flag != nil && slices.Contains(flags, step.Flag.Name) })
 	_, err := os.Stat(s.flags.Config)
-	return given || c.From != "" && s.flags.Config == defaultConfig && errors.Is(err, fs.ErrNotExist)
+	return given || from != "" && s.flags.Config == defaultConfig && errors.Is(err, fs.ErrNotExist)
 }
 
 func (c *compareCommand) compare(ctx context.Context, s *session) error {

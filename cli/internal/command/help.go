@@ -14,6 +14,7 @@ func examples(command string) []string {
 		"":             {copyAll, "init --from mongodb://localhost/shop --to postgres://localhost/shop", "plan", "run"},
 		"copy":         {copyAll, "copy --normalize --exclude 'tmp_*'", "copy --mode replace --set runtime.on_error=dead_letter"},
 		"init":         {"init --from mongodb://localhost/shop --to postgres://localhost/shop", "init --normalize --include 'order*' -c orders"},
+		"profile":      {"profile --from mongodb://localhost/shop", "profile --include 'order*' --sample 10000 --html orders.html"},
 		"validate":     {"validate", "validate -c staging --param tenant=42"},
 		"plan":         {"plan", "plan --flow orders"},
 		"run":          {"run --dry-run", "run", "run --mode sync --id nightly-0412", "run --flow orders --fail-on-dead-letters"},

@@ -126,8 +126,21 @@ func (s *session) survey(ctx context.Context, flags draftFlags, leaveBehind []st
 	}
 	project.Normalize = flags.Normalize
 	s.draft = &draft{Project: project, live: flags.live}
+	s.provide(project.Variables())
+	defer s.Engine.Close()
+	if err := s.connectDraft(dir); err != nil {
+		return err
+	}
+	s.valid = true
+	project.LeaveBehind = slices.Clone(leaveBehind)
+	project.Carry = !flags.TablesOnly && !flags.Views && len(flags.Include) == 0 && project.CanCarry(s.Connections.Get(project.Target.Name).Sink)
+	return placeless(s.discoverDraft(ctx, scaffold.Filter{Include: flags.Include, Exclude: flags.Exclude, Views: flags.Views}))
+}
+
+// provide makes a generated config's variables known to it, and their secrets to the redactor.
+func (s *session) provide(variables []scaffold.Variable) {
 	values := map[string]string{}
-	for _, variable := range project.Variables() {
+	for _, variable := range variables {
 		if values[variable.Name] = variable.Value; variable.Secret {
 			s.redactor.Add(variable.Value)
 		}
@@ -138,14 +151,6 @@ func (s *session) survey(ctx context.Context, flags draftFlags, leaveBehind []st
 		}
 		return os.LookupEnv(name)
 	}
-	defer s.Engine.Close()
-	if err := s.connectDraft(dir); err != nil {
-		return err
-	}
-	s.valid = true
-	project.LeaveBehind = slices.Clone(leaveBehind)
-	project.Carry = !flags.TablesOnly && !flags.Views && len(flags.Include) == 0 && project.CanCarry(s.Connections.Get(project.Target.Name).Sink)
-	return placeless(s.discoverDraft(ctx, scaffold.Filter{Include: flags.Include, Exclude: flags.Exclude, Views: flags.Views}))
 }
 
 // connectDraft builds the draft's connections as a run would, from a config with no flows yet.
@@ -158,16 +163,23 @@ func (s *session) connectDraft(dir string) error {
 	if err := s.writeDraft(trial); err != nil {
 		return err
 	}
+	flow := &config.Flow{From: []config.From{{Connection: s.draft.Source.Name}}, Sink: config.Name{Value: s.draft.Target.Name}}
+	_, err = s.connectWithoutFlows(trial, dir, flow, errors.Join(s.draft.Source.Incomplete, s.draft.Target.Incomplete))
+	return err
+}
+
+// connectWithoutFlows loads the generated config in trial as if it were in dir, and builds the connections that flow would use.
+// incomplete says what their URLs lack.
+func (s *session) connectWithoutFlows(trial, dir string, flow *config.Flow, incomplete error) (*config.Config, error) {
 	cfg, problems := config.Load(trial, config.Options{Registry: s.app.Connectors, LookupEnv: s.LookupEnv, Redactor: s.redactor})
-	cfg.Dir = dir
-	cfg.Flows = []*config.Flow{{From: []config.From{{Connection: s.draft.Source.Name}}, Sink: config.Name{Value: s.draft.Target.Name}}}
+	cfg.Dir, cfg.Flows = dir, []*config.Flow{flow}
 	var unbuilt diag.List
 	s.Connections, unbuilt = connect.Build(cfg, s.app.Connectors, s.workDir(), s.redactor)
 	if problems.Add(unbuilt...); !problems.HasErrors() {
-		return nil
+		return cfg, nil
 	}
-	if err := errors.Join(s.draft.Source.Incomplete, s.draft.Target.Incomplete); err != nil {
-		return usage(err)
+	if incomplete != nil {
+		return nil, usage(incomplete)
 	}
 	problems = slices.DeleteFunc(problems, func(d diag.Diagnostic) bool { return d.Code == diag.NoFlows }) // they come later
 	for i, problem := range problems {
@@ -175,7 +187,7 @@ func (s *session) connectDraft(dir string) error {
 			problems[i].Code = diag.Usage
 		}
 	}
-	return placeless(problems)
+	return nil, placeless(problems)
 }
 
 func (s *session) discoverDraft(ctx context.Context, filter scaffold.Filter) error {

@@ -27,12 +27,15 @@ type Entity struct {
 	Unreadable int64    `json:"unreadable,omitempty"`
 	Key        []string `json:"key,omitempty"`
 	Fields     []*Field `json:"fields"`
+	// Others describes the top-level fields whose names are data, and Cut is as in a [Field].
+	Others *Map `json:"others,omitempty"`
+	Cut    bool `json:"cut,omitempty"`
 }
 
 // Type is the type of one value.
 type Type string
 
-// The types. A value of any other has the source's own name for it.
+// The common types. The others are time, interval, regex and other.
 const (
 	Null      Type = "null"
 	Bool      Type = "bool"
@@ -68,11 +71,11 @@ type Field struct {
 
 	// Distinct counts the different values, apart from nulls, objects and arrays.
 	Distinct Figure `json:"distinct"`
-	// Commonest has values that occur more than once.
+	// Commonest has up to five values that repeat and make up over 0.5% each.
 	Commonest  []ValueCount `json:"commonest,omitempty"`
 	Uniqueness Uniqueness   `json:"uniqueness,omitempty"`
-	// Masked means that the config hides this field's values, so that none is given here.
-	Masked bool `json:"masked,omitempty"`
+	// CaseClashes counts the different strings that lower() would do away with.
+	CaseClashes int64 `json:"case_clashes,omitempty"`
 
 	// Fields are those of its objects. An object whose names are data has Map instead.
 	Fields []*Field `json:"fields,omitempty"`
@@ -124,10 +127,12 @@ type ShapeCount struct {
 	Shape Shape `json:"shape"`
 	// Format is a date's spelling, as to_timestamp takes it.
 	Format string `json:"format,omitempty"`
-	Count  int64  `json:"count"`
+	// Or is another that fits as well, if no date shows whether the day or the month comes first.
+	Or    string `json:"or,omitempty"`
+	Count int64  `json:"count"`
 }
 
-// Figure is a count that may be an estimate.
+// Figure is a count. It is an estimate if it comes from a sample.
 type Figure struct {
 	Count     int64 `json:"count"`
 	Estimated bool  `json:"estimated,omitempty"`
@@ -135,9 +140,10 @@ type Figure struct {
 
 // ValueCount says how often a value occurs.
 type ValueCount struct {
-	Type Type `json:"type"`
-	// Value is cut short if it is long.
+	Type  Type   `json:"type"`
 	Value string `json:"value"`
+	// Unshown means that the value is binary or long, and so is not given.
+	Unshown bool `json:"unshown,omitempty"`
 	Figure
 }
 
@@ -225,25 +231,24 @@ func (f *Field) Count(t Type) int64 {
 
 // All yields each field at any depth, and then what is inside it. A map's Names are left out.
 func (e *Entity) All() iter.Seq[*Field] {
-	return func(yield func(*Field) bool) { visit(e.Fields, yield) }
+	return func(yield func(*Field) bool) { visit(&Field{Fields: e.Fields, Map: e.Others}, false, yield) }
 }
 
-func visit(fields []*Field, yield func(*Field) bool) bool {
-	for _, f := range fields {
-		if !yield(f) || !visit(f.inside(), yield) {
-			return false
-		}
-	}
-	return true
+// shown is All with the maps' Names.
+func (e *Entity) shown() iter.Seq[*Field] {
+	return func(yield func(*Field) bool) { visit(&Field{Fields: e.Fields, Map: e.Others}, true, yield) }
 }
 
-func (f *Field) inside() []*Field {
-	inside := slices.Clone(f.Fields)
-	if f.Map != nil {
-		inside = append(inside, f.Map.Values)
+func visit(outer *Field, withNames bool, yield func(*Field) bool) bool {
+	inside := slices.Clone(outer.Fields)
+	if outer.Map != nil && withNames {
+		inside = append(inside, outer.Map.Names)
 	}
-	if f.Elements != nil {
-		inside = append(inside, f.Elements)
+	if outer.Map != nil {
+		inside = append(inside, outer.Map.Values)
 	}
-	return inside
+	if outer.Elements != nil {
+		inside = append(inside, outer.Elements)
+	}
+	return !slices.ContainsFunc(inside, func(f *Field) bool { return !yield(f) || !visit(f, withNames, yield) })
 }

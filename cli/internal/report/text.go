@@ -19,7 +19,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-var figure = regexp.MustCompile(`^[\d,/]*$`)
+var figure = regexp.MustCompile(`^[~<>]?[\d,/]*(\.\d)?%?$`)
 
 // WriteTable prints rows of cells in columns, with numbers to the right. Cells are users' text, and stay text.
 func WriteTable(w io.Writer, rows [][]string) {

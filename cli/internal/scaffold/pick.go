@@ -19,6 +19,8 @@ import (
 type Filter struct {
 	Include, Exclude []string
 	Views            bool
+	// Verb says what is done to the entities, if that is not "copy".
+	Verb string
 }
 
 // Pick returns the entities to copy, and the views that were passed over. A pattern that
@@ -39,13 +41,13 @@ func (f Filter) Pick(listings []core.Listing) (picked, views []core.Listing, _ e
 	if err := errors.Join(unmatched("--include", f.Include, all), unmatched("--exclude", f.Exclude, all)); err != nil {
 		return nil, nil, err
 	}
-	switch {
+	switch verb := cmp.Or(f.Verb, "copy"); {
 	case len(picked) > 0:
 		return picked, views, nil
 	case len(views) > 0:
-		return nil, nil, fmt.Errorf("there is nothing to copy but %s; pass --views to copy their rows", CountKinds(views))
+		return nil, nil, fmt.Errorf("there is nothing to %s but %s; pass --views to %s their rows", verb, CountKinds(views), verb)
 	default:
-		return nil, nil, errors.New("--exclude leaves nothing to copy")
+		return nil, nil, errors.New("--exclude leaves nothing to " + verb)
 	}
 }
 

@@ -37,6 +37,14 @@ type Project struct {
 // NewProject finds the connectors for two URLs, and applies settings of the form owner.option=value.
 // Its errors quote no value.
 func NewProject(connectors *registry.Registry, from, to string, settings []string) (*Project, error) {
+	p, err := newProject(from, to, settings)
+	if err != nil {
+		return nil, err
+	}
+	return p, errors.Join(p.Source.resolve(connectors), p.Target.resolve(connectors))
+}
+
+func newProject(from, to string, settings []string) (*Project, error) {
 	p := &Project{
 		Source:  &Endpoint{Name: "source", Flag: "--from", role: registry.RoleSource, url: from, given: map[string]string{}},
 		Target:  &Endpoint{Name: "target", Flag: "--to", role: registry.RoleSink, url: to, given: map[string]string{}},
@@ -54,7 +62,7 @@ func NewProject(connectors *registry.Registry, from, to string, settings []strin
 		}
 		owners[owner][option] = value
 	}
-	return p, errors.Join(p.Source.resolve(connectors), p.Target.resolve(connectors))
+	return p, nil
 }
 
 // overlapping finds a path that is inside another, or the other way round.

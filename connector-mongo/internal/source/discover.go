@@ -36,7 +36,7 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 			problems[i] = registry.Refusal{s.missing(request.Name, catalog)}
 		} else if !request.IdentityOnly {
 			group.Go(func() error {
-				survey := survey{Source: s, of: collection, names: append([]string{"_id"}, request.Fields...), joinKeys: request.JoinKeys, all: request.All, live: request.Live, scans: scans}
+				survey := survey{Source: s, of: collection, names: append([]string{"_id"}, request.Fields...), joinKeys: request.JoinKeys, all: request.All, live: request.Live, glance: request.Glance, scans: scans}
 				err := s.RefuseIfForbidden(survey.describe(ctx, &entities[i], catalog), request.Name, "read")
 				if err != nil && !errors.As(err, &problems[i]) {
 					return fmt.Errorf("inferring the fields of `%s`: %w", request.Name, err)

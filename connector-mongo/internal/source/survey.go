@@ -41,6 +41,8 @@ type survey struct {
 	names []string
 	all   bool
 	live  bool
+	// glance means that the first documents will do.
+	glance bool
 	// joinKeys are those of names that a sample won't do for.
 	joinKeys []string
 	// scans holds a token for each full scan under way, in this survey or another.
@@ -65,6 +67,9 @@ func (s *survey) documentBytes() int64 {
 
 // sampleSize is zero for a full scan.
 func (s *survey) sampleSize() int64 {
+	if s.glance {
+		return headDocuments
+	}
 	if s.Inference != (Inference{}) || s.stats.Bytes <= autoScanBytes {
 		return s.Inference.Sample
 	}

@@ -1,0 +1,268 @@
+package profile
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+)
+
+// kind is a [Type] as a number.
+type kind uint8
+
+const (
+	kindNull kind = iota
+	kindObject
+	kindArray
+	kindBool // the first of the scalars
+	kindInt
+	kindDouble
+	kindDecimal
+	kindString
+	kindBinary
+	kindUUID
+	kindObjectID
+	kindTimestamp
+	kindDate
+	kindDBRef
+	kindTime
+	kindInterval
+	kindRegex
+	kindOther
+)
+
+var typeOfKind = [...]Type{
+	Null, Object, Array, Bool, Int, Double, Decimal, String, Binary, UUID, ObjectID, Timestamp, Date, DBRef, "time", "interval", "regex", "other",
+}
+
+const (
+	// An object with more names than mostNames, or more that look like ids and dates than mostDataNames, is a map.
+	mostNames     = 250
+	mostDataNames = 16
+	// longestText is the most bytes in a name or a value that is kept to be shown.
+	longestText = 256
+)
+
+// node gathers the values at one place in the records. All that it holds can be merged with another
+// node's in any order, so the result doesn't depend on how the records were shared out.
+type node struct {
+	name string
+	// ids name it in the spool: its own first, then those of the nodes merged into it.
+	ids []uint32
+	// positions adds up where the field came in its objects.
+	positions int64
+	kinds     []kindStats
+	shapes    []shapeCount
+
+	children []*node
+	byName   map[string]*node
+	// A pinned child stays a field when its parent becomes a map. loose counts the others, and dataNames those named like data.
+	pinned           bool
+	loose, dataNames int
+	// first and next are the child and the sibling that came in that place last time.
+	first, next *node
+	// names and values are set once the node is a map.
+	names, values, elements *node
+	tree                    *Tree
+	cut                     bool
+
+	// recent counts its values in the walker's table, during a flush.
+	recent int64
+}
+
+// kindStats describes a node's values of one kind.
+type kindStats struct {
+	kind  kind
+	count int64
+	// ranged means that least and most are set.
+	ranged                    bool
+	least, most               bound
+	shortest, longest, length int64
+}
+
+// order places a number or a time. whole tells apart the integers that one float stands for.
+type order struct {
+	near  float64
+	whole int64
+}
+
+// bound is the least or the greatest value seen.
+type bound struct {
+	order
+	text []byte
+}
+
+func (b *bound) compare(o order, text []byte) int {
+	if b.order == o {
+		return bytes.Compare(b.text, text)
+	}
+	return cmp.Or(cmp.Compare(b.near, o.near), cmp.Compare(b.whole, o.whole))
+}
+
+func (s *kindStats) widen(o order, text []byte) {
+	if s.ranged && s.least.near < o.near && o.near < s.most.near {
+		return
+	}
+	if !s.ranged || s.least.compare(o, text) > 0 {
+		s.least = bound{o, append(s.least.text[:0], text...)}
+	}
+	if !s.ranged || s.most.compare(o, text) < 0 {
+		s.most = bound{o, append(s.most.text[:0], text...)}
+	}
+	s.ranged = true
+}
+
+// add counts so many values of one length.
+func (s *kindStats) add(count, length int64) {
+	if s.count == 0 || length < s.shortest {
+		s.shortest = length
+	}
+	s.count, s.longest, s.length = s.count+count, max(s.longest, length), s.length+count*length
+}
+
+func (s *kindStats) merge(other *kindStats) {
+	if s.count == 0 || other.shortest < s.shortest {
+		s.shortest = other.shortest
+	}
+	s.count, s.longest, s.length = s.count+other.count, max(s.longest, other.longest), s.length+other.length
+	if other.ranged {
+		s.widen(other.least.order, other.least.text)
+		s.widen(other.most.order, other.most.text)
+	}
+}
+
+// stats holds only until the node meets another kind.
+func (n *node) stats(k kind) *kindStats {
+	for i := range n.kinds {
+		if n.kinds[i].kind == k {
+			return &n.kinds[i]
+		}
+	}
+	n.kinds = append(n.kinds, kindStats{kind: k})
+	return &n.kinds[len(n.kinds)-1]
+}
+
+// countBetween counts the values of the kinds from first to last.
+func (n *node) countBetween(first, last kind) (count int64) {
+	for i := range n.kinds {
+		if s := &n.kinds[i]; first <= s.kind && s.kind <= last {
+			count += s.count
+		}
+	}
+	return count
+}
+
+func (n *node) count(k kind) int64 { return n.countBetween(k, k) }
+func (n *node) present() int64     { return n.countBetween(kindNull, kindOther) }
+func (n *node) scalars() int64     { return n.countBetween(kindBool, kindOther) }
+
+type shapeCount struct {
+	look
+	count int64
+}
+
+func (n *node) addShape(l look, count int64) {
+	for i := range n.shapes {
+		if n.shapes[i].look == l {
+			n.shapes[i].count += count
+			return
+		}
+	}
+	n.shapes = append(n.shapes, shapeCount{l, count})
+}
+
+func (n *node) shaped(shape Shape) (count int64) {
+	for _, s := range n.shapes {
+		if s.shape == shape {
+			count += s.count
+		}
+	}
+	return count
+}
+
+// inside lists the nodes directly below.
+func (n *node) inside() []*node {
+	return slices.DeleteFunc(append(slices.Clone(n.children), n.names, n.values, n.elements), func(c *node) bool { return c == nil })
+}
+
+func (n *node) size() int {
+	size := 1
+	for _, inner := range n.inside() {
+		size += inner.size()
+	}
+	return size
+}
+
+// adopt gives n a child that it lacks. It returns the node that then has the child's values.
+func (w *walker) adopt(n, child *node) *node {
+	if n.values != nil && !child.pinned {
+		w.absorb(n, child)
+		return n.values
+	}
+	if n.byName == nil {
+		n.byName = map[string]*node{}
+	}
+	n.children, n.byName[child.name], child.next = append(n.children, child), child, nil
+	if child.pinned {
+		return child
+	}
+	if n.loose++; w.looksLikeData(child.name) {
+		n.dataNames++
+	}
+	if n.loose <= mostNames && n.dataNames <= mostDataNames && len(child.name) <= longestText {
+		return child
+	}
+	w.makeMap(n)
+	return n.values
+}
+
+// makeMap merges a node's children into one, apart from the pinned.
+func (w *walker) makeMap(n *node) {
+	if n.values == nil {
+		n.names, n.values = w.newNode(""), w.newNode("")
+	}
+	children := n.children
+	n.children, n.first = nil, nil
+	for _, child := range children {
+		if child.next = nil; child.pinned {
+			n.children = append(n.children, child)
+		} else {
+			delete(n.byName, child.name)
+			w.absorb(n, child)
+		}
+	}
+}
+
+func (w *walker) absorb(n, child *node) {
+	if count := child.present(); count > 0 {
+		w.addString(n.names, []byte(child.name), count)
+	}
+	w.merge(n.values, child)
+}
+
+// merge moves all that from has into n.
+func (w *walker) merge(n, from *node) {
+	n.ids, n.positions, n.cut = append(n.ids, from.ids...), n.positions+from.positions, n.cut || from.cut
+	for i := range from.kinds {
+		n.stats(from.kinds[i].kind).merge(&from.kinds[i])
+	}
+	for _, s := range from.shapes {
+		n.addShape(s.look, s.count)
+	}
+	if from.values != nil {
+		w.makeMap(n)
+		w.merge(n.names, from.names)
+		w.merge(n.values, from.values)
+	}
+	for _, child := range from.children {
+		if own := n.byName[child.name]; own != nil {
+			w.merge(own, child)
+		} else {
+			w.adopt(n, child)
+		}
+	}
+	if n.elements == nil {
+		n.elements = from.elements
+	} else if from.elements != nil {
+		w.merge(n.elements, from.elements)
+	}
+}
