@@ -51,10 +51,19 @@ type EntityRequest struct {
 	IdentityOnly bool
 }
 
-// PartitionGoal is the size to aim for: whichever is reached first.
+// PartitionGoal says how to cut. A connector may ignore all but the size. The rest lets it read in the
+// order of its storage, where ranges of a key would each visit most of that.
 type PartitionGoal struct {
+	// Rows and Bytes are the size to aim for: whichever is reached first.
 	Rows  int64
 	Bytes int64
+	// Passing means that the parts are read at once and not stored, so a larger one risks no progress.
+	Passing bool
+	// ByPlace allows a source to give parts that are [Partition].ByPlace. Snapshot is the one that they will first be read in, if any.
+	ByPlace  bool
+	Snapshot string
+	// Loose allows a sink to give parts that miss or repeat a row which is written meanwhile. The caller would notice.
+	Loose bool
 }
 
 // Partition is a part of an entity. The zero Partition is the whole entity.
@@ -66,7 +75,13 @@ type Partition struct {
 	Fields []string `json:"-"`
 	// Rows is an estimate.
 	Rows int64 `json:"rows,omitempty"`
+	// ByPlace means that Bounds say where records are stored, which a write can change. Reading it may end in [ErrMoved].
+	ByPlace bool `json:"by_place,omitempty"`
 }
+
+// ErrMoved ends the read of a part that is [Partition].ByPlace, unless the source can prove that the parts still hold
+// every record. What it has emitted, perhaps nothing, no other part gives. The engine finds the rest by a sync.
+var ErrMoved = errors.New("records have moved since the source was partitioned")
 
 // ReadRequest asks for the records of one partition.
 type ReadRequest struct {

@@ -134,6 +134,8 @@ type PlannedPartition struct {
 	Partition
 	// Retries, if set, is the index of an earlier partition: this one holds only its dead letters.
 	Retries *int `json:"retries,omitempty"`
+	// AlsoRetries are further such partitions.
+	AlsoRetries []int `json:"also_retries,omitempty"`
 	// Syncs means that it stands for a sync of the whole flow, whose summary takes the place of all the earlier ones.
 	Syncs bool `json:"syncs,omitempty"`
 }

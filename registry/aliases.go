@@ -112,6 +112,7 @@ const (
 var (
 	ErrTooManyConnections = core.ErrTooManyConnections
 	ErrSnapshotLost       = core.ErrSnapshotLost
+	ErrMoved              = core.ErrMoved
 )
 
 // Package core documents these types, which are about writing.

@@ -73,7 +73,9 @@ func (r *runner) cut(ctx context.Context, flow *plan.Flow) (core.NewPartitions, 
 	if flow.Mode == core.ModeSync { // it is done whole, or not at all
 		return core.NewPartitions{Flow: flow.Name, Parts: []core.PlannedPartition{{Partition: core.Partition{Rows: driver.Entity.Rows}}}}, nil
 	}
-	parts, err := r.pipe.Partition(ctx, driver.Connection, driver.Entity, r.pipe.Goal(flow.Config, driver.Entity))
+	goal := r.pipe.Goal(flow.Config, driver.Entity)
+	goal.ByPlace = r.mayCutByPlace(flow)
+	parts, err := r.pipe.Partition(ctx, driver.Connection, driver.Entity, goal)
 	if err != nil {
 		return core.NewPartitions{}, flowFailure(flow, fmt.Errorf("could not partition `%s`: %w", driver.Entity.Name, err))
 	}

@@ -49,12 +49,18 @@ func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
 		}
 		account = accounts[flow.Name]
 	}
-	if !account.Complete() {
+	if !account.Complete() && !account.Syncing() {
 		load := r.loadPartitions
 		if r.fleet != nil {
 			load = r.dispatchPartitions
 		}
 		if err := load(ctx, flow, account); err != nil || r.stopped(ctx) {
+			return err
+		}
+	}
+	if account.ByPlace() && !r.plan.Follow {
+		var err error
+		if account, err = r.syncMoved(ctx, flow); err != nil {
 			return err
 		}
 	}

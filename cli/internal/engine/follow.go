@@ -109,12 +109,16 @@ func (r *runner) loadToFollow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	accounts, err := limits.Fetch(ctx, r.pipe.Retrier, "reading the run's state", r.journal.Accounts)
+	if err != nil {
+		return r.pipe.Connections.ExplainStore(err)
+	}
 	return r.saveFollowing(ctx, func(state *journal.Following) {
 		state.Phase, state.Replanned = journal.PhaseCatchingUp, false
 		for _, flow := range r.plan.Flows {
 			// The load of a table with no key can't be matched with its log. A comparison in a round's snapshot can.
 			level := flow.Coverage.Level
-			if flow.LoadedByRound() && level != core.NotLogged || level == core.ByRows || level == core.ByInserts {
+			if (flow.LoadedByRound() || accounts[flow.Name].Moved) && level != core.NotLogged || level == core.ByRows || level == core.ByInserts {
 				state.Resync = append(slices.Clip(state.Resync), flow.Name)
 			}
 		}

@@ -20,7 +20,7 @@ import (
 // Tied flows are loaded as if the sink would refuse no record. If it does refuse one, that record's keys go to other
 // records or leave orphans, and a retry that mends it changes them back. A sync of the whole tie sees to both.
 func (r *runner) loadAndRepair(ctx context.Context, flow *plan.Flow) error {
-	if r.accounts[flow.Name].Syncing() {
+	if flow.Tie != "" && r.accounts[flow.Name].Syncing() {
 		r.haveRead(1)
 	} else if err := r.loadFlow(ctx, flow); err != nil {
 		return err
@@ -105,8 +105,7 @@ func (r *runner) planRepair(ctx context.Context, flows []*plan.Flow, accounts ma
 					WithHelp("a new run with `--mode sync` makes it what the flows give, and loses those changes")}
 			}
 		}
-		part := core.PlannedPartition{Partition: core.Partition{Rows: account.Read}, Syncs: true}
-		added = append(added, core.NewPartitions{Flow: flow.Name, First: len(account.Partitions), Parts: []core.PlannedPartition{part}})
+		added = append(added, syncOf(flow, account))
 	}
 	return r.pipe.Retry(ctx, "storing the repair", func(ctx context.Context) error { return r.journal.AddPartitions(ctx, added...) })
 }

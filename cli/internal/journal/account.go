@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
@@ -45,6 +46,17 @@ func (a *Account) Syncing() bool {
 	return slices.ContainsFunc(a.Partitions, func(p core.PartitionState) bool { return p.Plan.Syncs && p.Status != core.PartitionDone })
 }
 
+// ByPlace reports whether the flow was cut by where its records are stored.
+func (a *Account) ByPlace() bool { return len(a.Partitions) > 0 && a.Partitions[0].Plan.ByPlace }
+
+// Retried lists the partitions whose dead letters a partition reads again.
+func Retried(part core.PlannedPartition) []int {
+	if part.Retries == nil {
+		return nil
+	}
+	return append([]int{*part.Retries}, part.AlsoRetries...)
+}
+
 // Accounts returns the account of each flow, by name.
 func (j *Journal) Accounts(ctx context.Context) (map[string]*Account, error) {
 	partitions, err := j.partitions(ctx, "")
@@ -80,8 +92,10 @@ func (j *Journal) Untouched(flow *plan.Flow, planned []core.PlannedPartition) *A
 // tally adds up a flow's partitions, which are in the order of their indexes.
 func (j *Journal) tally(flow *plan.Flow, partitions []core.PartitionState) *Account {
 	a := &Account{Partitions: partitions, retried: map[int]bool{}}
-	a.Targets, a.Joined = make([]core.TargetSummary, len(flow.Targets)), map[string]int64{}
-	a.Adjusted = map[string]int64{}
+	nothing := func() core.WriteSummary {
+		return core.WriteSummary{Targets: make([]core.TargetSummary, len(flow.Targets)), Joined: map[string]int64{}, Adjusted: map[string]int64{}}
+	}
+	a.WriteSummary = nothing()
 	snapshots := map[string]bool{}
 	for _, partition := range partitions {
 		if partition.Status != core.PartitionDone {
@@ -95,12 +109,12 @@ func (j *Journal) tally(flow *plan.Flow, partitions []core.PartitionState) *Acco
 			continue
 		}
 		if partition.Plan.Syncs {
-			a.WriteSummary = done
+			a.WriteSummary = nothing()
 			for earlier := range partition.Index {
 				a.retried[earlier] = true
 			}
-			continue
 		}
+		a.Moved = a.Moved || done.Moved
 		for kind, count := range done.Adjusted {
 			a.Adjusted[kind] += count
 		}
@@ -114,11 +128,11 @@ func (j *Journal) tally(flow *plan.Flow, partitions []core.PartitionState) *Acco
 		if done.Snapshot != "" {
 			snapshots[done.Snapshot] = true
 		}
-		if earlier := partition.Plan.Retries; earlier != nil {
+		for _, earlier := range Retried(partition.Plan) {
 			// Those records are counted once, as what has become of them now.
-			a.retried[*earlier] = true
-			a.Read -= partitions[*earlier].Summary.Rejected
-			a.Rejected -= partitions[*earlier].Summary.Rejected
+			a.retried[earlier] = true
+			a.Read -= partitions[earlier].Summary.Rejected
+			a.Rejected -= partitions[earlier].Summary.Rejected
 		}
 		for alias, rows := range done.Joined {
 			a.Joined[alias] += rows
@@ -163,7 +177,7 @@ func (j *Journal) EachDeadLetter(ctx context.Context, flow string, account *Acco
 	})
 }
 
-// RetryDeadLetters adds, for each partition with dead letters, one that reads just those records again.
+// RetryDeadLetters adds partitions that read just the dead letters' records again.
 func (j *Journal) RetryDeadLetters(ctx context.Context) error {
 	accounts, err := j.Accounts(ctx)
 	if err != nil {
@@ -171,20 +185,28 @@ func (j *Journal) RetryDeadLetters(ctx context.Context) error {
 	}
 	var added []core.NewPartitions
 	for _, flow := range j.Plan.Flows {
-		if flow.Tie != "" { // tied flows are retried by a sync of them all
+		account := accounts[flow.Name]
+		if flow.Tie != "" || account.Syncing() { // a sync retries them
 			continue
 		}
-		partitions, taken := accounts[flow.Name].Partitions, map[int]bool{}
+		partitions, taken := account.Partitions, maps.Clone(account.retried)
 		for _, partition := range partitions {
-			if partition.Plan.Retries != nil {
-				taken[*partition.Plan.Retries] = true
+			for _, earlier := range Retried(partition.Plan) {
+				taken[earlier] = true
 			}
 		}
 		var retries []core.PlannedPartition
 		for _, partition := range partitions {
-			if partition.Status == core.PartitionDone && partition.Summary.Rejected > 0 && !taken[partition.Index] {
-				bounds := core.Partition{Bounds: partition.Plan.Bounds, Rows: partition.Summary.Rejected}
-				retries = append(retries, core.PlannedPartition{Partition: bounds, Retries: &partition.Index})
+			part := core.Partition{Bounds: partition.Plan.Bounds, Rows: partition.Summary.Rejected}
+			switch {
+			case partition.Status != core.PartitionDone || part.Rows == 0 || taken[partition.Index]:
+			case !account.ByPlace():
+				retries = append(retries, core.PlannedPartition{Partition: part, Retries: &partition.Index})
+			case len(retries) == 0: // mending a record moves it, so one partition looks for them all in the whole source
+				retries = append(retries, core.PlannedPartition{Partition: core.Partition{Rows: part.Rows}, Retries: &partition.Index})
+			default:
+				retries[0].Rows += part.Rows
+				retries[0].AlsoRetries = append(retries[0].AlsoRetries, partition.Index)
 			}
 		}
 		if len(retries) > 0 {

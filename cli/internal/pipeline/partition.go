@@ -63,8 +63,10 @@ func NewLoader(ctx context.Context, pipe *Pipeline, j *journal.Journal, flow *pl
 func (l *Loader) findRetries(ctx context.Context, account *journal.Account) error {
 	l.toRetry = map[int][]core.Rejection{}
 	for _, partition := range account.Partitions {
-		if partition.Plan.Retries != nil && partition.Status != core.PartitionDone {
-			l.toRetry[*partition.Plan.Retries] = nil
+		for _, earlier := range journal.Retried(partition.Plan) {
+			if partition.Status != core.PartitionDone {
+				l.toRetry[earlier] = nil
+			}
 		}
 	}
 	if len(l.toRetry) == 0 {

@@ -1,8 +1,10 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
@@ -12,12 +14,18 @@ import (
 )
 
 // Read streams one partition of a source to consume, and returns the snapshot that it was read in.
+// If the error is [core.ErrMoved], consume has had all that the source gave.
 func (p *Pipeline) Read(ctx context.Context, connection string, request core.ReadRequest, consume limits.Emit) (snapshot string, err error) {
 	source := p.Connections.Get(connection).Source
+	var moved error
 	err = p.Stream(ctx, func(ctx context.Context, emit limits.Emit) error {
-		return p.fromSource(ctx, connection, &request, emit, func(emit limits.Emit) error { return source.Read(ctx, request, emit) })
+		err := p.fromSource(ctx, connection, &request, emit, func(emit limits.Emit) error { return source.Read(ctx, request, emit) })
+		if errors.Is(err, core.ErrMoved) {
+			moved, err = err, nil
+		}
+		return err
 	}, consume)
-	return request.Snapshot, err
+	return request.Snapshot, cmp.Or(err, moved)
 }
 
 // fromSource completes a request with its limits and snapshot, and makes the call under the throttles.
@@ -45,8 +53,20 @@ func (p *Pipeline) Rediscover(ctx context.Context, flow *plan.Flow) error {
 
 // Partition cuts an entity up.
 func (p *Pipeline) Partition(ctx context.Context, connection string, entity core.Entity, goal core.PartitionGoal) (parts []core.Partition, err error) {
-	err = p.Ask(ctx, connection, "partitioning "+entity.Name, func(ctx context.Context) error {
+	cut := func(ctx context.Context, snapshot string) (err error) {
+		goal.Snapshot = snapshot
 		parts, err = p.Connections.Get(connection).Source.Partition(ctx, entity, goal)
+		return err
+	}
+	err = p.Ask(ctx, connection, "partitioning "+entity.Name, func(ctx context.Context) error {
+		if !goal.ByPlace {
+			return cut(ctx, "")
+		}
+		request := core.ReadRequest{Entity: entity}
+		err := p.fromSource(ctx, connection, &request, nil, func(limits.Emit) error { return cut(ctx, request.Snapshot) })
+		if goal.Passing && errors.Is(err, core.ErrSnapshotLost) { // it may be another's, which no retry here brings back
+			goal.ByPlace = false
+		}
 		return err
 	})
 	if err == nil && len(parts) == 0 {
@@ -57,7 +77,9 @@ func (p *Pipeline) Partition(ctx context.Context, connection string, entity core
 
 // scan reads a whole entity, its partitions side by side, with no retries.
 func (p *Pipeline) scan(ctx context.Context, flow *plan.Flow, connection string, needs limits.Needs, request core.ReadRequest, consume func(context.Context, core.Batch) error) error {
-	parts, err := p.Partition(ctx, connection, request.Entity, p.Goal(flow.Config, request.Entity))
+	goal := p.Goal(flow.Config, request.Entity)
+	goal.Passing, goal.ByPlace = true, true
+	parts, err := p.Partition(ctx, connection, request.Entity, goal)
 	if err != nil {
 		return err
 	}
@@ -65,6 +87,9 @@ func (p *Pipeline) scan(ctx context.Context, flow *plan.Flow, connection string,
 		request := request
 		request.Partition = parts[i]
 		_, err := p.Read(ctx, connection, request, func(batch core.Batch) error { return consume(ctx, batch) })
+		if errors.Is(err, core.ErrMoved) { // a repeat cuts it anew, in the new snapshot
+			return fmt.Errorf("reading `%s`: %w", request.Entity.Name, core.ErrSnapshotLost)
+		}
 		return err
 	})
 }
@@ -132,9 +157,20 @@ func (p *Pipeline) env(whole *plan.Plan, flow *plan.Flow, ids IDs) shape.Env {
 	}
 }
 
-// ReadBack reads a whole target, its parts side by side. task is called for each part with the
-// means to read it, which it may use again after an error.
-func (p *Pipeline) ReadBack(ctx context.Context, flow *plan.Flow, target int, task func(ctx context.Context, read func(limits.Emit) error) error) error {
+// PartTask is called for each part of a target with the means to read it, which it may use again after an error.
+type PartTask func(ctx context.Context, read func(limits.Emit) error) error
+
+// ReadBack reads a whole target, its parts side by side.
+func (p *Pipeline) ReadBack(ctx context.Context, flow *plan.Flow, target int, task PartTask) error {
+	return p.readBack(ctx, flow, target, false, task)
+}
+
+// ReadBackLoosely is ReadBack for a caller that would notice if a row which is written meanwhile were missed or read twice.
+func (p *Pipeline) ReadBackLoosely(ctx context.Context, flow *plan.Flow, target int, task PartTask) error {
+	return p.readBack(ctx, flow, target, true, task)
+}
+
+func (p *Pipeline) readBack(ctx context.Context, flow *plan.Flow, target int, loose bool, task PartTask) error {
 	sink, ok := p.Connections.Get(flow.Sink).Sink.(core.ReadBacker)
 	if !ok {
 		return errors.New("the connector can't read its targets back")
@@ -144,8 +180,10 @@ func (p *Pipeline) ReadBack(ctx context.Context, flow *plan.Flow, target int, ta
 		return nil
 	}
 	var parts []core.Partition
+	goal := p.Goal(flow.Config, flow.Driver().Entity)
+	goal.Passing, goal.Loose = true, loose
 	err := p.Ask(ctx, flow.Sink, "partitioning "+planned.Spec.Name, func(ctx context.Context) (err error) {
-		parts, err = sink.PartitionTarget(ctx, planned, p.Goal(flow.Config, flow.Driver().Entity))
+		parts, err = sink.PartitionTarget(ctx, planned, goal)
 		return err
 	})
 	if err != nil {

@@ -37,6 +37,10 @@ type Sync struct {
 	CheckSources func(ctx context.Context, read map[string]*journal.Account) error
 	// Watcher is set in a followed run, where no rejection stops a sync.
 	Watcher Watcher
+	// MayDelete, if set, gets the sum of a target's rows. If it returns false, those that no record gives stay.
+	MayDelete func(target int, held core.TargetSummary) bool
+	// TakesNewer puts a record's rows as they are when it is read again, if all targets have keys. Otherwise a change since the comparison is an error.
+	TakesNewer bool
 
 	flows   []*syncedFlow
 	targets []*syncedTarget
@@ -80,6 +84,10 @@ type syncedTarget struct {
 	// key is all of the columns, unless keyed.
 	key   record.Columns
 	keyed bool
+
+	// held sums the rows that the last comparison found in it.
+	mu   sync.Mutex
+	held core.TargetSummary
 }
 
 // place is that of a target among the flow's own.
@@ -214,7 +222,7 @@ func (s *Sync) attempt(ctx context.Context) (err error) {
 			flow.lease = &lease
 		}
 	}
-	name := fmt.Sprint(cmp.Or(s.Flows[0].Group, s.Flows[0].Tie), "/", turn)
+	name := fmt.Sprint(cmp.Or(s.Flows[0].Group, s.Flows[0].Tie, s.Flows[0].Name), "/", turn)
 	earlier, err := s.Journal.SavedChanges(ctx, name)
 	for settled := false; err == nil && !settled; {
 		settled, err = s.round(ctx, func(changes journal.FlowChanges) error {

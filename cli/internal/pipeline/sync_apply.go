@@ -45,6 +45,8 @@ type fetcher struct {
 	*syncedFlow
 	wanted *spill.Table
 	puts   *spill.Sorter
+	// takesNewer keeps a wanted record's other rows too.
+	takesNewer bool
 
 	mu   sync.Mutex
 	kept int64
@@ -63,6 +65,7 @@ func (s *Sync) fetch(ctx context.Context, d *difference) (*spill.Table, error) {
 			continue
 		}
 		f := &fetcher{syncedFlow: flow, wanted: d.wanted, puts: puts, left: map[string]map[wantedRow]int{}}
+		f.takesNewer = s.TakesNewer && !slices.ContainsFunc(flow.targets, func(t *syncedTarget) bool { return !t.keyed })
 		scanNames := f.isWanted
 		if plan.CanLookUp(s.Connections, *flow.Driver()) && wanted*lookupShare <= flow.summary.Read {
 			missed, err := s.fetchByKey(ctx, f)
@@ -79,7 +82,7 @@ func (s *Sync) fetch(ctx context.Context, d *difference) (*spill.Table, error) {
 				return nil, err
 			}
 		}
-		if f.kept < wanted {
+		if f.kept < wanted && !f.takesNewer {
 			return nil, diag.List{diag.New(diag.SourceChanged, flow.Config.Name.At, "the source of flow `%s` changed while it was compared, so its targets were left as they are", flow.Name).
 				WithHelp("stop what writes to it, and run again")}
 		}
@@ -163,11 +166,12 @@ func (f *fetcher) keep(result *shape.Result) error {
 		target := f.targets[t]
 		for row, hash := range digest.Rows(target.Columns, rows.Batch) {
 			wanted, of := wantedRow{uint32(target.index), hash}, left[rows.Records[row]]
-			if of[wanted] == 0 {
+			if of[wanted] > 0 {
+				of[wanted]--
+				f.kept++
+			} else if !f.takesNewer {
 				continue
 			}
-			of[wanted]--
-			f.kept++
 			key, value = binary.BigEndian.AppendUint32(key[:0], wanted.target), appendRow(value[:0], rows.Batch, row)
 			if err := f.puts.Add(key, value); err != nil {
 				return err

@@ -108,6 +108,7 @@ func (s *Sync) sortRows(ctx context.Context) (*spill.Table, error) {
 			if target.flow != flow {
 				continue
 			}
+			target.held = core.TargetSummary{}
 			group.Go(func() error {
 				return diag.Guard(func() error {
 					return s.ReadBack(reading, flow.Flow, t, func(_ context.Context, read func(limits.Emit) error) error {
@@ -143,6 +144,11 @@ func (t *syncedTarget) addOwnRows(sorter *spill.Sorter, batch core.Batch, caps c
 		}
 		hashes[fault.Row]++ // the value is null in its column, and must not pass for one
 	}
+	t.mu.Lock()
+	for _, hash := range hashes {
+		digest.AddHash(&t.held, hash)
+	}
+	t.mu.Unlock()
 	var key, value []byte
 	for row, hash := range hashes {
 		key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash), keys, row)
@@ -261,10 +267,18 @@ type differ struct {
 func (s *Sync) diff(ctx context.Context, rows *spill.Table) (*difference, error) {
 	d := &differ{flows: s.flows, wantedRows: s.sorter(), deletedKeys: s.sorter(), clashing: map[*syncedFlow]*syncedTarget{}}
 	d.spares = func(target *syncedTarget, id []byte) (bool, error) {
-		if s.Watcher == nil {
+		switch {
+		case s.Watcher != nil:
+			return s.Watcher.Spares(ctx, target.flow.Flow, target.flow.place(target), string(id))
+		case s.MayDelete == nil || s.MayDelete(target.index, target.held):
 			return false, nil
+		case target.keyed:
+			return true, nil
+		default: // to keep the row could be to keep an old copy of a record beside the new one
+			return false, diag.List{diag.New(diag.EndpointChanged, plan.Place(target.flow.Flow, target.Spec.Name, ""),
+				"`%s` has no key, and both it and its source have changed, so ferry can't tell which of its rows are the run's", target.Spec.Name).
+				WithHelp("a new run with `--mode sync` makes it what the flow gives, and loses the other rows")}
 		}
-		return s.Watcher.Spares(ctx, target.flow.Flow, target.flow.place(target), string(id))
 	}
 	defer d.wantedRows.Close()
 	defer d.deletedKeys.Close()

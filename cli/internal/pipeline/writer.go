@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
@@ -74,10 +75,17 @@ func (w *writer) stream(ctx context.Context) (err error) {
 	if w.sink.Caps().Borrows {
 		shapeAndWrite = limits.Recycling(shapeAndWrite)
 	}
-	if earlier := w.partition.Plan.Retries; earlier != nil {
-		return w.streamDeadLetters(ctx, request, w.toRetry[*earlier], shapeAndWrite)
+	if w.partition.Plan.Retries != nil {
+		var letters []core.Rejection
+		for _, earlier := range journal.Retried(w.partition.Plan) {
+			letters = append(letters, w.toRetry[earlier]...)
+		}
+		return w.streamDeadLetters(ctx, request, letters, shapeAndWrite)
 	}
 	w.summary.Snapshot, err = w.pipe.Read(ctx, driver.Connection, request, shapeAndWrite)
+	if request.Partition.ByPlace && errors.Is(err, core.ErrMoved) {
+		w.summary.Moved, err = true, nil
+	}
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
+	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
@@ -72,10 +73,14 @@ func (c *flowCheck) run(ctx context.Context) {
 }
 
 // sumTarget reads a target back for its digest. A part that fails is read again by itself.
-func (c *flowCheck) sumTarget(ctx context.Context, t int) (total core.TargetSummary, err error) {
+func (c *flowCheck) sumTarget(ctx context.Context, t int) (core.TargetSummary, error) {
+	return c.sumWith(ctx, t, c.pipe.ReadBack)
+}
+
+func (c *flowCheck) sumWith(ctx context.Context, t int, readBack func(context.Context, *plan.Flow, int, pipeline.PartTask) error) (total core.TargetSummary, err error) {
 	var mu sync.Mutex
 	target := &c.flow.Targets[t]
-	err = c.pipe.ReadBack(ctx, c.flow, t, func(ctx context.Context, read func(limits.Emit) error) error {
+	err = readBack(ctx, c.flow, t, func(ctx context.Context, read func(limits.Emit) error) error {
 		return c.pipe.Retry(ctx, "reading back "+target.Spec.Name, func(context.Context) error {
 			var part core.TargetSummary
 			err := read(limits.Recycling(func(batch core.Batch) error {

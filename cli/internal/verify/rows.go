@@ -43,7 +43,7 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 		}
 		if c.heldOthers(t) {
 			byKey = append(byKey, t)
-		} else if got[t], err = c.sumTarget(ctx, t); err != nil {
+		} else if got[t], err = c.sumWith(ctx, t, c.pipe.ReadBackLoosely); err != nil {
 			return false, fmt.Errorf("reading `%s` back: %w", target.Spec.Name, err)
 		}
 	}
@@ -65,6 +65,17 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 			c.add(c.flow.Targets[t].Spec.Name, c.digestDiffers(t, got[t]))
 		}
 		return false, err
+	}
+	for _, t := range byKey {
+		if found := differences[t]; len(found.findings) > 0 || found.others.Count > 0 {
+			continue
+		}
+		// Only the loose reading differs, as it would if a row moved meanwhile.
+		if got[t], err = c.sumTarget(ctx, t); err != nil {
+			return false, fmt.Errorf("reading `%s` back: %w", c.flow.Targets[t].Spec.Name, err)
+		} else if got[t] == c.wantInAll(t) {
+			delete(differences, t)
+		}
 	}
 	matched = c.checkLoadable()
 	for t := range c.flow.Targets {

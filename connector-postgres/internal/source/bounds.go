@@ -10,18 +10,19 @@ import (
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 )
 
-// bounds is a stored partition: the rows from Lower up to Upper, or those whose key is null.
+// bounds is a stored partition: the rows from Lower up to Upper, those whose key is null, or those in some pages.
 // The values are the server's text for them. A missing bound is open.
 type bounds struct {
 	splitKey
-	Lower []string `json:"lower,omitempty"`
-	Upper []string `json:"upper,omitempty"`
-	Nulls bool     `json:"nulls,omitempty"`
+	Lower []string   `json:"lower,omitempty"`
+	Upper []string   `json:"upper,omitempty"`
+	Nulls bool       `json:"nulls,omitempty"`
+	Pages *pageRange `json:"pages,omitempty"`
 }
 
 // splitKey is the leading columns of an index. Only a key of one column may be nullable.
 type splitKey struct {
-	Columns []keyColumn `json:"key"`
+	Columns []keyColumn `json:"key,omitempty"`
 	// Schemas hold the operators of the types that are not built in.
 	Schemas []string `json:"schemas,omitempty"`
 }
@@ -101,6 +102,10 @@ type filter struct {
 
 func (b bounds) filter() filter {
 	f := filter{schemas: b.Schemas}
+	if b.Pages != nil {
+		f.SQL = b.Pages.sql()
+		return f
+	}
 	if b.Nulls {
 		// IS NULL would also take a composite whose members are all null, which a range has too.
 		f.SQL = b.Columns[0].sql() + " IS NOT DISTINCT FROM NULL"
@@ -132,5 +137,5 @@ func (b bounds) filter() filter {
 // valid guards against stored bounds that are not ours.
 func (b bounds) valid() bool {
 	fits := func(values []string) bool { return slices.Contains([]int{0, len(b.Columns)}, len(values)) }
-	return len(b.Columns) > 0 && fits(b.Lower) && fits(b.Upper)
+	return b.Pages != nil || len(b.Columns) > 0 && fits(b.Lower) && fits(b.Upper)
 }

@@ -32,6 +32,7 @@ func (s *Source) Partition(ctx context.Context, entity registry.Entity, goal reg
 	if err != nil {
 		return nil, err
 	}
+	goal.Passing = goal.Passing && s.settings.Snapshot // whoever turns snapshots off wants no long transaction
 	return partition(ctx, s.db, t, entity, goal)
 }
 
@@ -57,11 +58,19 @@ func partition(ctx context.Context, db *session.DB, t table, entity registry.Ent
 	whole := []registry.Partition{{Rows: entity.Rows}}
 	key, nullable := t.splitKey()
 	rowsEach := rowsPerPartition(entity, goal)
-	if entity.Rows <= rowsEach || len(key.Columns) == 0 || !t.isStored() {
+	if entity.Rows <= rowsEach || !t.isStored() {
+		return whole, nil
+	}
+	if parts, err := inPageOrder(ctx, db, t, key, entity.Rows, rowsEach, goal); err != nil {
+		return nil, fmt.Errorf("partitioning `%s`: %w", t.Name, err)
+	} else if parts != nil {
+		return parts, nil
+	}
+	if len(key.Columns) == 0 {
 		return whole, nil
 	}
 	cuts, err := findCuts(ctx, db, t, key, entity.Rows, rowsEach)
-	if session.HasCode(err, "42883", "42809") { // the type's index has operators by other names
+	if cannotOrder(err) {
 		return whole, nil
 	}
 	if err != nil {
@@ -89,6 +98,9 @@ func partition(ctx context.Context, db *session.DB, t table, entity registry.Ent
 	}
 	return parts, nil
 }
+
+// cannotOrder reports whether a key's type has an index whose operators go by other names.
+func cannotOrder(err error) bool { return session.HasCode(err, "42883", "42809") }
 
 func rowsPerPartition(entity registry.Entity, goal registry.PartitionGoal) int64 {
 	rows := int64(math.MaxInt64)

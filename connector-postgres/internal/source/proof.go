@@ -44,7 +44,7 @@ const fingerprintSQL = `(WITH RECURSIVE tree(oid, attached) AS (
 		WHERE (SELECT relkind FROM pg_class WHERE oid = t.oid) = 'p')
 	SELECT sha256(convert_to(concat_ws('|',
 		extract(epoch FROM pg_postmaster_start_time()), extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), current_setting('lc_monetary'),
-		string_agg(concat_ws(' ', c.oid, relfilenode, attached), ',' ORDER BY c.oid),
+		string_agg(concat_ws(' ', c.oid, pg_relation_filenode(c.oid), attached), ',' ORDER BY c.oid),
 		ARRAY(SELECT xmin::text FROM pg_attribute WHERE attnum > 0
 			AND attrelid = ANY (t.oid || ARRAY(SELECT typrelid FROM pg_type WHERE oid = ANY (t.types))) ORDER BY attrelid, attnum),
 		ARRAY(SELECT xmin::text FROM pg_enum WHERE enumtypid = ANY (t.types) ORDER BY oid),
@@ -153,14 +153,24 @@ func (s *Source) Prove(ctx context.Context, entity registry.Entity, stored json.
 	}
 }
 
-// unchangedSQL is an aggregate over the table's rows. An xmin has only 32 bits, so its age is right only
-// while the horizon is under 2^31 transactions old; the limit here leaves room for those in progress.
-// A row with a negative age was frozen before the ids last wrapped around.
+// unchangedSQL is an aggregate over the table's rows.
 func (t table) unchangedSQL(m mark) string {
-	return fmt.Sprintf(`count(*) FILTER (WHERE age(xmin) <= (SELECT age('%d'::xid)) AND age(xmin) >= 0) = 0
-		AND pg_snapshot_xmax(pg_current_snapshot())::text::int8 - %d BETWEEN 0 AND 1 << 30
-		AND (SELECT encode(%s, 'hex') FROM (SELECT %s) t(oid, types)) = %s`,
-		uint32(m.Horizon), m.Horizon, fingerprintSQL, t.subjectSQL(), session.Literal(m.Fingerprint))
+	return "count(*) FILTER (WHERE " + m.newerSQL() + ") = 0 AND " + t.markHoldsSQL(m)
+}
+
+// newerSQL is true of a row that may have been written since the mark. One with a negative age was frozen before the ids last wrapped around.
+func (m mark) newerSQL() string {
+	return fmt.Sprintf("(age(xmin) <= (SELECT age('%d'::xid)) AND age(xmin) >= 0)", uint32(m.Horizon))
+}
+
+// markHoldsSQL is true if the rows that are not newer than the mark are as they were. An xmin has only 32 bits, so its age
+// is right only while the horizon is under 2^31 transactions old; the limit here leaves room for those in progress.
+func (t table) markHoldsSQL(m mark) string {
+	return fmt.Sprintf("pg_snapshot_xmax(pg_current_snapshot())::text::int8 - %d BETWEEN 0 AND 1 << 30 AND %s = %s", m.Horizon, t.fingerprintSQL(), session.Literal(m.Fingerprint))
+}
+
+func (t table) fingerprintSQL() string {
+	return "(SELECT encode(" + fingerprintSQL + ", 'hex') FROM (SELECT " + t.subjectSQL() + ") t(oid, types))"
 }
 
 // Count implements [registry.Counter].

@@ -49,6 +49,9 @@ func (s *Source) Read(ctx context.Context, request registry.ReadRequest, emit fu
 	if err := r.bound(request.Partition); err != nil {
 		return err
 	}
+	if r.origin != nil {
+		return s.readUnmoved(ctx, r, emit)
+	}
 	return r.run(ctx, s.db, emit)
 }
 
@@ -75,7 +78,9 @@ type read struct {
 	computed []string
 	filter   filter
 	snapshot string
-	limits   registry.BatchLimits
+	// origin is set for a source's range of pages.
+	origin *origin
+	limits registry.BatchLimits
 	// expected is a guess at the count of rows, or zero.
 	expected    int64
 	application string
@@ -106,7 +111,9 @@ func (r *read) bound(part registry.Partition) error {
 	if err := json.Unmarshal(part.Bounds, &b); err != nil || !b.valid() {
 		return fmt.Errorf("the stored bounds of a partition of `%s` are damaged", r.table.Name)
 	}
-	r.filter = b.filter()
+	if r.filter = b.filter(); b.Pages != nil {
+		r.origin = b.Pages.Origin
+	}
 	return nil
 }
 
@@ -116,7 +123,7 @@ func (r *read) mode() session.Mode {
 		mode.Schemas = r.filter.schemas
 		// Left to its estimates, the planner may scan the whole table for each range. With room for an
 		// exact bitmap, a key that is scattered over the table costs one visit to each page that has it.
-		mode.Settings = [][2]string{{"enable_seqscan", "off"}, {"work_mem", "32MB"}, {"max_parallel_workers_per_gather", "0"}}
+		mode.Settings = [][2]string{{"enable_seqscan", "off"}, {"enable_tidscan", "on"}, {"work_mem", "32MB"}, {"max_parallel_workers_per_gather", "0"}}
 	}
 	if r.application != "" {
 		mode.Settings = append(mode.Settings, [2]string{"application_name", r.application})

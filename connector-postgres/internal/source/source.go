@@ -41,7 +41,8 @@ type Source struct {
 	settings  Settings
 	relations catalog.Decoded[catalog.Relation]
 	// standby is set once the server was found to be one.
-	standby atomic.Bool
+	standby  atomic.Bool
+	searches searches
 }
 
 var _ interface {
