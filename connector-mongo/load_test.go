@@ -45,6 +45,7 @@ type load struct {
 	epoch int64
 	// beforeCheck, if set, runs once when a lease is next checked, and that check passes.
 	beforeCheck func()
+	guards      []registry.RowGuard
 }
 
 func (f *fixture) plan(run string, specs ...registry.TargetSpec) *load {
@@ -90,7 +91,7 @@ func (l *load) begin(partition int) registry.SinkTxn {
 	l.Helper()
 	l.epoch++
 	lease := registry.Lease{PartitionID: registry.PartitionID{Run: l.Run, Flow: "flow", Index: partition}, Epoch: l.epoch}
-	txn, err := l.sink.Begin(l.ctx, registry.Attempt{Targets: l.Targets, Holder: l.Holder, Lease: lease, CheckLease: func(context.Context) error {
+	txn, err := l.sink.Begin(l.ctx, registry.Attempt{Targets: l.Targets, Holder: l.Holder, Lease: lease, Guards: l.guards, CheckLease: func(context.Context) error {
 		if pause := l.beforeCheck; pause != nil {
 			l.beforeCheck = nil
 			pause()
@@ -184,7 +185,7 @@ func (f *fixture) definition(collection string) (lines []string) {
 
 func (f *fixture) collections() []string {
 	f.Helper()
-	names, err := f.db.ListCollectionNames(f.ctx, bson.M{"name": bson.M{"$nin": []string{"_ferry_targets", "_ferry_attempts", "_ferry_originals", "system.views"}}})
+	names, err := f.db.ListCollectionNames(f.ctx, bson.M{"name": bson.M{"$nin": []string{"_ferry_targets", "_ferry_attempts", "_ferry_inserted", "_ferry_originals", "system.views"}}})
 	f.check(err)
 	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, "_ferry_keys_") })
 	return slices.Sorted(slices.Values(names))

@@ -46,6 +46,8 @@ type SinkCaps struct {
 	Indexes bool
 	// DeletesUnreadable means that [ChangeTxn.Delete] finds a row whose key ReadBack gave with a [Fault], and so with a null.
 	DeletesUnreadable bool
+	// Guards means that the sink, a [RowScanner], obeys [Attempt].Guards.
+	Guards bool
 }
 
 // Load is some targets of a run: each flow's together, parents first. The flows may come in
@@ -78,6 +80,21 @@ type Attempt struct {
 	// Careful asks that each Write stand alone: it reports its own bad rows, deferred checks included,
 	// and if it does, leaves none of its rows and leaves the transaction usable.
 	Careful bool
+	// Guards, for an upsert by `id_for`, has an entry for each target, which is nil if that target needs no guard.
+	// It is empty otherwise, and for a sink that doesn't declare [SinkCaps].Guards.
+	Guards []RowGuard
+}
+
+// RowGuard keeps an upsert from changing rows that are not as ferry left them. content is a whole row, as
+// [RowScanner] gives it, and holds only during the call. One goroutine makes the calls.
+type RowGuard interface {
+	// Check must pass before a row is replaced, and before it is deleted as the old child of a parent that has a guard.
+	// The sink makes sure that the row stays as it is until then. A [*RowError] rejects the record that would change it.
+	Check(ctx context.Context, content []byte) error
+	// Note must get each row that the attempt writes. A row that is noted and then not written does no harm.
+	Note(content []byte)
+	// Save must return before the rows that were noted become durable.
+	Save(ctx context.Context) error
 }
 
 // SinkTxn is an attempt in progress. One goroutine calls Write any number of times, then

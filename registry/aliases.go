@@ -158,6 +158,7 @@ type (
 	UndoAction     = core.UndoAction
 	RowScanner     = core.RowScanner
 	RowScan        = core.RowScan
+	RowGuard       = core.RowGuard
 	IDReserver     = core.IDReserver
 	Reservation    = core.Reservation
 	Cleaner        = core.Cleaner

@@ -8,8 +8,8 @@
 //   - exit 0 means the right rows;
 //   - ferry refused what it must, and allowed what it must. Between the two it may do either.
 //
-// The model excuses what ferry can't yet see: an application's change, made while a run is under way, to a row that the
-// run writes. judgeLosses, judgeUndo and learnLoad name each such case.
+// A row is the run's until the run ends, in two cases that judgeLosses and learnLoad name: a document with a generated
+// id, and a column that the flow doesn't write and the server fills in.
 //
 // `go test` runs a seeded few, and `make histories` runs 2,000. A failure prints its history, and the flags that repeat it.
 package histories

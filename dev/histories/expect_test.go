@@ -11,7 +11,9 @@ import (
 func (c *command) must(why string, exits ...int) { c.why, c.wantExit = why, exits }
 
 func (w *world) expect(c *command) {
-	c.mapped = w.mappedIDs()
+	if c.mapped = w.mappedIDs(); c.spoil != nil {
+		return
+	}
 	switch c.verb {
 	case "run":
 		w.expectRun(c)
@@ -31,6 +33,12 @@ func (w *world) expect(c *command) {
 func (w *world) empty() bool { return len(written(w.now.rows)) == 0 }
 
 func (w *world) hasVotes() bool { return len(only(w.now.rows, votesTable)) > 0 }
+
+// hasTwins reports whether the application has taken one of a run's keys while the table's key was put off. The key can't be built then.
+func (w *world) hasTwins() bool {
+	people := only(w.now.rows, peopleTable)
+	return w.keyed() && len(slices.CompactFunc(slices.Clone(people), func(a, b row) bool { return a.id == b.id })) < len(people)
+}
 
 // hasLostMap reports whether a person has an id from a map that the state store does not have.
 func (w *world) hasLostMap() bool {
@@ -73,7 +81,7 @@ func (w *world) expectRun(c *command) {
 	}):
 		c.must("rule 1: a row with an id from the map is not as ferry left it", 4)
 
-	case c.forgets, ownsAllRows(mode) && w.hasVotes():
+	case c.forgets, ownsAllRows(mode) && w.hasVotes(), w.hasTwins():
 	case mode == core.ModeUpsert && w.kind.name == "postgres" && w.now.columns[peopleTable] != nil && !slices.Contains(w.now.keys, "people p"):
 		// An unfinished run has put off the key that an upsert needs.
 	case w.empty():

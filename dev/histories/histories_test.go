@@ -55,6 +55,7 @@ func (r rig) runHistory(t *rapid.T) {
 	if w.ferryStep(); w.asleep != nil {
 		w.wake()
 	}
+	w.end()
 	t.Log(strings.Join(w.story, "\n"))
 }
 

@@ -88,17 +88,11 @@ func (w *world) judgeLosses(c *command, after target) {
 			return slices.ContainsFunc(w.flowRows(records, r.state), func(x row) bool { return x.personOf() == lost.personOf() })
 		})
 		switch {
-		case !w.atomic() && slices.Contains(r.edited, lost):
-			// With no transactions, a row can be seen and edited before its partition is written again.
-		case !w.atomic() && given && slices.Contains(r.meanwhile, lost):
-			// Nor can a repeat tell its own earlier row from one that the application has given the same key since.
+		case !w.atomic() && !w.keyed() && slices.Contains(r.edited, lost):
+			// A document with a generated id is the run's, edited or not, and a repeat writes it again.
 		case r.mode != core.ModeUpsert || !given:
 			w.failf("rule 1: the row %v is lost, although the run gives no row with its key", lost)
 		case w.keying == bySource, r.reuseIDs:
-		case slices.Contains(c.meanwhile, lost) && !w.fromSequence(lost):
-			// A process makes its checks as it starts. After that, only a sequence keeps it and the application apart.
-		case slices.Contains(r.meanwhile, lost) && !w.fromSequence(lost) && len(r.found.rows) > 0:
-			// A resume can only count the rows with the map's ids. That is exact only if the run found none.
 		case w.theirs[lost.personOf()] && slices.Contains(w.writtenBy(func(by *run) bool { return by == nil }), lost):
 			w.failf("rule 1: the application's row %v is lost to an upsert by id_for", lost)
 		}

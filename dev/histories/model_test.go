@@ -82,6 +82,8 @@ type command struct {
 	// run is nil for plan and compare.
 	run            *run
 	force, forgets bool
+	// spoil, if set, changes each record that the sink returns.
+	spoil func(*core.TargetRecord)
 
 	state   *state
 	process *process
@@ -305,9 +307,10 @@ func (w *world) learnLoad(c *command, exit int, after target) {
 	if r.finished && !r.disturbed {
 		w.mapTouched = false
 	}
-	// A run sums the rows with the map's ids at its end, and so takes on what the application did to them while it was under way.
+	// A run that only adds rows takes their notes as they stand at its end, if the server fills them in or other rows may have some.
+	// No upsert changes a note in a table.
 	for _, x := range slices.Concat(r.meanwhile, c.meanwhile) {
-		if !w.fromSequence(x) {
+		if r.mode != core.ModeUpsert && x.sourceKey() != 0 && (w.stamped || len(written(r.found.rows)) > 0) {
 			delete(w.theirs, x.personOf())
 		}
 	}

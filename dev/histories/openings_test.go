@@ -1,6 +1,7 @@
 package histories
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/core"
@@ -9,7 +10,8 @@ import (
 // open begins a history with one of the sequences that even odds would seldom give. Their details are still drawn.
 func (w *world) open() {
 	oneOf(w, w.changeBeforePrepare, w.updateBeforeWriting, w.changeMidway, w.changeBeforeUndo,
-		w.overtake, w.overtake, w.overtake, w.undoTheEarlier, w.abandon, w.breakOffUndo, w.changeBeforeRetry)()
+		w.overtake, w.overtake, w.overtake, w.undoTheEarlier, w.abandon, w.breakOffUndo, w.changeBeforeRetry,
+		w.changeUnderAnUpsert, w.changeUnderAnUpsert, w.changeBeforeRepeat, w.changeBeforeTheEnd)()
 }
 
 // early kills a run that is stored, and has prepared nothing.
@@ -121,4 +123,48 @@ func (w *world) changeBeforeRetry() {
 		w.updatePerson()
 	}
 	w.on(r, "retry", false, fault{})
+}
+
+// writeAnyKey has the application update a person, or add one under a key that a run may write.
+func (w *world) writeAnyKey() {
+	if len(only(w.now.rows, peopleTable)) > 0 && !w.oneIn(4) {
+		w.updatePerson()
+	} else if w.now.columns[peopleTable] != nil {
+		w.serial++
+		w.insertPersonAs(fmt.Sprint("app", w.serial), true)
+	}
+}
+
+// goOn wakes a run that is frozen, and resumes one that was killed.
+func (w *world) goOn(r *run) {
+	if w.asleep != nil {
+		w.wake()
+	} else {
+		w.on(r, "resume", false, fault{})
+	}
+}
+
+func (w *world) changeUnderAnUpsert() {
+	w.perhapsLoad()
+	w.changeSource()
+	f := w.midway()
+	f.freeze = w.oneIn(2)
+	r := w.runIn(f, core.ModeUpsert)
+	w.writeAnyKey()
+	w.goOn(r)
+	w.runIn(fault{}, core.ModeUpsert)
+}
+
+func (w *world) changeBeforeRepeat() {
+	r := w.runIn(fault{call: "Commit", nth: 1 + w.below(2)}, core.ModeInsert, core.ModeReplace)
+	oneOf(w, w.changeSource, w.changeSource, w.writeAnyKey)()
+	w.goOn(r)
+}
+
+func (w *world) changeBeforeTheEnd() {
+	r := w.runIn(fault{call: "Finish", nth: 1, freeze: w.oneIn(2)}, core.ModeInsert, core.ModeUpsert)
+	w.writeAnyKey()
+	w.goOn(r)
+	w.changeSource()
+	w.runIn(fault{}, core.ModeUpsert)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ferry-migrate/ferry/cli"
+	"github.com/ferry-migrate/ferry/core"
 	"github.com/ferry-migrate/ferry/dev/testkit"
 )
 
@@ -47,6 +48,7 @@ type process struct {
 	dying func()
 	// forgets has the sink ignore the steps that it inherits, as a faulty one would.
 	forgets bool
+	spoil   func(*core.TargetRecord)
 
 	// running is held for reading by each call, and for writing while the process is frozen.
 	running sync.RWMutex

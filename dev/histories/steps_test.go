@@ -185,9 +185,11 @@ func (w *world) createTables() {
 }
 
 // insertPerson lets the system choose the id, or takes one that a record may have too.
-func (w *world) insertPerson(name string) {
+func (w *world) insertPerson(name string) { w.insertPersonAs(name, w.keying != byIDFor || w.oneIn(5)) }
+
+func (w *world) insertPersonAs(name string, choosesID bool) {
 	r := row{table: peopleTable, name: name}
-	if w.keying != byIDFor || w.oneIn(5) {
+	if choosesID {
 		r.id, w.idsChosen = int64(1+w.below(lastKey+2)), true
 		if w.keyed() && slices.ContainsFunc(only(w.now.rows, peopleTable), func(other row) bool { return other.id == r.id }) {
 			r.id = int64(100 + w.serial)

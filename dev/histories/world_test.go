@@ -181,7 +181,7 @@ func (w *world) launch(c *command, f fault) {
 	w.tell("ferry %s%v", strings.Join(c.args(), " "), f)
 	w.expect(c)
 	restore := func() error { return nil }
-	c.state, c.process = w.state, &process{fault: f, forgets: c.forgets, singleWriter: w.kind.name == "sqlite", dying: func() {
+	c.state, c.process = w.state, &process{fault: f, forgets: c.forgets, spoil: c.spoil, singleWriter: w.kind.name == "sqlite", dying: func() {
 		restore = c.state.keepStateFile()
 	}}
 	ferry := c.process.ferry(sourceConnector{w.source, c.process, w.proves})

@@ -121,7 +121,11 @@ func (s sink) Inspect(ctx context.Context, requests []core.InspectRequest) ([]co
 	if p := s.process; requests[0].Count > 0 && p.did("SwapRecords") && !p.changes() {
 		p.recounted.Store(true)
 	}
-	return s.commonSink.Inspect(ctx, requests)
+	states, err := s.commonSink.Inspect(ctx, requests)
+	for i := 0; s.process.spoil != nil && i < len(states); i++ {
+		s.process.spoil(&states[i].Record)
+	}
+	return states, err
 }
 
 func (s sink) SwapRecords(ctx context.Context, records []core.TargetRecord) error {

@@ -22,6 +22,11 @@ func abilityChecks(sink registry.Sink) (checks []check) {
 	if fills && is[registry.RowScanner](sink) {
 		checks = append(checks, w.check("ScanRows shows whole rows", scanShowsWholeRows))
 	}
+	for _, w := range waysOf(sink.Caps()) {
+		if w.mode == registry.ModeUpsert && sink.Caps().Guards {
+			checks = append(checks, w.check("a guard sees each row that is replaced or written", guardSeesRows))
+		}
+	}
 	if fills && is[registry.IDReserver](sink) {
 		checks = append(checks, w.check("reserved ids are never generated", reservedIDsAreKept))
 	}

@@ -7,8 +7,10 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/targets"
 	"github.com/ferry-migrate/ferry/cli/internal/verify"
+	"github.com/ferry-migrate/ferry/core"
 )
 
 // conclude verifies a loaded run, and records its verdict. checks are those that the load has made.
@@ -37,7 +39,11 @@ func (r *runner) conclude(ctx context.Context, checks []journal.Check) error {
 	if err := r.engine.record(ctx, r.pipe, r.journal, journal.StatusAfter(verification), verification); err != nil {
 		return err
 	}
-	return r.leave(ctx, endings, true, verification)
+	if err := r.leave(ctx, endings, true, verification); err != nil {
+		return err
+	}
+	r.forgetOwnRows(ctx)
+	return nil
 }
 
 // leaveUnfinished notes what a failed run has left. Without that, an undo merely asks for --force, and a new run for --reuse-ids.
@@ -61,7 +67,7 @@ func (r *runner) sumLeft(ctx context.Context) (endings map[*heldTarget]targets.E
 			*ending.Unwritten, err = verify.SumUnwritten(ctx, r.pipe, h.flow, h.index)
 		}
 		if h.want.Writes && h.key != nil && err == nil {
-			ending.Mapped, err = r.sumMapped(ctx, h)
+			err = r.sumMapped(ctx, h, &ending)
 		}
 		if endings[h] = ending; err != nil {
 			return nil, diag.Explain(err, diag.StepFailed, h.flow.Config.Name.At, "could not sum the rows of `%s`", h.name())
@@ -71,20 +77,43 @@ func (r *runner) sumLeft(ctx context.Context) (endings map[*heldTarget]targets.E
 }
 
 // sumMapped also brings up to date what the sum must agree with: the rows committed, and the target's sequence.
-func (r *runner) sumMapped(ctx context.Context, h *heldTarget) (*targets.Fingerprint, error) {
-	sum, err := verify.SumMapped(ctx, r.pipe, r.plan, h.flow, h.index, *h.key)
+func (r *runner) sumMapped(ctx context.Context, h *heldTarget, ending *targets.Ending) error {
+	rows, err := verify.ScanMapped(ctx, r.pipe, r.journal, h.flow, h.index, false)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	ending.Mapped, ending.Unlisted, ending.Listed = &rows.Sum, rows.Unlisted, r.pipe.ListsOwnRows(r.journal, h.flow, h.index)
+	// Verification reads only the flow's columns. Where every row is the run's, any other value is someone else's.
+	if target := h.want.Target; rows.Unlisted > 0 && !target.FillsUnwritten && (!target.HadRows || h.flow.Mode == core.ModeReplace) {
+		if ending.Annotated, err = verify.HasAnnotated(ctx, r.pipe, r.plan, h.flow, h.index); err != nil {
+			return err
+		}
 	}
 	h.want.Committed = 0
 	for _, share := range r.plan.Shares(h.flow, h.index) {
 		account, err := r.account(ctx, share.Flow)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		h.want.Committed += account.Targets[share.Target].Rows
 	}
-	return &sum, r.steward.findIDs(ctx, h)
+	return r.steward.findIDs(ctx, h)
+}
+
+// forgetOwnRows removes a finished run's lists of ferry's rows, unless a retry may need them. A list that stays does no harm.
+func (r *runner) forgetOwnRows(ctx context.Context) {
+	listed := slices.DeleteFunc(slices.Clone(r.steward.targets), func(h *heldTarget) bool { return !r.pipe.ListsOwnRows(r.journal, h.flow, h.index) })
+	if len(listed) == 0 || r.recall(ctx) != nil {
+		return
+	}
+	for _, account := range r.accounts {
+		if account.Rejected > 0 {
+			return
+		}
+	}
+	for _, h := range listed {
+		_ = pipeline.OwnRowsOf(r.journal, h.flow, h.index).Forget(ctx)
+	}
 }
 
 // leave records in the targets how the run has ended. verification is nil if nothing was checked.

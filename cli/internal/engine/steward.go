@@ -12,6 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/spill"
 	"github.com/ferry-migrate/ferry/cli/internal/targets"
 	"github.com/ferry-migrate/ferry/cli/internal/verify"
 	"github.com/ferry-migrate/ferry/core"
@@ -44,9 +45,18 @@ type heldTarget struct {
 	decision targets.Decision
 	// counts means that a decision has asked for the rows to be counted.
 	counts bool
+	// unlisted has the hashes of the rows that seen.Unlisted counts, if the run keeps a list of ferry's rows.
+	unlisted *spill.Table
 }
 
 func (h *heldTarget) name() string { return h.want.Target.Spec.Name }
+
+func (h *heldTarget) dropUnlisted() {
+	if h.unlisted != nil {
+		h.unlisted.Close()
+		h.unlisted = nil
+	}
+}
 
 // newSteward takes in every target that is not an API's. want has what the command wants of them all.
 func (e *Engine) newSteward(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, want targets.Want) (*steward, error) {
@@ -88,6 +98,7 @@ func (s *steward) findIDs(ctx context.Context, h *heldTarget) error {
 		return nil
 	}
 	h.want.IDs = s.ids(h.key.Map)
+	h.want.IDs.Guarded, h.want.Tied = s.pipe.GuardsOwnRows(s.journal, h.flow, h.index), h.flow.Tie != ""
 	last, err := limits.Fetch(ctx, s.pipe.Retrier, "reading the map "+h.key.Map, func(ctx context.Context) (int64, error) {
 		return s.journal.Store.LastID(ctx, h.want.IDs.Stored)
 	})
@@ -151,7 +162,7 @@ func (s *steward) inspect(ctx context.Context) error {
 			records, seen, err := targets.KeeperOf(c.Sink, s.journal.Store).Inspect(ctx, requests)
 			for i := 0; i < len(held) && err == nil; i++ {
 				if h := held[i]; records[i].Turn == h.record.Turn {
-					seen[i].Mapped, seen[i].Unwritten, seen[i].Contents = h.seen.Mapped, h.seen.Unwritten, h.seen.Contents
+					seen[i].Mapped, seen[i].Unlisted, seen[i].Unwritten, seen[i].Contents = h.seen.Mapped, h.seen.Unlisted, h.seen.Unwritten, h.seen.Contents
 				}
 				held[i].record, held[i].seen = records[i], seen[i]
 			}
@@ -246,8 +257,10 @@ func refusalAt(at diag.Position, refusal *targets.Refusal) diag.Diagnostic {
 func (s *steward) gather(ctx context.Context, h *heldTarget) (err error) {
 	switch h.decision.Ask {
 	case targets.Mapped:
-		h.seen.Mapped = new(targets.Fingerprint)
-		*h.seen.Mapped, err = verify.SumMapped(ctx, s.pipe, s.journal.Plan, h.flow, h.index, *h.key)
+		var rows verify.MappedRows
+		h.dropUnlisted()
+		rows, err = verify.ScanMapped(ctx, s.pipe, s.journal, h.flow, h.index, true)
+		h.seen.Mapped, h.seen.Unlisted, h.unlisted = &rows.Sum, rows.Unlisted, rows.Hashes
 	case targets.Unwritten:
 		h.seen.Unwritten = new(targets.Fingerprint)
 		*h.seen.Unwritten, err = verify.SumUnwritten(ctx, s.pipe, h.flow, h.index)
@@ -306,4 +319,20 @@ func (s *steward) update(ctx context.Context, next func(*heldTarget) targets.Rec
 			return err
 		}
 	}
+}
+
+// adoptRows adds to the run's lists the rows that the decisions have found to be ferry's.
+func (s *steward) adoptRows(ctx context.Context) error {
+	for _, h := range s.targets {
+		if h.decision.Adopt && h.unlisted != nil {
+			err := s.pipe.Retry(ctx, "listing ferry's rows in "+h.name(), func(ctx context.Context) error {
+				return pipeline.OwnRowsOf(s.journal, h.flow, h.index).Adopt(ctx, h.unlisted)
+			})
+			if err != nil {
+				return err
+			}
+		}
+		h.dropUnlisted()
+	}
+	return nil
 }

@@ -47,6 +47,9 @@ func (s *steward) adoptPlanned() {
 		if h.flow.Records != nil {
 			h.record, h.seen, h.counts = h.flow.Records[h.index], h.flow.Seen[h.index], true
 		}
+		if s.pipe.ListsOwnRows(s.journal, h.flow, h.index) {
+			h.seen.Mapped = nil // the plan kept no hashes
+		}
 	}
 }
 
@@ -111,6 +114,9 @@ func (r *runner) take(ctx context.Context) (err error) {
 	}
 	if err == nil {
 		err = s.commit(ctx)
+	}
+	if err == nil {
+		err = s.adoptRows(ctx)
 	}
 	if err != nil {
 		return diag.Explain(err, diag.StepFailed, diag.Position{}, "could not take the targets")

@@ -39,6 +39,8 @@ type Loader struct {
 	inFleet bool
 	// toRetry has the dead letters of each partition that a pending one is to read again.
 	toRetry map[int][]core.Rejection
+	// own has an entry for each target, which is nil unless an upsert must keep to ferry's rows there.
+	own []*OwnRows
 }
 
 // NewLoader stages the flow's joins. account is how the flow stands, and records are counted in phase.
@@ -54,6 +56,9 @@ func NewLoader(ctx context.Context, pipe *Pipeline, j *journal.Journal, flow *pl
 		}
 		return err
 	})
+	if err == nil {
+		err = l.loadOwnRows(ctx)
+	}
 	if err == nil {
 		l.transformer, err = pipe.Open(ctx, j.Plan, flow, pipe.GivingIDs(j.Plan))
 	}
@@ -84,7 +89,12 @@ func (l *Loader) findRetries(ctx context.Context, account *journal.Account) erro
 }
 
 // Close frees what the loader has staged.
-func (l *Loader) Close() { l.transformer.Close() }
+func (l *Loader) Close() {
+	l.transformer.Close()
+	for _, own := range l.own {
+		own.Close()
+	}
+}
 
 // Needs is what one partition holds while it is loaded.
 func (l *Loader) Needs() limits.Needs {
@@ -134,7 +144,7 @@ func (l *Loader) try(ctx context.Context, partition core.PartitionState, careful
 // attempt streams a partition into one transaction of the sink, and records it as done.
 func (l *Loader) attempt(ctx context.Context, lease core.Lease, partition core.PartitionState, careful bool) error {
 	txn, err := l.sink.Begin(ctx, core.Attempt{
-		Targets: l.flow.Targets, Lease: lease, Holder: l.pipe.Owner, Careful: careful,
+		Targets: l.flow.Targets, Lease: lease, Holder: l.pipe.Owner, Careful: careful, Guards: l.guards(),
 		CheckLease: func(ctx context.Context) error { return l.journal.Store.CheckLease(ctx, lease) },
 	})
 	if committed, ok := errors.AsType[*core.Committed](err); ok {

@@ -37,6 +37,8 @@ type Want struct {
 	Committed     int64
 	// Writes means that rows are still to be written.
 	Writes bool
+	// Tied means that a repair may write rows again after the load, for `dedupe` or `references`.
+	Tied bool
 	// IDs is set if the target's key comes from id_for.
 	IDs *IDs
 	// ReuseIDs and Force are the user's --reuse-ids and --force.
@@ -61,6 +63,8 @@ type Seen struct {
 	// The rest is nil until a decision asks for it.
 	Mapped, Unwritten *Fingerprint
 	Contents          *Contents
+	// Unlisted comes with Mapped. It counts the mapped rows that are not in the run's list of ferry's rows.
+	Unlisted int64
 }
 
 // Evidence is something that a decision must know, and that takes reading the target.
@@ -84,6 +88,8 @@ type Decision struct {
 	Ask Evidence
 
 	Next Record
+	// Adopt adds the mapped rows, as they were seen, to the run's list of ferry's rows.
+	Adopt bool
 	// Undo is what an undo does to the target. It is empty if the run has left nothing there.
 	Undo core.UndoAction
 	// Loses says what --force gives up, if anything, and Remains that the run's rows stay.
@@ -191,7 +197,7 @@ func (c situation) start() Decision {
 		}
 	}
 	next.Maps = c.withMap(next.Maps)
-	return Decision{Next: next}
+	return Decision{Next: next, Adopt: c.adopts()}
 }
 
 func (c situation) history() History {
@@ -270,7 +276,9 @@ func (c situation) resume() Decision {
 	if c.want.Writes {
 		next.Progress = Loading
 	}
-	return c.keepUnwritten(next)
+	decision := c.keepUnwritten(next)
+	decision.Adopt = c.adopts()
+	return decision
 }
 
 // asLeft holds if the target is the one that the run prepared, and still has what the run committed.

@@ -77,6 +77,9 @@ func TestDecide(t *testing.T) {
 	type s = situation
 	unfinished := func(c *s) { c.record.Progress, c.record.Holder = Loading, "us" }
 	upserting := func(c *s) { c.want.Target.Spec.Mode, c.record.Maps[0].Left = core.ModeUpsert, &Fingerprint{} }
+	guarded := func(c *s) {
+		c.want.Target.Spec.Mode, c.want.IDs.Guarded, c.seen.Mapped = core.ModeUpsert, true, &otherTen
+	}
 	for name, test := range map[string]struct {
 		*situation
 		want diag.Code
@@ -115,6 +118,9 @@ func TestDecide(t *testing.T) {
 		"resume after an undo began":    {during(Resume).with(func(c *s) { c.record.Progress = Undoing }), diag.RunUndone},
 		"resume with mapped rows":       {during(Resume).mapped().with(upserting), "go"},
 		"resume with a mapped row more": {during(Resume).mapped().with(upserting).with(func(c *s) { c.seen.Mapped = &Fingerprint{Rows: 11} }), diag.EndpointChanged},
+		"resume among listed rows":      {during(Resume).mapped().with(guarded), "go"},
+		"resume with an unlisted row":   {during(Resume).mapped().with(guarded).with(func(c *s) { c.seen.Unlisted = 1 }), diag.EndpointChanged},
+		"resume over rows, unguarded":   {during(Resume).mapped().with(guarded).with(func(c *s) { c.want.IDs.Guarded = false }), diag.EndpointChanged},
 		"resume after a restart":        {during(Resume).mapped().with(upserting).with(func(c *s) { c.want.IDs.Restarted = true }), diag.EndpointChanged},
 
 		"undo":                          {during(Undo), "empty"},
@@ -156,7 +162,11 @@ func TestOnlyVouchedRowsBecomeFerrys(t *testing.T) {
 	}{
 		"verified":                  {Ending{Finished: true, Verified: true, Mapped: &eleven}, eleven},
 		"failed verification":       {Ending{Finished: true, Verified: true, Mismatched: true, Mapped: &tenRows}, Fingerprint{}},
-		"unverified, and adds up":   {Ending{Mapped: &tenRows}, tenRows},
+		"unverified, and adds up":   {Ending{Finished: true, Mapped: &tenRows}, tenRows},
+		"failed, though it adds up": {Ending{Mapped: &tenRows}, Fingerprint{}},
+		"failed, and all listed":    {Ending{Listed: true, Mapped: &eleven}, eleven},
+		"verified, but annotated":   {Ending{Finished: true, Verified: true, Annotated: true, Mapped: &tenRows}, Fingerprint{}},
+		"verified, with a stranger": {Ending{Finished: true, Verified: true, Listed: true, Unlisted: 11, Mapped: &eleven}, Fingerprint{}},
 		"unverified, with one more": {Ending{Finished: true, Mapped: &eleven}, Fingerprint{}},
 	} {
 		c := during(Resume).mapped()

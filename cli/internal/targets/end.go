@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/core"
 )
 
 // Ending is how a process left a target.
@@ -16,6 +17,11 @@ type Ending struct {
 	Verified, Mismatched bool
 	// Unwritten and Mapped were summed after the load. Each is nil if it wasn't.
 	Unwritten, Mapped *Fingerprint
+	// Unlisted counts the mapped rows that are not in the run's list of ferry's rows, if Listed says that it keeps one.
+	Unlisted int64
+	Listed   bool
+	// Annotated means that someone else has put values outside the flow's columns, in rows that the run wrote.
+	Annotated bool
 }
 
 // End returns the record that a process leaves behind. want has the rows that the run has committed by now.
@@ -43,10 +49,18 @@ func End(record Record, want Want, ending Ending) Record {
 // vouchesFor reports whether the rows with the map's ids, as they were summed, are known to be ferry's.
 func (c situation) vouchesFor(ending Ending) bool {
 	switch {
-	case ending.Mapped == nil, ending.Mismatched, c.want.IDs.Restarted:
+	case ending.Mapped == nil:
+		return false
+	case ending.Listed && ending.Unlisted == 0:
+		return true
+	case !ending.Finished, ending.Mismatched, ending.Annotated, c.want.IDs.Restarted:
 		return false
 	case ownsAllRows(c.mode()):
-		return ending.Finished
+		return true
+	case c.want.IDs.Guarded: // a repair lists none of its rows
+		return c.want.Tied && ending.Verified && ending.Mapped.Rows == c.want.Committed
+	case ending.Listed && c.mode() != core.ModeUpsert: // the unlisted rows must be the run's own, which verification has read
+		return ending.Unlisted == c.want.Committed
 	default:
 		return ending.Verified || c.addsUp(ending.Mapped.Rows)
 	}

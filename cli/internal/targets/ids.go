@@ -20,6 +20,8 @@ type IDs struct {
 	Whole bool
 	// Restarted means that the target's sequence stood below ids that had been reserved from it.
 	Restarted bool
+	// Guarded means that the run lists each row that it upserts, and that the sink replaces only rows in that list.
+	Guarded bool
 }
 
 // withMap notes that the run uses its map, if it has one.
@@ -111,7 +113,7 @@ func (c situation) mappedRowsAreOurs() (Decision, bool) {
 	return refuse(diag.IDsTaken, help, "%d rows of `%s` have ids from the map `%s`, and %s", c.seen.Mapped.Rows, c.name(), c.want.IDs.Name, state), false
 }
 
-// mappedRowsAsLeft is mappedRowsAreOurs for a run that goes on. While it is under way its rows have no one digest, so it goes by their count.
+// mappedRowsAsLeft is mappedRowsAreOurs for a run that goes on.
 func (c situation) mappedRowsAsLeft() (Decision, bool) {
 	if !c.guardsIDs() || !c.want.Writes || c.left() == nil {
 		return Decision{}, true
@@ -119,12 +121,28 @@ func (c situation) mappedRowsAsLeft() (Decision, bool) {
 	if c.seen.Mapped == nil {
 		return Decision{Ask: Mapped}, false
 	}
-	underWay := c.record.Progress == Loading && c.want.Begun && (c.want.Committed > 0 || !c.want.Atomic)
-	if c.asFerryLeftThem() || underWay && c.addsUp(c.seen.Mapped.Rows) && !c.want.IDs.Restarted {
+	if c.asFerryLeftThem() || c.overwritesNoOthers() {
 		return Decision{}, true
 	}
 	return refuse(diag.EndpointChanged, "if those rows may be overwritten, start a new run with --reuse-ids, or with `mode: sync`",
 		"the rows of `%s` that have ids from the map `%s` are not as this run left them", c.name(), c.want.IDs.Name), false
+}
+
+// overwritesNoOthers reports whether a run can go on among mapped rows that are no longer those of the record.
+func (c situation) overwritesNoOthers() bool {
+	if c.want.IDs.Guarded {
+		return c.want.ReuseIDs || c.seen.Unlisted == 0
+	}
+	// With no list of what it has written, an upsert can't tell its own changes to earlier rows from someone else's.
+	overwrites := c.mode() == core.ModeUpsert && c.left().Rows > 0 && !c.want.ReuseIDs
+	underWay := c.record.Progress == Loading && c.want.Begun && (c.want.Committed > 0 || !c.want.Atomic)
+	return underWay && !overwrites && c.addsUp(c.seen.Mapped.Rows) && !c.want.IDs.Restarted
+}
+
+// adopts reports whether the mapped rows, which the rules have let pass, belong in the run's list. Unless it is guarded,
+// a run lists only the rows that it found.
+func (c situation) adopts() bool {
+	return c.want.IDs != nil && c.seen.Mapped != nil && c.seen.Unlisted > 0 && (c.want.IDs.Guarded || c.want.Committed == 0 && (c.want.Atomic || !c.want.Begun))
 }
 
 // addsUp reports whether so many rows could have the map's ids: those known before, and those committed, which may have replaced them.

@@ -11,9 +11,11 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/spill"
 	"github.com/ferry-migrate/ferry/cli/internal/targets"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -24,11 +26,66 @@ func SumUnwritten(ctx context.Context, pipe *pipeline.Pipeline, flow *plan.Flow,
 	if _, ok := pipe.Connections.Get(flow.Sink).Sink.(core.RowScanner); !ok {
 		return targets.Fingerprint{}, nil
 	}
-	return sumRows(ctx, pipe, flow, core.RowScan{Target: flow.Targets[t], Unwritten: true}, func(int64) bool { return true })
+	return sumRows(ctx, pipe, flow, core.RowScan{Target: flow.Targets[t], Unwritten: true}, func(int64) bool { return true }, nil)
 }
 
-// SumMapped sums the whole rows of a target whose keys come from an id_for map.
-func SumMapped(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow *plan.Flow, t int, key plan.IDKey) (targets.Fingerprint, error) {
+// MappedRows describes the rows of a target whose keys come from an id_for map.
+type MappedRows struct {
+	Sum targets.Fingerprint
+	// Unlisted counts those that the run's [pipeline.OwnRows] lacks, which is all of them if it keeps none.
+	Unlisted int64
+	// Hashes, if they were asked for, are those of the unlisted rows. The caller closes the table.
+	Hashes *spill.Table
+}
+
+// ScanMapped reads those rows whole.
+func ScanMapped(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, flow *plan.Flow, t int, wantHashes bool) (rows MappedRows, err error) {
+	if !pipe.ListsOwnRows(j, flow, t) {
+		rows.Sum, err = sumMapped(ctx, pipe, j.Plan, flow, t, false, nil)
+		rows.Unlisted = rows.Sum.Rows
+		return rows, err
+	}
+	newSorter := func() *spill.Sorter { return spill.NewSorter(pipe.Scratch, pipe.SortMemory(4*len(j.Plan.Flows))) }
+	own, unlisted := pipeline.OwnRowsOf(j, flow, t), newSorter()
+	defer own.Close()
+	defer func() { unlisted.Close() }()
+	if err = pipe.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) error { return own.Load(ctx, newSorter()) }); err != nil {
+		return rows, err
+	}
+	rows.Sum, err = sumMapped(ctx, pipe, j.Plan, flow, t, false, func(nth int64, content []byte) error {
+		if nth == 1 { // the scan may be a repeat
+			unlisted.Close()
+			rows.Unlisted, unlisted = 0, newSorter()
+		}
+		hash := pipeline.HashRow(content)
+		if listed, err := own.Has(hash); listed || err != nil {
+			return err
+		}
+		if rows.Unlisted++; !wantHashes {
+			return nil
+		}
+		return unlisted.Add(hash[:], nil)
+	})
+	if err == nil && wantHashes {
+		rows.Hashes, err = unlisted.Sort(ctx)
+	}
+	return rows, err
+}
+
+// HasAnnotated reports whether one of the mapped rows holds something outside the flow's columns.
+func HasAnnotated(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow *plan.Flow, t int) (bool, error) {
+	sum, err := SumUnwritten(ctx, pipe, flow, t)
+	if err == nil && sum.Rows > 0 { // only now is the map worth reading
+		sum, err = sumMapped(ctx, pipe, p, flow, t, true, nil)
+	}
+	return sum.Rows > 0, err
+}
+
+// rowVisitor gets each row that is summed, with its number from 1. It may be nil.
+type rowVisitor func(nth int64, content []byte) error
+
+func sumMapped(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow *plan.Flow, t int, onlyUnwritten bool, visit rowVisitor) (targets.Fingerprint, error) {
+	key := flow.IDKeyOf(t)
 	mapped := func(int64) bool { return true }
 	if key.Column != "" {
 		given, err := limits.Fetch(ctx, pipe.Retrier, "reading the map "+key.Map, func(ctx context.Context) (given idRanges, _ error) {
@@ -45,7 +102,7 @@ func SumMapped(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow 
 	}
 	switch pipe.Connections.Get(flow.Sink).Sink.(type) {
 	case core.RowScanner:
-		return sumRows(ctx, pipe, flow, core.RowScan{Target: flow.Targets[t], ID: key.Column}, mapped)
+		return sumRows(ctx, pipe, flow, core.RowScan{Target: flow.Targets[t], ID: key.Column, Unwritten: onlyUnwritten}, mapped, visit)
 	case core.ReadBacker:
 		return limits.Fetch(ctx, pipe.Retrier, "reading back "+flow.Name, func(ctx context.Context) (targets.Fingerprint, error) {
 			return sumWritten(ctx, pipe, flow, t, key.Column, mapped)
@@ -56,16 +113,19 @@ func SumMapped(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow 
 	}
 }
 
-func sumRows(ctx context.Context, pipe *pipeline.Pipeline, flow *plan.Flow, scan core.RowScan, counts func(id int64) bool) (sum targets.Fingerprint, err error) {
+func sumRows(ctx context.Context, pipe *pipeline.Pipeline, flow *plan.Flow, scan core.RowScan, counts func(id int64) bool, visit rowVisitor) (sum targets.Fingerprint, err error) {
 	scanner := pipe.Connections.Get(flow.Sink).Sink.(core.RowScanner)
 	defer pipe.Progress.Start("summing the rows of "+scan.Target.Spec.Name, "", 0).End()
 	err = pipe.Ask(ctx, flow.Sink, "summing the rows of "+scan.Target.Spec.Name, func(ctx context.Context) error {
 		sum = targets.Fingerprint{}
 		return scanner.ScanRows(ctx, scan, func(id int64, content []byte) error {
-			if counts(id) {
-				digest.AddHash(&sum, xxh3.Hash(content))
+			if !counts(id) {
+				return nil
 			}
-			return nil
+			if digest.AddHash(&sum, xxh3.Hash(content)); visit == nil {
+				return nil
+			}
+			return visit(sum.Rows, content)
 		})
 	})
 	return sum, err

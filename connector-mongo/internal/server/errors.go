@@ -41,10 +41,14 @@ var transientCodes = []int{
 	63, 150, 13388, // chunks on the move
 }
 
+// CodeNotADocument means that the expression of a $replaceWith gave something else.
+const CodeNotADocument = 40228
+
 // documentCodes are the write errors that one document's contents cause.
 var documentCodes = []int{
 	CodeDuplicateKey, 121, // a unique index, a validator
 	2, 15, 22, 52, 53, 55, 56, 57, 61, 66, // a value, a depth, a name or an _id that the server won't take
+	CodeNotADocument,    // a replacement that its own condition has stopped
 	10334, 17419, 17420, // too large
 	171, 201, 16746, 16755, 16756, 16766, 17261, 17262, 17280, // a value that an index can't hold
 }

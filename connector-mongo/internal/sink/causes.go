@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -32,6 +33,9 @@ const codeImmutableField = 66
 
 // rowError is the cause of a row that the server refused.
 func (l layout) rowError(f failure) registry.RowError {
+	if f.cause.Code == server.CodeNotADocument {
+		return registry.RowError{Err: fmt.Errorf("someone else wrote the document %s just as it was to be replaced", showID(f.id()))}
+	}
 	if f.cause.Code == codeImmutableField {
 		err := fmt.Errorf("the collection has another spelling of the key %s, which its collation takes for the same", showID(f.id()))
 		return registry.RowError{Duplicate: l.plan.Key, Err: err}
@@ -44,6 +48,9 @@ func (l layout) rowError(f failure) registry.RowError {
 		cause.Duplicate = append(cause.Duplicate, strings.TrimPrefix(string(it.Name()), "_id."))
 	}
 	if slices.Equal(cause.Duplicate, idPath) {
+		if l.plan.Spec.KeyUnique {
+			return registry.RowError{Duplicate: l.plan.Key, Err: fmt.Errorf("the collection already has another document with the key %s", showID(f.id()))}
+		}
 		return l.keyClash(f.id())
 	} else if len(cause.Duplicate) == 1 {
 		cause.Column = cause.Duplicate[0]

@@ -20,7 +20,7 @@ type removal struct {
 }
 
 func isOwn(name string) bool {
-	return slices.Contains([]string{recordsName, attemptsName, originalsName, carry.LedgerName}, name) ||
+	return slices.Contains([]string{recordsName, attemptsName, originalsName, insertedName, carry.LedgerName}, name) ||
 		strings.HasPrefix(name, stagingPrefix+"_") || strings.HasPrefix(name, keysPrefix+"_")
 }
 

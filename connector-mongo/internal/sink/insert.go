@@ -12,6 +12,9 @@ import (
 
 // insertAll loads collections that were empty.
 func (t *txn) insertAll(ctx context.Context) error {
+	if err := t.listInserts(ctx); err != nil {
+		return err
+	}
 	if err := t.eachOutlet(ctx, t.insert); err != nil {
 		return err
 	}
@@ -41,11 +44,6 @@ func (t *txn) insertIntoShards(ctx context.Context, o *outlet, documents []*docu
 		return err
 	}
 	documents = t.accepted(o)
-	if !t.first { // a record may have changed since an earlier attempt wrote it, and so belong on another shard
-		if err := t.deleteIDs(ctx, o, idsOf(documents), nil); err != nil {
-			return err
-		}
-	}
 	for _, d := range documents {
 		d.stored = true
 	}
@@ -68,37 +66,31 @@ func (t *txn) sortOut(ctx context.Context, o *outlet, failures []failure) error 
 			duplicates = append(duplicates, f.document)
 		}
 	}
-	changed, err := t.findRepeats(ctx, o, duplicates)
-	if err != nil {
+	if err := t.findRepeats(ctx, o, duplicates); err != nil {
 		return err
 	}
 	t.refuseAll(o, slices.DeleteFunc(failures, func(f failure) bool { return f.stored }))
-	failures, err = o.replace(ctx, changed)
-	t.refuseAll(o, failures)
-	return err
+	return nil
 }
 
-// findRepeats tells the documents that an earlier attempt wrote from those that clash, by what the collection has under
-// their _id. The index that the server names says nothing: a repeat clashes on all. It returns those that have changed since.
-func (t *txn) findRepeats(ctx context.Context, o *outlet, duplicates []*document) (changed []*document, err error) {
+// findRepeats marks the documents that the collection has already, byte for byte. An earlier attempt's insert may have
+// come late, or been made by a release that kept no list. The index that the server names says nothing: a repeat clashes on all.
+func (t *txn) findRepeats(ctx context.Context, o *outlet, duplicates []*document) error {
 	byID := make(map[string][]*document, len(duplicates))
 	for _, d := range duplicates {
 		id := string(d.id().AppendNative(nil))
 		byID[id] = append(byID[id], d)
 	}
 	var name []byte
-	err = t.FindKeys(ctx, o.collection, idPath, idsOf(duplicates), nil, server.Pace{}, func(stored []byte) error {
+	return t.FindKeys(ctx, o.collection, idPath, idsOf(duplicates), nil, server.Pace{}, func(stored []byte) error {
 		name = rawbson.Doc(stored).Field("_id").AppendNative(name[:0])
 		for _, d := range byID[string(name)] {
 			if bytes.Equal(d.bson, stored) {
 				d.stored, d.ambiguous = true, !o.unique()
-			} else if o.unique() { // no other record has this key, so the source has changed
-				d.stored, changed = true, append(changed, d)
 			}
 		}
 		return nil
 	})
-	return changed, err
 }
 
 // withdrawRefused removes what refused records have in the collections, children first.

@@ -39,8 +39,3 @@ func (s Sink) repeats(ctx context.Context, run, flow string) (list []repeat, err
 	err = s.Find(ctx, server.Collection{Name: attemptsName}, server.Command("filter", filter), server.Pace{}, server.Into(&list))
 	return list, err
 }
-
-// forgetMarks removes the marks that any run made for a target.
-func (s Sink) forgetMarks(ctx context.Context, t *target) error {
-	return s.newWriter(t, server.Collection{Name: attemptsName}).remove(ctx, server.Command("_id.target", t.name))
-}

@@ -15,6 +15,7 @@ const (
 	recordsName   = server.OwnPrefix + "_targets"
 	attemptsName  = server.OwnPrefix + "_attempts"
 	originalsName = server.OwnPrefix + "_originals"
+	insertedName  = server.OwnPrefix + "_inserted"
 	stagingPrefix = server.OwnPrefix + "_staging"
 	keysPrefix    = server.OwnPrefix + "_keys"
 	parentIndex   = server.OwnPrefix + "_parent"

@@ -16,75 +16,6 @@ import (
 // when the batch is done. If it is stopped in between, the next attempt or run puts them back. A document
 // that the server won't take back is noted, and fails verification until its record is loaded.
 
-// piece is a document of the originals' collection. A batch's changes are cut into pieces, since one alone may fill a document.
-type piece struct {
-	ID struct {
-		Target    string
-		Run, Flow string
-		Partition int64
-		Epoch     int64
-		// Unrestored is set in the note of a change that could not be taken back. It is the document's _id, in native form.
-		Unrestored []byte
-		Number     int
-	} `bson:"_id"`
-	Format int
-	UUID   []byte // of the collection
-	Pieces int
-	Data   []byte
-}
-
-func encodeChanges(changes []change) []byte {
-	data, start := rawbson.Begin(nil)
-	for _, c := range changes {
-		var entry int
-		data, entry = rawbson.Begin(rawbson.AppendName(data, rawbson.Document, ""))
-		data = rawbson.AppendField(data, "_id", c.id)
-		data = rawbson.AppendBinary(rawbson.AppendName(data, rawbson.Binary, "written"), rawbson.SubtypeGeneric, c.written)
-		if c.old != nil {
-			data = rawbson.AppendField(data, "old", rawbson.Doc(c.old))
-		}
-		data = rawbson.End(data, entry)
-	}
-	return rawbson.End(data, start)
-}
-
-func decodeChanges(data []byte) (changes []change) {
-	for it := rawbson.Walk(data); it.Next(); {
-		_, written := it.Value().Field("written").Binary()
-		changes = append(changes, change{id: it.Value().Field("_id"), old: it.Value().Field("old").Data, written: written})
-	}
-	return changes
-}
-
-func (t *txn) piecesOf(o *outlet, changes []change, unrestored []byte) (documents []*document, err error) {
-	const pieceBytes = maxCommandBytes / 2
-	data := encodeChanges(changes)
-	p := piece{Format: format, UUID: o.collection.UUID, Pieces: (len(data)-1)/pieceBytes + 1}
-	p.ID.Target, p.ID.Run, p.ID.Flow, p.ID.Partition, p.ID.Epoch = o.plan.Spec.Name, t.lease.Run, t.lease.Flow, int64(t.lease.Index), t.lease.Epoch
-	p.ID.Unrestored = unrestored
-	for p.Data = range slices.Chunk(data, pieceBytes) {
-		encoded, err := bson.Marshal(p)
-		if err != nil {
-			return nil, err
-		}
-		documents = append(documents, &document{bson: encoded})
-		p.ID.Number++
-	}
-	return documents, nil
-}
-
-func (w *writer) originals() *writer {
-	return &writer{Sink: w.Sink, collection: server.Collection{Name: originalsName}, permit: w.permit}
-}
-
-func (t *txn) savePieces(ctx context.Context, pieces []*document) error {
-	failures, err := t.outlets[0].originals().send(ctx, inserts, pieces)
-	if failures, _ = takeOut(failures, failure.isDuplicate); len(failures) > 0 { // a document may be noted twice
-		return fmt.Errorf("saving old documents in `%s`: %w", originalsName, failures[0].cause)
-	}
-	return err
-}
-
 // saveOriginals reports whether the batch changes anything.
 func (t *txn) saveOriginals(ctx context.Context) (bool, error) {
 	var all []*document
@@ -97,7 +28,7 @@ func (t *txn) saveOriginals(ctx context.Context) (bool, error) {
 			all = append(all, pieces...)
 		}
 	}
-	return len(all) > 0, t.savePieces(ctx, all)
+	return len(all) > 0, t.savePieces(ctx, originalsName, all)
 }
 
 // savedUpTo matches what this attempt and the earlier ones at its partition have saved.
@@ -107,27 +38,13 @@ func (t *txn) savedUpTo() bson.D {
 }
 
 func (t *txn) forgetOriginals(ctx context.Context) error {
-	return t.outlets[0].originals().remove(ctx, t.savedUpTo())
+	return t.outlets[0].beside(originalsName).remove(ctx, t.savedUpTo())
 }
 
 // restoreSaved takes back the saved changes of the writer's collection that a filter matches, and returns those that it could not.
 func (w *writer) restoreSaved(ctx context.Context, filter bson.D) (left []change, err error) {
-	var data []byte
-	var count int
-	clauses := server.Command("filter", server.With(filter, "_id.target", w.permit.target, "uuid", w.collection.UUID), "sort", server.Command("_id", 1))
-	err = w.Find(ctx, server.Collection{Name: originalsName}, clauses, server.Pace{}, func(stored []byte) error {
-		var p piece
-		if err := bson.Unmarshal(stored, &p); err != nil {
-			return err
-		}
-		if p.ID.Number == 0 {
-			data, count = nil, 0
-		}
-		// If some piece is missing, the batch had not begun, or was done.
-		if data, count = append(data, p.Data...), count+1; count != p.Pieces || count != p.ID.Number+1 {
-			return nil
-		}
-		refused, err := w.restore(ctx, decodeChanges(data))
+	err = w.eachSaved(ctx, originalsName, filter, func(changes []change) error {
+		refused, err := w.restore(ctx, changes)
 		left = append(left, refused...)
 		return err
 	})
@@ -183,7 +100,7 @@ func (s Sink) abandonOriginals(ctx context.Context, t *target) (err error) {
 			return err
 		}
 	}
-	return w.originals().remove(ctx, server.Command("_id.target", t.name))
+	return w.beside(originalsName).remove(ctx, server.Command("_id.target", t.name))
 }
 
 func (t *txn) noteUnrestored(ctx context.Context, o *outlet, changes []change) error {
@@ -196,7 +113,7 @@ func (t *txn) noteUnrestored(ctx context.Context, o *outlet, changes []change) e
 		}
 		all, o.unrestored[string(id)] = append(all, pieces...), true
 	}
-	return t.savePieces(ctx, all)
+	return t.savePieces(ctx, originalsName, all)
 }
 
 // forgetUnrestored removes the notes of documents that an accepted record has now given.
@@ -214,7 +131,7 @@ func (t *txn) forgetUnrestored(ctx context.Context, o *outlet, documents []*docu
 	if len(ids) == 0 {
 		return nil
 	}
-	return o.originals().remove(ctx, server.Command("_id.target", o.plan.Spec.Name, "_id.unrestored", server.Command("$in", ids)))
+	return o.beside(originalsName).remove(ctx, server.Command("_id.target", o.plan.Spec.Name, "_id.unrestored", server.Command("$in", ids)))
 }
 
 // savedBy lists the first piece of all that a run has saved, without the data.
@@ -242,7 +159,7 @@ func (s Sink) settleOriginals(ctx context.Context, t *target, saved []piece) (pr
 		}
 	}
 	if late {
-		err = s.newWriter(t, t.current).originals().remove(ctx, server.Command("_id.target", t.name, "_id.unrestored", nil))
+		err = s.newWriter(t, t.current).beside(originalsName).remove(ctx, server.Command("_id.target", t.name, "_id.unrestored", nil))
 	}
 	return problem, err
 }

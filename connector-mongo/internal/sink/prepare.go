@@ -38,10 +38,14 @@ func (s Sink) clearAway(ctx context.Context, t *target, own server.Catalog) erro
 	if err := s.drop(ctx, slices.Concat(keptFor(own, stagingPrefix, t.name), keptFor(own, keysPrefix, t.name))...); err != nil {
 		return err
 	}
-	if _, found := own[attemptsName]; !found {
-		return nil
+	for _, name := range []string{insertedName, attemptsName} {
+		if _, found := own[name]; found {
+			if err := s.newWriter(t, server.Collection{Name: name}).remove(ctx, server.Command("_id.target", t.name)); err != nil {
+				return err
+			}
+		}
 	}
-	return s.forgetMarks(ctx, t)
+	return nil
 }
 
 // prepare makes the collection to load, and only then records that as ready.
@@ -173,5 +177,8 @@ func (s Sink) Complete(ctx context.Context, load registry.Load) ([]registry.Prob
 		}
 		return err
 	})
+	if err == nil {
+		err = s.forgetInserted(ctx, load)
+	}
 	return problems, err
 }

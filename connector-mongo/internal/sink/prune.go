@@ -51,6 +51,9 @@ func (t *txn) prune(ctx context.Context, o *outlet, parents []server.Key) error 
 	for _, ofParents := range server.Matching(parentPaths(o.plan), parents) {
 		stale, err := t.staleIDs(ctx, o, ofParents, written)
 		if err == nil {
+			stale, err = t.deletable(ctx, o, stale)
+		}
+		if err == nil {
 			err = t.pruneBelow(ctx, o, stale)
 		}
 		if err == nil {

@@ -1,8 +1,8 @@
 // Package sink writes collections.
 //
-// It uses no transactions. A repeat is safe because every document has an _id that comes from its row, so writing
-// it again finds it there. Where that is not enough, a file says what is done instead: keyless.go for rows with
-// no key, keys.go for keys that two records may give, and originals.go for an upsert that takes several writes.
+// It uses no transactions, so each way of writing has a file that says why a repeat is safe: inserted.go for
+// inserts, keyless.go for rows with no key, keys.go for keys that two records may give, and originals.go for an
+// upsert that takes several writes. guard.go keeps an upsert from other people's documents.
 // records.go keeps each target's record, takeover.go shuts out its earlier holder, and changes.go serves `sync`.
 package sink
 
@@ -41,6 +41,7 @@ func (Sink) Caps() registry.SinkCaps {
 		Indexes:    true,
 
 		DeletesUnreadable: true,
+		Guards:            true,
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 // txn is an attempt at a partition. Each Write is durable when it returns, and Abort
-// leaves the keyed documents, which a repeat will find.
+// leaves the keyed documents to a repeat.
 type txn struct {
 	Sink
 	outlets    []*outlet
@@ -27,6 +27,8 @@ type txn struct {
 	refused   map[int32]*registry.RowError // by record, in the current Write
 	// span has the records of the current Write that are being worked on.
 	span span
+	// batch counts the Writes that have listed their documents; see inserted.go.
+	batch int
 }
 
 // outlet is where one target's rows go.
@@ -41,6 +43,7 @@ type outlet struct {
 	// unrestored has the ids of the documents that rejected records have changed; see originals.go.
 	unrestored map[string]bool
 	count      uint64 // of the rows so far
+	guard      registry.RowGuard
 
 	buffer    []byte
 	documents []document // of the current Write
@@ -75,8 +78,10 @@ func (s Sink) Begin(ctx context.Context, attempt registry.Attempt) (_ registry.S
 	if t.outlets, err = s.openOutlets(ctx, attempt.Targets, attempt.Holder); err != nil {
 		return nil, err
 	}
-	for _, o := range t.outlets {
-		o.permit.attempt = attemptName(t.lease)
+	for i, o := range t.outlets {
+		if o.permit.attempt = attemptName(t.lease); attempt.Guards != nil {
+			o.guard = attempt.Guards[i]
+		}
 	}
 	if err := t.checkLease(ctx); err != nil {
 		return nil, err
@@ -84,7 +89,7 @@ func (s Sink) Begin(ctx context.Context, attempt registry.Attempt) (_ registry.S
 	if t.first, err = s.markBegun(ctx, attempt.Targets[0].Spec.Name, attempt.Lease); err != nil {
 		return nil, err
 	}
-	for _, ready := range []func(context.Context) error{t.openKeys, t.recoverOriginals, t.removeEarlier, t.emptySeries} {
+	for _, ready := range []func(context.Context) error{t.openKeys, t.recoverOriginals, t.removeInserted, t.removeEarlier, t.emptySeries} {
 		if err := ready(ctx); err != nil {
 			return nil, err
 		}

@@ -21,9 +21,16 @@ func (t *txn) upsertAll(ctx context.Context) error {
 	}
 	if !t.takesSeveralWrites() {
 		return t.eachOutlet(ctx, func(ctx context.Context, o *outlet, documents []*document) error {
-			failures, err := o.put(ctx, documents)
-			t.refuseAll(o, failures)
-			return err
+			if o.guard == nil {
+				return t.put(ctx, o, documents)
+			}
+			return o.lookUpInParts(ctx, documents, func(some []*document) error {
+				allowed, err := t.askGuard(ctx, o, some)
+				if err != nil {
+					return err
+				}
+				return t.put(ctx, o, allowed)
+			})
 		})
 	}
 	all := span{}
@@ -40,6 +47,13 @@ func (t *txn) upsertAll(ctx context.Context) error {
 		return err
 	}
 	return t.pruneChildren(ctx)
+}
+
+// put stores documents, and refuses the records of those that the server won't take.
+func (t *txn) put(ctx context.Context, o *outlet, documents []*document) error {
+	failures, err := o.put(ctx, documents)
+	t.refuseAll(o, failures)
+	return err
 }
 
 // span is the records of a Write from one number up to another.
@@ -77,6 +91,9 @@ func (t *txn) lookUpOld(ctx context.Context, mostBytes int) error {
 				t.refuse(o, d.record, registry.RowError{Err: errSeveralOld})
 			}
 		}
+		if err == nil && o.guard != nil {
+			_, err = t.askGuard(ctx, o, documents)
+		}
 		return err
 	})
 }
@@ -97,9 +114,7 @@ func (t *txn) putOrRestore(ctx context.Context) error {
 		for _, d := range documents {
 			d.stored = true
 		}
-		failures, err := o.put(ctx, documents)
-		t.refuseAll(o, failures)
-		return err
+		return t.put(ctx, o, documents)
 	}
 	for {
 		before := len(t.refused)

@@ -49,6 +49,8 @@ type document struct {
 	reserved bool
 	// old is what [writer.lookUp] found under its _id. Only shards can hold several.
 	old [][]byte
+	// checked means that a guard has allowed old to be replaced, and nothing else.
+	checked bool
 }
 
 func (d *document) id() rawbson.Value { return rawbson.Doc(d.bson).Field("_id") }

@@ -46,6 +46,7 @@ func (s *Sink) Begin(ctx context.Context, spec registry.Attempt) (registry.SinkT
 		return nil, err
 	}
 	a := &attempt{sink: s, lease: spec.Lease, careful: spec.Careful}
+	a.indirect = spec.Guards != nil
 	for _, t := range tables {
 		a.indirect, a.deferred = a.indirect || t.Indirect(), a.deferred || t.Deferred
 	}
@@ -56,6 +57,9 @@ func (s *Sink) Begin(ctx context.Context, spec registry.Attempt) (registry.SinkT
 	}
 	for i, t := range tables {
 		a.loaders = append(a.loaders, newLoader(t, i, a.indirect))
+		if spec.Guards != nil {
+			a.loaders[i].guard = spec.Guards[i]
+		}
 		if a.indirect {
 			request.Then = append(request.Then, a.loaders[i].createScratch())
 		}
@@ -204,6 +208,9 @@ func (a *attempt) store(ctx context.Context) error {
 		}
 	}
 	for _, l := range a.loaders {
+		if err := a.noteWritten(ctx, l); err != nil {
+			return err
+		}
 		// A trigger may skip an update that changes nothing. Verification compares those rows by key.
 		if !l.Merges {
 			l.missing += l.unstored
@@ -235,6 +242,11 @@ func (a *attempt) Commit(ctx context.Context, summary registry.WriteSummary) err
 func (a *attempt) record(ctx context.Context, summary registry.WriteSummary) error {
 	var shortfalls []string
 	for _, l := range a.loaders {
+		if l.guard != nil {
+			if err := l.guard.Save(ctx); err != nil {
+				return err
+			}
+		}
 		if l.missing > 0 {
 			shortfalls = append(shortfalls, a.sink.books.Shortfall(a.lease.PartitionID, l.Name, l.missing))
 		}

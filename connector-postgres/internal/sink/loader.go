@@ -27,6 +27,8 @@ type loader struct {
 	places []int
 	codecs []wire.Codec
 	buffer []byte
+	// guard, if set, decides which rows may be replaced; see guard.go.
+	guard registry.RowGuard
 	// unstored counts the rows that were encoded and that the table has not taken yet, and missing those that it never did.
 	unstored, missing int64
 }

@@ -22,31 +22,52 @@ type move struct {
 	cast string
 	// stores marks the statement that puts the rows in their table.
 	stores bool
+	// replaces, under a guard, is the FROM and WHERE of the rows that the statement replaces or deletes.
+	replaces string
 	// found makes the error for a row of a query's result.
 	found func(row [][]byte) *registry.RowError
 }
 
+// move makes all the moves, in one round trip unless a guard must be asked in between.
 func (a *attempt) move(ctx context.Context) error {
-	statements := make([]string, len(a.moves))
-	for i, m := range a.moves {
+	for moves := a.moves; ; {
+		guarded := slices.IndexFunc(moves, func(m move) bool { return m.replaces != "" })
+		if guarded < 0 {
+			_, err := a.makeMoves(ctx, moves)
+			return err
+		}
+		if _, err := a.makeMoves(ctx, moves[:guarded]); err != nil {
+			return err
+		}
+		if err := a.makeGuarded(ctx, moves[guarded]); err != nil {
+			return err
+		}
+		moves = moves[guarded+1:]
+	}
+}
+
+// makeMoves returns how many rows the last of some moves has changed.
+func (a *attempt) makeMoves(ctx context.Context, moves []move) (changed int64, _ error) {
+	statements := make([]string, len(moves))
+	for i, m := range moves {
 		statements[i] = m.sql
 	}
 	results, err := books.Exec(ctx, a.Tx, statements...)
 	for i, result := range results {
-		if a.moves[i].stores {
-			a.moves[i].loader.unstored -= result.CommandTag.RowsAffected()
+		if changed = result.CommandTag.RowsAffected(); moves[i].stores {
+			moves[i].loader.unstored -= changed
 		}
 		if len(result.Rows) > 0 {
-			found := a.moves[i].found(result.Rows[0])
-			found.Target = a.moves[i].loader.plan.Spec.Name
-			return found
+			found := moves[i].found(result.Rows[0])
+			found.Target = moves[i].loader.plan.Spec.Name
+			return 0, found
 		}
 	}
 	if err == nil {
-		return nil
+		return changed, nil
 	}
-	failed := a.moves[min(len(results), len(a.moves)-1)]
-	return failed.loader.blame(err, failed.cast)
+	failed := moves[min(len(results), len(moves)-1)]
+	return 0, failed.loader.blame(err, failed.cast)
 }
 
 func (a *attempt) planMoves() (moves []move) {
@@ -58,11 +79,19 @@ func (a *attempt) planMoves() (moves []move) {
 	}
 	for _, l := range slices.Backward(a.loaders) {
 		if old := a.oldChildren(l); old != "" {
-			moves = append(moves, move{loader: l, sql: "DELETE " + old})
+			deletion := move{loader: l, sql: "DELETE " + old}
+			if l.guard != nil && a.parentOf(l).guard != nil {
+				deletion.replaces = old
+			}
+			moves = append(moves, deletion)
 		}
 	}
 	for _, l := range a.ordered {
-		moves = append(moves, move{loader: l, sql: l.insert(), stores: true})
+		insertion := move{loader: l, sql: l.insert(), stores: true}
+		if l.guard != nil && l.Merges {
+			insertion.replaces = l.withFreshKeys()
+		}
+		moves = append(moves, insertion)
 	}
 	for _, l := range a.loaders {
 		for _, key := range l.ForeignKeys {
@@ -74,13 +103,20 @@ func (a *attempt) planMoves() (moves []move) {
 	return moves
 }
 
+// parentOf returns nil for a target that is no child.
+func (a *attempt) parentOf(l *loader) *loader {
+	if i := slices.IndexFunc(a.loaders, func(other *loader) bool { return other.plan.Spec.Name == l.plan.Spec.Parent }); i >= 0 {
+		return a.loaders[i]
+	}
+	return nil
+}
+
 // oldChildren is the FROM and WHERE of the rows that an upsert's parents had before; empty if the target is no child.
 func (a *attempt) oldChildren(l *loader) string {
-	i := slices.IndexFunc(a.loaders, func(other *loader) bool { return other.plan.Spec.Name == l.plan.Spec.Parent })
-	if l.plan.Spec.Mode != registry.ModeUpsert || i < 0 {
+	parent := a.parentOf(l)
+	if l.plan.Spec.Mode != registry.ModeUpsert || parent == nil {
 		return ""
 	}
-	parent := a.loaders[i]
 	key := session.QuoteAll(parent.plan.Key)
 	parents := "SELECT " + key + " FROM " + parent.fresh() + " t"
 	if old := a.oldChildren(parent); old != "" {
@@ -108,7 +144,9 @@ func (l *loader) insert() string {
 	}
 	action := "NOTHING"
 	if len(assignments) > 0 {
-		action = "UPDATE SET " + strings.Join(assignments, ", ")
+		if action = "UPDATE SET " + strings.Join(assignments, ", "); l.guard != nil {
+			action += " WHERE " + countReplaced
+		}
 	}
 	return sql + " ON CONFLICT (" + session.QuoteAll(l.plan.Key) + ") DO " + action
 }

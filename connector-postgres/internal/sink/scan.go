@@ -34,27 +34,41 @@ func (s *Sink) ScanRows(ctx context.Context, scan registry.RowScan, visit func(i
 		return err
 	}
 	return s.db.Stream(ctx, mode, query, func(rows *pgconn.ResultReader) error {
-		fields := rows.FieldDescriptions()
-		idPlace := slices.IndexFunc(fields, func(f pgconn.FieldDescription) bool { return f.Name == scan.ID })
-		var content []byte
-		for rows.NextRow() {
-			content = content[:0]
-			for i, value := range rows.Values() {
-				if value != nil {
-					content = append(append(content, fields[i].Name...), 0)
-					content = append(binary.AppendUvarint(content, uint64(len(value))), value...)
-				}
-			}
-			var id int64
-			if idPlace >= 0 {
-				id = wholeNumber(rows.Values()[idPlace])
-			}
-			if err := visit(id, content); err != nil {
-				return err
+		return eachContent(rows, scan.ID, visit)
+	})
+}
+
+// eachContent visits the whole rows of a result. idColumn may be empty.
+func eachContent(rows *pgconn.ResultReader, idColumn string, visit func(id int64, content []byte) error) error {
+	fields := rows.FieldDescriptions()
+	idPlace := slices.IndexFunc(fields, func(f pgconn.FieldDescription) bool { return f.Name == idColumn })
+	var content []byte
+	for rows.NextRow() {
+		content = content[:0]
+		for i, value := range rows.Values() {
+			if value != nil {
+				content = append(append(content, fields[i].Name...), 0)
+				content = append(binary.AppendUvarint(content, uint64(len(value))), value...)
 			}
 		}
-		return nil
-	})
+		var id int64
+		if idPlace >= 0 {
+			id = wholeNumber(rows.Values()[idPlace])
+		}
+		if err := visit(id, content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// selectWhole is the query for whole rows, up to its FROM.
+func selectWhole(conn *pgconn.PgConn, status *books.Status) session.Query {
+	encoding := session.EncodingOf(conn)
+	if len(encoding.Undefined()) == 0 {
+		return session.Query{SQL: "SELECT * "}
+	}
+	return session.Query{SQL: "SELECT " + unconverted(status.ColumnNames(), encoding) + " ", ResultFormats: []int16{pgtype.BinaryFormatCode}}
 }
 
 // wholeNumber reads `7`, a numeric's `7.00` or a padded `7  `. Anything else is 0.
@@ -74,18 +88,16 @@ func (s *Sink) scanQuery(ctx context.Context, mode session.Mode, t table, unwrit
 		if err != nil || status[t.Name].OID == 0 {
 			return err
 		}
-		values := "*"
-		if encoding := session.EncodingOf(tx.PgConn()); len(encoding.Undefined()) > 0 {
-			values, query.ResultFormats = unconverted(status[t.Name].ColumnNames(), encoding), []int16{pgtype.BinaryFormatCode}
-		}
-		all := "SELECT " + values + " FROM " + target.Relation{Name: t.Name, Partitioned: status[t.Name].Partitioned}.Rows()
+		all := selectWhole(tx.PgConn(), status[t.Name])
+		all.SQL += "FROM " + target.Relation{Name: t.Name, Partitioned: status[t.Name].Partitioned}.Rows()
 		if !unwritten {
-			query.SQL = all
+			query = all
 			return nil
 		}
 		conditions, err := unwrittenConditions(ctx, tx, status[t.Name].OID, "attname <> ALL ("+books.TextArray(columnNames(t.Columns))+")")
 		if len(conditions) > 0 {
-			query.SQL = all + " WHERE " + strings.Join(conditions, " OR ")
+			query = all
+			query.SQL += " WHERE " + strings.Join(conditions, " OR ")
 		}
 		return err
 	})

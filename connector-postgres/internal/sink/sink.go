@@ -77,6 +77,7 @@ func (s *Sink) Caps() registry.SinkCaps {
 		Strategies: []registry.Strategy{registry.DeletePartitionThenInsert, registry.UpsertByKey, registry.StagingSwap, registry.CompareThenWrite},
 		Borrows:    true,
 		Indexes:    true,
+		Guards:     true,
 	}
 	if s.ledger != nil {
 		caps.Strategies = []registry.Strategy{registry.TxnWithState, registry.StagingSwap, registry.CompareThenWrite}

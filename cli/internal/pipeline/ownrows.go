@@ -1,0 +1,200 @@
+package pipeline
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/spill"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// RowHash stands for a whole row.
+type RowHash [8]byte
+
+// HashRow takes a row's content, as a [core.RowScanner] gives it.
+func HashRow(content []byte) (hash RowHash) {
+	binary.BigEndian.PutUint64(hash[:], xxh3.Hash(content))
+	return hash
+}
+
+// OwnRows lists the rows of a target keyed by id_for that a run knows to be ferry's: those that it found as ferry
+// had left them, and those that it has upserted. The list is in the state store, and only grows.
+type OwnRows struct {
+	store  core.BookStore
+	book   core.Book
+	target string
+	// loaded is the list as it was when it was opened.
+	loaded *spill.Table
+}
+
+// hashesToAnEntry keeps an entry of the list at 256 KiB.
+const hashesToAnEntry = 32 << 10
+
+// ListsOwnRows reports whether a run keeps [OwnRows] for a target.
+func (p *Pipeline) ListsOwnRows(j *journal.Journal, flow *plan.Flow, t int) bool {
+	_, stores := j.Store.(core.BookStore)
+	_, scans := p.Connections.Get(flow.Sink).Sink.(core.RowScanner)
+	keepsRows := flow.Mode != core.ModeReplace && flow.Mode != core.ModeSync
+	inFormat1 := flow.Planned == nil
+	return stores && scans && keepsRows && j.Run != "" && !inFormat1 && !j.Plan.Follow && flow.IDKeyOf(t) != nil
+}
+
+// GuardsOwnRows reports whether the sink asks that list before it replaces a row.
+func (p *Pipeline) GuardsOwnRows(j *journal.Journal, flow *plan.Flow, t int) bool {
+	return flow.Mode == core.ModeUpsert && p.ListsOwnRows(j, flow, t) && p.Connections.Get(flow.Sink).Sink.Caps().Guards
+}
+
+// OwnRowsOf does no I/O. The target must be one of [Pipeline.ListsOwnRows].
+func OwnRowsOf(j *journal.Journal, flow *plan.Flow, t int) *OwnRows {
+	target := flow.Targets[t].Spec.Name
+	return &OwnRows{store: j.Store.(core.BookStore), book: core.Book{Run: j.Run, Name: fmt.Sprintf("rows %q %q", flow.Sink, target)}, target: target}
+}
+
+// Load readies the list for Has, until Close.
+func (o *OwnRows) Load(ctx context.Context, sorter *spill.Sorter) (err error) {
+	defer sorter.Close()
+	if err = o.each(ctx, func(hash RowHash) error { return sorter.Add(hash[:], nil) }); err == nil {
+		o.loaded, err = sorter.Sort(ctx)
+	}
+	return err
+}
+
+// Close frees what Load has taken.
+func (o *OwnRows) Close() {
+	if o != nil && o.loaded != nil {
+		o.loaded.Close()
+	}
+}
+
+func (o *OwnRows) each(ctx context.Context, visit func(RowHash) error) error {
+	const page = 8
+	for after := (core.EntryKey{}); ; {
+		entries, err := o.store.EntriesAfter(ctx, o.book, after, page)
+		for _, entry := range entries {
+			for hash := range slices.Chunk(entry.Value, len(RowHash{})) {
+				if err := visit(RowHash(hash)); err != nil {
+					return err
+				}
+			}
+			after = entry.Key
+		}
+		if err != nil || len(entries) < page {
+			return err
+		}
+	}
+}
+
+// Has reports whether the list had a row when it was loaded.
+func (o *OwnRows) Has(hash RowHash) (found bool, _ error) {
+	err := o.loaded.Find(hash[:], func([]byte) error {
+		found = true
+		return nil
+	})
+	return found, err
+}
+
+// add stores hashes, given one after the other. An entry is named by its content, so a repeat adds nothing.
+func (o *OwnRows) add(ctx context.Context, hashes []byte) error {
+	for value := range slices.Chunk(hashes, hashesToAnEntry*len(RowHash{})) {
+		if _, err := o.store.Swap(ctx, o.book, []core.Change{{Entry: core.Entry{Key: sha256.Sum256(value), Stamp: 1, Value: value}}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Adopt adds the rows whose hashes are the keys of a table.
+func (o *OwnRows) Adopt(ctx context.Context, rows *spill.Table) error {
+	var hashes []byte
+	err := rows.Scan(ctx, func(hash, _ []byte) (err error) {
+		if hashes = append(hashes, hash...); len(hashes) == hashesToAnEntry*len(hash) {
+			err, hashes = o.add(ctx, hashes), nil
+		}
+		return err
+	})
+	return errors.Join(err, o.add(ctx, hashes))
+}
+
+// Forget removes the list.
+func (o *OwnRows) Forget(ctx context.Context) error { return o.store.DropBook(ctx, o.book) }
+
+// rowGuard is one attempt's [core.RowGuard].
+type rowGuard struct {
+	own *OwnRows
+	// allowsAll is the user's --reuse-ids.
+	allowsAll bool
+	unsaved   []byte
+}
+
+var errNotAsLeft = errors.New("the row with its id is not as ferry left it; if it may be overwritten, start a new run with --reuse-ids")
+
+func (g *rowGuard) Check(ctx context.Context, content []byte) error {
+	if g.allowsAll {
+		return nil
+	}
+	wanted := HashRow(content)
+	found, err := g.own.Has(wanted)
+	if err == nil && !found { // an earlier attempt may have written it since the list was loaded
+		err = g.own.each(ctx, func(hash RowHash) error {
+			found = found || hash == wanted
+			return nil
+		})
+	}
+	if err != nil || found {
+		return err
+	}
+	return &core.RowError{Target: g.own.target, Err: errNotAsLeft}
+}
+
+func (g *rowGuard) Note(content []byte) {
+	hash := HashRow(content)
+	g.unsaved = append(g.unsaved, hash[:]...)
+}
+
+func (g *rowGuard) Save(ctx context.Context) error {
+	err := g.own.add(ctx, g.unsaved)
+	if err == nil {
+		g.unsaved = g.unsaved[:0]
+	}
+	return err
+}
+
+// loadOwnRows loads the list of each target that needs a guard.
+func (l *Loader) loadOwnRows(ctx context.Context) error {
+	l.own = make([]*OwnRows, len(l.flow.Targets))
+	for t := range l.flow.Targets {
+		if !l.pipe.GuardsOwnRows(l.journal, l.flow, t) {
+			continue
+		}
+		l.own[t] = OwnRowsOf(l.journal, l.flow, t)
+		err := l.pipe.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) error {
+			return l.own[t].Load(ctx, spill.NewSorter(l.pipe.Scratch, l.pipe.SortMemory(2*l.pipe.Connections.Workers)))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// guards returns new guards for an attempt, or nil if no target needs one.
+func (l *Loader) guards() (guards []core.RowGuard) {
+	for t, own := range l.own {
+		if own == nil {
+			continue
+		}
+		if guards == nil {
+			guards = make([]core.RowGuard, len(l.own))
+		}
+		guards[t] = &rowGuard{own: own, allowsAll: l.journal.Header.ReuseIDs}
+	}
+	return guards
+}

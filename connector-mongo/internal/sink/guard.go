@@ -1,0 +1,73 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Under a [registry.RowGuard], each document is looked up and its old version shown to the guard. The replacement
+// then carries that version, and the server refuses it if the document has changed in between.
+
+// askGuard takes documents that were looked up. It refuses the records of those that may not replace what is there,
+// has the guard save the others, and returns them.
+func (t *txn) askGuard(ctx context.Context, o *outlet, documents []*document) (allowed []*document, _ error) {
+	for _, d := range documents {
+		if len(d.old) > 0 && !d.isUnchanged() {
+			err := o.guard.Check(ctx, d.old[0])
+			if refusal, refused := errors.AsType[*registry.RowError](err); refused {
+				t.refuse(o, d.record, *refusal)
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+		}
+		o.guard.Note(d.bson)
+		d.checked, allowed = true, append(allowed, d)
+	}
+	return allowed, o.guard.Save(ctx)
+}
+
+// replacesOnlyOld reports whether a replacement can carry the document's old version. Under a shard key the server
+// starts a new document with more than its _id, and two large versions don't fit in one statement.
+func (w *writer) replacesOnlyOld(d *document) bool {
+	const room = 1 << 10 // for the rest of the statement
+	return d.checked && w.shardKey == nil && len(oldVersion(d).Data)+len(d.bson)+len(d.id().Data)+room < rawbson.MaxSize
+}
+
+// oldVersion is what an upsert starts from, which for a new document is its _id alone.
+func oldVersion(d *document) rawbson.Value {
+	if len(d.old) == 0 {
+		return rawbson.Wrap("_id", d.id())
+	}
+	return rawbson.Doc(d.old[0])
+}
+
+// ifStillOld is an expression that gives the new document, or else a text, which fails with [server.CodeNotADocument].
+func ifStillOld(d *document) rawbson.Value {
+	unchanged := rawbson.Wrap("$eq", arrayOf(textOf("$$ROOT"), rawbson.Wrap("$literal", oldVersion(d))))
+	return rawbson.Wrap("$cond", arrayOf(unchanged, rawbson.Wrap("$literal", rawbson.Doc(d.bson)), textOf("changed")))
+}
+
+// deletable leaves out the old children that the guard won't let go. Their parent is written by now, so they
+// stay, and verification names them.
+func (t *txn) deletable(ctx context.Context, o *outlet, stale []server.Key) (allowed []server.Key, _ error) {
+	parent := slices.IndexFunc(t.outlets, func(other *outlet) bool { return other.plan.Spec.Name == o.plan.Spec.Parent })
+	if o.guard == nil || t.outlets[parent].guard == nil {
+		return stale, nil
+	}
+	err := t.FindKeys(ctx, o.collection, idPath, stale, nil, server.Pace{}, func(stored []byte) error {
+		err := o.guard.Check(ctx, stored)
+		if err == nil {
+			allowed = append(allowed, server.Key{rawbson.Doc(slices.Clone(stored)).Field("_id")})
+		} else if registry.KindOf(err) == registry.BadRecord {
+			return nil
+		}
+		return err
+	})
+	return allowed, err
+}

@@ -1,0 +1,101 @@
+package sink
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Before it inserts a batch, an attempt lists the _id and the fingerprint of each document. A repeat first deletes the
+// documents that are as the earlier attempts listed them. So a record that has left the source leaves no document,
+// and one that someone else has written or changed is never taken for the run's own.
+
+// listInserts comes before a batch is inserted.
+func (t *txn) listInserts(ctx context.Context) error {
+	t.batch++
+	var all []*document
+	for _, o := range t.outlets {
+		if changes := changesOf(t.accepted(o)); len(changes) > 0 && !o.keyless() {
+			pieces, err := t.piecesOf(o, changes, nil)
+			if err != nil {
+				return err
+			}
+			all = append(all, pieces...)
+		}
+	}
+	return t.savePieces(ctx, insertedName, all)
+}
+
+// removeInserted deletes what the partition's earlier attempts have inserted, children first.
+func (t *txn) removeInserted(ctx context.Context) error {
+	if t.first || t.upserts() {
+		return nil
+	}
+	earlier := server.Command("_id.run", t.lease.Run, "_id.flow", t.lease.Flow, "_id.partition", t.lease.Index, "_id.epoch", server.Command("$lt", t.lease.Epoch))
+	for _, o := range slices.Backward(t.outlets) {
+		shared, err := t.listedByOthersToo(ctx, o, earlier)
+		if err != nil {
+			return err
+		}
+		err = o.eachSaved(ctx, insertedName, earlier, func(changes []change) error {
+			if err := t.checkLease(ctx); err != nil {
+				return err
+			}
+			_, err := o.restore(ctx, slices.DeleteFunc(changes, func(c change) bool { return shared[c.name()] }))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// listedByOthersToo finds the documents that two partitions gave alike. The one in the collection may be the other's, so it must stay.
+func (t *txn) listedByOthersToo(ctx context.Context, o *outlet, ours bson.D) (map[string]bool, error) {
+	if o.unique() {
+		return nil, nil
+	}
+	var shared map[string]bool // has an entry for each of ours
+	others := server.Command("_id.run", t.lease.Run, "$nor", bson.A{server.Command("_id.flow", t.lease.Flow, "_id.partition", t.lease.Index)})
+	err := o.eachSaved(ctx, insertedName, others, func(theirs []change) (err error) {
+		if shared == nil { // only now, since a flow's one partition may be of any size
+			shared = map[string]bool{}
+			err = o.eachSaved(ctx, insertedName, ours, func(changes []change) error {
+				for _, c := range changes {
+					shared[c.name()] = false
+				}
+				return nil
+			})
+		}
+		for _, c := range theirs {
+			if _, listed := shared[c.name()]; listed {
+				shared[c.name()] = true
+			}
+		}
+		return err
+	})
+	return shared, err
+}
+
+// name tells a change by its _id and its new version.
+func (c change) name() string { return string(c.id.AppendNative(slices.Clone(c.written))) }
+
+// forgetInserted comes when every partition is done. Where two records may give one key, the list stays for a retry.
+func (s Sink) forgetInserted(ctx context.Context, load registry.Load) error {
+	var names []string
+	for _, plan := range load.Targets {
+		if mode := plan.Spec.Mode; plan.Spec.KeyUnique && (mode == registry.ModeInsert || mode == registry.ModeReplace) {
+			names = append(names, plan.Spec.Name)
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	w := s.newWriter(&target{name: names[0], holder: load.Holder}, server.Collection{Name: insertedName})
+	return w.remove(ctx, server.Command("_id.run", load.Run, "_id.target", server.Command("$in", names)))
+}

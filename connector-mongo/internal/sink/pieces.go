@@ -1,0 +1,105 @@
+package sink
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+)
+
+// piece is a document of a collection that lists changes. A batch's changes are cut into pieces, since one alone may fill a document.
+type piece struct {
+	ID struct {
+		Target    string
+		Run, Flow string
+		Partition int64
+		Epoch     int64
+		// Unrestored is set in the note of a change that could not be taken back. It is the document's _id, in native form.
+		Unrestored []byte
+		// Batch counts the attempt's lists, where it keeps several.
+		Batch  int `bson:",omitempty"`
+		Number int
+	} `bson:"_id"`
+	Format int
+	UUID   []byte // of the collection
+	Pieces int
+	Data   []byte
+}
+
+func encodeChanges(changes []change) []byte {
+	data, start := rawbson.Begin(nil)
+	for _, c := range changes {
+		var entry int
+		data, entry = rawbson.Begin(rawbson.AppendName(data, rawbson.Document, ""))
+		data = rawbson.AppendField(data, "_id", c.id)
+		data = rawbson.AppendBinary(rawbson.AppendName(data, rawbson.Binary, "written"), rawbson.SubtypeGeneric, c.written)
+		if c.old != nil {
+			data = rawbson.AppendField(data, "old", rawbson.Doc(c.old))
+		}
+		data = rawbson.End(data, entry)
+	}
+	return rawbson.End(data, start)
+}
+
+func decodeChanges(data []byte) (changes []change) {
+	for it := rawbson.Walk(data); it.Next(); {
+		_, written := it.Value().Field("written").Binary()
+		changes = append(changes, change{id: it.Value().Field("_id"), old: it.Value().Field("old").Data, written: written})
+	}
+	return changes
+}
+
+func (t *txn) piecesOf(o *outlet, changes []change, unrestored []byte) (documents []*document, err error) {
+	const pieceBytes = maxCommandBytes / 2
+	data := encodeChanges(changes)
+	p := piece{Format: format, UUID: o.collection.UUID, Pieces: (len(data)-1)/pieceBytes + 1}
+	p.ID.Target, p.ID.Run, p.ID.Flow, p.ID.Partition, p.ID.Epoch = o.plan.Spec.Name, t.lease.Run, t.lease.Flow, int64(t.lease.Index), t.lease.Epoch
+	p.ID.Unrestored, p.ID.Batch = unrestored, t.batch
+	for p.Data = range slices.Chunk(data, pieceBytes) {
+		encoded, err := bson.Marshal(p)
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, &document{bson: encoded})
+		p.ID.Number++
+	}
+	return documents, nil
+}
+
+func (t *txn) savePieces(ctx context.Context, list string, pieces []*document) error {
+	failures, err := t.outlets[0].beside(list).send(ctx, inserts, pieces)
+	if failures, _ = takeOut(failures, failure.isDuplicate); len(failures) > 0 { // a document may be noted twice
+		return fmt.Errorf("writing to `%s`: %w", list, failures[0].cause)
+	}
+	return err
+}
+
+// beside returns a writer of one of ferry's own collections, under the same permit.
+func (w *writer) beside(name string) *writer {
+	return &writer{Sink: w.Sink, collection: server.Collection{Name: name}, permit: w.permit}
+}
+
+// eachSaved visits the batches of changes to the writer's collection that a filter matches in a list.
+func (w *writer) eachSaved(ctx context.Context, list string, filter bson.D, visit func([]change) error) error {
+	var data []byte
+	var count int
+	clauses := server.Command("filter", server.With(filter, "_id.target", w.permit.target, "uuid", w.collection.UUID), "sort", server.Command("_id", 1))
+	return w.Find(ctx, server.Collection{Name: list}, clauses, server.Pace{}, func(stored []byte) error {
+		var p piece
+		if err := bson.Unmarshal(stored, &p); err != nil {
+			return err
+		}
+		if p.ID.Number == 0 {
+			data, count = nil, 0
+		}
+		// If some piece is missing, the batch had not begun, or was done.
+		if data, count = append(data, p.Data...), count+1; count != p.Pieces || count != p.ID.Number+1 {
+			return nil
+		}
+		return visit(decodeChanges(data))
+	})
+}

@@ -1,0 +1,94 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// Under a [registry.RowGuard], the rows that a statement will replace or delete are first locked and shown to the guard.
+// No lock keeps a new row out, so the statement must then change no more rows than were shown.
+
+// An upsert's command tag doesn't tell updates from inserts, so it counts its updates in a setting.
+const (
+	resetReplaced = "SET LOCAL ferry.replaced = 0"
+	countReplaced = "set_config('ferry.replaced', (current_setting('ferry.replaced')::bigint + 1)::text, true) IS NOT NULL"
+	showReplaced  = "SHOW ferry.replaced"
+)
+
+// errRowAdded has the partition repeated, which shows the new row to the guard.
+var errRowAdded = registry.Classify(registry.Transient, errors.New("another session added a row with one of the partition's keys"))
+
+// withFreshKeys is the FROM and WHERE of the table's rows that have the key of a row in the scratch table.
+func (l *loader) withFreshKeys() string {
+	key := session.QuoteAll(l.plan.Key)
+	return "FROM " + l.Rows() + " WHERE (" + key + ") IN (SELECT " + key + " FROM " + l.fresh() + " t)"
+}
+
+// makeGuarded makes a move if the guard allows it.
+func (a *attempt) makeGuarded(ctx context.Context, m move) error {
+	shown, err := a.showWhole(ctx, m.loader, m.replaces+" FOR NO KEY UPDATE", func(content []byte) error { return m.loader.guard.Check(ctx, content) })
+	if err != nil {
+		return err
+	}
+	changed, err := a.makeMoves(ctx, []move{{loader: m.loader, sql: resetReplaced}, m})
+	if err == nil && m.stores {
+		changed, err = a.replaced(ctx)
+	}
+	if err == nil && changed > shown {
+		return errRowAdded
+	}
+	return err
+}
+
+func (a *attempt) replaced(ctx context.Context) (int64, error) {
+	results, err := books.Exec(ctx, a.Tx, showReplaced)
+	if err != nil {
+		return 0, session.Classify(err)
+	}
+	return strconv.ParseInt(string(results[0].Rows[0][0]), 10, 64)
+}
+
+// noteWritten shows a guard the rows of the scratch table as they now are in the target, with what the server has filled in.
+func (a *attempt) noteWritten(ctx context.Context, l *loader) error {
+	if l.guard == nil {
+		return nil
+	}
+	written := a.oldChildren(l) // the old ones are gone, so this finds the new ones
+	if l.Merges {
+		written = l.withFreshKeys()
+	}
+	if written == "" {
+		return nil
+	}
+	_, err := a.showWhole(ctx, l, written, func(content []byte) error {
+		l.guard.Note(content)
+		return nil
+	})
+	return err
+}
+
+// showWhole visits the content of some rows, as ScanRows gives it, and counts them.
+func (a *attempt) showWhole(ctx context.Context, l *loader, from string, visit func(content []byte) error) (count int64, err error) {
+	pin, unpin := session.PinFormats()
+	if err := a.exec(ctx, pin...); err != nil {
+		return 0, err
+	}
+	query := selectWhole(a.PgConn(), a.status[l.Name])
+	rows := a.PgConn().ExecParams(ctx, query.SQL+from, nil, nil, nil, query.ResultFormats)
+	refusal := eachContent(rows, "", func(_ int64, content []byte) error {
+		count++
+		return visit(content)
+	})
+	if _, err := rows.Close(); err != nil {
+		return 0, l.blame(err, "")
+	}
+	if refusal != nil {
+		return 0, refusal
+	}
+	return count, a.exec(ctx, unpin...)
+}
