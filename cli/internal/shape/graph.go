@@ -42,6 +42,14 @@ func (l *level) inside(outer *level) bool {
 	return l == outer || l.parent != nil && l.parent.inside(outer)
 }
 
+// around returns the nearest level, from l upwards, that has the rows of a `many` join, or nil.
+func (l *level) around(j *joined) *level {
+	for l != nil && l.join != j {
+		l = l.parent
+	}
+	return l
+}
+
 // scope is some rows of a level: those that belong to a row of outer, for which where is true.
 type scope struct {
 	level *level

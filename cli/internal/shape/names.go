@@ -69,10 +69,8 @@ func (c *compiler) levelOf(s *scope, j *joined, at diag.Position) *level {
 	if j == nil {
 		return c.root.level
 	}
-	for l := s.level; l != nil; l = l.parent {
-		if l.join == j {
-			return l
-		}
+	if l := s.level.around(j); l != nil {
+		return l
 	}
 	alias := j.from.As.Value
 	c.report(diag.New(diag.NameOutOfScope, at, "`%s` has many rows for each record, so neither it nor what is joined to it has one value here", alias).

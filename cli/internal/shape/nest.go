@@ -20,7 +20,9 @@ import (
 
 // nest gathers the rows of a `many` join into an array for each row around them.
 type nest struct {
-	rows    *scope
+	rows *scope
+	// owner is the level around rows that has the arrays. It is further up than their parent only for an aggregate.
+	owner   *level
 	element *value
 	terms   []*value
 	orders  []rowcode.Order
@@ -36,7 +38,7 @@ func (c *compiler) nest(s *scope, written *config.Nest) *operand {
 	if l == nil {
 		return nil
 	}
-	n := &nest{rows: c.filterRows(s.below(l), written.Where)}
+	n := &nest{rows: c.filterRows(s.below(l), written.Where), owner: s.level}
 	c.orderNest(n, written.OrderBy)
 	var element *operand
 	if written.Expr != nil {
@@ -60,7 +62,7 @@ func (c *compiler) nest(s *scope, written *config.Nest) *operand {
 // of returns the nest that has these elements.
 func (n nest) of(element *value) *value {
 	n.element = element
-	return &value{core.ArrayOf(element.typ), n.rows.level.parent, n.compute}
+	return &value{core.ArrayOf(element.typ), n.owner, n.compute}
 }
 
 // subdocument makes one value of some columns, for each row of a scope.
@@ -124,12 +126,12 @@ func (op *operand) inDocument() *value {
 // Aggregate gathers the values of an aggregate's argument over the rows of a `many` join.
 func (b *slots) Aggregate(call expr.Aggregate) (expr.Binding, diag.List) {
 	c := b.c
-	l := c.joinedLevel(b.s, c.joins[aggregatedJoin(c.flow, call)-1], call.At)
-	if l == nil {
+	rows := c.rowsBelow(b.s, c.joins[aggregatedJoin(c.flow, call)-1], call.At)
+	if rows == nil {
 		return expr.Binding{}, c.failure()
 	}
 	defer b.s.target.pauseStoring()()
-	n, arg := nest{rows: b.s.below(l)}, call.Arg
+	n, arg := nest{rows: rows, owner: b.s.level}, call.Arg
 	if call.Func == "count" && manyJoin(c.flow, arg) != anElement {
 		arg = everyRowCounts()
 	}
@@ -139,6 +141,20 @@ func (b *slots) Aggregate(call expr.Aggregate) (expr.Binding, diag.List) {
 	}
 	b.inputs = append(b.inputs, n.of(v))
 	return expr.Binding{Slot: len(b.inputs) - 1, Type: core.ArrayOf(v.typ), Gathered: true}, nil
+}
+
+// rowsBelow returns the rows of a `many` join below a scope, through any `many` joins that lie between.
+func (c *compiler) rowsBelow(s *scope, j *joined, at diag.Position) *scope {
+	if through := j.home.join; through != nil && s.level.around(through) == nil {
+		if s = c.rowsBelow(s, through, at); s == nil {
+			return nil
+		}
+	}
+	l := c.joinedLevel(s, j, at)
+	if l == nil {
+		return nil
+	}
+	return s.below(l)
 }
 
 func (c *compiler) orderNest(n *nest, terms []*config.Expr) {
@@ -168,10 +184,13 @@ func (n *nest) compute(p *pass) (arrow.Array, error) {
 	if err != nil {
 		return nil, err
 	}
-	kept, owners := rows.kept(), p.frames[n.rows.level.parent].count
+	kept, owners, up := rows.kept(), p.frames[n.owner].count, rows.up
+	for l := n.rows.level.parent; l != n.owner; l = l.parent {
+		up = compose(p.frames[l].up, up)
+	}
 	offsets := make([]int32, owners+1)
 	for _, row := range kept {
-		offsets[rows.up[row]+1]++
+		offsets[up[row]+1]++
 	}
 	for owner := range owners {
 		offsets[owner+1] += offsets[owner]
