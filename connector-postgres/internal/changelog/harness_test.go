@@ -2,13 +2,10 @@ package changelog_test
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgtest"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/source"
@@ -93,7 +90,7 @@ func (f *follower) read(round registry.Round) (lines []string, _ error) {
 		if c.Kind == registry.AllDirty {
 			lines = append(lines, entry.Entity.Name+" all")
 		}
-		for _, row := range spell(entry.Selections, c.Batch) {
+		for _, row := range pgtest.Spell(entry.Selections, c.Batch) {
 			lines = append(lines, entry.Entity.Name+" "+[]string{"dirty", "added", "removed"}[c.Kind]+" "+row)
 		}
 		return nil
@@ -155,33 +152,13 @@ func same(t testing.TB, got, want []string) {
 	}
 }
 
-func spell(selections []registry.Selection, batch registry.Batch) (rows []string) {
-	for row := range batch.Rows {
-		values := make([]string, len(batch.Columns))
-		for i, column := range batch.Columns {
-			switch {
-			case slices.ContainsFunc(batch.Faults, func(f registry.Fault) bool { return f.Row == row && f.Column == i }):
-				values[i] = "FAULT"
-			case column.IsNull(row):
-				values[i] = "NULL"
-			case selections[i].Form == registry.FormNative:
-				values[i] = fmt.Sprintf("%x", column.(*array.Binary).Value(row))
-			default:
-				values[i] = string(registry.AppendText(nil, selections[i].Type, column, row))
-			}
-		}
-		rows = append(rows, strings.Join(values, "|"))
-	}
-	return rows
-}
-
 // rows reads an entry's selections, in a snapshot if one is given.
 func (f *follower) rows(entry int, snapshot string) (rows []string) {
 	f.t.Helper()
 	e := f.log.Entries[entry]
 	must(f.t, f.Read(f.t.Context(), registry.ReadRequest{Entity: e.Entity, Selections: e.Selections, Snapshot: snapshot, Limits: limits},
 		func(batch registry.Batch) error {
-			rows = append(rows, spell(e.Selections, batch)...)
+			rows = append(rows, pgtest.Spell(e.Selections, batch)...)
 			return nil
 		}))
 	return rows

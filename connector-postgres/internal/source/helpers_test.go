@@ -2,12 +2,8 @@ package source_test
 
 import (
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"testing"
-
-	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgtest"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/source"
@@ -73,30 +69,7 @@ func readBatches(t testing.TB, src *source.Source, r registry.ReadRequest) (batc
 
 func readRows(t testing.TB, src *source.Source, r registry.ReadRequest) []string {
 	t.Helper()
-	return spell(r, readBatches(t, src, r)...)
-}
-
-// spell gives rows as [pgtest.Database.Rows] does, with hex for native values and FAULT for faults.
-func spell(r registry.ReadRequest, batches ...registry.Batch) (rows []string) {
-	for _, batch := range batches {
-		for row := range batch.Rows {
-			values := make([]string, len(batch.Columns))
-			for i, column := range batch.Columns {
-				switch {
-				case slices.ContainsFunc(batch.Faults, func(f registry.Fault) bool { return f.Row == row && f.Column == i }):
-					values[i] = "FAULT"
-				case column.IsNull(row):
-					values[i] = "NULL"
-				case r.Selections[i].Form == registry.FormNative:
-					values[i] = fmt.Sprintf("%x", column.(*array.Binary).Value(row))
-				default:
-					values[i] = string(registry.AppendText(nil, r.Selections[i].Type, column, row))
-				}
-			}
-			rows = append(rows, strings.Join(values, "|"))
-		}
-	}
-	return rows
+	return pgtest.Spell(r.Selections, readBatches(t, src, r)...)
 }
 
 func sameRows(t testing.TB, got, want []string) {

@@ -24,6 +24,6 @@ func TestLookupByAKeyThatHoldsAnEnum(t *testing.T) {
 		lookup := registry.LookupRequest{ReadRequest: request(entity, registry.FormTyped), Fields: fields, Keys: keys}
 		var batches []registry.Batch
 		must(t, src.Lookup(t.Context(), lookup, func(batch registry.Batch) error { batches = append(batches, batch); return nil }))
-		sameRows(t, spell(lookup.ReadRequest, batches...), []string{"1|owner"})
+		sameRows(t, pgtest.Spell(lookup.Selections, batches...), []string{"1|owner"})
 	}
 }

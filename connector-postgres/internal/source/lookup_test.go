@@ -36,7 +36,7 @@ func TestLookup(t *testing.T) {
 		lookup := registry.LookupRequest{ReadRequest: request(entity, registry.FormTyped, "id"), Fields: fields, Keys: readBatches(t, src, keys)[0]}
 		var batches []registry.Batch
 		must(t, src.Lookup(t.Context(), lookup, func(batch registry.Batch) error { batches = append(batches, batch); return nil }))
-		sameRows(t, spell(lookup.ReadRequest, batches...), db.Rows("SELECT id FROM t WHERE ("+list+") IN (SELECT "+list+" FROM some_rows)"))
+		sameRows(t, pgtest.Spell(lookup.Selections, batches...), db.Rows("SELECT id FROM t WHERE ("+list+") IN (SELECT "+list+" FROM some_rows)"))
 	}
 
 	keys := registry.NewBuilder(entity.Fields[3].Type)

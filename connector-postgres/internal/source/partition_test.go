@@ -182,7 +182,7 @@ func TestReadTable(t *testing.T) {
 	var rows []string
 	for _, part := range parts {
 		must(t, source.ReadTable(t.Context(), handle, table, part, registry.BatchLimits{Rows: 1, Bytes: 100}, func(batch registry.Batch) error {
-			rows = append(rows, spell(registry.ReadRequest{Selections: []registry.Selection{{Type: integer}}}, batch)...)
+			rows = append(rows, pgtest.Spell([]registry.Selection{{Type: integer}}, batch)...)
 			return nil
 		}))
 	}

@@ -139,7 +139,7 @@ func TestEveryTypeSurvivesBothForms(t *testing.T) {
 				load(t, to, target, form, batches)
 				dump := "SELECT id, v, v::text FROM " + name
 				sameRows(t, to.Rows(dump), from.Rows(dump))
-				sameRows(t, readRows(t, dst, request(target, form)), spell(request(entity, form), batches...))
+				sameRows(t, readRows(t, dst, request(target, form)), pgtest.Spell(request(entity, form).Selections, batches...))
 				if form == registry.FormNative {
 					checkRendering(t, src, field.Native, batches)
 				}
