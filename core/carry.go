@@ -109,6 +109,16 @@ type FollowedCarry interface {
 	Disarm(ctx context.Context, job CarryJob) error
 }
 
+// UnfencedCarry is a [FollowedCarry] whose SyncData copies data that no fence guards. A cutover finds writes to that
+// from its digests, which go by names such as "the large objects".
+type UnfencedCarry interface {
+	FollowedCarry
+	// SyncedDigests are those of just what the last SyncData has copied.
+	SyncedDigests() map[string]string
+	// DigestData digests the data as the source has it now. It writes nothing.
+	DigestData(ctx context.Context) (map[string]string, error)
+}
+
 // CarryJob says in whose name a call of a [Carry] is made.
 type CarryJob struct {
 	Run, Holder string

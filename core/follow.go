@@ -42,6 +42,8 @@ type Log struct {
 	Entries []LogEntry
 	// WholeSchema means that the run carries all that the source has, so a new entity would be missed.
 	WholeSchema bool
+	// Cutover is the number of the run's latest cutover, for a [Fencer]. It only grows.
+	Cutover int
 }
 
 // LogEntry is one flow's interest in an entity. An entity may have several.
@@ -124,14 +126,17 @@ type LogState struct {
 
 // Fencer is a [Follower] that can stop the writes to a log's entities, for cutover. A fence outlives the process, and
 // stops sessions that are already open. Every method is safe to repeat.
+//
+// A process may be frozen before a call, and make it after another has taken over. So where the source can, it keeps
+// the log's Cutover with the fence, and returns [ErrStaleLease] for a call of an earlier one, and for closing a fence that was lifted.
 type Fencer interface {
 	// PlanFence says what the fence is, a line for each step, and writes nothing. The error is a [Refusal] if it could not hold.
 	PlanFence(ctx context.Context, log Log) ([]string, error)
 	// InstallFence puts the fence in place, open. It makes no writer fail, or wait for long.
 	InstallFence(ctx context.Context, log Log) error
-	// CloseFence stops writes, and returns once those under way have ended, prepared ones included.
+	// CloseFence comes after InstallFence. It stops writes, and returns once those under way have ended, prepared ones included.
 	CloseFence(ctx context.Context, log Log) error
-	// LiftFence lets writes through again at once, and then removes what it can of the fence. It needs only the log's Run.
+	// LiftFence lets writes through again at once, and then removes what it can of the fence. It needs only the log's Run and Cutover.
 	LiftFence(ctx context.Context, log Log) error
 }
 

@@ -11,6 +11,7 @@ type (
 	CarryPhase    = core.CarryPhase
 	Carry         = core.Carry
 	FollowedCarry = core.FollowedCarry
+	UnfencedCarry = core.UnfencedCarry
 	CarryJob      = core.CarryJob
 )
 

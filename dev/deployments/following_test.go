@@ -334,5 +334,6 @@ func TestATableThatASubscriptionWritesCannotBeFenced(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	sql(t, server, strings.Split(refusal[0].Help, "`")[1])
+	check(t, f.source.(registry.Fencer).InstallFence(t.Context(), f.log))
 	check(t, f.source.(registry.Fencer).CloseFence(t.Context(), f.log))
 }

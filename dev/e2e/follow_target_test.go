@@ -85,7 +85,14 @@ func (f *liveFixture) holdInStep(step int, args ...string) (process *testkit.Pro
 		earlier := release
 		release = holdLock(f.t, next.db, next.table+" IN "+next.mode+" MODE")
 		earlier()
-		awaitLockWait(process, next.db, next.table)
+		if next.db == f.target {
+			awaitLockWait(process, next.db, next.table)
+			continue
+		}
+		// In step 4 it may wait for the lock's holder as for a writer, which shows in no lock.
+		process.Await("the end of step 3", func() bool {
+			return f.target.Text("SELECT count(*) FROM pg_constraint WHERE conname = 'staff_team_fkey'") == "1"
+		})
 	}
 	return process, release
 }

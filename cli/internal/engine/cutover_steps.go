@@ -39,24 +39,30 @@ func (f *following) cutOver(ctx context.Context, options journal.Cutover) error 
 	if err := f.readyToCutOver(ctx, options); err != nil {
 		return err
 	}
-	err := f.saveFollowing(ctx, func(state *journal.Following) { state.Phase, state.Fenced = journal.PhaseFencing, !options.NoFence })
+	err := f.saveFollowing(ctx, func(state *journal.Following) {
+		state.Phase, state.Fenced, state.Cutovers = journal.PhaseFencing, !options.NoFence, state.Cutovers+1
+	})
 	if err != nil {
 		return err
 	}
 	pause, err := f.whileStopped(ctx, options)
-	// The application must get its source back, or hear that it may move, even if the user has pressed Ctrl-C.
-	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	lasting, cancel := outlasting(ctx)
 	defer cancel()
 	if err != nil {
-		if takenOver(ctx) {
-			return err
-		}
-		return cmp.Or(f.giveUp(lasting), err)
+		return cmp.Or(f.callOff(lasting, ctx), err)
 	}
-	if err := f.saveFollowing(lasting, func(state *journal.Following) { state.Phase, state.Pause = journal.PhaseMoved, time.Since(pause) }); err != nil {
+	err = f.saveFollowing(lasting, func(state *journal.Following) {
+		state.Phase, state.Pause, state.Synced = journal.PhaseMoved, time.Since(pause), f.syncedDigests()
+	})
+	if err != nil {
 		return err
 	}
 	return f.finishCutover(ctx)
+}
+
+// outlasting goes on after Ctrl-C, since the application must get its source back, or hear that it may move.
+func outlasting(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 }
 
 // readyToCutOver does all that can be done while writes go on, and refuses if stopping them would be in vain.
@@ -76,6 +82,9 @@ func (f *following) readyToCutOver(ctx context.Context, options journal.Cutover)
 	// Now that little differs, it takes as long as it will in the pause.
 	began := time.Now()
 	if _, err := f.settleRest(ctx); err != nil && !refusedCutover(err) {
+		return err
+	}
+	if _, err := f.unfencedWrites(ctx, f.syncedDigests()); err != nil {
 		return err
 	}
 	if took := time.Since(began); took > options.Timeout {
@@ -144,7 +153,7 @@ func (f *following) whileStopped(ctx context.Context, options journal.Cutover) (
 	began = time.Now()
 	paused, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
-	err = f.journal.Step(paused, "stopping writes", "", func() error { return f.lastSteps(paused, options, verification) })
+	err = f.journal.Step(paused, "stopping writes", "", func() error { return f.lastSteps(paused, verification) })
 	if err == nil {
 		err = f.engine.record(paused, f.pipe, f.journal, journal.Running, verification)
 	}
@@ -170,11 +179,9 @@ func (f *following) awaitShortRound(ctx context.Context, timeout time.Duration) 
 	return blocked("wait for a quieter time, or raise --timeout", "the lag is still %s, and writes may be stopped for %s", shortest.Round(10*time.Millisecond), timeout)
 }
 
-func (f *following) lastSteps(ctx context.Context, options journal.Cutover, verification *journal.Verification) error {
-	if !options.NoFence {
-		if err := f.engine.eachFence(ctx, f.journal, "closing", func(f core.Fencer) func(context.Context, core.Log) error { return f.CloseFence }); err != nil {
-			return err
-		}
+func (f *following) lastSteps(ctx context.Context, verification *journal.Verification) error {
+	if err := f.engine.closeFences(ctx, f.journal); err != nil {
+		return err
 	}
 	if _, err := f.Round(ctx, nil); err != nil {
 		return err
@@ -189,6 +196,9 @@ func (f *following) lastSteps(ctx context.Context, options journal.Cutover, veri
 	}
 	if err == nil {
 		err = f.arm(ctx)
+	}
+	if err == nil {
+		err = f.refuseUnfencedWrites(ctx)
 	}
 	if err != nil {
 		return err
@@ -275,7 +285,10 @@ func (r *runner) finishCutover(ctx context.Context) error {
 		return err
 	}
 	verification, err := limits.Fetch(ctx, r.pipe.Retrier, "reading the run's state", r.journal.Verification)
-	var checks []journal.Check
+	var late, checks []journal.Check
+	if err == nil {
+		late, err = r.checkUnfenced(ctx)
+	}
 	if err == nil {
 		checks, err = r.complete(ctx)
 	}
@@ -294,6 +307,7 @@ func (r *runner) finishCutover(ctx context.Context) error {
 		return check.Name == journal.KeysCheck || check.Name == journal.SchemaCheck
 	}), verify.Audit(ctx, r.pipe, r.journal)...)
 	verification.Include(checks)
+	verification.Include(late)
 	if err := r.engine.record(ctx, r.pipe, r.journal, journal.StatusAfter(verification), verification); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,7 +85,9 @@ func (r *runner) loadToFollow(ctx context.Context) error {
 		return err
 	}
 	if r.journal.Following.Phase == journal.PhaseFencing {
-		if err := r.giveUp(ctx); err != nil {
+		lasting, cancel := outlasting(ctx)
+		defer cancel()
+		if err := cmp.Or(r.callOff(lasting, ctx), ctx.Err()); err != nil {
 			return err
 		}
 	}
@@ -119,7 +122,7 @@ func (r *runner) loadToFollow(ctx context.Context) error {
 			// The load of a table with no key can't be matched with its log. A comparison in a round's snapshot can.
 			level := flow.Coverage.Level
 			if (flow.LoadedByRound() || accounts[flow.Name].Moved) && level != core.NotLogged || level == core.ByRows || level == core.ByInserts {
-				state.Resync = append(slices.Clip(state.Resync), flow.Name)
+				state.AddResync(flow.Name)
 			}
 		}
 	})
@@ -367,7 +370,7 @@ func followAfresh(j *journal.Journal, replanned bool) journal.Following {
 	state.Replanned = state.Replanned || replanned
 	for _, flow := range j.Plan.Flows {
 		if flow.Coverage.Level != core.NotLogged {
-			state.Resync = append(state.Resync, flow.Name)
+			state.AddResync(flow.Name)
 		}
 	}
 	return state
@@ -378,7 +381,7 @@ func resyncRejected(j *journal.Journal) journal.Following {
 	state := j.Following
 	for _, flow := range j.Plan.Flows {
 		if state.Rejected[flow.Name] > 0 && flow.Coverage.Level != core.NotLogged {
-			state.Resync = append(slices.Clip(state.Resync), flow.Name)
+			state.AddResync(flow.Name)
 		}
 	}
 	return state
@@ -389,10 +392,7 @@ func (e *Engine) replan(ctx context.Context, j *journal.Journal) error {
 	if err := j.Plan.MatchEndpoints(ctx, e.Config, e.Connections).Err(); err != nil {
 		return err
 	}
-	options := plan.Options{Follow: true, Again: j.Plan, Binary: e.Binary, LeaveBehind: j.Plan.LeaveBehind}
-	for i := 0; i < len(j.Plan.Flows) && j.Plan.Partial; i++ {
-		options.Flows = append(options.Flows, j.Plan.Flows[i].Name)
-	}
+	options := plan.Options{Follow: true, Again: j.Plan, Binary: e.Binary, LeaveBehind: j.Plan.LeaveBehind, Flows: chosenFlows(j.Plan)}
 	p, problems := plan.New(ctx, e.Config, e.Connections, options)
 	if err := e.check(problems); err != nil {
 		return diag.Then(err, "resume", "--accept-changes", j.Run)

@@ -22,6 +22,7 @@ func (e *Engine) eachFence(ctx context.Context, j *journal.Journal, doing string
 
 func (e *Engine) eachLog(ctx context.Context, j *journal.Journal, doing string, call func(context.Context, core.Follower, core.Log) error) error {
 	for _, log := range j.Plan.Logs(j.Run) {
+		log.Cutover = j.Following.Cutovers
 		c := e.Connections.Get(log.Connection)
 		if c == nil || c.Source == nil {
 			return diag.List{diag.New(diag.EndpointChanged, diag.Position{}, "run %s follows `%s`, which no flow of the config reads any more", j.Run, log.Connection).

@@ -112,10 +112,7 @@ func (e *Engine) repeat(ctx context.Context, run string, options StartOptions) e
 	if err != nil {
 		return err
 	}
-	var flows []string
-	for i := 0; i < len(j.Plan.Flows) && j.Plan.Partial; i++ {
-		flows = append(flows, j.Plan.Flows[i].Name)
-	}
+	flows := chosenFlows(j.Plan)
 	same := e.overrides.Mode == j.Header.Mode && maps.Equal(e.overrides.Params, j.Header.Params) && options.AsOfStart == j.Header.AsOfStart && options.Follow == j.Plan.Follow &&
 		(slices.Equal(slices.Sorted(slices.Values(flows)), slices.Compact(slices.Sorted(slices.Values(options.Flows)))) || !j.Plan.Partial && len(options.Flows) >= len(j.Plan.Flows))
 	finished := j.Header.Status.Finished()
@@ -134,6 +131,14 @@ func (e *Engine) repeat(ctx context.Context, run string, options StartOptions) e
 		return err
 	}
 	return e.present(ctx, j, order{FailOnDeadLetters: options.FailOnDeadLetters}, nil)
+}
+
+// chosenFlows names the flows of a plan that has only some of its config's. For any other it returns nil.
+func chosenFlows(p *plan.Plan) (names []string) {
+	for i := 0; i < len(p.Flows) && p.Partial; i++ {
+		names = append(names, p.Flows[i].Name)
+	}
+	return names
 }
 
 // noteSources records in a plan where its connections lead, and how its sources stand if the run will check them.

@@ -49,7 +49,7 @@ func (f *Follower) openLetters(ctx context.Context) error {
 			if keys := fl.keysNamedIfAny(letter.Key); keys != nil {
 				key = keys[0]
 			} else if fl.byKey() {
-				state.Resync = withName(state.Resync, fl.Name)
+				state.AddResync(fl.Name)
 			}
 			count++
 			f.letters.set(fl, key, count, letter, true)

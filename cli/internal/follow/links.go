@@ -217,16 +217,9 @@ func (f *Follower) openLinks(ctx context.Context, dir string) (err error) {
 				WithHelp("resume with that work directory; or pass --accept-changes, and the rows of records that were deleted meanwhile will stay, and be counted")}
 		}
 		if fl.hasLinks() {
-			state.Resync = withName(state.Resync, fl.Name)
+			state.AddResync(fl.Name)
 		}
 	}
 	state.Links = id
 	return f.save(ctx, state)
-}
-
-func withName(names []string, name string) []string {
-	if slices.Contains(names, name) {
-		return names
-	}
-	return append(slices.Clip(names), name)
 }

@@ -132,7 +132,7 @@ func (f *Follower) SyncRest(ctx context.Context) error {
 	state := f.journal.Following
 	for _, fl := range rest {
 		if fl.byRows() {
-			state.Resync = withName(state.Resync, fl.Name)
+			state.AddResync(fl.Name)
 		}
 	}
 	if len(state.Resync) > 0 {

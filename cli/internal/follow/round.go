@@ -146,7 +146,7 @@ func (r *round) noteUnrepeatable(ctx context.Context) error {
 	state := r.journal.Following
 	for _, fl := range r.flows {
 		if of := r.dirty.flows[fl.index]; of.all || of.any && !fl.repeatable() {
-			state.Resync = withName(state.Resync, fl.Name)
+			state.AddResync(fl.Name)
 		}
 	}
 	if len(state.Resync) == len(r.journal.Following.Resync) {

@@ -57,6 +57,10 @@ type Following struct {
 	// Fenced means that the fence may be in place, and Pause is how long cutover stopped the writes.
 	Fenced bool          `json:"fenced,omitempty"`
 	Pause  time.Duration `json:"pause,omitempty"`
+	// Cutovers counts those that have begun.
+	Cutovers int `json:"cutovers,omitempty"`
+	// Synced has the digests of the carried data that no fence guards, as the pause copied it.
+	Synced map[string]string `json:"synced,omitempty"`
 
 	// AsOf is when the last finished round began: all that was committed before is applied.
 	AsOf    time.Time `json:"as_of,omitzero"`
@@ -66,6 +70,13 @@ type Following struct {
 	Samples []LagSample `json:"samples,omitempty"`
 
 	stamp uint64
+}
+
+// AddResync has the next round compare a flow in full. It leaves copies of the state as they are.
+func (f *Following) AddResync(flow string) {
+	if !slices.Contains(f.Resync, flow) {
+		f.Resync = append(slices.Clip(f.Resync), flow)
+	}
 }
 
 // LagSample is how following stood at the end of a round.

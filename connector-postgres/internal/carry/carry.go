@@ -121,6 +121,8 @@ type move struct {
 	route
 	details
 	steps []registry.CarryStep
+	// synced has the digests of what SyncData last copied.
+	synced map[string]string
 }
 
 // Carry implements [registry.Carrier].

@@ -96,8 +96,8 @@ func (m *move) Fill(ctx context.Context, job registry.CarryJob) error {
 	})
 }
 
-// SyncData implements [registry.FollowedCarry].
-func (m *move) SyncData(ctx context.Context, job registry.CarryJob) (problems []registry.Problem, err error) {
+// syncData copies the large objects and the extensions' rows, and compares them.
+func (m *move) syncData(ctx context.Context, job registry.CarryJob) (problems []registry.Problem, err error) {
 	tables := slices.DeleteFunc(slices.Clone(m.ExtensionTables), func(table extensionTable) bool { return table.Sequence })
 	if m.LargeObjects == nil && len(tables) == 0 {
 		return nil, nil
@@ -116,7 +116,7 @@ func (m *move) SyncData(ctx context.Context, job registry.CarryJob) (problems []
 		differences, err := m.compareData(ctx, job, tx)
 		problems = nil
 		for _, difference := range differences {
-			problems = append(problems, registry.Problem{Message: difference, Help: "no fence stops the writers of those, so stop them yourself"})
+			problems = append(problems, registry.Problem{Message: difference, Help: "stop what else writes to the target"})
 		}
 		return nil, err
 	})

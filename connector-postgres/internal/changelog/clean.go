@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
@@ -14,22 +15,26 @@ import (
 // leftover is a slot, a publication or a fence.
 type leftover struct {
 	kind, name string
-	// detail is a slot's size, or whether a fence is closed.
+	// detail is a slot's size, or a fence's state.
 	detail string
+	// cutover is the one that a fence belongs to.
+	cutover int
 	// holder is the process that is reading a slot, if any.
 	holder string
 }
 
 var leftoversSQL = `SELECT * FROM (
-		SELECT 'fence', nspname::text, (SELECT bool_or(prosrc <> '` + openBody + `') FROM pg_proc WHERE pronamespace = n.oid)::text, NULL::int FROM pg_namespace n
-		UNION ALL SELECT 'slot', slot_name, pg_size_pretty(coalesce(` + retainedSQL + `, 0)), active_pid FROM pg_replication_slots WHERE database = current_database()
-		UNION ALL SELECT 'publication', pubname, NULL, NULL FROM pg_publication) found(kind, name)
+		SELECT 'fence', nspname::text, ` + gateStateSQL + `, NULL::int, ` + gateCutoverSQL + `
+			FROM pg_namespace n LEFT JOIN pg_proc ON pronamespace = n.oid AND proname = 'fence' AND starts_with(prosrc, '/* cutover ')
+		UNION ALL SELECT 'slot', slot_name, pg_size_pretty(coalesce(` + retainedSQL + `, 0)), active_pid, 0 FROM pg_replication_slots WHERE database = current_database()
+		UNION ALL SELECT 'publication', pubname, NULL, NULL, 0 FROM pg_publication) found(kind, name)
 	WHERE name ~ '^` + catalog.OwnPrefix + `[a-z0-9_]*_[0-9a-f]{8}(` + insertsSuffix + `)?$' AND NOT pg_is_in_recovery() ORDER BY name, kind`
 
 func (f *Follower) leftovers(ctx context.Context) (found []leftover, err error) {
 	rows, err := f.query(ctx, leftoversSQL)
 	for _, row := range rows {
-		found = append(found, leftover{row[0], row[1], row[2], row[3]})
+		cutover, _ := strconv.Atoi(row[4]) // a schema with no function has none
+		found = append(found, leftover{kind: row[0], name: row[1], detail: row[2], holder: row[3], cutover: cutover})
 	}
 	return found, err
 }
@@ -43,7 +48,7 @@ func (f *Follower) PlanClean(ctx context.Context) (lines []string, err error) {
 			lines = append(lines, fmt.Sprintf("drop the replication slot `%s`, which keeps %s of log", l.name, l.detail))
 		case l.kind == "publication":
 			lines = append(lines, fmt.Sprintf("drop the publication `%s`", l.name))
-		case l.detail == "true":
+		case l.detail == gateClosed:
 			lines = append(lines, fmt.Sprintf("lift the fence `%s`, so that the source takes writes again", l.name))
 		default:
 			lines = append(lines, fmt.Sprintf("remove the open fence `%s`", l.name))
@@ -76,7 +81,7 @@ func (f *Follower) Clean(ctx context.Context) error {
 	}
 	for i := 0; i < len(found) && err == nil; i++ {
 		if found[i].kind == "fence" {
-			err = f.liftFence(ctx, logName(found[i].name))
+			err = gate{f, logName(found[i].name), found[i].cutover}.liftFence(ctx)
 		}
 	}
 	if errors.Is(err, errTriggersLeft) {

@@ -114,6 +114,7 @@ func TestOurOwnObjectsShowNowhereAndCleanRemovesThem(t *testing.T) {
 	marks, err := f.Mark(t.Context(), []registry.Entity{before})
 	must(t, err)
 	f.open()
+	must(t, f.InstallFence(t.Context(), f.log))
 	must(t, f.CloseFence(t.Context(), f.log))
 	f.want()
 	if f.discover(registry.FormTyped, "t"); string(f.log.Entries[0].Entity.Detail) != string(before.Detail) {

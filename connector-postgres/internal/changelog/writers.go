@@ -17,20 +17,29 @@ const oldestTransactionSQL = `SELECT whom FROM (
 		UNION ALL SELECT transaction, format('the prepared transaction %L (database %s)', gid, database) FROM pg_prepared_xacts) open(id, whom)
 	ORDER BY age(id) DESC LIMIT 1`
 
-// writersSQL lists the transactions that may have written to the tables whose OIDs a query gives: an id, which is
-// empty for a prepared one, and words for people.
-const writersSQL = `SELECT DISTINCT CASE WHEN l.pid IS NOT NULL THEN virtualtransaction END,
+// lockersSQL lists the transactions that hold a lock l which meets a condition: an id, which is empty for a prepared one, and words for people.
+const lockersSQL = `SELECT DISTINCT CASE WHEN l.pid IS NOT NULL THEN virtualtransaction END,
 		CASE WHEN l.pid IS NOT NULL THEN (SELECT ` + sessionSQL + ` FROM pg_stat_activity a WHERE a.pid = l.pid)
 		ELSE (SELECT 'a prepared transaction (' || string_agg(quote_literal(gid), ' or ') || ')' FROM pg_prepared_xacts WHERE database = current_database()) END
-	FROM pg_locks l WHERE locktype = 'relation' AND granted AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
-		AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND relation IN `
+	FROM pg_locks l WHERE granted AND `
 
-// awaitWriters returns once the transactions that are writing to some tables have ended. Those that begin later
+// writersOf lists the transactions that may have written to the tables whose OIDs a query gives.
+func writersOf(oidsQuery string) string {
+	return lockersSQL + `locktype = 'relation' AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+		AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND relation IN (` + oidsQuery + ")"
+}
+
+// allWritersSQL lists the transactions that have written anything in this database. Autovacuum has no user.
+const allWritersSQL = lockersSQL + `locktype = 'transactionid' AND mode = 'ExclusiveLock' AND (
+	l.pid IN (SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL)
+	OR transactionid IN (SELECT transaction FROM pg_prepared_xacts WHERE database = current_database()))`
+
+// awaitWriters returns once the transactions that a query of [lockersSQL] lists have ended. Those that begin later
 // don't hold it up. A transaction's locks lose their owner when it is prepared, so any prepared writer does.
-func (f *Follower) awaitWriters(ctx context.Context, oidsQuery string) error {
+func (f *Follower) awaitWriters(ctx context.Context, query string) error {
 	var left [][]string
 	for round, wait := 0, time.Millisecond; ; round, wait = round+1, min(2*wait, 50*time.Millisecond) {
-		writers, err := f.query(ctx, writersSQL+"("+oidsQuery+")")
+		writers, err := f.query(ctx, query)
 		if err == nil {
 			left = slices.DeleteFunc(writers, func(writer []string) bool {
 				return round > 0 && writer[0] != "" && !slices.ContainsFunc(left, func(old []string) bool { return old[0] == writer[0] })
