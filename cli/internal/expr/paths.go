@@ -17,6 +17,7 @@ import (
 // is nil if the scope refused.
 func (c *compiler) resolve(n, parent *syntax.Node) (base *term, steps []syntax.Step, presence bool) {
 	ref := c.expr.ref(n, parent)
+	ref.InKey = c.inKey
 	binding, problems := c.scope.Resolve(ref)
 	if base = c.bind(n, binding, problems); base == nil {
 		return nil, nil, false

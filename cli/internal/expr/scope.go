@@ -16,6 +16,8 @@ type Ref struct {
 	Names   []string
 	Indexed bool
 	Use     Use
+	// InKey says, during Compile, that it is inside the key of a join or of id_for.
+	InKey bool
 	// Text is the whole path as it is written.
 	Text string
 	At   diag.Position

@@ -155,6 +155,8 @@ func (c *compiler) resolveField(s *scope, l *level, r *relation, path []string, 
 	op := c.fieldOperand(l, r, path, field)
 	if ref.Use == expr.UseMixed {
 		op.typ, op.typed = mixed, op.asMixed
+	} else if ref.InKey && r.isSampledReference(path, field) {
+		op.typed = func() *value { return c.derive(&scope{level: l}, op.asMixed(), field.Type, referencesAsText) }
 	}
 	return resolved{operand: op}
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -117,7 +116,7 @@ func (t *table) object(l *level, members, checks []*value) *value {
 // inDocument is the operand as a part of a stored document, or nil if that is its typed form.
 // The typed form of an ObjectId is text, which would be stored as a string.
 func (op *operand) inDocument() *value {
-	if op.asDocuments == nil && op.asMixed != nil && op.native != nil && strings.HasPrefix(op.native.Name, "objectId") {
+	if op.asDocuments == nil && op.asMixed != nil && isObjectID(op.native) {
 		return op.asMixed()
 	}
 	return op.asDocuments
