@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -19,6 +20,10 @@ const (
 
 	// idOfItem is a subquery, not a join, so that no planner reads the whole map for a batch.
 	idOfItem = `(select id from @ids where map = $2 and head = substr(item, 1, 64))`
+	// anyBetween has the least and the greatest of some heads in $3 and $4. It is false when keys come in order,
+	// as those of a first load mostly do, and none of them is then looked up.
+	anyBetween = `((select head from @ids where map = $2 and head >= $3 order by head limit 1) <= $4) is true`
+	isNew      = `(not (` + anyBetween + `) or ` + idOfItem + ` is null)`
 )
 
 // mapNumber stands for a map in the index, which compares numbers much faster than names.
@@ -96,12 +101,20 @@ func itemsOf(keys []string) List {
 	return items
 }
 
+// headsOf returns the least and the greatest head of some items.
+func headsOf(items List) (least, greatest []byte) {
+	least, greatest = slices.MinFunc(items, bytes.Compare), slices.MaxFunc(items, bytes.Compare)
+	return least[:min(len(least), headBytes)], greatest[:min(len(greatest), headBytes)]
+}
+
 func (s *store) FindIDs(ctx context.Context, name string, keys []string) ([]int64, error) {
 	ids := make([]int64, len(keys))
 	if len(keys) == 0 {
 		return ids, nil
 	}
-	err := s.read(ctx, s.sql(`select n, `+idOfItem+` from {list}`, itemsOf(keys), mapNumber(name)).each(func(row Row) error {
+	items := itemsOf(keys)
+	least, greatest := headsOf(items)
+	err := s.read(ctx, s.sql(`select n, `+idOfItem+` from {list} where `+anyBetween, items, mapNumber(name), least, greatest).each(func(row Row) error {
 		ids[row.Int(0)-1] = row.Int(1)
 		return nil
 	}))
@@ -142,14 +155,15 @@ func (s *store) GiveIDs(ctx context.Context, name string, keys []string, ids []i
 	statements := []Statement{s.raiseLastID(name, slices.Max(ids))}
 	insert := s.sql(`
 		insert into @ids (map, head, tail, id)
-		select $2, substr(item, 1, 64), substr(item, 65), $3 + (n - 1) * $4
-		from {list} where ` + idOfItem + ` is null returning 1`).each(func(Row) error {
+		select $2, substr(item, 1, 64), substr(item, 65), $5 + (n - 1) * $6
+		from {list} where ` + isNew + ` returning 1`).each(func(Row) error {
 		given++
 		return nil
 	})
 	for start := 0; start < len(ids); {
 		length, step := evenlySpaced(ids[start:])
-		insert.Args = []any{items[start : start+length], number, ids[start], step}
+		least, greatest := headsOf(items[start : start+length])
+		insert.Args = []any{items[start : start+length], number, least, greatest, ids[start], step}
 		statements = append(statements, insert)
 		start += length
 	}
@@ -191,6 +205,7 @@ func (s *store) countOutIDs(ctx context.Context, name string, keys []string, flo
 		return nil, nil
 	}
 	items, number := itemsOf(keys), mapNumber(name)
+	least, greatest := headsOf(items)
 	var before, after int64
 	err := s.write(ctx, mapLock(name),
 		s.raiseLastID(name, floor).into(&before),
@@ -198,7 +213,7 @@ func (s *store) countOutIDs(ctx context.Context, name string, keys []string, flo
 			insert into @ids (map, head, tail, id)
 			select $2, substr(item, 1, 64), substr(item, 65),
 				(select last_id from @id_maps where map = $2) + row_number() over (order by n)
-			from {list} where `+idOfItem+` is null`, items, number),
+			from {list} where `+isNew, items, number, least, greatest),
 		// The last key has the highest id that it could have only if all were new.
 		s.sql(`
 			update @id_maps set last_id = case

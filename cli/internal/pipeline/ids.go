@@ -22,6 +22,8 @@ type idState struct {
 	// reserving is held while ids are taken from a target. That takes the one connection kept for it, and
 	// two partitions that meet one new key don't both use up an id.
 	reserving sync.Mutex
+	// given has ids that keys have for good.
+	given idCache
 
 	mu sync.Mutex
 	// trial holds the ids that are given for the time being.
@@ -33,7 +35,7 @@ type idState struct {
 // so that an application may insert at any time.
 func (p *Pipeline) GivingIDs(whole *plan.Plan) IDs {
 	store := p.Connections.Store
-	return func(ctx context.Context, name string, keys []string) ([]int64, error) {
+	return p.ids.given.over(func(ctx context.Context, name string, keys []string) ([]int64, error) {
 		m := whole.IDMaps[name]
 		exact, ok := store.(core.IDStore)
 		if !ok || !slices.ContainsFunc(m.Targets, func(target plan.IDTarget) bool { return target.Generates }) {
@@ -48,7 +50,7 @@ func (p *Pipeline) GivingIDs(whole *plan.Plan) IDs {
 			}
 			return exact.GiveIDs(ctx, m.Stored, missing, reserved)
 		})
-	}
+	})
 }
 
 type idFinder interface {
@@ -129,7 +131,9 @@ func (p *Pipeline) PassIDs(ctx context.Context, m *plan.IDMap) (moved bool, err 
 // TrialIDs stores nothing. A key that has no id gets one that no row has, for as long as the pipeline lasts.
 func (p *Pipeline) TrialIDs(whole *plan.Plan) IDs {
 	store := p.Connections.Store
-	return func(ctx context.Context, name string, keys []string) ([]int64, error) {
+	// The cache is its own: a key may yet get an id for good, and a verification must prove what is stored.
+	cache := &idCache{limit: p.SortMemory(8 * min(len(whole.Flows), p.Connections.Workers))}
+	return cache.over(func(ctx context.Context, name string, keys []string) ([]int64, error) {
 		m := whole.IDMaps[name]
 		finder, ok := store.(idFinder)
 		if !ok {
@@ -142,7 +146,7 @@ func (p *Pipeline) TrialIDs(whole *plan.Plan) IDs {
 			}
 			return p.trialStore().IDs(ctx, m.Stored, missing, max(last, m.Floor))
 		})
-	}
+	})
 }
 
 func (p *Pipeline) trialStore() core.StateStore {

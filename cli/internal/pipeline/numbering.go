@@ -1,13 +1,12 @@
 package pipeline
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"slices"
+	"sync/atomic"
 
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
-	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
@@ -40,32 +39,28 @@ type numbering struct {
 	numbered map[string]bool
 }
 
+// keysPerCommit is how many uses of keys are numbered at once.
+const keysPerCommit = 10_000
+
 func (n numbering) run(ctx context.Context) error {
-	uses, turns := spill.NewSorter(n.Scratch, n.SortMemory(4)), spill.NewSorter(n.Scratch, n.SortMemory(4))
+	uses := spill.NewSorter(n.Scratch, n.SortMemory(6))
 	defer uses.Close()
-	defer turns.Close()
+	var count atomic.Int64
 	for place, configured := range n.Config.Flows {
 		flow := n.plan.Flow(configured.Name.Value)
 		if flow == nil || !n.plan.CanNumber(flow) || !slices.ContainsFunc(flow.Mapping.IDMaps(), func(name string) bool { return slices.Contains(n.maps, name) }) {
 			continue
 		}
-		if err := n.trace(ctx, n.plan, flow, "numbering", n.standIns, func(result *shape.Result) error { return n.addUses(uses, flow, place, result) }); err != nil {
+		err := n.trace(ctx, n.plan, flow, "numbering", n.standIns, func(result *shape.Result) error {
+			count.Add(int64(len(result.IDs)))
+			return n.addUses(uses, flow, place, result)
+		})
+		if err != nil {
 			return err
 		}
 	}
-	// Each key takes its turn at its first use.
-	var last []byte
-	err := scanSorted(ctx, uses, func(key, turn []byte) error {
-		if bytes.Equal(key, last) {
-			return nil
-		}
-		last = append(last[:0], key...)
-		return turns.Add(turn, key)
-	})
-	if err != nil {
-		return err
-	}
-	return n.give(ctx, turns)
+	n.ids.given.expect(int(count.Load()))
+	return n.give(ctx, uses)
 }
 
 // standIns serves id_for while keys are only being collected.
@@ -76,21 +71,20 @@ func (n numbering) standIns(ctx context.Context, name string, keys []string) ([]
 	return slices.Repeat([]int64{1}, len(keys)), nil
 }
 
-// addUses sorts in each use of a key with its turn: by map, rank, flow, the source's key, and place in the record.
+// addUses sorts in each use of a key by its turn: by map, rank, flow, the source's key, and place in the record.
 func (n numbering) addUses(uses *spill.Sorter, flow *plan.Flow, place int, result *shape.Result) error {
-	orders := make([][]byte, result.Source.Rows)
-	var key, turn []byte
+	var name, turn, key []byte
 	for i, given := range result.IDs {
-		if !slices.Contains(n.maps, given.Map) {
+		at := slices.Index(n.maps, given.Map)
+		if at < 0 {
 			continue
 		}
-		if orders[given.Record] == nil {
-			orders[given.Record] = record.AppendOrder(nil, flow.Program, result.Source, int(given.Record))
+		if len(name) == 0 || given.Record != result.IDs[i-1].Record || given.Map != result.IDs[i-1].Map {
+			name = flow.Program.AppendKey(name[:0], result.Source, int(given.Record))
 		}
-		key = rowcode.AppendBytes(key[:0], []byte(given.Map))
-		turn = binary.BigEndian.AppendUint32(append(append(turn[:0], key...), rank(flow, given)), uint32(place))
-		turn = binary.BigEndian.AppendUint32(append(turn, orders[given.Record]...), uint32(i))
-		if err := uses.Add(append(key, given.Key...), turn); err != nil {
+		turn = binary.BigEndian.AppendUint32(append(binary.AppendUvarint(turn[:0], uint64(at)), rank(flow, given)), uint32(place))
+		turn, key = binary.BigEndian.AppendUint32(rowcode.AppendOrderedJSON(turn, name), uint32(i)), append(key[:0], given.Key...)
+		if err := uses.Add(turn, key); err != nil {
 			return err
 		}
 	}
@@ -109,24 +103,25 @@ func rank(flow *plan.Flow, given shape.GivenID) byte {
 	}
 }
 
-func (n numbering) give(ctx context.Context, turns *spill.Sorter) error {
-	var name string
+// give asks for the id of each use in turn, so a key gets one at its first.
+func (n numbering) give(ctx context.Context, uses *spill.Sorter) error {
 	var keys []string
+	var current int
 	var size int64
+	ids := n.GivingIDs(n.plan)
 	flush := func() (err error) {
 		if len(keys) > 0 {
-			_, err = n.GivingIDs(n.plan)(ctx, name, keys)
+			_, err = ids(ctx, n.maps[current], keys)
 		}
-		keys, size = nil, 0
+		keys, size = keys[:0], 0
 		return err
 	}
-	err := scanSorted(ctx, turns, func(_, value []byte) error {
-		of, key := rowcode.CutBytes(value)
-		if string(of) != name || len(keys) == keysPerLookup || size > n.SortMemory(4) {
+	err := uses.Drain(ctx, func(turn, key []byte) error {
+		if at, _ := rowcode.CutCount(turn); at != current || len(keys) == keysPerCommit || size > n.SortMemory(16) {
 			if err := flush(); err != nil {
 				return err
 			}
-			name = string(of)
+			current = at
 		}
 		keys, size = append(keys, string(key)), size+int64(len(key))
 		return nil
@@ -135,13 +130,4 @@ func (n numbering) give(ctx context.Context, turns *spill.Sorter) error {
 		return err
 	}
 	return flush()
-}
-
-func scanSorted(ctx context.Context, sorter *spill.Sorter, visit func(key, value []byte) error) error {
-	table, err := sorter.Sort(ctx)
-	if err != nil {
-		return err
-	}
-	defer table.Close()
-	return table.Scan(ctx, visit)
 }

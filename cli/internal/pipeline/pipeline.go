@@ -24,11 +24,13 @@ type Pipeline struct {
 
 	ids     *idState
 	settled *settlements
+	// rehearsing means that the run's targets are not written.
+	rehearsing bool
 }
 
 // New returns a pipeline that reads in no snapshot, and owns no run.
 func New(pool *limits.Pool, redactor *diag.Redactor) *Pipeline {
-	return &Pipeline{Pool: pool, Redactor: redactor, ids: &idState{}, settled: &settlements{}}
+	return &Pipeline{Pool: pool, Redactor: redactor, ids: &idState{given: idCache{limit: pool.SortMemory(3)}}, settled: &settlements{}}
 }
 
 // Live is the pipeline that reads the sources as they are now, in no snapshot.

@@ -178,7 +178,7 @@ func (c *compiler) evaluate(s *scope, compile func(expr.Scope) (*expr.Program, d
 		if err != nil {
 			return nil, err
 		}
-		column, failures, err := program.Eval(p.ctx, expr.Input{Rows: rows.count, Columns: columns, Skip: rows.skip, IDs: p.ids.get, Files: p.readFile, NoteID: p.idNoter(rows, at), Divisible: p.divisible()})
+		column, failures, err := program.Eval(p.ctx, expr.Input{Rows: rows.count, Columns: columns, Skip: rows.skip, IDs: p.env.IDs, Files: p.readFile, NoteID: p.idNoter(rows, at), Divisible: p.divisible()})
 		p.fail(rows, at, failures)
 		return column, err
 	}}

@@ -41,9 +41,8 @@ type job struct {
 	limits  core.BatchLimits
 	// plan changes what the sink asks for, which is otherwise each spec's own types.
 	plan func(*core.TargetPlan)
-	// ids is the id_for maps, by "name/key". fetched counts the keys that were asked of it.
-	ids     map[string]int64
-	fetched int
+	// ids is the id_for maps, by "name/key".
+	ids map[string]int64
 
 	mapping *shape.Mapping
 	plans   []core.TargetPlan
@@ -152,7 +151,7 @@ func (j *job) env() shape.Env {
 		IDs: func(_ context.Context, name string, keys []string) (ids []int64, _ error) {
 			for _, key := range keys {
 				j.ids[name+"/"+key] = cmp.Or(j.ids[name+"/"+key], int64(len(j.ids)+101))
-				ids, j.fetched = append(ids, j.ids[name+"/"+key]), j.fetched+1
+				ids = append(ids, j.ids[name+"/"+key])
 			}
 			return ids, nil
 		},

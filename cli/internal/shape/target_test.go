@@ -310,8 +310,8 @@ func TestOneValueGetsOneID(t *testing.T) {
 		a: null 102 102
 		a: null 102 null
 		filtered 4`)
-	if j.ids["m/0000000000000000000000a1"] != 101 || j.ids["m/7"] != 102 || j.fetched != 2 {
-		t.Errorf("the map is %v, after %d keys were asked for", j.ids, j.fetched)
+	if j.ids["m/0000000000000000000000a1"] != 101 || j.ids["m/7"] != 102 || len(j.ids) != 2 {
+		t.Errorf("the map is %v", j.ids)
 	}
 	sameLines(t, j.mapping.IDMaps(), "m")
 }

@@ -49,14 +49,13 @@ type Transformer struct {
 	*Program
 	env     Env
 	joiners []*join.Joiner // one for each join
-	ids     *idCache
 	// span is how many records are likely to fit in one pass.
 	span atomic.Int64
 }
 
 // Open stages the joins that need it.
 func (p *Program) Open(ctx context.Context, env Env) (*Transformer, error) {
-	t := &Transformer{Program: p, env: env, ids: &idCache{fetch: env.IDs, limit: env.Memory / 8}}
+	t := &Transformer{Program: p, env: env}
 	t.span.Store(math.MaxInt32)
 	var staged int64
 	for _, j := range p.joins {

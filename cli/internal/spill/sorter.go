@@ -7,6 +7,7 @@ package spill
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 )
 
@@ -89,11 +90,9 @@ func (s *Sorter) Sort(ctx context.Context) (*Table, error) {
 		return nil, err
 	}
 	s.held = arena{}
-	// Half of the memory is for the runs' buffers, and the rest for the index.
-	width := max(2, int(s.memory/2)/max(streamBuffer, s.largest))
 	for {
 		index := &sparseIndex{stride: blockSize, limit: s.memory / 2}
-		if err := s.mergePass(ctx, width, index); err != nil {
+		if err := s.mergePass(ctx, index); err != nil {
 			return nil, err
 		}
 		if len(s.runs) == 1 {
@@ -104,14 +103,39 @@ func (s *Sorter) Sort(ctx context.Context) (*Table, error) {
 	}
 }
 
+// Drain visits the records as a table's Scan would, and drops them. It saves writing and reading them once more.
+func (s *Sorter) Drain(ctx context.Context, visit func(key, value []byte) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.release()
+	if s.err != nil {
+		return s.err
+	}
+	if s.file == nil {
+		s.held.sort()
+		return (&Table{held: s.held}).Scan(ctx, visit)
+	}
+	err := s.writeRun()
+	for s.held = (arena{}); err == nil && len(s.runs) > s.width(); {
+		err = s.mergePass(ctx, &sparseIndex{stride: math.MaxInt64})
+	}
+	if err != nil {
+		return err
+	}
+	return merge(ctx, s.file, s.runs, visit)
+}
+
+// width is how many runs are merged at once. Half of the memory is for their buffers, and the rest for the index.
+func (s *Sorter) width() int { return max(2, int(s.memory/2)/max(streamBuffer, s.largest)) }
+
 // mergePass replaces each group of width runs by one run, in a new file. The index that it fills
 // is of use only after the last pass.
-func (s *Sorter) mergePass(ctx context.Context, width int, index *sparseIndex) error {
+func (s *Sorter) mergePass(ctx context.Context, index *sparseIndex) error {
 	to, err := newTempFile(s.dir)
 	if err != nil {
 		return err
 	}
-	from, runs := s.file, s.runs
+	from, runs, width := s.file, s.runs, s.width()
 	defer from.close()
 	s.file, s.runs = to, nil
 	for first := 0; first < len(runs); first += width {

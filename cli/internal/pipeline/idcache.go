@@ -1,0 +1,150 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"math/bits"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+)
+
+// idCache spares the state store the keys of id_for that come again, such as all those that a first load has numbered.
+//
+// It keeps no key, but 96 bits of its hash under a random seed, so a million take about 20 MB. It grows to its limit,
+// and then forgets an old key for each new one.
+type idCache struct {
+	limit int64
+
+	mu    sync.RWMutex
+	maps  map[string]cachedMap
+	slots []idSlot
+	used  int
+}
+
+type cachedMap struct {
+	seed uint64
+	// base is what a slot's offset counts from.
+	base int64
+}
+
+// idSlot is empty if its offset is 0.
+type idSlot struct {
+	high        uint64
+	low, offset uint32
+}
+
+const (
+	idSlotSize = 16
+	// idProbes is how many slots, from its first, a key may be in.
+	idProbes = 64
+)
+
+// over serves from the cache what it can, and asks fetch for the rest.
+func (c *idCache) over(fetch IDs) IDs {
+	return func(ctx context.Context, name string, keys []string) ([]int64, error) {
+		ids, missing := c.find(name, keys)
+		if len(missing) == 0 {
+			return ids, nil
+		}
+		fetched, err := fetch(ctx, name, missing)
+		if err != nil {
+			return nil, fmt.Errorf("getting ids for `%s`: %w", name, err)
+		}
+		c.remember(name, missing, fetched)
+		for i, id := range ids {
+			if id == 0 {
+				ids[i], fetched = fetched[0], fetched[1:]
+			}
+		}
+		return ids, nil
+	}
+}
+
+func (m cachedMap) slotOf(key string) idSlot {
+	hash := xxh3.HashString128Seed(key, m.seed)
+	return idSlot{high: hash.Hi, low: uint32(hash.Lo)}
+}
+
+// find gives 0 for each of the keys that are missing.
+func (c *idCache) find(name string, keys []string) (ids []int64, missing []string) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	ids = make([]int64, len(keys))
+	m, known := c.maps[name]
+	if !known {
+		return ids, keys
+	}
+	for i, key := range keys {
+		if slot, found := c.place(m.slotOf(key)); found {
+			ids[i] = m.base + int64(slot.offset)
+		} else {
+			missing = append(missing, key)
+		}
+	}
+	return ids, missing
+}
+
+// place finds the slot that has a key, or else the one that is to take it.
+func (c *idCache) place(key idSlot) (_ *idSlot, found bool) {
+	first, _ := bits.Mul64(key.high, uint64(len(c.slots)-idProbes))
+	near := c.slots[first : first+idProbes]
+	for i := range near {
+		if slot := &near[i]; slot.offset == 0 || slot.high == key.high && slot.low == key.low {
+			return slot, slot.offset != 0
+		}
+	}
+	return &near[key.low%idProbes], false
+}
+
+func (c *idCache) put(entry idSlot) {
+	slot, _ := c.place(entry)
+	if slot.offset == 0 {
+		c.used++
+	}
+	*slot = entry
+}
+
+func (c *idCache) remember(name string, keys []string, ids []int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m, known := c.maps[name]
+	if !known {
+		if m = (cachedMap{rand.Uint64(), ids[0] - 1<<31}); c.maps == nil {
+			c.maps = map[string]cachedMap{}
+		}
+		c.maps[name] = m
+	}
+	if wanted := c.used + len(keys); slotsFor(wanted) > len(c.slots) {
+		c.grow(max(wanted, 2*c.used))
+	}
+	for i, key := range keys {
+		if entry, offset := m.slotOf(key), ids[i]-m.base; offset > 0 && offset < 1<<32 {
+			entry.offset = uint32(offset)
+			c.put(entry)
+		}
+	}
+}
+
+func slotsFor(keys int) int { return keys + keys/4 + 2*idProbes }
+
+// expect makes room for so many more keys at once, which leaves no smaller tables to the collector.
+func (c *idCache) expect(keys int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.grow(c.used + keys)
+}
+
+func (c *idCache) grow(keys int) {
+	old, size := c.slots, max(min(slotsFor(keys), int(c.limit/idSlotSize)), slotsFor(0))
+	if size <= len(old) {
+		return
+	}
+	c.slots, c.used = make([]idSlot, size), 0
+	for _, entry := range old {
+		if entry.offset != 0 {
+			c.put(entry)
+		}
+	}
+}
