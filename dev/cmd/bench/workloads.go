@@ -61,7 +61,9 @@ type contender struct {
 
 func events() dataset { return dataset{system: postgres, script: "events.sql", rows: 2_000_000} }
 
-func workloads() []workload { return slices.Concat(mainWorkloads(), liveWorkloads(), wideWorkloads()) }
+func workloads() []workload {
+	return slices.Concat(mainWorkloads(), liveWorkloads(), wideWorkloads(), remodelWorkloads())
+}
 
 func mainWorkloads() []workload {
 	orders := dataset{system: mongo, script: "orders.sql", collection: "orders", rows: 1_000_000}
