@@ -97,7 +97,7 @@ type ColumnSpec struct {
 	NotNull bool   `json:"not_null,omitempty"`
 	// Nullable means that the flow says `nullable: true`, whatever the source's rules do.
 	Nullable bool `json:"nullable,omitempty"`
-	// OrDefault asks for [Column].Default.
+	// OrDefault asks for [Column].Default or ServerDefault.
 	OrDefault bool `json:"or_default,omitempty"`
 	// DocumentType, if set, is a type that a sink which stores documents should ask for in place of Type.
 	// It keeps what only documents have, such as ObjectIds. If DocumentSystem is set, the type has parts in
@@ -168,6 +168,9 @@ type Column struct {
 	// Default, if the spec's column asks for it, is the text of the constant that the column has as its default.
 	// The engine puts it in place of a null.
 	Default *string `json:"default,omitempty"`
+	// ServerDefault takes the place of Default where the target computes the default, and needs a key. Batches then keep their nulls, despite NotNull.
+	// For a null the sink leaves the value of the row that has the key, or else computes one. That value is not verified.
+	ServerDefault bool `json:"server_default,omitempty"`
 	// Computed means that the target computes the column from others, which the flow changes. The source's value
 	// is then not read: batches have nulls in its place, and reading back must give nulls too.
 	Computed bool `json:"computed,omitempty"`
@@ -183,4 +186,6 @@ type Reference struct {
 	TargetColumns []string `json:"target_columns"`
 	// Enforced means that it holds during the load, so the engine loads Target first.
 	Enforced bool `json:"enforced,omitempty"`
+	// MatchFull means that its columns may only be null all together.
+	MatchFull bool `json:"match_full,omitempty"`
 }

@@ -103,6 +103,7 @@ func TestFleet(t *testing.T) {
 		"refuses strangers":                fleetRefusesStrangers,
 		"serves metrics":                   fleetServesMetrics,
 		"merges no documents":              fleetMergesNoDocuments,
+		"settles ties":                     fleetSettlesTies,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -51,7 +51,7 @@ func TestOrDefaultTakesWhatTheServerWould(t *testing.T) {
 	for _, name := range strings.Split("abcdefgh", "") {
 		columns = append(columns, fmt.Sprintf("%s: {expr: %[1]s, or_default: true}", name))
 	}
-	f := newShapeFixture(t, fmt.Sprintf(flow, "", "made: {expr: made, or_default: true}"))
+	f := newShapeFixture(t, fmt.Sprintf(flow, "unique: [[a]], ", "a: a"))
 	f.db.Exec(`CREATE TYPE "Role" AS ENUM ('USER', 'ADMIN');
 		CREATE TABLE t (id int PRIMARY KEY, a text NOT NULL DEFAULT 'it''s \ ok', b int DEFAULT -1, c numeric(4,2) DEFAULT 1.5, d bool DEFAULT false,
 			e "Role" NOT NULL DEFAULT 'USER', f text[] DEFAULT ARRAY[]::text[], g jsonb DEFAULT '{"a": 1}', h timestamp(3) DEFAULT '2020-01-02', made date DEFAULT now());
@@ -62,8 +62,6 @@ func TestOrDefaultTakesWhatTheServerWould(t *testing.T) {
 			t.Errorf("want %s: %v", want, out)
 		}
 	}
-	refused("the server computes the default of `made`")
-	f.flows(fmt.Sprintf(flow, "unique: [[a]], ", "a: a"))
 	refused("has no unique index on `a`")
 	run := f.flows(fmt.Sprintf(flow, "", strings.Join(columns, ", "))).Run("run").WantExit(0).RunID()
 	f.Run("verify", run).WantExit(0) // from the stored plan

@@ -144,7 +144,7 @@ type columnSpec struct {
 	Columns  *columnsForms `json:"columns" jsonschema_description:"The fields of a subdocument or, with nest, of each element, written as a target's columns are."`
 	Except   []fieldName   `json:"except" jsonschema_description:"Only for \"*\": the fields to leave out."`
 
-	OrDefault  bool `json:"or_default" jsonschema_description:"With expr: a null takes the constant default of a column that exists."`
+	OrDefault  bool `json:"or_default" jsonschema_description:"With expr: a null takes the default of a column that exists."`
 	References word `json:"references" jsonschema_description:"With expr: the target whose key the column holds. A table that ferry creates gets the foreign key."`
 	OnOrphan   word `json:"on_orphan" jsonschema:"enum=reject,enum=set_null,enum=skip_row" jsonschema_description:"With references, or a foreign key that exists: what becomes of a value that refers to no row. Without it, references rejects the record."`
 }

@@ -34,11 +34,13 @@ func Merge(into *core.TargetSummary, from core.TargetSummary) {
 	into.Digest[1] += from.Digest[1]
 }
 
-// Rows returns a hash of each row.
+// Rows returns a hash of each row. It leaves out the columns with a server default, which [Given] covers.
 func Rows(columns []core.Column, batch core.Batch) []uint64 {
 	hashes := make([]uint64, batch.Rows)
 	for i, column := range batch.Columns {
-		fold(hashes, columns[i].Type, column)
+		if !columns[i].ServerDefault {
+			fold(hashes, columns[i].Type, column)
+		}
 	}
 	return hashes
 }

@@ -71,6 +71,7 @@ type rehearsal struct {
 
 // Run tries a plan. Its only files are in the pool's scratch directory.
 func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *diag.Redactor) (*Result, error) {
+	pipe = pipe.Rehearsing()
 	r := &rehearsal{pipe: pipe, plan: p, redactor: redactor, keys: newKeyChecker(pipe, p), flows: map[*plan.Flow]*Flow{}}
 	defer r.keys.close()
 

@@ -124,7 +124,7 @@ func (o *outcome) addPartners(ctx context.Context) error {
 func (o *outcome) sort(t int, side byte, batch core.Batch) error {
 	target := &o.flow.Targets[t]
 	columns, keyed := record.KeyOf(o.sink(o.flow), target)
-	hashes := digest.Rows(target.Columns, batch)
+	hashes, values := digest.Rows(target.Columns, batch), digest.GivenOf(target.Columns, batch)
 	for _, fault := range batch.Faults {
 		hashes[fault.Row]++ // the value is null in its column, and must not pass for one
 	}
@@ -135,7 +135,7 @@ func (o *outcome) sort(t int, side byte, batch core.Batch) error {
 		} else {
 			key = sortKey(key[:0], uint32(t), string(value[1:]))
 		}
-		if err := o.rows.Add(key, value); err != nil {
+		if err := o.rows.Add(key, values.Append(value, row)); err != nil {
 			return err
 		}
 	}
@@ -170,7 +170,7 @@ func (o *outcome) countChanges(ctx context.Context) ([]report.Target, error) {
 			hash, unpaired, counts.Inserted, target.Rows = append(hash[:0], value[1:]...), unpaired+1, counts.Inserted+1, target.Rows+1
 		case unpaired == 0:
 			counts.Deleted++
-		case bytes.Equal(hash, value[1:]):
+		case bytes.HasPrefix(hash, value[1:9]) && digest.Differing(hash[8:], value[9:]) == nil:
 			unpaired, counts.Inserted, counts.Unchanged = unpaired-1, counts.Inserted-1, counts.Unchanged+1
 		default:
 			unpaired, counts.Inserted, counts.Updated = unpaired-1, counts.Inserted-1, counts.Updated+1

@@ -65,7 +65,7 @@ func (r *runner) dispatchPartitions(ctx context.Context, flow *plan.Flow, accoun
 func (r *runner) dispatch(ctx context.Context, flow *plan.Flow, task pipeline.Task, partitions []int) (halted bool, err error) {
 	task.Name, task.Snapshots = rand.Text()[:10], map[string]string{}
 	err = r.pipe.Retry(ctx, "taking a snapshot", func(ctx context.Context) (err error) {
-		for _, source := range flow.Sources {
+		for _, source := range r.sourcesToLoad(flow) {
 			if task.Snapshots[source.Connection], err = r.pipe.Snapshots.ID(ctx, source.Connection, source.Entity); err != nil {
 				return err
 			}
@@ -92,6 +92,17 @@ func (r *runner) dispatch(ctx context.Context, flow *plan.Flow, task pipeline.Ta
 		}
 	}
 	return halted, err
+}
+
+// sourcesToLoad is all that a worker reads for a flow. Each settles a tie by itself, and they agree only if they read the same rows.
+func (r *runner) sourcesToLoad(flow *plan.Flow) (sources []plan.Source) {
+	if len(flow.Policies) == 0 {
+		return flow.Sources
+	}
+	for _, member := range r.plan.Tied(flow.Tie) {
+		sources = append(sources, member.Sources...)
+	}
+	return sources
 }
 
 // fleetWidth is how many of a flow's partitions may be loaded at once, and whether a cap or a throttle bears on it.

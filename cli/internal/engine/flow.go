@@ -144,7 +144,7 @@ func (r *runner) toDo(account *journal.Account) []core.PartitionState {
 // but to a count that lacked those committed by other processes or not yet recorded.
 func (r *runner) checkDeadLetters(ctx context.Context, flow *plan.Flow) error {
 	policy := flow.Config
-	if policy.OnError != config.DeadLetter || r.DeadLetters && flow.Tie != "" { // the repair applies it
+	if policy.OnError != config.DeadLetter || r.DeadLetters && r.plan.Repairs(flow) { // the repair applies it
 		return nil
 	}
 	account, err := r.account(ctx, flow)

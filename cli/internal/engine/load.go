@@ -78,6 +78,9 @@ func (r *runner) takeAndPrepare(ctx context.Context) error {
 	if err := r.recall(ctx); err != nil {
 		return r.pipe.Connections.ExplainStore(err)
 	}
+	if err := r.checkRetry(); err != nil {
+		return err
+	}
 	if err := r.take(ctx); err != nil {
 		return err
 	}

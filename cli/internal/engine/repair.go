@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/settle"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/verify"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -20,12 +21,12 @@ import (
 // Tied flows are loaded as if the sink would refuse no record. If it does refuse one, that record's keys go to other
 // records or leave orphans, and a retry that mends it changes them back. A sync of the whole tie sees to both.
 func (r *runner) loadAndRepair(ctx context.Context, flow *plan.Flow) error {
-	if flow.Tie != "" && r.accounts[flow.Name].Syncing() {
+	if r.plan.Repairs(flow) && r.accounts[flow.Name].Syncing() {
 		r.haveRead(1)
 	} else if err := r.loadFlow(ctx, flow); err != nil {
 		return err
 	}
-	if flow.Tie == "" || r.plan.Follow || r.stopped(ctx) { // a followed run syncs them at cutover
+	if !r.plan.Repairs(flow) || r.plan.Follow || r.stopped(ctx) { // a followed run syncs them at cutover
 		return nil
 	}
 	tied := r.plan.Tied(flow.Tie)
@@ -76,6 +77,8 @@ func (r *runner) repair(ctx context.Context, flows []*plan.Flow) error {
 func (r *runner) needsRepair(ctx context.Context, flows []*plan.Flow, accounts map[string]*journal.Account) (bool, error) {
 	first := flows[0]
 	switch partitions := accounts[first.Name].Partitions; {
+	case r.DeadLetters && slices.ContainsFunc(flows, r.mayRegainParents):
+		return true, nil
 	case !slices.ContainsFunc(flows, func(flow *plan.Flow) bool { return accounts[flow.Name].Rejected > 0 }):
 		return false, nil
 	case r.DeadLetters:
@@ -89,12 +92,38 @@ func (r *runner) needsRepair(ctx context.Context, flows []*plan.Flow, accounts m
 	return err == nil && slices.ContainsFunc(flows, func(flow *plan.Flow) bool { return accounts[flow.Name].Rejected != verdicts.Rejected(flow.Name) }), err
 }
 
+// mayRegainParents reports whether a flow has orphans that were not rejected, and whose parents a retry outside its tie may have written.
+func (r *runner) mayRegainParents(flow *plan.Flow) bool {
+	adjusted := r.accounts[flow.Name].Adjusted
+	return adjusted[shape.Nulled]+adjusted[shape.Skipped] > 0 && slices.ContainsFunc(r.plan.Upstream(flow), func(other *plan.Flow) bool {
+		account := r.accounts[other.Name]
+		retried := slices.ContainsFunc(account.Partitions, func(p core.PartitionState) bool { return p.Plan.Retries != nil || p.Plan.Syncs })
+		return other.Tie != flow.Tie && (account.Rejected > 0 || retried)
+	})
+}
+
+// checkRetry refuses a retry that would have to change rows which were written among others, since those can't be told apart.
+func (r *runner) checkRetry() error {
+	hasLetters := func(flow *plan.Flow) bool { return r.accounts[flow.Name].Rejected > 0 }
+	for _, flow := range r.plan.Flows {
+		if !r.DeadLetters || flow.Tie == "" || !flow.HoldsOthers() {
+			continue
+		}
+		if r.mayRegainParents(flow) || r.plan.Repairs(flow) && slices.ContainsFunc(r.plan.Tied(flow.Tie), hasLetters) {
+			return diag.List{diag.New(diag.BadPolicy, flow.Config.Name.At,
+				"flow `%s` wrote among other rows, so a retry can't bring its references and merged rows up to date", flow.Name).
+				WithHelp("a new run with `--mode upsert` does, and loads the mended records too")}
+		}
+	}
+	return nil
+}
+
 // planRepair stores that the flows are to be synced, unless that could change rows which the run did not write.
 func (r *runner) planRepair(ctx context.Context, flows []*plan.Flow, accounts map[string]*journal.Account) error {
 	var added []core.NewPartitions
 	for _, flow := range flows {
 		account := accounts[flow.Name]
-		if mode := flow.AskedMode(); mode != core.ModeSync && mode != core.ModeReplace {
+		if mode := flow.AskedMode(); mode != core.ModeSync && mode != core.ModeReplace && !flow.HoldsOthers() { // an upsert replaces what has its keys
 			changed, err := verify.ChangedTarget(ctx, r.pipe, r.journal, flow, accounts)
 			if err != nil {
 				return err

@@ -51,6 +51,8 @@ type Follower struct {
 	// faults are the differences that reading back has found, and that no verification has reported yet.
 	mu     sync.Mutex
 	faults []journal.Check
+	// adjusted is nil, or takes the place of the state's when that is saved.
+	adjusted map[string]map[string]int64
 
 	// saved is when the state was last stored, and looked when the last finished round began.
 	saved, looked time.Time

@@ -86,9 +86,10 @@ func (t *target) name(key pipeline.Key) string {
 
 // expectedRow is a row that a target should have.
 type expectedRow struct {
-	rows core.Batch
-	row  int
-	hash uint64
+	rows  core.Batch
+	row   int
+	hash  uint64
+	given []byte
 }
 
 // readBack checks that the targets have the part's puts, and none of its deletes. It can't find a row with no key.
@@ -103,13 +104,13 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 			deleted[key.ID] = true
 		}
 		for _, rows := range p.puts[i] {
-			hashes := digest.Rows(t.Columns, rows)
+			hashes, given := digest.Rows(t.Columns, rows), digest.GivenOf(t.Columns, rows)
 			for row, key := range t.rowKeys(rows) {
 				if _, twice := expected[key.ID]; twice { // neither record is a dead letter, and only one can have the row
 					of.missing.Add(t.name(key), 1)
 					continue
 				}
-				expected[key.ID], keys = expectedRow{rows, row, hashes[row]}, append(keys, key)
+				expected[key.ID], keys = expectedRow{rows, row, hashes[row], given.Append(nil, row)}, append(keys, key)
 			}
 		}
 		if len(keys) == 0 {
@@ -117,7 +118,7 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 		}
 		err := f.pipe.Each(ctx, 1, limits.One(p.Sink, limits.RowBytes(p.Driver().Entity)), func(ctx context.Context, _ int) error {
 			return p.sink.ReadBackKeys(ctx, *t.TargetPlan, pipeline.Decode(keys, t.keyTypes), f.pipe.Limits(p.Sink), func(batch core.Batch) error {
-				hashes := digest.Rows(t.Columns, batch)
+				hashes, given := digest.Rows(t.Columns, batch), digest.GivenOf(t.Columns, batch)
 				for _, fault := range batch.Faults {
 					hashes[fault.Row]++ // the value is null in its column, and must not pass for one
 				}
@@ -125,7 +126,7 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 					want, wanted := expected[key.ID]
 					if delete(expected, key.ID); !wanted && deleted[key.ID] {
 						of.extra.Add(t.name(key), 1)
-					} else if wanted && want.hash != hashes[row] {
+					} else if wanted && (want.hash != hashes[row] || digest.Differing(want.given, given.Append(nil, row)) != nil) {
 						of.addDifferent(t, t.name(key), want.rows.Slice(want.row, want.row+1), batch.Slice(row, row+1))
 					}
 				}

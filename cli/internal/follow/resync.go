@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -30,10 +31,12 @@ func (f *Follower) resync(ctx context.Context, pipe *pipeline.Pipeline, flows []
 		if f.readsBack && slices.ContainsFunc(ofSink, func(fl *flow) bool { return !fl.SyncedAtCutover() }) { // cutover verifies the others
 			unequal = f.noteUnequal
 		}
-		err := (&pipeline.Sync{Pipeline: pipe, Journal: f.journal, Flows: plansOf(ofSink), Phase: phase, Watcher: w}).Once(ctx, unequal)
+		s := &pipeline.Sync{Pipeline: pipe, Journal: f.journal, Flows: plansOf(ofSink), Phase: phase, Watcher: w}
+		err := s.Once(ctx, unequal)
 		phase.End()
 		for i := 0; i < len(ofSink) && err == nil; i++ {
 			f.letters.replace(ofSink[i], w.rejected[ofSink[i].Name])
+			f.noteAdjusted(ofSink[i], s.Adjusted(ofSink[i].Flow))
 			err = f.relink(ctx, ofSink[i])
 		}
 		if err != nil {
@@ -41,6 +44,19 @@ func (f *Follower) resync(ctx context.Context, pipe *pipeline.Pipeline, flows []
 		}
 	}
 	return nil
+}
+
+// noteAdjusted keeps what a flow's policies did in a sync, until the state is next saved.
+func (f *Follower) noteAdjusted(fl *flow, counts map[string]int64) {
+	if len(fl.Policies) == 0 {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	adjusted := map[string]map[string]int64{}
+	maps.Copy(adjusted, f.journal.Following.Adjusted)
+	maps.Copy(adjusted, f.adjusted)
+	adjusted[fl.Name], f.adjusted = counts, adjusted
 }
 
 // noteUnequal counts as a fault a target that still differs after it was synced.

@@ -212,6 +212,9 @@ func (f *Follower) save(ctx context.Context, state journal.Following) (err error
 	}
 	f.mu.Lock()
 	state.Verified = state.Verified && len(f.faults) == 0
+	if f.adjusted != nil {
+		state.Adjusted = f.adjusted
+	}
 	f.mu.Unlock()
 	f.saved = time.Now()
 	return f.journal.SaveFollowing(ctx, f.pipe.Retrier, state)

@@ -139,6 +139,9 @@ func (j *Journal) tally(flow *plan.Flow, partitions []core.PartitionState) *Acco
 		}
 	}
 	a.Snapshots = len(snapshots)
+	if adjusted, synced := j.Following.Adjusted[flow.Name]; synced {
+		a.Adjusted = adjusted
+	}
 	if live := j.Following.Rejected; live != nil {
 		// The other counts stay those of the load.
 		a.Rejected, a.live = live[flow.Name], true
@@ -186,7 +189,7 @@ func (j *Journal) RetryDeadLetters(ctx context.Context) error {
 	var added []core.NewPartitions
 	for _, flow := range j.Plan.Flows {
 		account := accounts[flow.Name]
-		if flow.Tie != "" || account.Syncing() { // a sync retries them
+		if j.Plan.Repairs(flow) || account.Syncing() { // a sync retries them
 			continue
 		}
 		partitions, taken := account.Partitions, maps.Clone(account.retried)

@@ -50,6 +50,8 @@ type Following struct {
 	Replanned bool `json:"replanned,omitempty"`
 	// Rejected counts each flow's dead letters. It is nil until the rounds have taken over those of the load.
 	Rejected map[string]int64 `json:"rejected"`
+	// Adjusted has, for each flow that was synced since the load, what its policies did the last time.
+	Adjusted map[string]map[string]int64 `json:"adjusted,omitempty"`
 	// Verified means that a verification has passed, and that every round since its start has read back what it wrote.
 	Verified bool `json:"verified,omitempty"`
 	// Compared is what Changes was at the end of the last verification.

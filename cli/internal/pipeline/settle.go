@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
@@ -33,6 +34,9 @@ type settlements struct {
 	// refused may be nil.
 	refused func(context.Context, *plan.Flow) (Refused, error)
 
+	// turn is held while a tie is settled, so that only one has its sorts' memory.
+	turn sync.Mutex
+
 	mu    sync.Mutex
 	byTie map[string]*settle.Verdicts
 }
@@ -42,6 +46,19 @@ func (p *Pipeline) Settling(refused func(context.Context, *plan.Flow) (Refused, 
 	afresh := *p
 	afresh.settled = &settlements{refused: refused}
 	return &afresh
+}
+
+// Rehearsing is the pipeline of a dry run, in which references find the rows that the run would have written.
+func (p *Pipeline) Rehearsing() *Pipeline {
+	dry := *p
+	dry.rehearsing = true
+	return &dry
+}
+
+func (s *settlements) of(tie string) *settle.Verdicts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byTie[tie]
 }
 
 // Unsettle forgets the verdicts. No transformer that has them may be in use.
@@ -57,21 +74,32 @@ func (p *Pipeline) Unsettle() {
 // Settle returns the verdicts on a tie's rows. The first call reads its flows.
 func (p *Pipeline) Settle(ctx context.Context, whole *plan.Plan, tie string, ids IDs) (*settle.Verdicts, error) {
 	s := p.settled
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if verdicts := s.byTie[tie]; verdicts != nil {
+	if verdicts := s.of(tie); verdicts != nil {
 		return verdicts, nil
 	}
 	flows := whole.Tied(tie)
+	for i := 0; i < len(flows) && p.rehearsing; i++ {
+		for _, parent := range whole.Upstream(flows[i]) {
+			if parent.Tie == tie || len(parent.Policies) == 0 {
+				continue
+			}
+			if _, err := p.Settle(ctx, whole, parent.Tie, ids); err != nil {
+				return nil, err
+			}
+		}
+	}
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	if verdicts := s.of(tie); verdicts != nil {
+		return verdicts, nil
+	}
 	env := settle.Env{
 		Sink: p.Connections.Get(flows[0].Sink).Sink, Dir: p.Scratch, Memory: p.SortMemory(8 + len(whole.Flows)),
 		Shape: func(ctx context.Context, flow *plan.Flow, consume func(*shape.Result, []int32) error) error {
 			return p.shapeToSettle(ctx, whole, flow, ids, consume)
 		},
 		ReadBack: func(ctx context.Context, flow *plan.Flow, target *core.TargetPlan, consume func(core.Batch) error) error {
-			reading := *flow
-			reading.Targets = []core.TargetPlan{*target}
-			return p.ReadBack(ctx, &reading, 0, func(_ context.Context, read func(limits.Emit) error) error { return read(consume) })
+			return p.readReferred(ctx, whole, flow, target, ids, consume)
 		},
 	}
 	verdicts, err := limits.Fetch(ctx, p.Retrier, "settling the rows of "+tie, func(ctx context.Context) (*settle.Verdicts, error) {
@@ -80,11 +108,42 @@ func (p *Pipeline) Settle(ctx context.Context, whole *plan.Plan, tie string, ids
 	if err != nil {
 		return nil, err
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.byTie == nil {
 		s.byTie = map[string]*settle.Verdicts{}
 	}
 	s.byTie[tie] = verdicts
 	return verdicts, nil
+}
+
+// readReferred reads a target that a flow refers to. In a dry run it gives the rows that the target would have by then.
+func (p *Pipeline) readReferred(ctx context.Context, whole *plan.Plan, flow *plan.Flow, target *core.TargetPlan, ids IDs, consume func(core.Batch) error) error {
+	kept := true
+	for _, writer := range whole.Writers(flow.Sink, target.Spec.Name) {
+		if !p.rehearsing || writer.Flow.Tie == flow.Tie {
+			break
+		}
+		kept = writer.Flow.SharesTargets() && target.HadRows
+		transformer, err := p.Open(ctx, whole, writer.Flow, ids)
+		if err != nil {
+			return err
+		}
+		screen := record.Screen{Flow: writer.Flow, Sink: p.Connections.Get(flow.Sink).Sink}
+		err = p.Shape(ctx, writer.Flow, transformer, func(result *shape.Result) error {
+			screen.Apply(result)
+			return consume(result.Rows[writer.Target].Batch)
+		})
+		if transformer.Close(); err != nil {
+			return err
+		}
+	}
+	if !kept {
+		return nil
+	}
+	reading := *flow
+	reading.Targets = []core.TargetPlan{*target}
+	return p.ReadBack(ctx, &reading, 0, func(_ context.Context, read func(limits.Emit) error) error { return read(consume) })
 }
 
 func (p *Pipeline) shapeToSettle(ctx context.Context, whole *plan.Plan, flow *plan.Flow, ids IDs, consume func(*shape.Result, []int32) error) (err error) {
@@ -172,4 +231,9 @@ func (s *Sync) resettle(ctx context.Context) error {
 	}
 	s.settledWith = refusals
 	return nil
+}
+
+// Adjusted counts what a flow's policies did in the sync's last reading.
+func (s *Sync) Adjusted(flow *plan.Flow) map[string]int64 {
+	return s.flows[slices.Index(s.Flows, flow)].summary.Adjusted
 }

@@ -33,20 +33,26 @@ const (
 	inSource
 )
 
-// entry is a row as it is sorted: its side, its hash, and a payload. For a target's row that is its key's
+// entry is a row as it is sorted: its side, its hash, its given values and a payload. For a target's row that is its key's
 // values. For a source's it is the ordinal, the flow and the name of its record and, in a followed run, its [Key].
 type entry struct {
-	side    side
-	hash    uint64
-	payload []byte
+	side           side
+	hash           uint64
+	given, payload []byte
 }
 
-func beginEntry(dst []byte, from side, hash uint64) []byte {
-	return binary.BigEndian.AppendUint64(append(dst, byte(from)), hash)
+func beginEntry(dst []byte, from side, hash uint64, given digest.Given, row int) []byte {
+	return rowcode.AppendBytes(binary.BigEndian.AppendUint64(append(dst, byte(from)), hash), given.Append(nil, row))
 }
 
 func readEntry(value []byte) entry {
-	return entry{side(value[0]), binary.BigEndian.Uint64(value[1:]), value[9:]}
+	given, payload := rowcode.CutBytes(value[9:])
+	return entry{side(value[0]), binary.BigEndian.Uint64(value[1:]), given, payload}
+}
+
+// isHeldBy reports whether a target's row is as the source's entry wants it.
+func (e entry) isHeldBy(own entry) bool {
+	return e.hash == own.hash && digest.Differing(e.given, own.given) == nil
 }
 
 func (e entry) ordinal() uint64 {
@@ -137,7 +143,7 @@ func (s *Sync) shapeAll(ctx context.Context, flow *syncedFlow, consume func(*sha
 }
 
 func (t *syncedTarget) addOwnRows(sorter *spill.Sorter, batch core.Batch, caps core.SinkCaps) error {
-	hashes, keys := digest.Rows(t.Columns, batch), t.key.Of(batch)
+	hashes, given, keys := digest.Rows(t.Columns, batch), digest.GivenOf(t.Columns, batch), t.key.Of(batch)
 	for _, fault := range batch.Faults {
 		if fault.Column < 0 || !caps.DeletesUnreadable && (!t.keyed || slices.Contains(t.Key, t.Columns[fault.Column].Name)) {
 			return fmt.Errorf("`%s` has a row whose key can't be read, so it can't be synced; mend or delete that row: %w", t.Spec.Name, fault.Err)
@@ -151,7 +157,7 @@ func (t *syncedTarget) addOwnRows(sorter *spill.Sorter, batch core.Batch, caps c
 	t.mu.Unlock()
 	var key, value []byte
 	for row, hash := range hashes {
-		key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash), keys, row)
+		key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash, given, row), keys, row)
 		if err := sorter.Add(key, value); err != nil {
 			return err
 		}
@@ -176,12 +182,13 @@ func (s *Sync) addSourceRows(ctx context.Context, sorter *spill.Sorter, flow *sy
 	var key, value []byte
 	for t, rows := range record.Without(result.Rows, dropped) {
 		target := flow.targets[t]
+		given := digest.GivenOf(target.Columns, rows.Batch)
 		var sum core.TargetSummary
 		for row, hash := range digest.Rows(target.Columns, rows.Batch) {
 			digest.AddHash(&sum, hash)
 			from := rows.Records[row]
 			key = target.sortKey(key[:0], target.key, rows.Batch, row, hash)
-			value = binary.AppendUvarint(beginEntry(value[:0], inSource, hash), first+uint64(from))
+			value = binary.AppendUvarint(beginEntry(value[:0], inSource, hash, given, row), first+uint64(from))
 			value = binary.AppendUvarint(value, uint64(flow.index))
 			if value = append(binary.AppendUvarint(value, uint64(len(names[from]))), names[from]...); keys != nil {
 				value = keys[from].Append(value)
@@ -270,6 +277,8 @@ func (s *Sync) diff(ctx context.Context, rows *spill.Table) (*difference, error)
 		switch {
 		case s.Watcher != nil:
 			return s.Watcher.Spares(ctx, target.flow.Flow, target.flow.place(target), string(id))
+		case s.MayDelete == nil && target.flow.HoldsOthers(): // a repair of an upsert, whose targets have keys
+			return true, nil
 		case s.MayDelete == nil || s.MayDelete(target.index, target.held):
 			return false, nil
 		case target.keyed:
@@ -313,7 +322,7 @@ func (s *Sync) diff(ctx context.Context, rows *spill.Table) (*difference, error)
 }
 
 func (e *entry) keep(other entry) {
-	*e = entry{other.side, other.hash, append(e.payload[:0], other.payload...)}
+	*e = entry{other.side, other.hash, append(e.given[:0], other.given...), append(e.payload[:0], other.payload...)}
 }
 
 func (d *differ) counts(flow *syncedFlow) *journal.Changes {
@@ -333,7 +342,7 @@ func (d *differ) add(row entry) error {
 	case !d.hasGiven:
 		d.hasGiven = true
 		d.given.keep(row)
-	case d.held > 0 && row.hash == d.own.hash && d.given.hash != row.hash: // the record that has the row now keeps it
+	case d.held > 0 && row.isHeldBy(d.own) && !d.given.isHeldBy(d.own): // the record that has the row now keeps it
 		d.duplicate(d.given)
 		d.given.keep(row)
 	default:
@@ -354,7 +363,7 @@ func (d *differ) duplicate(row entry) {
 // endKey settles what is left of a key's rows.
 func (d *differ) endKey() error {
 	switch {
-	case d.target == nil, d.hasGiven && d.held == 1 && d.given.hash == d.own.hash:
+	case d.target == nil, d.hasGiven && d.held == 1 && d.given.isHeldBy(d.own):
 		return nil
 	case d.hasGiven && d.held > 1:
 		return fmt.Errorf("`%s` has %d rows with the key of record %s, so it can't be synced; remove all but one", d.target.Spec.Name, d.held, d.given.name())

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -32,7 +33,10 @@ func policiesOf(flow *config.Flow) (policies []string) {
 		if to.Dedupe != nil {
 			policies = append(policies, to.Name.Value+" dedupe")
 		}
-		for _, column := range to.Columns {
+		for i, column := range to.Columns {
+			if from, origin := shape.NulledOrigin(flow, to, &to.Columns[i]); origin != nil {
+				policies = append(policies, fmt.Sprintf("%s.%s copies %s.%s", to.Name.Value, column.Name.Value, from.Name.Value, origin.Name.Value))
+			}
 			if column.Refers() {
 				policies = append(policies, fmt.Sprintf("%s.%s %q %q", to.Name.Value, column.Name.Value, column.References.Value, column.OnOrphan.Value))
 			}
@@ -68,7 +72,7 @@ func (p *planner) tie(context.Context) {
 			join(flow, partner)
 		}
 		for _, link := range flow.Links {
-			if link.Outside == nil {
+			if link.Outside == nil && !p.waitsToReadBack(flow, link) {
 				join(flow, p.Writer(flow.Sink, link.To))
 			}
 		}
@@ -79,6 +83,9 @@ func (p *planner) tie(context.Context) {
 				join(flow, other)
 			}
 		}
+	}
+	for _, flow := range p.Flows {
+		p.planReadingBack(flow)
 	}
 	for _, flow := range p.Flows {
 		if flow.Tie != "" {
@@ -117,15 +124,14 @@ func (p *planner) checkTied(flow *Flow) {
 	case p.options.ReadOnly:
 	case !changes:
 		p.refusePolicy(flow.Config.Sink.At, "filter the rows with `where:` and joins instead", why+"which the %s connector can't honour", flow.Name, sink.Manifest.Type)
-	case flow.HoldsOthers() && len(flow.Policies) == 0:
-		p.refusePolicy(flow.Config.ModeAt, "use `mode: sync`; or run this flow first, and then the others, with --flow", why+"so it can't %s into a target that has rows", flow.Name, flow.Mode)
-	case flow.HoldsOthers():
-		p.refusePolicy(flow.Config.ModeAt, "use `mode: sync`", why+"so it can't %s into a target that has rows", flow.Name, flow.Mode)
-	case flow.Mode == core.ModeUpsert && flow.picksWinners():
-		p.refusePolicy(flow.Config.ModeAt, "use `mode: sync`", "flow `%s` has `dedupe` or shares a target, and an upsert would replace other records' children", flow.Name)
+	case flow.HoldsOthers() && p.Repairs(flow):
+		p.checkAmongOthers(flow)
 	}
 	for t, to := range flow.Config.To {
 		target := &flow.Targets[t]
+		if flow.Mode == core.ModeUpsert && !p.options.ReadOnly && sharesChildren(flow, t) {
+			p.refusePolicy(to.Name.At, "use `mode: sync`", "with `dedupe` or a shared target, an upsert can't tell which record's children to replace in `%s`", to.Name.Value)
+		}
 		if to.Dedupe != nil && len(target.Key) == 0 {
 			p.refusePolicy(to.Dedupe.At, "add `key:`", "`%s` has no key to dedupe by", to.Name.Value)
 		}

@@ -61,7 +61,12 @@ func (c Columns) AppendCanonical(dst []byte, batch core.Batch, row int) []byte {
 // Text shows a row's values as JSON: one by itself, and several as an array. Keys are matched by
 // this text where their types may differ, so equal numbers are spelled alike.
 func (c Columns) Text(batch core.Batch, row int) string {
-	text := make([]byte, 0, 64)
+	return string(c.TextIn(make([]byte, 0, 64), batch, row))
+}
+
+// TextIn is Text, written over a buffer.
+func (c Columns) TextIn(buffer []byte, batch core.Batch, row int) []byte {
+	text := buffer[:0]
 	for _, i := range c.picked {
 		if len(text) > 0 {
 			text = append(text, ',')
@@ -70,15 +75,18 @@ func (c Columns) Text(batch core.Batch, row int) string {
 		text = c.appendJSON(text, c.all[i].Type, c.all[i].Native, batch.Columns[i], row)
 		text = text[:start+len(withoutScale(text[start:]))]
 	}
-	if len(c.picked) != 1 {
-		return "[" + clip(text, longestKey) + "]"
+	if len(text) > longestKey {
+		text = append(text[:0], clip(text, longestKey)...)
 	}
-	return clip(text, longestKey)
+	if len(c.picked) != 1 {
+		text = append(slices.Insert(text, 0, '['), ']')
+	}
+	return text
 }
 
 // appendJSON is [core.AppendJSON] for a value that may be native, or have native parts.
 func (c Columns) appendJSON(dst []byte, t core.Type, native *core.Native, values arrow.Array, row int) []byte {
-	if values.IsNull(row) || !convert.Holds(t, func(part core.Type) bool { return part.Kind == core.KindOpaque }) {
+	if values.IsNull(row) || t.Kind != core.KindOpaque && !convert.Holds(t, func(part core.Type) bool { return part.Kind == core.KindOpaque }) {
 		return core.AppendJSON(dst, t, values, row)
 	}
 	separator := ""

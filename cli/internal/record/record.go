@@ -2,6 +2,7 @@
 package record
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -23,7 +24,15 @@ const (
 // Key names a record of a source batch. Two records with one name are alike in their keys.
 // It is the name as stored, so that a dead letter can be matched with its record.
 func Key(program *shape.Program, source core.Batch, row int) string {
-	return storable(clip(program.AppendKey(nil, source, row), longestKey))
+	return string(Name(program.AppendKey(make([]byte, 0, 64), source, row)))
+}
+
+// Name is [Key] for what [shape.Program.AppendKey] gave. It is those very bytes, unless they can't be stored.
+func Name(key []byte) []byte {
+	if len(key) <= longestKey && utf8.Valid(key) && bytes.IndexByte(key, 0) < 0 {
+		return key
+	}
+	return []byte(storable(clip(key, longestKey)))
 }
 
 // clip shortens long text, keeping a hash of the whole so that different texts stay different.

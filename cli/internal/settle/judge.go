@@ -3,45 +3,29 @@ package settle
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
-	"github.com/ferry-migrate/ferry/cli/internal/record"
-	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 )
 
-// judge goes over the facts. Rows only ever fall away, so that comes to an end.
+// judge goes over the claims and the facts. Rows only ever fall away, so that comes to an end.
 type judge struct {
 	*model
-	env            Env
-	facts, outside *spill.Table
-	// holders has, by index and value, the rows that are left, the winner first. While it is nil, every value counts as held.
-	holders  *spill.Table
-	rejected bits
-	// contested has, by index, the keys for which a record was rejected. What refers to one may belong to that record.
+	env           Env
+	claims, facts *spill.Table
+	// rejected has records, skipped and merged have rows' slots, and orphans and ambiguous have links' slots.
+	rejected, skipped, merged, orphans, ambiguous bits
+	// contested has, by index, the keys for which a record was rejected. What refers to one is ambiguous: it may belong to that record.
 	contested map[string]bool
 	sorter    *spill.Sorter
 	verdicts  *Verdicts
 }
 
-// bits is a set of records' numbers.
-type bits []uint64
-
-func (b bits) has(n int) bool { return n/64 < len(b) && b[n/64]>>(n%64)&1 == 1 }
-
-func (b *bits) add(n int) {
-	for len(*b) <= n/64 {
-		*b = append(*b, 0)
-	}
-	(*b)[n/64] |= 1 << (n % 64)
-}
-
 func (j *judge) close() {
-	for _, table := range []*spill.Table{j.facts, j.outside, j.holders} {
+	for _, table := range []*spill.Table{j.claims, j.facts} {
 		if table != nil {
 			table.Close()
 		}
@@ -50,265 +34,176 @@ func (j *judge) close() {
 }
 
 func (j *judge) decide(ctx context.Context) error {
-	for last := int64(-1); ; {
-		held, err := j.findHolders(ctx)
+	for more := true; more; {
+		var err error
+		if more, err = j.findOrphans(ctx); more && err == nil {
+			err = j.eachRow(ctx, j.dropOrphan)
+		} else if err == nil {
+			more, err = j.rejectDiffering(ctx)
+		}
 		if err != nil {
 			return err
-		}
-		if j.drops && held != last {
-			last = held
-			continue
-		}
-		more, err := j.rejectDiffering(ctx)
-		if err != nil {
-			return err
-		}
-		if !more {
-			return j.each(ctx, j.pronounce)
 		}
 	}
-}
-
-// each visits the records that are left, with their skipped rows marked. It rejects those that have come to have an orphan which asks for that.
-func (j *judge) each(ctx context.Context, visit func(*facts) error) error {
-	f := &facts{number: -1}
-	return j.facts.Scan(ctx, func(key, value []byte) error {
-		if f.number++; j.rejected.has(f.number) {
-			return nil
-		}
-		f.place = int(binary.BigEndian.Uint32(key))
-		f.flow = j.flows[f.place]
-		f.decode(value)
-		if err := j.dropOrphans(f); err != nil || j.rejected.has(f.number) {
-			return err
-		}
-		return visit(f)
+	err := j.eachLoser(ctx, j.rejected, func(_ []byte, loser, winner *claim) error {
+		j.merged.add(loser.slot)
+		return j.add(loser.flow, loser.name, verdict{merged, loser.rowPlace, 0, j.title(winner)})
 	})
+	if err != nil || j.orphans == nil {
+		return err
+	}
+	return j.eachRow(ctx, j.pronounce)
 }
 
-// eachRow visits the rows of a record, parents first, until one rejects it.
-func (j *judge) eachRow(f *facts, visit func(t *target, at rowPlace, r *row) error) error {
-	for t, rows := range f.rows {
-		for i := range rows {
-			if err := visit(f.flow.targets[t], rowPlace{t, i}, &rows[i]); err != nil || j.rejected.has(f.number) {
-				return err
+// findOrphans marks the references to values that no row is left to hold. It reports whether that takes more rows away.
+func (j *judge) findOrphans(ctx context.Context) (drops bool, _ error) {
+	if !j.refers {
+		return false, nil
+	}
+	var c claim
+	var held []byte
+	err := j.claims.Scan(ctx, func(key, value []byte) error {
+		switch c.read(value); {
+		case c.role == outsider, c.role != referrer && !j.rejected.has(c.record) && !j.skipped.has(c.slot):
+			held = append(held[:0], key...)
+		case c.role == referrer:
+			if !bytes.Equal(key, held) && j.orphans.add(c.slot) && c.drops {
+				drops = true
+			}
+			if !c.toParent && j.contested[string(key)] && j.ambiguous.add(c.slot) {
+				drops = true
 			}
 		}
+		return nil
+	})
+	return drops, err
+}
+
+// underSkipped reports whether a row's parent, or the row above it in a tree, is skipped.
+func (j *judge) underSkipped(f *facts, at rowPlace, r *row) bool {
+	parent := f.flow.targets[at.target].parent
+	return f.flow.skips && (parent >= 0 && j.skipped.has(f.rows[parent][r.parent].slot) || r.outer > 0 && j.skipped.has(f.rows[at.target][r.outer-1].slot))
+}
+
+// orphan returns the place of the first link that has a policy and for which a row is an orphan, or -1.
+func (j *judge) orphan(t *target, r *row, policy config.OrphanPolicy) int {
+	for l, link := range t.links {
+		if j.orphans.has(r.slotOf(l)) && link.OnOrphan == policy {
+			return l
+		}
+	}
+	return -1
+}
+
+// dropOrphan skips a row, or rejects its record, if its links ask for that. A row that is skipped rejects nothing.
+func (j *judge) dropOrphan(f *facts, at rowPlace, r *row) error {
+	t := f.flow.targets[at.target]
+	if j.underSkipped(f, at, r) || j.orphan(t, r, config.SkipRow) >= 0 {
+		j.skipped.add(r.slot)
+		return nil
+	}
+	for l := range t.links {
+		if j.ambiguous.has(r.slotOf(l)) {
+			return j.reject(f.flow.place, f.number, f.name, verdict{ambiguous, at, l, r.refers[l]})
+		}
+	}
+	if l := j.orphan(t, r, config.RejectRecord); l >= 0 {
+		return j.reject(f.flow.place, f.number, f.name, verdict{orphaned, at, l, r.refers[l]})
 	}
 	return nil
 }
 
-func (j *judge) dropOrphans(f *facts) error {
-	if !j.drops {
+func (j *judge) reject(flow, number int, name []byte, v verdict) error {
+	if !j.rejected.add(number) {
 		return nil
 	}
-	return j.eachRow(f, func(t *target, at rowPlace, r *row) error {
-		if r.skipped = f.underSkipped(at); r.skipped {
+	j.verdicts.rejected[flow]++
+	return j.add(flow, name, v)
+}
+
+func (j *judge) add(flow int, name []byte, v verdict) error {
+	j.verdicts.counts[flow]++
+	return j.sorter.Add(recordKey(make([]byte, 0, 64), flow, name), v.append(make([]byte, 0, 64)))
+}
+
+func (j *judge) targetOf(c *claim) *target { return j.flows[c.flow].targets[c.target] }
+
+// title names a contender's record among those that give rows to its target.
+func (j *judge) title(c *claim) []byte {
+	if len(*j.targetOf(c).shares) == 1 {
+		return c.name
+	}
+	return fmt.Appendf(nil, "%s of flow `%s`", c.name, j.flows[c.flow].Name)
+}
+
+// eachLoser visits the rows that are left and don't win their keys, taking some records as rejected.
+func (j *judge) eachLoser(ctx context.Context, rejected bits, visit func(key []byte, loser, winner *claim) error) error {
+	if !j.dedupes {
+		return nil
+	}
+	var c, winner claim
+	var won, kept []byte
+	return j.claims.Scan(ctx, func(key, value []byte) error {
+		if c.read(value); c.role != contender || rejected.has(c.record) || j.skipped.has(c.slot) {
 			return nil
 		}
-		// A row that is skipped rejects nothing.
-		l, err := j.orphan(t, r, config.SkipRow, 0)
-		if r.skipped = l >= 0; r.skipped || err != nil {
-			return err
+		if !bytes.Equal(key, won) {
+			won, kept = append(won[:0], key...), append(kept[:0], value...)
+			return nil
 		}
-		for i := 0; i < len(t.links) && len(j.contested) > 0; i++ {
-			if link := t.links[i]; !link.toParent && j.contested[string(link.to.key(nil, r.refers[i]))] {
-				return j.reject(f, verdict{rejected, at, link.column, record.MayMisattach(string(r.refers[i]), link.To).Error()})
-			}
-		}
-		if l, err = j.orphan(t, r, config.RejectRecord, 0); l < 0 {
-			return err
-		}
-		return j.reject(f, orphanVerdict(rejected, t, at, r, l))
+		winner.read(kept)
+		return visit(key, &c, &winner)
 	})
-}
-
-// orphan returns the place of the first link, from some on, that has a policy and for which the row is an orphan, or -1.
-func (j *judge) orphan(t *target, r *row, policy config.OrphanPolicy, from int) (int, error) {
-	for i := from; i < len(t.links); i++ {
-		l, table := t.links[i], j.holders
-		if l.Outside != nil {
-			table = j.outside
-		}
-		if l.OnOrphan != policy || len(r.refers[i]) == 0 || table == nil {
-			continue
-		}
-		if _, held, err := first(table, l.to, r.refers[i]); err != nil {
-			return -1, err
-		} else if !held {
-			return i, nil
-		}
-	}
-	return -1, nil
-}
-
-func orphanVerdict(kind string, t *target, at rowPlace, r *row, link int) verdict {
-	value := r.sources[link]
-	if len(value) == 0 {
-		value = r.refers[link]
-	}
-	return verdict{kind, at, t.links[link].column, fmt.Sprintf("it refers to %s, for which `%s` has no row", value, t.links[link].To)}
-}
-
-func (j *judge) reject(f *facts, v verdict) error {
-	j.rejected.add(f.number)
-	j.verdicts.rejected[f.place]++
-	return j.add(f, v)
-}
-
-func (j *judge) add(f *facts, v verdict) error {
-	return j.sorter.Add(recordKey(f.place, f.name), v.append(nil))
-}
-
-// title names a record among those that give rows to a target.
-func (f *facts) title(t *target) []byte {
-	if len(*t.shares) == 1 {
-		return f.name
-	}
-	return fmt.Appendf(nil, "%s of flow `%s`", f.name, f.flow.Name)
-}
-
-// holder is a row as it is sorted under a value. Under dedupe it is spelled so that the winner comes first.
-type holder struct {
-	number, row int
-	rank, name  []byte
-}
-
-// holderSize is that of a holder's last bytes, which give the length of its rank.
-const holderSize = 4
-
-func (h holder) append(dst []byte, ranked bool) []byte {
-	var lead []byte
-	if ranked {
-		lead = h.rank
-	}
-	dst = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(append(dst, lead...), uint64(h.number)), uint32(h.row))
-	return binary.BigEndian.AppendUint32(append(rowcode.AppendBytes(dst, h.rank), h.name...), uint32(len(lead)))
-}
-
-func readHolder(data []byte) holder {
-	end := len(data) - holderSize
-	data = data[binary.BigEndian.Uint32(data[end:]):end]
-	rank, name := rowcode.CutBytes(data[12:])
-	return holder{int(binary.BigEndian.Uint64(data)), int(binary.BigEndian.Uint32(data[8:])), rank, name}
-}
-
-var errFound = errors.New("found")
-
-// first returns what a table has first under a value.
-func first(table *spill.Table, x *index, value []byte) (entry []byte, found bool, _ error) {
-	err := table.Find(x.key(nil, value), func(data []byte) error {
-		entry = bytes.Clone(data)
-		return errFound
-	})
-	if errors.Is(err, errFound) {
-		return entry, true, nil
-	}
-	return nil, false, err
-}
-
-// findHolders sorts the values of the rows that are left, and counts them.
-func (j *judge) findHolders(ctx context.Context) (held int64, _ error) {
-	sorter := j.env.sorter()
-	defer sorter.Close()
-	var key, value []byte
-	err := j.each(ctx, func(f *facts) error {
-		return j.eachRow(f, func(t *target, at rowPlace, r *row) (err error) {
-			for i := 0; i < len(t.indexes) && !r.skipped && err == nil; i++ {
-				if key, value = t.indexes[i].key(key[:0], r.held[i]), value[:0]; t.dedupes && i == 0 {
-					value = holder{f.number, at.row, r.rank, f.title(t)}.append(value, !t.equal)
-				}
-				held, err = held+1, sorter.Add(key, value)
-			}
-			return err
-		})
-	})
-	if err != nil {
-		return 0, err
-	}
-	if j.holders != nil {
-		j.holders.Close()
-	}
-	j.holders, err = sorter.Sort(ctx)
-	return held, err
-}
-
-// winner returns the row that wins a row's key, and reports whether that is another.
-func (j *judge) winner(f *facts, t *target, at rowPlace, r *row) (winner holder, other bool, _ error) {
-	if !t.dedupes || r.skipped {
-		return winner, false, nil
-	}
-	entry, found, err := first(j.holders, t.indexes[0], r.held[0])
-	if !found {
-		return winner, false, err
-	}
-	winner = readHolder(entry)
-	return winner, winner.number != f.number || winner.row != at.row, nil
 }
 
 // rejectDiffering rejects the records that have a row which should equal its key's winner, and doesn't. Where that winner's own
 // record is such a one, the key may go to another, so its rows wait for the next round. It reports whether it rejected any.
 func (j *judge) rejectDiffering(ctx context.Context) (more bool, _ error) {
-	var differing bits
-	eachDiffering := func(visit func(f *facts, at rowPlace, winner holder) error) error {
-		return j.each(ctx, func(f *facts) error {
-			return j.eachRow(f, func(t *target, at rowPlace, r *row) error {
-				if !t.equal {
-					return nil
-				}
-				winner, other, err := j.winner(f, t, at, r)
-				if !other || !t.exclusive && bytes.Equal(winner.rank, r.rank) {
-					return err
-				}
-				return visit(f, at, winner)
-			})
-		})
-	}
 	if !j.compares {
 		return false, nil
 	}
-	err := eachDiffering(func(f *facts, _ rowPlace, _ holder) error { differing.add(f.number); return nil })
+	before := slices.Clone(j.rejected)
+	eachDiffering := func(visit func(key []byte, loser, winner *claim) error) error {
+		return j.eachLoser(ctx, before, func(key []byte, loser, winner *claim) error {
+			if !j.targetOf(loser).exclusive && bytes.Equal(loser.hash, winner.hash) {
+				return nil
+			}
+			return visit(key, loser, winner)
+		})
+	}
+	var differing bits
+	err := eachDiffering(func(_ []byte, loser, _ *claim) error { differing.add(loser.record); return nil })
 	if err != nil || differing == nil {
 		return false, err
 	}
-	return true, eachDiffering(func(f *facts, at rowPlace, winner holder) error {
-		if winner.number != f.number && differing.has(winner.number) {
+	return true, eachDiffering(func(key []byte, loser, winner *claim) error {
+		switch {
+		case winner.record != loser.record && differing.has(winner.record):
 			return nil
+		case j.targetOf(loser).exclusive:
+			j.contested[string(key)] = true
+			_, value := rowcode.CutCount(key)
+			return j.reject(loser.flow, loser.record, loser.name, verdict{taken, loser.rowPlace, 0, value})
+		default:
+			return j.reject(loser.flow, loser.record, loser.name, verdict{differs, loser.rowPlace, 0, j.title(winner)})
 		}
-		if t, key := f.flow.targets[at.target], f.rows[at.target][at.row].held[0]; t.exclusive {
-			j.contested[string(t.indexes[0].key(nil, key))], j.drops = true, true
-			return j.reject(f, verdict{taken, at, wholeRow, string(key)})
-		}
-		return j.reject(f, verdict{rejected, at, wholeRow, fmt.Sprintf("its row differs from one with the same key that record %s gives", winner.name)})
 	})
 }
 
-// pronounce gives a verdict on each row of a record that is not written as it is.
-func (j *judge) pronounce(f *facts) error {
-	return j.eachRow(f, func(t *target, at rowPlace, r *row) error {
-		if r.skipped {
-			if f.underSkipped(at) {
-				return j.add(f, verdict{shape.Skipped, at, wholeRow, "the row above it was skipped"})
-			}
-			l, err := j.orphan(t, r, config.SkipRow, 0)
-			if err != nil {
-				return err
-			}
-			return j.add(f, orphanVerdict(shape.Skipped, t, at, r, l))
+// pronounce gives the verdicts that a row's links ask for, if it is left and was not merged.
+func (j *judge) pronounce(f *facts, at rowPlace, r *row) (err error) {
+	t := f.flow.targets[at.target]
+	switch {
+	case j.underSkipped(f, at, r):
+		return j.add(f.flow.place, f.name, verdict{kind: underSkipped, rowPlace: at})
+	case j.skipped.has(r.slot):
+		l := j.orphan(t, r, config.SkipRow)
+		return j.add(f.flow.place, f.name, verdict{skipped, at, l, r.refers[l]})
+	}
+	for l := 0; l < len(t.links) && err == nil && !j.merged.has(r.slot); l++ {
+		if j.orphans.has(r.slotOf(l)) {
+			err = j.add(f.flow.place, f.name, verdict{nulled, at, l, r.refers[l]})
 		}
-		if winner, other, err := j.winner(f, t, at, r); err != nil {
-			return err
-		} else if other {
-			return j.add(f, verdict{shape.Merged, at, wholeRow, fmt.Sprintf("record %s gives the row with its key", winner.name)})
-		}
-		for l := 0; ; l++ {
-			var err error
-			if l, err = j.orphan(t, r, config.SetNull, l); l < 0 {
-				return err
-			}
-			if err := j.add(f, orphanVerdict(shape.Nulled, t, at, r, l)); err != nil {
-				return err
-			}
-		}
-	})
+	}
+	return err
 }

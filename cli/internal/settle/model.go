@@ -15,18 +15,21 @@ import (
 type model struct {
 	flows []*flow
 	// indexes counts the indexes, and so numbers them.
-	indexes uint32
-	// outside has the links to targets that the run doesn't write.
+	indexes uint64
+	// outside has a link to each index whose values are read back from the sink.
 	outside []*link
-	// drops means that an orphan can take rows away, and so make more orphans.
-	drops bool
+	// refers means that some target has links, and dedupes that one has a winner for each key.
+	refers, dedupes bool
 	// compares means that some target's rows must be equal if they have one key.
 	compares bool
 }
 
 type flow struct {
 	*plan.Flow
+	place   int
 	targets []*target
+	// skips means that a row may be skipped, and its descendants with it.
+	skips bool
 }
 
 type target struct {
@@ -35,7 +38,9 @@ type target struct {
 	parent int
 	// indexes are the columns whose values are looked for. Under dedupe the first is the key.
 	indexes []*index
-	links   []*link
+	// held has the columns of each index.
+	held  []record.Columns
+	links []*link
 	// dedupes means that one row wins each key, and equal that the others must be the same as it.
 	dedupes, equal bool
 	// exclusive means that a row which doesn't win rejects its record, even if it is equal.
@@ -46,32 +51,32 @@ type target struct {
 
 // index is some columns of a target in which rows hold values.
 type index struct {
-	id      uint32
-	names   []string
-	columns record.Columns
+	id    uint64
+	names []string
 }
 
 // key is where a value of the index is sorted.
 func (x *index) key(dst, value []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(dst, x.id), value...)
+	return append(binary.AppendUvarint(dst, x.id), value...)
 }
 
 type link struct {
 	plan.Link
 	flow    *plan.Flow
-	column  int
 	columns record.Columns
-	to      *index
+	// ruled has the places in the target of the columns that have the policy.
+	ruled []int
+	to    *index
 	// toParent means that it leads to the row that the same record gives to the target's parent.
 	toParent bool
-	// idMap names the id_for map that gives the column its values, if one does.
-	idMap string
+	// idMaps names, for each of the columns, the id_for map that gives its values, if one does.
+	idMaps []string
 }
 
 func newModel(flows []*plan.Flow, sink core.Sink) *model {
 	m, byName := &model{}, map[string]*target{}
-	for _, planned := range flows {
-		f := &flow{Flow: planned}
+	for place, planned := range flows {
+		f := &flow{Flow: planned, place: place}
 		for i, to := range planned.Config.To {
 			t := &target{TargetPlan: &planned.Targets[i], parent: planned.TargetIndex(to.Parent.Value)}
 			t.shares = &[]*target{t}
@@ -81,8 +86,8 @@ func newModel(flows []*plan.Flow, sink core.Sink) *model {
 			if to.Dedupe != nil || to.Shared {
 				t.dedupes, t.exclusive = true, to.Dedupe == nil
 				t.equal = t.exclusive || len(to.Dedupe.OrderBy) == 0
-				m.compares = m.compares || t.equal
-				m.index(sink, t, t.Key)
+				m.dedupes, m.compares = true, m.compares || t.equal
+				m.index(t, t.Key)
 			}
 			f.targets, byName[to.Name.Value] = append(f.targets, t), t
 		}
@@ -90,29 +95,47 @@ func newModel(flows []*plan.Flow, sink core.Sink) *model {
 	}
 	for _, f := range m.flows {
 		for _, planned := range f.Links {
-			t, parent, l := f.targets[planned.Target], byName[planned.To], &link{Link: planned, flow: f.Flow}
-			if planned.Outside != nil {
-				parent, m.outside = &target{TargetPlan: planned.Outside}, append(m.outside, l)
+			parent := byName[planned.To]
+			if parent == nil {
+				parent = &target{TargetPlan: planned.Outside}
 				parent.shares = &[]*target{parent}
 			}
-			l.to = m.index(sink, parent, []string{l.ToColumn})
-			l.column = slices.IndexFunc(t.Columns, func(column core.Column) bool { return column.Name == l.Column })
-			l.columns, _ = record.Pick(sink, t.TargetPlan, []string{l.Column})
-			l.toParent = plan.ToOwnParent(t.Spec, core.Reference{Columns: []string{l.Column}, Target: l.To})
-			l.idMap, _ = shape.IDOrigin(f.Config, f.Config.To[l.Target], l.Column)
-			t.links, m.drops = append(t.links, l), m.drops || l.OnOrphan != config.SetNull
+			m.link(sink, f, planned, m.index(parent, planned.ToColumns))
+		}
+	}
+	for _, f := range m.flows {
+		for _, t := range f.targets {
+			for _, x := range t.indexes {
+				columns, _ := record.Pick(sink, t.TargetPlan, x.names)
+				t.held = append(t.held, columns)
+			}
 		}
 	}
 	return m
 }
 
+func (m *model) link(sink core.Sink, f *flow, planned plan.Link, to *index) {
+	t, l := f.targets[planned.Target], &link{Link: planned, flow: f.Flow, to: to, toParent: f.LeadsToOwnParent(planned)}
+	l.columns, _ = record.Pick(sink, t.TargetPlan, l.Columns)
+	for _, name := range l.Ruled {
+		l.ruled = append(l.ruled, slices.IndexFunc(t.Columns, func(column core.Column) bool { return column.Name == name }))
+	}
+	for _, name := range l.Columns {
+		idMap, _ := shape.IDOrigin(f.Config, f.Config.To[l.Target], name)
+		l.idMaps = append(l.idMaps, idMap)
+	}
+	if l.Outside != nil && !slices.ContainsFunc(m.outside, func(other *link) bool { return other.to == to }) {
+		m.outside = append(m.outside, l)
+	}
+	t.links, m.refers, f.skips = append(t.links, l), true, f.skips || l.OnOrphan == config.SkipRow
+}
+
 // index finds or adds the index on some columns, which the plan has checked.
-func (m *model) index(sink core.Sink, t *target, names []string) *index {
+func (m *model) index(t *target, names []string) *index {
 	if i := slices.IndexFunc(t.indexes, func(x *index) bool { return slices.Equal(x.names, names) }); i >= 0 {
 		return t.indexes[i]
 	}
 	x := &index{id: m.indexes, names: names}
-	x.columns, _ = record.Pick(sink, t.TargetPlan, names)
 	m.indexes++
 	for _, share := range *t.shares {
 		share.indexes = append(slices.Clip(share.indexes), x)
@@ -122,12 +145,7 @@ func (m *model) index(sink core.Sink, t *target, names []string) *index {
 
 // matters reports whether a target's rows bear on any verdict.
 func (f *flow) matters(t int) bool {
-	return len(f.targets[t].indexes) > 0 || len(f.targets[t].links) > 0 || f.skips()
-}
-
-// skips reports whether a row may be skipped, and its descendants with it.
-func (f *flow) skips() bool {
-	return slices.ContainsFunc(f.Links, func(link plan.Link) bool { return link.OnOrphan == config.SkipRow })
+	return len(f.targets[t].indexes) > 0 || len(f.targets[t].links) > 0 || f.skips
 }
 
 func (m *model) place(name string) int {

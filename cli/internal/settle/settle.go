@@ -1,7 +1,8 @@
 // Package settle decides what no record can by itself: which references are orphans, and which row wins a key.
 //
-// One pass over some tied flows keeps the facts of each record, sorted on disk in the order of the source's key. The
-// facts are then gone over until no more rows fall away. What comes out is a verdict for each row that is not written as
+// One pass over some tied flows sorts on disk the claims that their rows make: to hold a value, or to refer to one. So each
+// value's claims meet, and nothing is ever looked up. The claims, and the facts of the records that refer to something, are then
+// gone over in turn until no more rows fall away. What comes out is a verdict for each row that is not written as
 // it was shaped. Verdicts depend only on the sources and on the records that are known to be refused, so every
 // process and every reader of a flow gets the same rows, in whatever order it reads.
 package settle
@@ -18,12 +19,12 @@ import (
 // Env is what settling needs of the world.
 type Env struct {
 	Sink core.Sink
-	// Dir and Memory are where, and within how many bytes, each of five sorts at once is made.
+	// Dir and Memory are where, and within how many bytes, each of three sorts at once is made.
 	Dir    string
 	Memory int64
 	// Shape passes on a flow's results, with their traces, from several goroutines. rejected has all the records that give no rows for some fault.
 	Shape func(ctx context.Context, flow *plan.Flow, consume func(result *shape.Result, rejected []int32) error) error
-	// ReadBack reads a target that the run doesn't write, from several goroutines.
+	// ReadBack reads the rows of a target that the flows don't give, from several goroutines.
 	ReadBack func(ctx context.Context, flow *plan.Flow, target *core.TargetPlan, consume func(core.Batch) error) error
 }
 
@@ -32,18 +33,14 @@ func (e Env) sorter() *spill.Sorter { return spill.NewSorter(e.Dir, e.Memory) }
 // Settle reads some tied flows, and decides on their rows.
 func Settle(ctx context.Context, flows []*plan.Flow, env Env) (*Verdicts, error) {
 	m := newModel(flows, env.Sink)
-	j := &judge{model: m, env: env, contested: map[string]bool{}, sorter: env.sorter(), verdicts: &Verdicts{model: m, rejected: make([]int64, len(flows))}}
+	verdicts := &Verdicts{model: m, rejected: make([]int64, len(flows)), counts: make([]int64, len(flows))}
+	j := &judge{model: m, env: env, contested: map[string]bool{}, sorter: env.sorter(), verdicts: verdicts}
 	defer j.close()
-	var err error
-	if j.facts, err = j.gather(ctx); err != nil {
+	if err := j.gather(ctx); err != nil {
 		return nil, err
 	}
-	if j.outside, err = j.readOutside(ctx); err != nil {
+	if err := j.decide(ctx); err != nil {
 		return nil, err
 	}
-	if err = j.decide(ctx); err != nil {
-		return nil, err
-	}
-	j.verdicts.table, err = j.sorter.Sort(ctx)
-	return j.verdicts, err
+	return verdicts, verdicts.keep(ctx, j.sorter, env.Memory)
 }

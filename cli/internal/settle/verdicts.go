@@ -1,14 +1,17 @@
 package settle
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
-	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -16,66 +19,97 @@ import (
 // Verdicts is what was decided for some tied flows. Its methods are safe for concurrent use.
 type Verdicts struct {
 	*model
-	// table has the verdicts by flow and by the name of the record.
-	table    *spill.Table
-	rejected []int64
+	// table has the verdicts by flow and by the name of the record. judged has a bit for the hash of each
+	// such key, which spares most records a search of the disk.
+	table  *spill.Table
+	judged bits
+	// counts has the number of each flow's verdicts, and rejected that of its records that give no rows for some fault.
+	counts, rejected []int64
 }
 
-// These kinds of verdict reject the record. The cause of taken is the key that another row has.
+type kind byte
+
 const (
-	rejected = "rejected"
-	taken    = "taken"
+	merged kind = iota
+	nulled
+	skipped
+	underSkipped
+	// These reject the record.
+	orphaned
+	ambiguous
+	differs
+	taken
 )
 
-// wholeRow is the column of a verdict that is about no column.
+func (k kind) rejects() bool { return k >= orphaned }
+
+func (k kind) adjustment() string {
+	return [...]string{merged: shape.Merged, nulled: shape.Nulled, skipped: shape.Skipped, underSkipped: shape.Skipped}[k]
+}
+
+// wholeRow stands in for a column where an edit takes rows away.
 const wholeRow = -1
 
 // rowPlace is a target's place in its flow, and a row's among those that one record gives it.
 type rowPlace struct{ target, row int }
 
 type verdict struct {
-	kind string
+	kind kind
 	rowPlace
-	column int
-	cause  string
+	// link is the place of the link that it is about, if any. subject is that link's value, the winner, or the key that is taken.
+	link    int
+	subject []byte
 }
 
-func recordKey(flow int, name []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(nil, uint32(flow)), name...)
+func recordKey(dst []byte, flow int, name []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(dst, uint32(flow)), name...)
 }
 
 func (v verdict) append(dst []byte) []byte {
-	for _, n := range []int{v.target, v.row, v.column - wholeRow} {
-		dst = binary.AppendUvarint(dst, uint64(n))
-	}
-	return append(rowcode.AppendBytes(dst, []byte(v.kind)), v.cause...)
+	return append(append(appendCounts(dst, v.target, v.row, v.link), byte(v.kind)), v.subject...)
 }
 
 func readVerdict(data []byte) (v verdict) {
-	for _, n := range []*int{&v.target, &v.row, &v.column} {
-		*n, data = rowcode.CutCount(data)
-	}
-	kind, cause := rowcode.CutBytes(data)
-	v.kind, v.cause, v.column = string(kind), string(cause), v.column+wholeRow
+	data = cutCounts(data, &v.target, &v.row, &v.link)
+	v.kind, v.subject = kind(data[0]), data[1:]
 	return v
 }
 
-func (v verdict) names(f *flow) (target, column string) {
-	if v.column != wholeRow {
-		column = f.targets[v.target].Columns[v.column].Name
+// explain gives the column that a verdict is about, if any, and its cause.
+func (v verdict) explain(t *target) (column string, cause error) {
+	switch v.kind {
+	case merged:
+		return "", fmt.Errorf("record %s gives the row with its key", v.subject)
+	case underSkipped:
+		return "", errors.New("the row above it was skipped")
+	case differs:
+		return "", fmt.Errorf("its row differs from one with the same key that record %s gives", v.subject)
+	case taken:
+		return "", &record.KeyTaken{Columns: t.Key, Value: string(v.subject)}
+	case ambiguous:
+		return t.links[v.link].Ruled[0], record.MayMisattach(string(v.subject), t.links[v.link].To)
+	default:
+		return t.links[v.link].Ruled[0], fmt.Errorf("it refers to %s, for which `%s` has no row", v.subject, t.links[v.link].To)
 	}
-	return f.targets[v.target].Spec.Name, column
 }
 
-func (v verdict) rejects() bool { return v.kind == rejected || v.kind == taken }
-
-func (v verdict) reject(f *flow, at int32) shape.Reject {
-	reject := shape.Reject{Record: at, Err: errors.New(v.cause)}
-	if reject.Target, reject.Column = v.names(f); v.kind == taken {
-		reject.Err = &record.KeyTaken{Columns: f.targets[v.target].Key, Value: v.cause}
+// keep takes over the verdicts that a sorter has.
+func (v *Verdicts) keep(ctx context.Context, sorter *spill.Sorter, memory int64) (err error) {
+	if v.table, err = sorter.Sort(ctx); err != nil {
+		return err
 	}
-	return reject
+	var count int64
+	for _, ofFlow := range v.counts {
+		count += ofFlow
+	}
+	v.judged = make(bits, 1+min(count, memory/16))
+	if err = v.table.Scan(ctx, func(key, _ []byte) error { v.judged.add(v.bitOf(key)); return nil }); err != nil {
+		v.Close()
+	}
+	return err
 }
+
+func (v *Verdicts) bitOf(key []byte) int { return int(xxh3.Hash(key) % uint64(64*len(v.judged))) }
 
 // Close frees the verdicts' memory and disk.
 func (v *Verdicts) Close() { v.table.Close() }
@@ -86,23 +120,38 @@ func (v *Verdicts) Rejected(flow string) int64 { return v.rejected[v.place(flow)
 // Adjust applies the verdicts to a flow's result.
 func (v *Verdicts) Adjust(flow string, result *shape.Result) error {
 	place := v.place(flow)
+	if v.counts[place] == 0 {
+		return nil
+	}
 	f, edits := v.flows[place], make([]edit, len(result.Rows))
 	var rejects []shape.Reject
+	var name, key, last []byte
 	for at := range int32(result.Source.Rows) {
-		var last verdict
-		err := v.table.Find(recordKey(place, []byte(record.Key(f.Program, result.Source, int(at)))), func(data []byte) error {
+		name = f.Program.AppendKey(name[:0], result.Source, int(at))
+		if key, last = recordKey(key[:0], place, record.Name(name)), last[:0]; !v.judged.has(v.bitOf(key)) {
+			continue
+		}
+		err := v.table.Find(key, func(data []byte) error {
 			one := readVerdict(data)
-			start, end := span(result.Rows[one.target], at)
+			t, rows := f.targets[one.target], result.Rows[one.target]
+			start, _ := slices.BinarySearch(rows.Records, at)
 			// Equal records of a source with no key have equal verdicts. A record that has changed since may lack the row.
-			if one == last || start+one.row >= end {
+			if row := start + one.row; bytes.Equal(data, last) || row >= rows.Rows || rows.Records[row] != at {
 				return nil
 			}
-			if last = one; one.rejects() {
-				rejects = append(rejects, one.reject(f, at))
-			} else {
-				edits[one.target].add(one, start+one.row, result.Rows[one.target].Rows)
-				result.Adjusted = append(result.Adjusted, shape.Adjustment{Record: at, Kind: one.kind})
+			if last = append(last[:0], data...); one.kind.rejects() {
+				column, cause := one.explain(t)
+				rejects = append(rejects, shape.Reject{Record: at, Target: t.Spec.Name, Column: column, Err: cause})
+				return nil
 			}
+			columns := []int{wholeRow}
+			if one.kind == nulled {
+				columns = t.links[one.link].ruled
+			}
+			for _, column := range columns {
+				edits[one.target].add(column, start+one.row, rows.Rows)
+			}
+			result.Adjusted = append(result.Adjusted, shape.Adjustment{Record: at, Kind: one.kind.adjustment()})
 			return nil
 		})
 		if err != nil {
@@ -119,18 +168,19 @@ func (v *Verdicts) Adjust(flow string, result *shape.Result) error {
 // edit is what happens to one target's rows. It has, for each column with new nulls and for wholeRow, every row's place, or -1 if it goes.
 type edit map[int][]int32
 
-func (e *edit) add(v verdict, row, rows int) {
-	column := wholeRow
-	if v.kind == shape.Nulled {
-		column = v.column
-	}
+func (e *edit) add(column, row, rows int) {
 	if *e == nil {
 		*e = edit{}
 	}
-	for len((*e)[column]) < rows {
-		(*e)[column] = append((*e)[column], int32(len((*e)[column])))
+	places := (*e)[column]
+	if places == nil {
+		places = make([]int32, rows)
+		for i := range places {
+			places[i] = int32(i)
+		}
+		(*e)[column] = places
 	}
-	(*e)[column][row] = -1
+	places[row] = -1
 }
 
 func (e edit) apply(rows *core.Rows) {
@@ -158,10 +208,11 @@ type Adjusted struct{ Flow, Key, Kind, Target, Column, Cause string }
 func (v *Verdicts) Each(ctx context.Context, visit func(Adjusted) error) error {
 	return v.table.Scan(ctx, func(key, value []byte) error {
 		f, one := v.flows[binary.BigEndian.Uint32(key)], readVerdict(value)
-		if one.rejects() {
+		if one.kind.rejects() {
 			return nil
 		}
-		target, column := one.names(f)
-		return visit(Adjusted{f.Name, string(key[4:]), one.kind, target, column, one.cause})
+		t := f.targets[one.target]
+		column, cause := one.explain(t)
+		return visit(Adjusted{f.Name, string(key[4:]), one.kind.adjustment(), t.Spec.Name, column, cause.Error()})
 	})
 }

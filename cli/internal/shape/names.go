@@ -282,6 +282,7 @@ func (c *compiler) resolveParent(s *scope, ref expr.Ref) resolved {
 	if column == nil {
 		return c.refuse(diag.New(diag.NoSuchField, ref.At, "`%s` has no column `%s`", parent.name, ref.Names[0]).Suggesting(ref.Names[0], columnNames(parent.columns)))
 	}
+	c.checkInherited(s.target, parent, ref)
 	return resolved{operand: column.operand, rest: ref.Names[1:]}
 }
 

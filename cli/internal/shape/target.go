@@ -126,6 +126,7 @@ func (c *compiler) compileTarget(to *config.Target) {
 	}
 	t.table = c.compileColumns(t.rows, to.Columns)
 	c.chooseKey(t)
+	c.allowOrphansNulls(t)
 	c.checkDeclared(t)
 	c.compileRanking(t)
 	c.targets = append(c.targets, t)
@@ -301,6 +302,14 @@ func (c *compiler) output(t *target, column *column, planned core.Column) *value
 			// A document's null is a value like any other in native form.
 			t.checks = append(t.checks, c.requireValue(t.rows, column.typed()))
 		}
+	}
+	switch {
+	case err != nil || !planned.ServerDefault:
+	case column.orDefault:
+		return v
+	case !planned.NotNull && !column.required:
+		c.report(diag.New(diag.ColumnMisfit, column.at, "the server fills the nulls of `%s` for another flow, and would fill this flow's too", column.name).
+			WithHelp("write `or_default: true`, or `nullable: false`"))
 	}
 	if column.omitted && planned.Default == nil {
 		if planned.NotNull {

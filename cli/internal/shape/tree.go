@@ -263,6 +263,7 @@ func (c *compiler) resolveOuter(s *scope, ref expr.Ref) resolved {
 	name := ref.Names[0]
 	i := slices.IndexFunc(t.to.Columns, func(w config.Column) bool { return w.Star == nil && w.Name.Value == name })
 	op, known := t.outers[name]
+	c.checkInherited(t, t, ref)
 	switch {
 	case i < 0:
 		return c.refuse(diag.New(diag.NoSuchField, ref.At, "`%s` names no column `%s`", t.name, name).WithHelp("`$outer` reads a column that is named under `columns:`"))

@@ -114,13 +114,14 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int]*differ
 	return findings, nil
 }
 
-// add sorts rows in, each as its hash, its side, its cells, its name and, after a NUL, its parent's if that may be needed.
+// add sorts rows in, each as its hash, its side, its cells, its given values, its name and, after a NUL, its parent's if that may be needed.
 func (c *comparison) add(from side, batch core.Batch) error {
 	hashes := digest.Rows(c.columns, batch)
 	for _, fault := range batch.Faults {
 		hashes[fault.Row]++
 	}
 	var key, value, ofRow []byte
+	given := digest.GivenOf(c.columns, batch)
 	appendCells := func(dst []byte, _ int) []byte { return dst }
 	if c.keyed {
 		appendCells = c.cells.of(batch)
@@ -131,7 +132,8 @@ func (c *comparison) add(from side, batch core.Batch) error {
 			key = c.key.AppendCanonical(key[:0], batch, row)
 		}
 		ofRow = appendCells(ofRow[:0], row)
-		value = append(rowcode.AppendBytes(append(value, byte(from)), ofRow), c.key.Text(batch, row)...)
+		value = rowcode.AppendBytes(append(value, byte(from)), ofRow)
+		value = append(rowcode.AppendBytes(value, given.Append(ofRow[:0], row)), c.key.Text(batch, row)...)
 		if c.strays != nil && from == inTarget {
 			value = append(append(value, 0), c.strays.childKey.Text(batch, row)...)
 		}
@@ -149,17 +151,17 @@ type keyGroup struct {
 	// seen and seenWithHash count rows by side, and paired those that equal one on the other side.
 	seen, seenWithHash [2]int64
 	paired             int64
-	// cells are those of a row from each side, and dead says that a rejected record gives such a row.
-	cells [2][]byte
-	dead  bool
+	// cells and given are those of a row from each side, and dead says that a rejected record gives such a row.
+	cells, given [2][]byte
+	dead         bool
 }
 
-func (g *keyGroup) add(hash uint64, from side, cells []byte) {
+func (g *keyGroup) add(hash uint64, from side, cells, given []byte) {
 	if from == inDeadLetter {
 		g.dead = true
 		return
 	}
-	g.cells[from] = append(g.cells[from][:0], cells...)
+	g.cells[from], g.given[from] = append(g.cells[from][:0], cells...), append(g.given[from][:0], given...)
 	if hash != g.hash {
 		g.hash, g.seenWithHash = hash, [2]int64{}
 	}
@@ -180,6 +182,10 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 	others, byColumn, result := newTally("others"), map[int]*tally{}, &difference{}
 	var group keyGroup
 	judge := func() error {
+		differing := digest.Differing(group.given[inSource], group.given[inTarget])
+		if differing != nil {
+			group.paired = 0
+		}
 		lacking, surplus := group.seen[inSource]-group.paired, group.seen[inTarget]-group.paired
 		if group.seen[inSource] > 0 || group.dead {
 			result.copies += group.seen[inTarget]
@@ -194,7 +200,7 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 		default:
 			changed := min(lacking, surplus)
 			different.add(string(group.name), changed)
-			for i := range differingCells(group.cells, changed > 0) {
+			for _, i := range slices.AppendSeq(differing, maps.Keys(differingCells(group.cells, changed > 0))) {
 				byColumn[i] = cmp.Or(byColumn[i], newTally(c.cells.name(i)))
 				byColumn[i].add(string(group.name), changed)
 			}
@@ -204,7 +210,8 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 		return nil
 	}
 	err = table.Scan(ctx, func(key, value []byte) error {
-		cells, names := rowcode.CutBytes(value[9:])
+		cells, rest := rowcode.CutBytes(value[9:])
+		given, names := rowcode.CutBytes(rest)
 		name, parent, _ := bytes.Cut(names, []byte{0})
 		if !bytes.Equal(key, group.key) {
 			if err := judge(); err != nil {
@@ -215,7 +222,7 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 		if len(parent) > 0 {
 			group.parent = append(group.parent[:0], parent...)
 		}
-		group.add(binary.BigEndian.Uint64(value), side(value[8]), cells)
+		group.add(binary.BigEndian.Uint64(value), side(value[8]), cells, given)
 		return nil
 	})
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -20,6 +21,11 @@ func (c *flowCheck) sharesTargets() bool { return c.hasRun() && c.flow.SharesTar
 
 // heldOthers reports whether a target keeps rows that it had before the run.
 func (c *flowCheck) heldOthers(t int) bool { return c.sharesTargets() && c.flow.Targets[t].HadRows }
+
+// hasServerDefault reports whether a target has a column that its digest leaves out.
+func hasServerDefault(target *core.TargetPlan) bool {
+	return slices.ContainsFunc(target.Columns, func(column core.Column) bool { return column.ServerDefault })
+}
 
 // checkRows compares each target with what it should hold: by digest where that can settle it, and otherwise,
 // or to say what is wrong, by key. Unless the source is unchanged, what it should hold is what the source gives now.
@@ -56,7 +62,7 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 	}
 	byKey = nil
 	for t := range c.flow.Targets {
-		if !c.follows(t) && !c.heldOthers(t) && got[t] != c.wantInAll(t) {
+		if !c.follows(t) && !c.heldOthers(t) && (got[t] != c.wantInAll(t) || hasServerDefault(&c.flow.Targets[t])) {
 			byKey = append(byKey, t)
 		}
 	}
@@ -152,7 +158,7 @@ func (c *flowCheck) judge(ctx context.Context, t int, got core.TargetSummary, fo
 		if !c.hasRun() {
 			check.Help = "a run with `--mode sync` makes it match"
 		}
-	case found.others.Count == 0 && !c.heldOthers(t):
+	case found.others.Count == 0 && !c.heldOthers(t) && got != c.wantInAll(t):
 		check = c.digestDiffers(t, got)
 	default:
 		check, err = c.checkAdded(ctx, t, found, check)

@@ -202,7 +202,11 @@ func (t *change) freshSQL(among string) string {
 		case column.Generated != "":
 			generated = append(generated, ", ("+column.Default+")::"+column.Type.SQL+collate+" AS "+name)
 		case written != nil:
-			stored = append(stored, ", t."+name+collate+" AS "+name)
+			value := "t." + name
+			if written.Default != "" {
+				value = "coalesce(t." + name + ", r." + name + ", " + written.Default + ")"
+			}
+			stored = append(stored, ", "+value+collate+" AS "+name)
 			if written.Fixed { // no UPDATE may set it
 				renumbered = append(renumbered, "t."+name+" <> r."+name)
 			}

@@ -118,6 +118,25 @@ func (l *loader) fresh() string {
 	return "(SELECT " + strings.Join(values, ", ") + " FROM " + l.scratch + ")"
 }
 
+// filled is fresh with the server's defaults in place of nulls. A row that is replaced keeps its own value there.
+// Reading it computes them, so only the statement that stores the rows may.
+func (l *loader) filled() string {
+	if !slices.ContainsFunc(l.sent, func(column target.Column) bool { return column.Default != "" }) {
+		return l.fresh()
+	}
+	values := make([]string, len(l.sent))
+	for i, column := range l.sent {
+		name, kept := session.Quote(column.Name), ""
+		if l.Merges {
+			kept = "(SELECT r." + name + " FROM " + l.Rows() + " r WHERE " + equalKeys(l.plan.Key, l.plan.Key) + "), "
+		}
+		if values[i] = "t." + name; column.Default != "" {
+			values[i] = "coalesce(t." + name + ", " + kept + column.Default + ") AS " + name
+		}
+	}
+	return "(SELECT " + strings.Join(values, ", ") + " FROM " + l.fresh() + " t)"
+}
+
 func columnNames(columns []target.Column) []string {
 	names := make([]string, len(columns))
 	for i, column := range columns {

@@ -127,7 +127,7 @@ func (a *attempt) oldChildren(l *loader) string {
 
 func (l *loader) insert() string {
 	stored := slices.DeleteFunc(slices.Clone(l.sent), func(c target.Column) bool { return c.Generated })
-	sql := insertSQL(l.into, columnNames(stored), l.fresh()+" t")
+	sql := insertSQL(l.into, columnNames(stored), l.filled()+" t")
 	if !l.Merges {
 		return sql
 	}

@@ -94,7 +94,9 @@ func (s *Sink) scanQuery(ctx context.Context, mode session.Mode, t table, unwrit
 			query = all
 			return nil
 		}
-		conditions, err := unwrittenConditions(ctx, tx, status[t.Name].OID, "attname <> ALL ("+books.TextArray(columnNames(t.Columns))+")")
+		// No digest covers a column with a server default.
+		digested := slices.DeleteFunc(slices.Clone(t.Columns), func(column target.Column) bool { return column.Default != "" })
+		conditions, err := unwrittenConditions(ctx, tx, status[t.Name].OID, "attname <> ALL ("+books.TextArray(columnNames(digested))+")")
 		if len(conditions) > 0 {
 			query = all
 			query.SQL += " WHERE " + strings.Join(conditions, " OR ")

@@ -43,7 +43,7 @@ func (p *planner) create(d *draft) {
 func (p *planner) createColumn(d *draft, spec registry.ColumnSpec) {
 	t, notNull := joinedType(spec), false
 	if field := d.field(spec); field != nil {
-		t, notNull = &field.Type, field.NotNull
+		t, notNull = &field.Type, field.NotNull && !spec.Nullable
 	}
 	if t != nil {
 		column := Column{SQL: p.provideType(d, spec.Name, t), Codec: d.codecFor(spec, t)}

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -77,12 +78,39 @@ func (p *planner) findDefault(d *draft, column *catalog.Column) {
 	switch {
 	case strings.HasPrefix(definition, "ARRAY[]::"):
 		planned.Default = new("{}")
-	case Varies(column) || column.Generated != "":
-		p.refuse(d, column.Name, "give the value with `coalesce`, or leave the column out so that the server fills it in every row",
-			"the server computes the default of `%s`, and `or_default` takes only a constant", column.Name)
+	case column.Generated != "":
+		p.refuse(d, column.Name, "leave the column out", "`%s` is a generated column, which has no default for `or_default`", column.Name)
+	case Varies(column):
+		p.leaveDefaultToServer(d, column, definition)
 	case strings.HasPrefix(definition, "'"):
 		planned.Default = new(strings.ReplaceAll(definition[1:strings.LastIndex(definition, "'")], "''", "'"))
 	case definition != "":
 		planned.Default = &definition
 	}
+}
+
+// leaveDefaultToServer has the nulls of the column that was just added filled as their rows are stored.
+func (p *planner) leaveDefaultToServer(d *draft, column *catalog.Column, definition string) {
+	const why = "the server computes the default of `%s`, so "
+	switch {
+	case len(d.plan.Key) == 0 || slices.Contains(d.plan.Key, column.Name):
+		p.refuse(d, column.Name, "give the target a `key:` without that column, or give the value with `coalesce`", why+"its rows need another key to be verified by", column.Name)
+	case refusesNull(&column.Type):
+		p.refuse(d, column.Name, "give the value with `coalesce`", why+"a null must reach the server, and the column's domain takes none", column.Name)
+	}
+	for _, sequence := range sequencesOf(d.existing, column) {
+		if !sequence.CanUse && !d.spec.ReadOnly {
+			p.refuse(d, column.Name, "grant USAGE on the sequence", "this user may not use the sequence `%s`, which gives the default of `%s`", sequence.Name, column.Name)
+		}
+		if column.Identity != "" {
+			definition = "nextval(" + session.Literal(sequence.Name.SQL()) + ")"
+		}
+	}
+	last := len(d.Columns) - 1
+	d.Columns[last].Default = "(" + definition + ")::" + column.Type.SQL
+	d.plan.Columns[last].ServerDefault, d.plan.FillsUnwritten = true, true
+	d.plan.Exceptions = append(d.plan.Exceptions, registry.Exception{
+		Kind: "server_defaults_not_verified", Count: 1, One: "column's computed defaults not verified", Many: "columns' computed defaults not verified",
+		Detail: fmt.Sprintf("where the source has null, `%s` in `%s` has a value that the server computed, which is not verified", column.Name, d.spec.Name),
+	})
 }

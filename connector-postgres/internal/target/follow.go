@@ -96,7 +96,7 @@ func (p *planner) planRounds(d *draft) {
 		d.warn("", "create a unique index on the key", "`%s` has no index on %s, so each round of changes scans it", d.spec.Name, Listed(key))
 	}
 	plain := slices.ContainsFunc(d.Columns, func(c Column) bool { return !c.Generated && !c.Absent }) &&
-		!slices.ContainsFunc(d.Columns, func(c Column) bool { return c.Codec.Raw == wire.RawApart })
+		!slices.ContainsFunc(d.Columns, func(c Column) bool { return c.Codec.Raw == wire.RawApart || c.Default != "" })
 	d.Whole = d.existing == nil || !slices.ContainsFunc(d.existing.Columns, func(c catalog.Column) bool { return c.Generated == "" && !d.fills(c.Name) })
 	d.Rewrites = plain && !d.RowSecurity && !d.SkipTriggers && (len(d.plan.Key) == 0 || indexed && d.hasExactKey())
 }

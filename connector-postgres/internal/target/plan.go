@@ -269,7 +269,7 @@ func (p *planner) checkScratch(d *draft) {
 func (t *Table) Indirect() bool {
 	stored := slices.ContainsFunc(t.Columns, func(c Column) bool { return !c.Generated && !c.Absent })
 	return t.Merges || t.Claims || t.SeekKeys || t.RowSecurity || t.FiresRules && !t.Staged || !stored ||
-		slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Codec.Carrier != "" }) ||
+		slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Codec.Carrier != "" || c.Default != "" }) ||
 		slices.ContainsFunc(t.ForeignKeys, func(k ForeignKey) bool { return k.AtStaging })
 }
 

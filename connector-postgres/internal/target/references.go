@@ -47,7 +47,7 @@ func (p *planner) reference(d *draft, key ForeignKey, enforced bool) {
 	if enforced {
 		p.waitsFor[d.spec.Flow] = append(p.waitsFor[d.spec.Flow], to.spec.Flow)
 	}
-	reference := registry.Reference{Columns: key.Columns, Target: to.spec.Name, TargetColumns: key.ToColumns, Enforced: enforced}
+	reference := registry.Reference{Columns: key.Columns, Target: to.spec.Name, TargetColumns: key.ToColumns, Enforced: enforced, MatchFull: key.MatchFull}
 	if !slices.ContainsFunc(d.plan.References, func(r registry.Reference) bool {
 		return r.Target == reference.Target && r.Enforced == enforced && slices.Equal(r.Columns, key.Columns) && slices.Equal(r.TargetColumns, key.ToColumns)
 	}) {

@@ -100,6 +100,8 @@ type Column struct {
 	// Generated means that the server computes the value, and Fixed that it lets no UPDATE set it.
 	Generated bool `json:"generated,omitempty"`
 	Fixed     bool `json:"fixed,omitempty"`
+	// Default is the SQL that computes a value in place of a null, for `or_default`.
+	Default string `json:"default,omitempty"`
 	// Absent marks a column that is neither written nor read, and must be null: a catch-all that the table
 	// has no column for, or a generated column over others that the flow changes.
 	Absent bool `json:"absent,omitempty"`

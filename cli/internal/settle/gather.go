@@ -1,0 +1,292 @@
+package settle
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/ferry-migrate/ferry/cli/internal/config"
+	"github.com/ferry-migrate/ferry/cli/internal/digest"
+	"github.com/ferry-migrate/ferry/cli/internal/record"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
+	"github.com/ferry-migrate/ferry/cli/internal/spill"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// gatherer takes in the claims and the facts of all the flows. It is safe for concurrent use.
+type gatherer struct {
+	claims, facts  *spill.Sorter
+	records, slots atomic.Int64
+}
+
+// factsChunk is about how many bytes of facts are stored together. Their order doesn't matter.
+const factsChunk = 8 << 10
+
+// gather shapes the flows, and reads back what else they refer to.
+func (j *judge) gather(ctx context.Context) (err error) {
+	g := &gatherer{claims: j.env.sorter(), facts: spill.NewSorter(j.env.Dir, j.env.Memory/4)}
+	defer g.claims.Close()
+	defer g.facts.Close()
+	for _, f := range j.flows {
+		var count atomic.Int64
+		err := j.env.Shape(ctx, f.Flow, func(result *shape.Result, rejected []int32) error {
+			count.Add(int64(len(rejected)))
+			return g.newEncoder(f, result).add(rejected)
+		})
+		if err != nil {
+			return err
+		}
+		j.verdicts.rejected[f.place] = count.Load()
+	}
+	for _, l := range j.outside {
+		columns, _ := record.Pick(j.env.Sink, l.Outside, l.ToColumns)
+		if err := j.env.ReadBack(ctx, l.flow, l.Outside, func(batch core.Batch) error { return g.addOutsiders(l, columns, batch) }); err != nil {
+			return err
+		}
+	}
+	if j.facts, err = g.facts.Sort(ctx); err == nil {
+		j.claims, err = g.claims.Sort(ctx)
+	}
+	return err
+}
+
+func (g *gatherer) addOutsiders(l *link, columns record.Columns, batch core.Batch) (err error) {
+	for _, fault := range batch.Faults {
+		if fault.Column < 0 || slices.Contains(l.ToColumns, l.Outside.Columns[fault.Column].Name) {
+			return fmt.Errorf("`%s` has a key that can't be read: %w", l.To, fault.Err)
+		}
+	}
+	var key, text []byte
+	value := (&claim{role: outsider}).append(nil, nil)
+	for row := 0; row < batch.Rows && err == nil; row++ {
+		text = columns.TextIn(text, batch, row)
+		key = l.to.key(key[:0], text)
+		err = g.claims.Add(key, value)
+	}
+	return err
+}
+
+// encoder writes the claims and the facts of a result's records.
+type encoder struct {
+	*gatherer
+	flow   *flow
+	result *shape.Result
+	hashes [][]uint64
+	given  []digest.Given
+
+	// These are of the record at hand. Its rows in each target are those from starts up to ends, and its ids are in ids.
+	number, slot int
+	name, order  []byte
+	starts, ends []int
+	ids          []shape.GivenID
+
+	chunk                        []byte
+	key, value, text, lead, hash []byte
+}
+
+func (g *gatherer) newEncoder(f *flow, result *shape.Result) *encoder {
+	count, slots := len(f.targets), 0
+	e := &encoder{
+		gatherer: g, flow: f, result: result, hashes: make([][]uint64, count), given: make([]digest.Given, count),
+		starts: make([]int, count), ends: make([]int, count),
+	}
+	for t, target := range f.targets {
+		rows := result.Rows[t].Batch
+		if target.equal {
+			e.hashes[t], e.given[t] = digest.Rows(target.Columns, rows), digest.GivenOf(target.Columns, rows)
+		}
+		if f.matters(t) {
+			slots += rows.Rows * (1 + len(target.links))
+		}
+	}
+	e.number, e.slot = int(g.records.Add(int64(result.Source.Rows)))-result.Source.Rows, int(g.slots.Add(int64(slots)))-slots
+	return e
+}
+
+func (e *encoder) add(rejected []int32) error {
+	gone, ids := make([]bool, e.result.Source.Rows), e.idsByRecord()
+	for _, at := range slices.Concat(rejected, e.result.Filtered) {
+		gone[at] = true
+	}
+	named := len(e.flow.Links) > 0 || slices.ContainsFunc(e.flow.targets, func(t *target) bool { return t.dedupes })
+	var key []byte
+	for at := range gone {
+		for t, rows := range e.result.Rows {
+			for e.starts[t] = e.ends[t]; e.ends[t] < rows.Rows && int(rows.Records[e.ends[t]]) == at; {
+				e.ends[t]++
+			}
+		}
+		if gone[at] {
+			continue
+		}
+		if named {
+			key = e.flow.Program.AppendKey(key[:0], e.result.Source, at)
+			e.name = record.Name(key)
+		}
+		if ids != nil {
+			e.ids = ids[at]
+		}
+		if err := e.addRecord(e.number+at, key); err != nil {
+			return err
+		}
+	}
+	return e.flush()
+}
+
+// idsByRecord has what id_for gave in each record, of the maps that links take their values from. It is nil if there are none.
+func (e *encoder) idsByRecord() (ids [][]shape.GivenID) {
+	var maps []string
+	for _, t := range e.flow.targets {
+		for _, l := range t.links {
+			maps = append(maps, l.idMaps...)
+		}
+	}
+	wanted := slices.DeleteFunc(slices.Clone(e.result.IDs), func(given shape.GivenID) bool { return !slices.Contains(maps, given.Map) })
+	if len(wanted) == 0 {
+		return nil
+	}
+	slices.SortFunc(wanted, func(a, b shape.GivenID) int { return cmp.Or(cmp.Compare(a.Record, b.Record), compareIDs(a, b)) })
+	ids = make([][]shape.GivenID, e.result.Source.Rows)
+	for first, i := 0, 1; i <= len(wanted); i++ {
+		if i == len(wanted) || wanted[i].Record != wanted[first].Record {
+			ids[wanted[first].Record], first = wanted[first:i], i
+		}
+	}
+	return ids
+}
+
+func compareIDs(a, b shape.GivenID) int {
+	return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Map, b.Map))
+}
+
+func (e *encoder) flush() error {
+	if len(e.chunk) == 0 {
+		return nil
+	}
+	err := e.facts.Add(appendCounts(nil, e.flow.place), e.chunk)
+	e.chunk = e.chunk[:0]
+	return err
+}
+
+// addRecord writes facts as [facts.read] takes them.
+func (e *encoder) addRecord(number int, key core.JSON) error {
+	hasFacts := len(e.flow.Links) > 0
+	if e.order = e.order[:0]; hasFacts {
+		e.chunk = rowcode.AppendBytes(appendCounts(e.chunk, number, e.slot), e.name)
+	}
+	for t, target := range e.flow.targets {
+		if !e.flow.matters(t) {
+			continue
+		}
+		if hasFacts {
+			e.chunk = appendCounts(e.chunk, e.ends[t]-e.starts[t])
+		}
+		if target.dedupes && len(e.order) == 0 {
+			e.order = rowcode.AppendOrderedJSON(e.order, key)
+		}
+		for row := e.starts[t]; row < e.ends[t]; row++ {
+			if e.flow.skips {
+				e.addAncestry(t, row)
+			}
+			if err := e.addHolds(number, t, row); err != nil {
+				return err
+			}
+			if err := e.addReferences(t, row); err != nil {
+				return err
+			}
+		}
+	}
+	if len(e.chunk) < factsChunk {
+		return nil
+	}
+	return e.flush()
+}
+
+func (e *encoder) addAncestry(t, row int) {
+	trace, parent, outer := e.result.Traces[t], 0, 0
+	if above := e.flow.targets[t].parent; above >= 0 {
+		parent = int(trace.Parents[row]) - e.starts[above]
+	}
+	if trace.Outers != nil {
+		outer = max(int(trace.Outers[row])-e.starts[t]+1, 0)
+	}
+	e.chunk = appendCounts(e.chunk, parent, outer)
+}
+
+func (e *encoder) addHolds(number, t, row int) error {
+	target := e.flow.targets[t]
+	for i, x := range target.indexes {
+		c := claim{role: holder, record: number, slot: e.slot}
+		if target.dedupes && i == 0 {
+			c.role, c.flow, c.rowPlace, c.name = contender, e.flow.place, rowPlace{t, row - e.starts[t]}, e.name
+			if e.lead = e.lead[:0]; target.equal {
+				e.hash = e.given[t].Append(binary.BigEndian.AppendUint64(e.hash[:0], e.hashes[t][row]), row)
+				c.hash = e.hash
+			} else {
+				e.lead = append(e.lead, e.result.Traces[t].Ranks[row]...)
+			}
+			e.lead = binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint32(e.lead, uint32(c.flow)), e.order...), uint32(c.row))
+		}
+		e.text = target.held[i].TextIn(e.text, e.result.Rows[t].Batch, row)
+		if err := e.claim(x, &c); err != nil {
+			return err
+		}
+	}
+	e.slot++
+	return nil
+}
+
+// claim is on the value in e.text. Values go by their text, since the two ends of a reference may differ in type.
+func (e *encoder) claim(x *index, c *claim) error {
+	e.key, e.value = x.key(e.key[:0], e.text), c.append(e.value[:0], e.lead)
+	return e.claims.Add(e.key, e.value)
+}
+
+func (e *encoder) addReferences(t, row int) error {
+	batch := e.result.Rows[t].Batch
+	for _, l := range e.flow.targets[t].links {
+		// A null in any of the columns refers to nothing, and nor does a document's null.
+		if e.text = l.columns.TextIn(e.text, batch, row); !l.columns.HasNull(batch, row) && string(e.text) != "null" {
+			if err := e.claim(l.to, &claim{role: referrer, slot: e.slot, drops: l.OnOrphan != config.SetNull, toParent: l.toParent}); err != nil {
+				return err
+			}
+			e.respellAsInSource(l, batch, row)
+		}
+		e.chunk, e.slot = rowcode.AppendBytes(e.chunk, e.text), e.slot+1
+	}
+	return nil
+}
+
+// respellAsInSource puts in e.text, for each id of a reference, what id_for was given.
+func (e *encoder) respellAsInSource(l *link, batch core.Batch, row int) {
+	if len(e.ids) == 0 {
+		return
+	}
+	e.text = e.text[:0]
+	for i, idMap := range l.idMaps {
+		if i > 0 {
+			e.text = append(e.text, ',')
+		}
+		e.key = l.columns.Part(i).TextIn(e.key, batch, row)
+		e.text = e.appendSource(e.text, idMap, e.key)
+	}
+	if len(l.idMaps) > 1 {
+		e.text = append(slices.Insert(e.text, 0, '['), ']')
+	}
+}
+
+func (e *encoder) appendSource(dst []byte, idMap string, text []byte) []byte {
+	if idMap != "" {
+		id, _ := strconv.ParseInt(string(bytes.Trim(text, `"`)), 10, 64) // no number is no id
+		if i, found := slices.BinarySearchFunc(e.ids, shape.GivenID{Map: idMap, ID: id}, compareIDs); found {
+			return core.AppendJSONString(dst, []byte(e.ids[i].Key))
+		}
+	}
+	return append(dst, text...)
+}
