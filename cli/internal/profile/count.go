@@ -24,6 +24,8 @@ type tally struct {
 	keyOf *target
 	// aims has the targets that its name or a foreign key points to.
 	aims map[*target]aim
+	// mayRefer is false if no key can be among its values, or it would make no reference.
+	mayRefer bool
 
 	distinct, recased int64
 	commonest         []entry
@@ -35,16 +37,14 @@ type counter struct {
 	// byID finds a node's tally. The nodes of a reading that was given up have none.
 	byID []*tally
 	// keys has the first of the holders of each value that is a key.
-	keys    map[key]int
+	keys    map[uint64]int
 	holders []holder
 	table   table
 	texts   []byte
 }
 
-type key struct {
-	hash    uint64
-	variant uint32
-}
+// key identifies a value in any field, whatever its type.
+func (v value) key() uint64 { return v.hash ^ uint64(v.variant) }
 
 // holder is a target that has some key. next is the index of another, or 0.
 type holder struct {
@@ -54,13 +54,14 @@ type holder struct {
 
 // count fills in the tallies afresh.
 func (t *taking) count(ctx context.Context) error {
-	c := &counter{byID: make([]*tally, t.lastID.Load()+1), keys: map[key]int{}}
+	c := &counter{byID: make([]*tally, t.lastID.Load()+1), keys: map[uint64]int{}}
 	for _, tally := range t.tallies {
 		tally.distinct, tally.recased, tally.commonest, tally.links = 0, 0, nil, map[*target]*link{}
 		for _, id := range tally.node.ids {
 			c.byID[id] = tally
 		}
 	}
+	anyRefer := slices.ContainsFunc(t.tallies, func(tally *tally) bool { return tally.mayRefer })
 	for i := range t.ranges {
 		var size int64
 		for _, s := range t.spools {
@@ -74,7 +75,7 @@ func (t *taking) count(ctx context.Context) error {
 					return err
 				}
 			}
-			c.settle(t.primary)
+			c.settle(t.primary, anyRefer)
 		}
 	}
 	return nil
@@ -100,7 +101,7 @@ func (c *counter) load(block []byte, part, parts uint64) {
 }
 
 // settle adds the loaded values to their tallies. primary has each entity's key, by the entity's number.
-func (c *counter) settle(primary []*target) {
+func (c *counter) settle(primary []*target, anyRefer bool) {
 	c.holders = append(c.holders[:0], holder{})
 	for i := range c.table.entries {
 		e := &c.table.entries[i]
@@ -108,13 +109,13 @@ func (c *counter) settle(primary []*target) {
 		if tally.distinct++; e.count > tally.common {
 			tally.offer(e)
 		}
-		if tally.keyOf != nil && tally.keyOf.keys == tally {
-			c.hold(key{e.hash, e.variant}, tally.keyOf)
+		if anyRefer && tally.keyOf != nil && tally.keyOf.keys == tally {
+			c.hold(e.key(), tally.keyOf)
 		}
 	}
 	for i := range c.table.entries {
 		e := &c.table.entries[i]
-		if tally := c.byID[e.field]; tally.field != nil {
+		if tally := c.byID[e.field]; tally.mayRefer {
 			c.match(tally, e, primary)
 		}
 	}
@@ -123,7 +124,7 @@ func (c *counter) settle(primary []*target) {
 	c.texts = c.texts[:0]
 }
 
-func (c *counter) hold(k key, to *target) {
+func (c *counter) hold(k uint64, to *target) {
 	first := c.keys[k]
 	for at := first; at != 0 && to.mixed; at = c.holders[at].next {
 		if c.holders[at].target == to { // as an ObjectId and as its text, say
@@ -143,9 +144,6 @@ func (c *counter) match(t *tally, e *entry, primary []*target) {
 		}
 		t.link(named).dbrefs += e.count
 	case kindString, kindObjectID, kindUUID:
-		if len(t.aims) == 0 && t.keyOf != nil && t.keyOf.largest {
-			return
-		}
 	default:
 		if len(t.aims) == 0 {
 			return
@@ -153,7 +151,7 @@ func (c *counter) match(t *tally, e *entry, primary []*target) {
 	}
 	var last *link
 	matches := 0
-	for at := c.keys[key{e.hash, e.variant}]; at != 0; at = c.holders[at].next {
+	for at := c.keys[e.key()]; at != 0; at = c.holders[at].next {
 		to := c.holders[at].target
 		switch {
 		case e.kind == kindDBRef && to == named:

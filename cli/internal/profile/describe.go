@@ -14,9 +14,13 @@ type place struct {
 	entity      *reader
 	path, label string
 	inArray     bool
+	// secret means that the field, or one around it, is named like a secret.
+	secret bool
 }
 
 var plainName = regexp.MustCompile(`^[\pL\pN_$@-]+$`)
+
+var secretName = regexp.MustCompile(`password|passwd|passphrase|passcode|secret|credential|apikey|\b(pass|pwd|pw|pin|otp|totp|salt|hash|jwt|ssn|cvv|cvc|(token|cookie|session)s?|(api|access|private) keys?)\b`)
 
 func (p place) below(step string) place {
 	if p.path != "" {
@@ -30,6 +34,7 @@ func (p place) field(name string) place {
 	if bare := strings.ToLower(strings.TrimLeft(name, "_")); bare != "id" || p.label == "" {
 		p.label = name
 	}
+	p.secret = p.secret || secretName.MatchString(strings.Join(words(name), " "))
 	if !plainName.MatchString(name) {
 		name = `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
 	}
@@ -67,7 +72,7 @@ func (t *taking) describeObjects(n *node, at place) (fields []*Field, others *Ma
 }
 
 func (t *taking) describe(n *node, at place) *tally {
-	f := &Field{Path: at.path, Present: n.present(), Types: []TypeCount{}, Shapes: describeShapes(n.shapes), Tree: n.tree, Cut: n.cut}
+	f := &Field{Path: at.path, Present: n.present(), Types: []TypeCount{}, Shapes: describeShapes(n.shapes), Tree: n.tree, Cut: n.cut, Withheld: at.secret}
 	tally := &tally{node: n, entity: at.entity, field: f, label: at.label, inArray: at.inArray, common: max(n.scalars()/commonShare, 1)}
 	t.tallies = append(t.tallies, tally)
 	for _, s := range n.kinds {
@@ -140,16 +145,23 @@ func (t *taking) complete(tally *tally) {
 		}
 		f.Commonest = append(f.Commonest, common)
 	}
+	if f.Withheld {
+		f.dropValues()
+	}
 }
 
 // DropValues takes out the ranges and the commonest values, so that the profile quotes no record.
 func (p *Profile) DropValues() {
 	for _, e := range p.Entities {
 		for f := range e.shown() {
-			f.Commonest = nil
-			for i := range f.Types {
-				f.Types[i].Min, f.Types[i].Max = "", ""
-			}
+			f.dropValues()
 		}
+	}
+}
+
+func (f *Field) dropValues() {
+	f.Commonest = nil
+	for i := range f.Types {
+		f.Types[i].Min, f.Types[i].Max = "", ""
 	}
 }

@@ -74,6 +74,8 @@ type Field struct {
 	// Commonest has up to five values that repeat and make up over 0.5% each.
 	Commonest  []ValueCount `json:"commonest,omitempty"`
 	Uniqueness Uniqueness   `json:"uniqueness,omitempty"`
+	// Withheld means that its name, such as `password`, suggests secrets, so that no value or range is given.
+	Withheld bool `json:"withheld,omitempty"`
 	// CaseClashes counts the different strings that lower() would do away with.
 	CaseClashes int64 `json:"case_clashes,omitempty"`
 

@@ -109,6 +109,11 @@ func (t *taking) aimAll() {
 			}
 		}
 	}
+	anyText := slices.ContainsFunc(t.targets, func(to *target) bool { return !to.opaque && !to.counted })
+	for _, field := range t.tallies {
+		byValue := field.node.opaque() > 0 || anyText && field.node.count(kindString) > 0
+		field.mayRefer = len(field.aims) > 0 || field.node.count(kindDBRef) > 0 || byValue && (field.keyOf == nil || !field.keyOf.largest)
+	}
 }
 
 // namedBy returns the targets that a field's name speaks of, as `customer` and `billingCustomerId` do of `customers`.

@@ -119,7 +119,7 @@ type reading struct {
 
 func (d *dateReader) lookOf(text []byte) (l look) {
 	const shortest, longest = 6, 100
-	if len(text) < shortest || len(text) > longest || !d.guessFormat(text) {
+	if len(text) < shortest || len(text) > longest || !mayStartDate(text) || !d.guessFormat(text) {
 		return l
 	}
 	for _, r := range d.readingsOfGuess() {
@@ -130,6 +130,16 @@ func (d *dateReader) lookOf(text []byte) (l look) {
 		}
 	}
 	return l
+}
+
+// mayStartDate spares most text the guessing.
+func mayStartDate(text []byte) bool {
+	switch string([]byte{text[0] | 0x20, text[1] | 0x20, text[2] | 0x20}) {
+	case "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec", "mon", "tue", "wed", "thu", "fri", "sat", "sun":
+		return true
+	}
+	digits := run(text[:5], isDigit)
+	return 0 < digits && digits < 5 && !isLetter(text[digits])
 }
 
 // readingsOfGuess gives the guess, and the format that some of its dates may have instead.

@@ -16,7 +16,7 @@ const (
 	// A value is common if more than one in so many are equal to it.
 	commonShare = 200
 	// mostSeen is how many different values a walker gathers before it writes them.
-	mostSeen  = 1 << 14
+	mostSeen  = 1 << 13
 	blockSize = 1 << 10
 	// rangeBytes is the most of the spool that is counted at once.
 	rangeBytes = 2 << 20
@@ -49,7 +49,7 @@ type table struct {
 
 // find returns a value's entry, which it adds if there is none. recased then says that the field has the value in another case.
 func (t *table) find(v value) (e *entry, recased bool) {
-	if 2*len(t.entries) >= len(t.slots) {
+	if 4*len(t.entries) >= len(t.slots) {
 		t.grow()
 	}
 	mask := uint64(len(t.slots) - 1) //nolint:gosec // there are slots
@@ -69,7 +69,7 @@ func (t *table) find(v value) (e *entry, recased bool) {
 
 func (t *table) grow() {
 	old := t.entries
-	t.entries, t.slots = make([]entry, 0, max(len(t.slots), 512)), make([]uint32, max(2*len(t.slots), 1024))
+	t.entries, t.slots = make([]entry, 0, max(len(t.slots)/2, 256)), make([]uint32, max(2*len(t.slots), 1024))
 	for _, moved := range old {
 		e, _ := t.find(moved.value)
 		*e = moved

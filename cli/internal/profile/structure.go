@@ -69,9 +69,9 @@ func alike(outer, inner *node, via string) bool {
 }
 
 var (
-	locale = regexp.MustCompile(`^[a-z]{2}([-_]([A-Z][a-z]{3}|[A-Za-z]{2}|\d{3})){0,2}$`)
+	locale = regexp.MustCompile(`^[a-z]{2,3}([-_]([A-Z][a-z]{3}|[A-Za-z]{2}|\d{3})){0,2}$`)
 	// commonLocale tells {en, fr} from {id, to}.
-	commonLocale = regexp.MustCompile(`^(en|de|fr|es|pt|ja|zh|ru|nl|ko)\b|^[a-z]{2}[-_][A-Z]{2}$`)
+	commonLocale = regexp.MustCompile(`^(en|de|fr|es|pt|ja|zh|ru|nl|ko|eng|deu|fra|spa|jpn|zho|rus|nld)\b|^[a-z]{2}[-_][A-Z]{2}$`)
 	// code is a country's or a currency's.
 	code = regexp.MustCompile(`^[A-Z]{2,3}$`)
 )
@@ -101,8 +101,8 @@ func (w *walker) namesAreData(n *node) bool {
 	switch {
 	case all(w.looksLikeData):
 		return true
-	case all(locale.MatchString):
-		return len(names) > 1 && slices.ContainsFunc(names, commonLocale.MatchString)
+	case all(locale.MatchString) && len(names) > 1 && slices.ContainsFunc(names, commonLocale.MatchString):
+		return true
 	case all(code.MatchString):
 		return uniform && len(names) >= leastCodes
 	default: // many names for one kind of value, and each object has few of them

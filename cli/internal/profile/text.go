@@ -34,7 +34,7 @@ func (p Named) WriteText(w io.Writer, redactor *diag.Redactor, all bool) {
 		fields, shown := slices.Collect(e.shown()), 0
 		rows := [][]string{{"  field", "absent", "null", "distinct", "values"}}
 		for ; shown < len(fields) && (all || shown < mostFieldLines); shown++ {
-			rows = append(rows, fields[shown].rows(redactor, references[fields[shown]])...)
+			rows = append(rows, fields[shown].rows(redactor, references[fields[shown]], all)...)
 		}
 		if report.WriteTable(w, rows); shown < len(fields) {
 			line("  … and %s, which -v lists", report.Plural(int64(len(fields)-shown), "more field"))
@@ -54,8 +54,8 @@ func (p Named) WriteText(w io.Writer, redactor *diag.Redactor, all bool) {
 	line("%s", p.caveat())
 }
 
-// rows has a field's figures, with as many more rows as its facts need.
-func (f *Field) rows(redactor *diag.Redactor, references []Reference) (rows [][]string) {
+// rows has a field's figures, with as many more rows as its facts need. Unless all is set, it has only the common values that stand out.
+func (f *Field) rows(redactor *diag.Redactor, references []Reference, all bool) (rows [][]string) {
 	var types, shapes, commonest []string
 	for _, c := range f.Types {
 		if c.Type == Null {
@@ -74,7 +74,9 @@ func (f *Field) rows(redactor *diag.Redactor, references []Reference) (rows [][]
 		shapes = append(shapes, c.label()+" "+percent(c.Count, f.Count(String)))
 	}
 	for _, c := range f.Commonest {
-		commonest = append(commonest, c.label(redactor, valueWidth)+" "+percent(c.Count, f.Present+f.Absent))
+		if all || 50*c.Count >= f.Present && (len(references) == 0 || 5*c.Count >= f.Present) {
+			commonest = append(commonest, c.label(redactor, valueWidth)+" "+percent(c.Count, f.Present+f.Absent))
+		}
 	}
 	lines := slices.Concat(wrap("", slices.Concat(types, findings(f, references)), "; "), wrap("shapes: ", shapes, ", "), wrap("commonest: ", commonest, ", "))
 	if len(lines) == 0 {

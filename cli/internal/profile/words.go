@@ -5,6 +5,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/mattn/go-runewidth"
@@ -76,13 +77,18 @@ func (p *Profile) caveat() string {
 	return "Every record was read, so no figure is an estimate."
 }
 
-// spread gives a type's range or lengths.
+// spread gives a type's range or lengths. Of times that span days, it gives the days.
 func (c TypeCount) spread() string {
+	const day = len(time.DateOnly)
 	between := func(least, most string) string {
 		if least == most {
 			return least
 		}
 		return least + " to " + most
+	}
+	if c.Type == Timestamp && len(c.Min) > day && len(c.Max) > day && c.Min[:day] != c.Max[:day] && c.Min[day-3] == '-' && c.Max[day-3] == '-' &&
+		!strings.HasSuffix(c.Min, "BC") {
+		return between(c.Min[:day], c.Max[:day])
 	}
 	if c.Lengths == nil {
 		return between(c.Min, c.Max)
@@ -109,11 +115,11 @@ func (c ValueCount) label(redactor *diag.Redactor, width int) string {
 	if c.Unshown {
 		return "(a long " + string(c.Type) + ")"
 	}
-	text := runewidth.Truncate(diag.Printable(redactor.String(c.Value)), width, "…")
+	text := diag.Printable(redactor.String(c.Value))
 	if c.Type == String {
-		return `"` + text + `"`
+		return `"` + runewidth.Truncate(text, width, "…") + `"`
 	}
-	return text
+	return runewidth.Truncate(text, 2*width, "…")
 }
 
 // findings are what a person should notice about a field.
@@ -129,6 +135,9 @@ func findings(f *Field, references []Reference) (found []string) {
 		found = append(found, fmt.Sprintf("unique%s but for case: lower() merges %s", judged, humanize.Comma(f.CaseClashes)))
 	case f.CaseClashes > 0:
 		found = append(found, "lower() merges "+report.Plural(f.CaseClashes, "value"))
+	}
+	if f.Withheld && f.Distinct.Count > 0 {
+		found = append(found, "values withheld")
 	}
 	if f.Map != nil {
 		found = append(found, "its names are data")
