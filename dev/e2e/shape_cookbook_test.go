@@ -29,11 +29,17 @@ func TestShapeCookbook(t *testing.T) {
 				switch {
 				case language == "sql":
 					f.db.Exec(body)
+				case language == "yaml" && strings.Contains(recipe, "```console"):
+					f.flows(body)
 				case language == "yaml":
 					result := f.flows(body).Run("run")
 					if ran = f.Report(result.RunID()).Verified; !ran {
 						t.Fatalf("not verified: %v", result)
 					}
+				case language == "console": // a command, and some of the lines that it prints
+					command, shown, _ := strings.Cut(body, "\n")
+					checked = true
+					wantWords(t, f.Run(strings.Fields(command)[2:]...).WantExit(0).Stdout, strings.Split(shown, "\n")...)
 				case !ran:
 					f.shop.Insert(entity, strings.Split(body, "\n")...)
 				case language == "json":

@@ -128,10 +128,12 @@ func (c *planCommand) Run(ctx context.Context, s *session) error {
 		Flows   []report.PlannedFlow  `json:"flows"`
 		Maps    []report.PlannedMap   `json:"id_maps,omitempty"`
 		Carries []report.PlannedCarry `json:"carry,omitempty"`
-	}{p.Name, p.ConfigHash, report.Planned(p), report.PlannedMaps(p, s.Config.Runtime.State.Connection.Value, shortPath(s.Connections.StateFile)), report.PlannedCarries(p)}
+		Unread  []plan.Unread         `json:"unread,omitempty"`
+	}{p.Name, p.ConfigHash, report.Planned(p), report.PlannedMaps(p, s.Config.Runtime.State.Connection.Value, shortPath(s.Connections.StateFile)), report.PlannedCarries(p), p.Unread}
 	return s.result("plan", shown, func(w io.Writer) {
 		detailed := c.Detail || len(shown.Flows) <= max(mostDetailedFlows, len(c.Flow))
 		report.WritePlan(w, p.Name, shown.Flows, detailed)
+		report.WriteUnread(w, shown.Unread)
 		report.WriteMaps(w, shown.Maps)
 		report.WriteCarries(w, p, c.Detail)
 		if !detailed {

@@ -38,7 +38,7 @@ func (j *Journal) Unseal(privacy Privacy) {
 		text, _ = privacy.Key.Open(text)
 		return text
 	})
-	j.Plan.Warnings = opened.Warnings
+	j.Plan.Warnings, j.Plan.Unread = opened.Warnings, opened.Unread
 	for i, flow := range j.Plan.Flows {
 		flow.Driver().Entity.Filters = opened.Flows[i].Driver().Entity.Filters
 	}
@@ -71,6 +71,11 @@ func (j *Journal) showOr(text, withheld string) string {
 
 // Warnings returns the plan's warnings, to show.
 func (j *Journal) Warnings() diag.List { return j.Plan.Warnings.Rewritten(j.show) }
+
+// Unread returns the fields that no flow reads, to show.
+func (j *Journal) Unread() []plan.Unread {
+	return plan.RewriteUnread(j.Plan.Unread, func(path string) string { return j.showOr(path, "(withheld)") })
+}
 
 // storedPlan is the plan as the state store gets it.
 func (j *Journal) storedPlan() *plan.Plan {

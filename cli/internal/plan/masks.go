@@ -25,10 +25,11 @@ func (p *Plan) Masks() bool {
 }
 
 // Rewritten returns a copy of the plan in which the texts that may quote a masked value have gone through rewrite.
-// Those are the values of filters, and the warnings.
+// Those are the values of filters, the warnings, and the names of unread fields.
 func (p *Plan) Rewritten(rewrite func(string) string) *Plan {
 	rewritten := *p
 	rewritten.Flows, rewritten.Warnings = nil, p.Warnings.Rewritten(rewrite)
+	rewritten.Unread = RewriteUnread(p.Unread, rewrite)
 	for _, flow := range p.Flows {
 		flow := *flow
 		flow.Sources = slices.Clone(flow.Sources)

@@ -26,6 +26,7 @@ type Plan struct {
 	Flows []*Flow `json:"flows"`
 	// Warnings are all that were shown when the run was planned.
 	Warnings diag.List `json:"warnings,omitempty"`
+	Unread   []Unread  `json:"unread,omitempty"`
 	// Follow means that the run follows its sources until a cutover.
 	Follow bool `json:"follow,omitempty"`
 	// Partial means that --flow left some of the config's flows out.
@@ -151,7 +152,7 @@ func New(ctx context.Context, cfg *config.Config, connections *connect.Set, opti
 	p.LeaveBehind = leaveBehind(cfg, options.LeaveBehind)
 	return p.take(ctx, p.pickFlows, p.locate, p.linkReaders, p.discover, p.linkOverlaps, p.compile, p.inspect, p.chooseStrategies,
 		p.planCarries, p.planTargets, p.showCarried, p.checkLeaks, p.settleRules, p.checkLeaveBehind, p.linkColumns, p.warnOfOrphans,
-		p.bind, p.pushDown, p.order, p.tie, p.checkSnapshots, p.planFollowing, p.findIDMaps, p.checkCaps)
+		p.bind, p.listUnread, p.pushDown, p.order, p.tie, p.checkSnapshots, p.planFollowing, p.findIDMaps, p.checkCaps)
 }
 
 // take runs the steps until one finds an error.

@@ -219,6 +219,9 @@ func (r *restorer) rebind(context.Context) {
 			flow.noteMasks()
 		}
 	}
+	if r.changed && !r.problems.HasErrors() {
+		r.Unread = r.unread(r.cfg)
+	}
 }
 
 // FedBy names a flow that writes something which this one reads, or is "" if there is none.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -80,6 +81,7 @@ func (r *Report) markdown(redactor *diag.Redactor) string {
 		flows = append(flows, []string{flow.Name, strings.Join(flow.From, ", "), flow.Sink, string(flow.Mode), strategyText(flow.Strategy, flow.Fallback)})
 	}
 	section(&b, redactor, "Flows", flows)
+	section(&b, redactor, "Fields that no flow reads", unreadRows(r.Unread, math.MaxInt))
 
 	if r.Verification != nil {
 		checks := [][]string{{"flow", "check", "outcome", "detail"}}

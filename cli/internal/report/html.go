@@ -4,6 +4,7 @@ import (
 	"bytes"
 	_ "embed" // for the page
 	"html/template"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
 )
 
@@ -48,6 +50,7 @@ func (r *Report) html(redactor *diag.Redactor) ([]byte, error) {
 		"seconds":  seconds,
 		"explain":  Explain,
 		"strategy": strategyText,
+		"unread":   func(all []plan.Unread) [][]string { return unreadRows(all, math.MaxInt) },
 	}).Parse(pageTemplate)
 	if err != nil {
 		return nil, err

@@ -42,6 +42,8 @@ type Report struct {
 	Connections []Connection `json:"connections"`
 	// Warnings are the plan's.
 	Warnings diag.List `json:"warnings"`
+	// Unread lists the sources' fields that no flow reads.
+	Unread []plan.Unread `json:"unread,omitempty"`
 	// Steps are the run's work besides its partitions.
 	Steps        []journal.Step        `json:"steps,omitempty"`
 	Flows        []Flow                `json:"flows"`
@@ -149,7 +151,7 @@ func Build(ctx context.Context, j *journal.Journal, live bool) (*Report, error) 
 	r := &Report{
 		Run: j.Run, ID: header.ID, Name: header.Name, Status: StatusOf(header, live), Verified: header.Status == journal.Verified,
 		Engine: header.Engine, ConfigHash: j.Plan.ConfigHash, Params: header.Params, Started: header.Started, Ended: header.Ended,
-		Accepted: header.Accepted, Connections: connections(j.Plan), Warnings: append(diag.List{}, j.Warnings()...),
+		Accepted: header.Accepted, Connections: connections(j.Plan), Warnings: append(diag.List{}, j.Warnings()...), Unread: j.Unread(),
 	}
 	if r.Steps, err = j.Steps(ctx); err != nil {
 		return nil, err

@@ -234,6 +234,7 @@ func (r *Report) write(w io.Writer, most int, page string) {
 		_, _ = fmt.Fprintln(w)
 		WriteTable(w, rows)
 	}
+	writeUnread(w, r.Unread, most)
 	if len(r.DeadLetters) > 0 {
 		_, _ = fmt.Fprintf(w, "\n%s:\n", Plural(r.Rejected, "dead letter"))
 		WriteCauses(w, first(r.DeadLetters, most))

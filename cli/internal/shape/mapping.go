@@ -93,8 +93,9 @@ func (m *Mapping) Bind(plans []core.TargetPlan, sources map[string]core.Source) 
 	for _, j := range c.joins {
 		j.bind(sources[j.from.Connection])
 	}
+	readings := c.readings() // before the key is added, which only names the records
 	naming := newNaming(c.driver, sources[m.flow.From[0].Connection])
-	return &Program{graph: c.graph, naming: naming, selections: c.driver.selections()}, nil
+	return &Program{graph: c.graph, naming: naming, selections: c.driver.selections(), readings: readings}, nil
 }
 
 // Program is a mapping that is fitted to its targets' plans.
@@ -102,6 +103,7 @@ type Program struct {
 	graph
 	naming
 	selections []core.Selection
+	readings   []*reading
 }
 
 // Selections is what to read of the driver.

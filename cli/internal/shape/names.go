@@ -214,7 +214,7 @@ func (c *compiler) fieldOperand(l *level, r *relation, path []string, field core
 		op.asMixed, op.guessed = read(mixedForm(path, field)), r.entity.Sampled
 		op.always, op.lacking = onlyContainer(field), r.lacking(field)
 		op.elements = func() (*value, *relation) { return c.pickElements(l, r, path, field) }
-		op.element = func() *relation { return c.elementRelation(r, path, field) }
+		op.element = func() *relation { return c.treeRelation(r, path, field) }
 	}
 	if op.origin = c.originOf(r, path); r == c.driver {
 		op.path = path

@@ -29,12 +29,16 @@ type relation struct {
 	byKey map[string]*pick
 	// staged is how many of the picks each stage of the flow's `where:` depends on, with those before it.
 	staged []int
+	// trees are its arrays that `recurse` reads. tree is set if it is the elements of one.
+	trees []*treeRead
+	tree  *treeRead
 }
 
 // pick is a column that is read of a relation.
 type pick struct {
 	core.Selection
 	index int
+	uses  int
 	// site is the first to use it, and is blamed for its faults.
 	site     site
 	elements *relation // for FormElements
@@ -48,6 +52,7 @@ func (r *relation) choose(selection core.Selection, tag string, at site) *pick {
 		r.byKey[key] = &pick{Selection: selection, index: len(r.picks), site: at}
 		r.picks = append(r.picks, r.byKey[key])
 	}
+	r.byKey[key].uses++
 	return r.byKey[key]
 }
 

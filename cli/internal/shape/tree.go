@@ -52,7 +52,7 @@ func (c *compiler) recurse(s *scope, unnest *config.Expr, written *expr.Expr) *l
 		if _, ok := c.documentField(l.rel, ref.Names, ref.At); !ok {
 			return nil
 		}
-		l.rel.doc = describeTree(l.rel.doc, ref.Names)
+		l.rel.doc, l.rel.tree.via = describeTree(l.rel.doc, ref.Names), ref.Names
 	case op.typ.Kind == core.KindJSON:
 		l.array = c.derive(s, op.typed(), core.ArrayOf(op.typ), splitJSON(op.typ))
 	case isJSON(op.typ) && op.typ.Elem.Kind == core.KindJSON:
@@ -64,6 +64,14 @@ func (c *compiler) recurse(s *scope, unnest *config.Expr, written *expr.Expr) *l
 	made := c.newLevel(l)
 	s.target.noteRead(made.owner(), ref.Names, ref)
 	return made
+}
+
+// treeRelation is the elements of an array that is read whole.
+func (c *compiler) treeRelation(r *relation, path []string, field core.Field) *relation {
+	elements := c.elementRelation(r, path, field)
+	elements.tree = &treeRead{path: path}
+	r.trees = append(r.trees, elements.tree)
+	return elements
 }
 
 // describeTree describes the elements at every depth together.
@@ -103,6 +111,7 @@ func eitherField(a, b core.Field) core.Field {
 // treeField is fieldOperand at a level with `recurse`, whose elements the engine takes apart.
 func (c *compiler) treeField(l *level, path []string, field core.Field) *operand {
 	identity := l.rel.identify(l, path)
+	l.rel.tree.paths = append(l.rel.tree.paths, path)
 	v := c.inElement(l, path, "mixed", mixed, func(out *core.Builder, part core.JSON) {
 		if part.Kind() == core.JSONNull {
 			out.Null()

@@ -14,6 +14,7 @@ const (
 	maxSiblings = 4000
 	maxNodes    = 50_000
 	maxDepth    = 32
+	maxPassed   = 200
 )
 
 // class is a BSON type byte, with room made for the few that need telling apart further.
@@ -51,11 +52,13 @@ type Tally struct {
 	nodes int
 	// Largest is the size of the largest document so far.
 	Largest int
+	// Passed names some of the top-level fields that were met and not counted, perhaps more than once.
+	Passed []string
 }
 
 // NewTally counts the named top-level fields, however rare they are, and with all the others too.
 func NewTally(names []string, all bool) *Tally {
-	t := &Tally{all: all}
+	t := &Tally{all: all, root: node{byName: map[string]*node{}}}
 	for _, name := range names {
 		t.root.adopt(&node{Key: rawbson.NewKey(name), pinned: true})
 	}
@@ -157,11 +160,15 @@ func (n *node) key() *rawbson.Key {
 
 // child returns nil for a field that is not counted.
 func (t *Tally) child(n *node, name []byte, depth int) *node {
-	if child := n.byName[string(name)]; child != nil {
+	if child, known := n.byName[string(name)]; known {
 		return child
 	}
 	top := n == &t.root
 	if top && !t.all {
+		if len(t.Passed) < maxPassed && utf8.Valid(name) {
+			t.Passed = append(t.Passed, string(name))
+			n.byName[string(name)] = nil
+		}
 		return nil
 	}
 	if len(n.byName) >= maxSiblings || !top && t.nodes >= maxNodes || depth > maxDepth || !utf8.Valid(name) {
@@ -190,7 +197,7 @@ func (n *node) moveBefore(known *node, count int) {
 
 // Merge adds the counts of later documents. It takes other apart.
 func (t *Tally) Merge(other *Tally) {
-	t.Largest = max(t.Largest, other.Largest)
+	t.Largest, t.Passed = max(t.Largest, other.Largest), append(t.Passed, other.Passed...)
 	t.root.merge(&other.root)
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// maxSuggestions is how many fields that nothing reads are described, for the engine to match a typo against.
-const maxSuggestions = 100
+// maxUnread is how many fields that nothing reads are described, for the engine to list them and to match a typo against.
+const maxUnread = 100
 
 func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest) ([]registry.Entity, error) {
 	catalog, err := s.Catalog(ctx)
@@ -223,9 +223,14 @@ func (s *survey) fields() (fields []registry.Field, warnings []registry.Problem)
 	}
 	if !s.all {
 		others, _ := s.head.Fields()
-		for _, other := range others[:min(len(others), maxSuggestions)] {
-			if !has(other.Name) {
-				fields = append(fields, infer.Mixed(other.Name))
+		var names []string
+		for _, other := range others {
+			names = append(names, other.Name)
+		}
+		most := len(fields) + maxUnread
+		for _, name := range append(names, slices.Sorted(slices.Values(s.tally.Passed))...) {
+			if len(fields) < most && !has(name) {
+				fields = append(fields, infer.Mixed(name))
 			}
 		}
 		return fields, nil
