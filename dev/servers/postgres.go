@@ -21,6 +21,8 @@ const Superuser = "postgres"
 
 // PostgresOptions configures a server. The zero value trusts every client, can be followed, and does not sync to disk.
 type PostgresOptions struct {
+	// Version, if set, demands one such as 18.
+	Version string
 	// Settings add to and override ours, as in postgresql.conf.
 	Settings map[string]string
 	// Password, if set, is the superuser's, and every role must log in with SCRAM.
@@ -142,8 +144,10 @@ func (p *Postgres) SkipTo(ctx context.Context, transaction uint32) error {
 type dataMaker func(ctx context.Context, s *Server, data string) error
 
 func (o PostgresOptions) start(ctx context.Context, fill dataMaker) (*Postgres, error) {
+	program := postgresProgram()
+	program.Version = o.Version
 	s, err := Start(ctx, Launch{
-		Program:    postgresProgram(),
+		Program:    program,
 		Prepare:    func(ctx context.Context, s *Server) ([]string, error) { return o.prepare(ctx, s, fill) },
 		Ready:      "database system is ready to accept",
 		StopSignal: syscall.SIGINT,

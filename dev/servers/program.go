@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ type Program struct {
 	Oldest, Newest int
 	// VersionVariable names a variable that, if set, demands a version such as 13 or 8.0.
 	VersionVariable string
+	// Version, if set, is demanded in its place.
+	Version string
 	// Conda is the conda-forge package that has the program, and CondaVersion its version by default.
 	Conda, CondaVersion string
 	// Debian is the Debian package to unpack, for a program that conda-forge lacks.
@@ -63,7 +66,7 @@ func (p Program) account() (account, error) {
 	return account{}, nil
 }
 
-func (p Program) demanded() string { return os.Getenv(p.VersionVariable) }
+func (p Program) demanded() string { return cmp.Or(p.Version, os.Getenv(p.VersionVariable)) }
 
 func (p Program) candidates() []string {
 	dirs := filepath.SplitList(os.Getenv("PATH"))

@@ -12,10 +12,11 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// bounds is a half-open range of the _id index, each end in native form or absent. It is stored with runs.
+// bounds is a half-open range of the _id index, each end in native form or absent, or else a range of records. It is stored with runs.
 type bounds struct {
-	Min []byte `json:"min,omitempty"`
-	Max []byte `json:"max,omitempty"`
+	Min     []byte       `json:"min,omitempty"`
+	Max     []byte       `json:"max,omitempty"`
+	Records *recordRange `json:"records,omitempty"`
 }
 
 const (
@@ -37,8 +38,8 @@ func QuickSample(rows int64) int64 {
 // SampleFailed reports whether $sample gave up on finding distinct documents, as it can on a lopsided tree.
 func SampleFailed(err error) bool { return HasCode(err, codeSampleExhausted) }
 
-// Partition cuts a collection into ranges of _id. Views and time series have no index to cut,
-// and a capped collection stays whole to keep its order.
+// Partition cuts a collection into ranges of _id, or as it is stored. Views and time series have no index to cut,
+// and a capped collection stays whole to keep its order. Parts that are by place can't be read with a filter.
 func (db *Database) Partition(ctx context.Context, of Collection, goal registry.PartitionGoal) ([]registry.Partition, error) {
 	if of.Kind != KindPlain {
 		return []registry.Partition{{}}, nil
@@ -50,6 +51,9 @@ func (db *Database) Partition(ctx context.Context, of Collection, goal registry.
 	count := min(max(parts(stats.Rows, goal.Rows), parts(stats.Bytes, goal.Bytes)), stats.Rows)
 	if count <= 1 || of.Capped() {
 		return []registry.Partition{{Rows: stats.Rows}}, nil
+	}
+	if parts, err := db.inStoredOrder(ctx, of, stats, count, goal); parts != nil || err != nil {
+		return parts, err
 	}
 	var cuts [][]byte
 	sample := min(count*samplesPerPartition, QuickSample(stats.Rows))
@@ -66,7 +70,7 @@ func (db *Database) Partition(ctx context.Context, of Collection, goal registry.
 	partitions := make([]registry.Partition, len(cuts)+1)
 	var low []byte
 	for i, high := range append(cuts, nil) {
-		if partitions[i].Bounds, err = json.Marshal(bounds{low, high}); err != nil {
+		if partitions[i].Bounds, err = json.Marshal(bounds{Min: low, Max: high}); err != nil {
 			return nil, err
 		}
 		partitions[i].Rows, low = stats.Rows/int64(len(partitions)), high
@@ -108,6 +112,9 @@ func (db *Database) Scan(ctx context.Context, from Collection, part registry.Par
 		if err := json.Unmarshal(part.Bounds, &b); err != nil {
 			return fmt.Errorf("reading a partition's stored bounds: %w", err)
 		}
+	}
+	if b.Records != nil {
+		return db.scanRecords(ctx, from, *b.Records, clauses, pace, visit)
 	}
 	if b.Min == nil && b.Max == nil {
 		return db.Find(ctx, from, clauses, pace, visit)

@@ -63,7 +63,7 @@ func (s *Source) narrowPartitions(ctx context.Context, entity registry.Entity, o
 	}
 	scale := max(float64(stats.Rows)/float64(max(entity.Rows, 1)), 1)
 	widen := func(limit int64) int64 { return int64(min(math.Ceil(float64(limit)*scale), 1<<62)) }
-	parts, err := s.Database.Partition(ctx, of, registry.PartitionGoal{Rows: widen(goal.Rows), Bytes: widen(goal.Bytes)})
+	parts, err := s.Database.Partition(ctx, of, registry.PartitionGoal{Rows: widen(goal.Rows), Bytes: widen(goal.Bytes), Passing: goal.Passing})
 	for i := range parts {
 		parts[i].Rows = entity.Rows / int64(len(parts))
 	}

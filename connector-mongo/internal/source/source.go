@@ -2,8 +2,10 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -102,6 +104,11 @@ func (s *Source) Partition(ctx context.Context, entity registry.Entity, goal reg
 	if len(entity.Filters) > 0 && detail.Kind == server.KindPlain {
 		return s.narrowPartitions(ctx, entity, detail.Collection, goal)
 	}
+	if goal.ByPlace && !goal.Passing { // the ranges must hold all that came before a followed collection's log
+		if detail.At, err = s.readPoint(ctx, entity, ""); err != nil {
+			return nil, err
+		}
+	}
 	return s.Database.Partition(ctx, detail.Collection, goal)
 }
 
@@ -139,10 +146,11 @@ func decodeFound(ctx context.Context, request registry.ReadRequest, detail Detai
 		}
 		return emit(batch)
 	})
-	if err := find(detail.Collection, clauses, server.PaceFor(request.Limits, request.Entity.RowBytes), decoder.Add); err != nil {
+	err := find(detail.Collection, clauses, server.PaceFor(request.Limits, request.Entity.RowBytes), decoder.Add)
+	if err != nil && !errors.Is(err, registry.ErrMoved) {
 		return err
 	}
-	return decoder.Flush()
+	return cmp.Or(decoder.Flush(), err)
 }
 
 // topLevelNames returns the fields that selections read, unless they need the whole document.

@@ -145,7 +145,7 @@ func (s *survey) scan(ctx context.Context, clauses bson.D) (err error) {
 		streams = min(streams, int64(runtime.GOMAXPROCS(0)))
 	}
 	if streams >= leastStreams {
-		if parts, err = s.Database.Partition(ctx, s.of, registry.PartitionGoal{Rows: s.stats.Rows/streams + 1}); err != nil {
+		if parts, err = s.Database.Partition(ctx, s.of, registry.PartitionGoal{Rows: s.stats.Rows/streams + 1, Passing: true}); err != nil {
 			return err
 		}
 	}

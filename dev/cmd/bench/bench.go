@@ -26,7 +26,9 @@ type bench struct {
 	mongo      *servers.Mongo
 	mongoAdmin *scratch.Mongo
 	sources    map[dataset]database
-	cleanup    tool.Cleanup
+	// pageReads, if set, tells how often the source's mean page has been read from disk.
+	pageReads func(context.Context) (float64, error)
+	cleanup   tool.Cleanup
 }
 
 // result is all the runs of one contender on one workload.
@@ -37,7 +39,7 @@ type result struct {
 	err error
 }
 
-type sample struct{ seconds, cpuSeconds, peakMB float64 }
+type sample struct{ seconds, cpuSeconds, peakMB, pageReads float64 }
 
 func (o options) run(ctx context.Context, root string, out io.Writer) (err error) {
 	if err := o.check(); err != nil {
@@ -56,7 +58,11 @@ func (o options) run(ctx context.Context, root string, out io.Writer) (err error
 	var rows [][]string
 	var failures error
 	for _, w := range selected {
-		results, err := b.race(ctx, w)
+		race := b.race
+		if w.smallCache {
+			race = b.raceFromSmallCache
+		}
+		results, err := race(ctx, w)
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
@@ -133,7 +139,7 @@ func (b *bench) rightResult(ctx context.Context, w workload) (want []scratch.Dig
 func (b *bench) runOnce(ctx context.Context, w workload, c contender, want []scratch.Digest) (s sample, err error) {
 	got, err := b.inFreshTarget(ctx, w, func(shell tool.Shell) (err error) {
 		if err = errors.Join(runScript(ctx, shell, c.before), b.checkpoint(ctx)); err == nil {
-			s, err = measure(ctx, shell, c.script)
+			s, err = b.measureReads(ctx, shell, c.script)
 		}
 		return errors.Join(err, runScript(ctx, shell, c.after))
 	})
@@ -209,5 +215,5 @@ func measure(ctx context.Context, shell tool.Shell, script string) (sample, erro
 		return sample{}, err
 	}
 	elapsed, state := time.Since(start), cmd.ProcessState
-	return sample{elapsed.Seconds(), (state.UserTime() + state.SystemTime()).Seconds(), peakMB(state)}, nil
+	return sample{seconds: elapsed.Seconds(), cpuSeconds: (state.UserTime() + state.SystemTime()).Seconds(), peakMB: peakMB(state)}, nil
 }

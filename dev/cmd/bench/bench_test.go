@@ -54,14 +54,14 @@ psql -c "UPDATE events SET body = '' WHERE id = 10" "$TARGET_URL"`
 
 func TestTableHasMediansAndRatios(t *testing.T) {
 	got := tableRows("w", []result{
-		{contender: contender{name: baseline}, samples: []sample{{9, 1, 30}, {1, 3, 50}, {2, 2, 40}}},
-		{contender: contender{name: "peer"}, samples: []sample{{6, 1, 10}, {4, 2, 20}}},
-		{contender: contender{name: floorName}, samples: []sample{{1, 1, 1}}, err: errors.New("wrong")},
+		{contender: contender{name: baseline}, samples: []sample{{9, 1, 30, 1}, {1, 3, 50, 1.5}, {2, 2, 40, 2}}},
+		{contender: contender{name: "peer"}, samples: []sample{{6, 1, 10, 0}, {4, 2, 20, 0}}},
+		{contender: contender{name: floorName}, samples: []sample{{1, 1, 1, 1}}, err: errors.New("wrong")},
 	})
 	want := [][]string{
-		{"w", baseline, "2.00", "1.00 to 9.00", "1.00", "", "2.00", "40"},
-		{"w", "peer", "5.00", "4.00 to 6.00", "2.50", "", "1.50", "15"},
-		{"w", floorName, "failed or wrong", "", "", "", "", ""},
+		{"w", baseline, "2.00", "1.00 to 9.00", "1.00", "", "2.00", "40", "1.50"},
+		{"w", "peer", "5.00", "4.00 to 6.00", "2.50", "", "1.50", "15", ""},
+		{"w", floorName, "failed or wrong", "", "", "", "", "", ""},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %q", got)

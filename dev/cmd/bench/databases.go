@@ -44,8 +44,7 @@ func (b *bench) startServers(ctx context.Context, withMongo bool) (err error) {
 	if b.postgres, err = b.startPostgres(ctx); err != nil {
 		return err
 	}
-	// This gives the scripts a psql and a pg_dump of the server's version.
-	if err := os.Setenv("PATH", filepath.Dir(b.postgres.Binary)+string(filepath.ListSeparator)+os.Getenv("PATH")); err != nil || !withMongo {
+	if err := useClientsOf(b.postgres); err != nil || !withMongo {
 		return err
 	}
 	if b.mongo, err = servers.StartMongo(ctx, servers.MongoOptions{CacheGB: 4}); err != nil {
@@ -59,10 +58,21 @@ func (b *bench) startServers(ctx context.Context, withMongo bool) (err error) {
 	return err
 }
 
+// useClientsOf gives the scripts a psql and a pg_dump of a server's version.
+func useClientsOf(server *servers.Postgres) error {
+	return os.Setenv("PATH", filepath.Dir(server.Binary)+string(filepath.ListSeparator)+os.Getenv("PATH"))
+}
+
+func durable() map[string]string {
+	return map[string]string{"fsync": "on", "shared_buffers": "4GB", "max_wal_size": "16GB", "maintenance_work_mem": "512MB"}
+}
+
 func (b *bench) startPostgres(ctx context.Context) (*servers.Postgres, error) {
-	server, err := servers.StartPostgres(ctx, servers.PostgresOptions{Settings: map[string]string{
-		"fsync": "on", "shared_buffers": "4GB", "max_wal_size": "16GB", "maintenance_work_mem": "512MB",
-	}})
+	return b.startPostgresWith(ctx, servers.PostgresOptions{Settings: durable()})
+}
+
+func (b *bench) startPostgresWith(ctx context.Context, options servers.PostgresOptions) (*servers.Postgres, error) {
+	server, err := servers.StartPostgres(ctx, options)
 	if err == nil {
 		b.cleanup.Add(server.Close)
 	}

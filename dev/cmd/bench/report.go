@@ -16,7 +16,7 @@ func (b *bench) report(ctx context.Context, out io.Writer, rows [][]string) erro
 	if b.mongo != nil {
 		binaries = append(binaries, b.mongo.Members[0].Binary)
 	}
-	header := []string{"Workload", "Contender", "Seconds", "Range", "÷ " + baseline, "÷ " + floorName, "CPU seconds", "Peak MB"}
+	header := []string{"Workload", "Contender", "Seconds", "Range", "÷ " + baseline, "÷ " + floorName, "CPU seconds", "Peak MB", "Reads of each page"}
 	fmt.Fprintf(out, "\n%s\nMedians of %d runs at scale %g, with `-state %s`, on %d cores (%s/%s).\n",
 		tool.Table(header, rows), b.runs, b.scale, b.state, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH)
 	for _, binary := range binaries {
@@ -41,7 +41,7 @@ func tableRows(workload string, results []result) (rows [][]string) {
 	}
 	for _, r := range results {
 		if r.err != nil {
-			rows = append(rows, []string{workload, r.contender.name, "failed or wrong", "", "", "", "", ""})
+			rows = append(rows, []string{workload, r.contender.name, "failed or wrong", "", "", "", "", "", ""})
 			continue
 		}
 		times := r.sorted(seconds)
@@ -50,7 +50,7 @@ func tableRows(workload string, results []result) (rows [][]string) {
 			fmt.Sprintf("%.2f", median(times)), fmt.Sprintf("%.2f to %.2f", times[0], times[len(times)-1]),
 			ratio(r, baseline), ratio(r, floorName),
 			fmt.Sprintf("%.2f", median(r.sorted(func(s sample) float64 { return s.cpuSeconds }))),
-			fmt.Sprintf("%.0f", median(r.sorted(func(s sample) float64 { return s.peakMB }))),
+			fmt.Sprintf("%.0f", median(r.sorted(func(s sample) float64 { return s.peakMB }))), r.pageReads(),
 		})
 	}
 	return rows

@@ -35,6 +35,8 @@ type workload struct {
 	only contender
 	// fileState keeps the state in a file, whatever -state says.
 	fileState bool
+	// smallCache puts the source on a server whose cache is smaller than its data.
+	smallCache bool
 	// latency is added to each round trip to the source's server.
 	latency time.Duration
 	// sourceOptions are more keys of the source's connection, as in "infer: 1000".
@@ -62,7 +64,7 @@ type contender struct {
 func events() dataset { return dataset{system: postgres, script: "events.sql", rows: 2_000_000} }
 
 func workloads() []workload {
-	return slices.Concat(mainWorkloads(), liveWorkloads(), wideWorkloads(), remodelWorkloads())
+	return slices.Concat(mainWorkloads(), scatteredWorkloads(), liveWorkloads(), wideWorkloads(), remodelWorkloads())
 }
 
 func mainWorkloads() []workload {

@@ -1,0 +1,248 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/registry"
+)
+
+// recordRange is the documents whose record ids are above After, up to Last.
+//
+// A server stores documents in the order of those ids. While it runs, an update keeps a document's id and an insert
+// gets a higher one than any before. So within one reign the ranges hold each document once, except those above Top.
+type recordRange struct {
+	After int64  `json:"after"`
+	Last  int64  `json:"last"`
+	Top   int64  `json:"top"`
+	Reign string `json:"reign"`
+}
+
+const (
+	// leastOrderedBytes is the size from which it matters in what order a collection is read.
+	leastOrderedBytes = 1 << 20
+	// probedDocuments show whether _id follows the order of storage.
+	probedDocuments = 128
+	// A scan can begin only after a record that exists. So many are tried.
+	mostStarts      = 32
+	codeKeyNotFound = 211
+)
+
+var (
+	recordID   = Command("$meta", "recordId")
+	errPastEnd = errors.New("the range has ended")
+)
+
+// inStoredOrder cuts a collection so that each page is read once. It returns nil where ranges of _id do about as well,
+// or are all that the goal or the server allows. Shards each have their own record ids.
+func (db *Database) inStoredOrder(ctx context.Context, of Collection, stats Stats, count int64, goal registry.PartitionGoal) (parts []registry.Partition, err error) {
+	if !goal.Passing && !goal.ByPlace || stats.Sharded || stats.Bytes < leastOrderedBytes {
+		return nil, nil
+	}
+	probe, err := db.sampleRecords(ctx, of, min(probedDocuments, QuickSample(stats.Rows)))
+	switch {
+	case err != nil || !scattered(probe, count):
+	case goal.Passing:
+		parts = []registry.Partition{{Rows: stats.Rows}}
+	default:
+		parts, err = db.recordRanges(ctx, of, stats.Rows, count)
+	}
+	if err != nil && ctx.Err() == nil && registry.KindOf(err) == registry.Permanent { // not every service takes these commands
+		return nil, nil
+	}
+	return parts, err
+}
+
+// sampleRecords returns the record ids of some random documents. Up to probedDocuments of them are in the order of _id.
+func (db *Database) sampleRecords(ctx context.Context, of Collection, size int64) (records []int64, _ error) {
+	var ids bson.A
+	err := db.Aggregate(ctx, of, bson.A{Command("$sample", Command("size", size)), Command("$project", byID)}, Pace{}, func(document []byte) error {
+		ids = append(ids, bson.Raw(document).Lookup("_id"))
+		return nil
+	})
+	for some := range slices.Chunk(ids, probedDocuments) {
+		var found []int64
+		if err == nil {
+			found, err = db.findRecords(ctx, of, Command("filter", Command("_id", Command("$in", some)), "sort", byID))
+		}
+		records = append(records, found...)
+	}
+	return records, err
+}
+
+// findRecords returns the record ids of what a find command gives. A clustered collection has none that are numbers.
+func (db *Database) findRecords(ctx context.Context, of Collection, clauses bson.D) (records []int64, _ error) {
+	err := db.Find(ctx, of, With(clauses, "projection", Command("_id", 0, "record", recordID)), Pace{}, func(document []byte) error {
+		if record := rawbson.Doc(document).Field("record"); record.Type == rawbson.Int64 {
+			records = append(records, record.Int())
+		}
+		return nil
+	})
+	return records, err
+}
+
+// scattered reports whether documents that are neighbours by _id are often stored over a quarter of a partition apart.
+func scattered(records []int64, partitions int64) bool {
+	const leastRecords, leastStep = 16, 4
+	sorted, far := slices.Sorted(slices.Values(records)), max(len(records)/int(4*partitions), leastStep)
+	jumps, last := 0, 0
+	for _, record := range records {
+		place, _ := slices.BinarySearch(sorted, record)
+		if max(place-last, last-place) > far {
+			jumps++
+		}
+		last = place
+	}
+	return len(records) >= leastRecords && jumps > len(records)/5
+}
+
+// endRecord returns the lowest record id for the direction 1, and the highest for -1. It is 0 if there is none.
+func (db *Database) endRecord(ctx context.Context, of Collection, direction int) (int64, error) {
+	records, err := db.findRecords(ctx, of, Command("hint", Command("$natural", direction), "limit", 1))
+	return slices.Max(append(records, 0)), err
+}
+
+// startNear returns a record after which a scan can begin: the given one, one of the few before it, or else 0.
+func (db *Database) startNear(ctx context.Context, of Collection, record int64) (int64, error) {
+	for start := record; start > max(record-mostStarts, 0); start-- {
+		if _, err := db.findRecords(ctx, of, With(after(start), "limit", 1)); !HasCode(err, codeKeyNotFound) {
+			return start, err
+		}
+	}
+	return 0, nil
+}
+
+// reignOf changes when a collection's record ids may come to mean other documents: with the server's reign, or
+// when another collection takes its name. It is empty through a router, which can't tell.
+func (db *Database) reignOf(ctx context.Context, of Collection) (string, error) {
+	now, err := db.Now(ctx)
+	if err != nil || now.Routed {
+		return "", err
+	}
+	catalog, err := db.Catalog(ctx, of.Name)
+	return fmt.Sprintf("%s %x", now.Reign, catalog[of.Name].UUID), err
+}
+
+func (db *Database) recordRanges(ctx context.Context, of Collection, rows, count int64) ([]registry.Partition, error) {
+	reign, err := db.reignOf(ctx, of) // first, so that a later reign's ids are never taken for this one's
+	if err != nil || reign == "" {
+		return nil, err
+	}
+	top, err := db.endRecord(ctx, of, -1)
+	if err != nil {
+		return nil, err
+	}
+	cuts, err := db.recordCuts(ctx, of, top, rows, count)
+	if err != nil {
+		return nil, err
+	}
+	var parts []registry.Partition
+	records := recordRange{Top: top, Reign: reign}
+	for _, cut := range append(cuts, top) {
+		if cut < top {
+			if cut, err = db.startNear(ctx, of, cut); err != nil {
+				return nil, err
+			}
+		}
+		if cut = min(cut, top); cut > records.Last {
+			records.After, records.Last = records.Last, cut
+			encoded, _ := json.Marshal(bounds{Records: &records}) // plain data can't fail
+			parts = append(parts, registry.Partition{Bounds: encoded, ByPlace: true, Rows: rows / count})
+		}
+	}
+	return parts, nil
+}
+
+// recordCuts returns the ids that divide a collection into count parts. A sample costs a page for each
+// document, so even steps serve unless most ids have been deleted.
+func (db *Database) recordCuts(ctx context.Context, of Collection, top, rows, count int64) (cuts []int64, _ error) {
+	bottom, err := db.endRecord(ctx, of, 1)
+	var sample []int64
+	if err == nil && top-bottom > 2*rows {
+		sample, err = db.sampleRecords(ctx, of, min(count*samplesPerPartition, QuickSample(rows)))
+		slices.Sort(sample)
+	}
+	for i := int64(1); i < count; i++ {
+		if len(sample) > 0 {
+			cuts = append(cuts, sample[i*int64(len(sample))/count])
+		} else {
+			cuts = append(cuts, bottom+i*(top-bottom)/count)
+		}
+	}
+	return cuts, err
+}
+
+// after is the clauses of a scan that begins after a record, or at the first. The server's own initial sync resumes with them.
+func after(record int64) bson.D {
+	clauses := Command("hint", Command("$natural", 1))
+	if record == 0 {
+		return clauses
+	}
+	return With(With(clauses, "$_requestResumeToken", true), "$_resumeAfter", Command("$recordId", record))
+}
+
+// scanRecords is Scan for a range of records. Of the clauses it takes only a projection that includes top-level fields.
+func (db *Database) scanRecords(ctx context.Context, from Collection, records recordRange, clauses bson.D, pace Pace, visit func([]byte) error) error {
+	// The reign is checked once the cursor is open, since a cursor stays with its server.
+	checked := false
+	checkReign := func() error {
+		if checked {
+			return nil
+		}
+		reign, err := db.reignOf(ctx, from)
+		if checked = true; err == nil && reign != records.Reign {
+			return registry.ErrMoved
+		}
+		return err
+	}
+	unwrap := func(wrapped []byte) error {
+		if err := checkReign(); err != nil {
+			return err
+		}
+		switch record := rawbson.Doc(wrapped).Field("record").Int(); {
+		case record > records.Last:
+			return errPastEnd
+		case record <= records.After:
+			return nil
+		}
+		return visit(rawbson.Doc(wrapped).Field("document").Data)
+	}
+	start, err := db.startNear(ctx, from, records.After)
+	if err == nil {
+		err = db.Find(ctx, from, With(after(start), "projection", wrapping(clauses), "limit", records.Last-start), pace, unwrap)
+	}
+	if HasCode(err, codeKeyNotFound) { // it was deleted just now
+		return registry.Classify(registry.Transient, fmt.Errorf("beginning a scan: %w", err))
+	} else if err != nil && !errors.Is(err, errPastEnd) {
+		return err
+	}
+	if from.At.Time.IsZero() { // a followed collection's new documents come through its log
+		if top, err := db.endRecord(ctx, from, -1); err != nil {
+			return err
+		} else if top > records.Top {
+			return registry.ErrMoved
+		}
+	}
+	return checkReign()
+}
+
+// wrapping is the projection that puts a document beside its record id, and so leaves every name to the document.
+func wrapping(clauses bson.D) bson.D {
+	var document any = "$$ROOT"
+	for _, clause := range clauses {
+		if included, ok := clause.Value.(bson.D); ok && clause.Key == "projection" {
+			var fields bson.D
+			for _, field := range included {
+				fields = With(fields, field.Key, "$"+field.Key)
+			}
+			document = Command("$mergeObjects", bson.A{fields})
+		}
+	}
+	return Command("_id", 0, "record", recordID, "document", document)
+}
