@@ -24,6 +24,8 @@ type Rule struct {
 	Fields []string
 	// Fills, if set, is a field whose value it computes from Fields, and so gives away.
 	Fills string
+	// Constant marks one of [Defaults] that is the same for every row, so that `or_default` can take it.
+	Constant bool
 	// Needs are the functions and tables that it is left behind with.
 	Needs []RuleID
 	// Index and ForeignKey describe it to sinks of other systems. Each is nil if the rule has no such form.

@@ -96,7 +96,7 @@ func (t Table) ofColumn(column *catalog.Column) (all []Rule) {
 		r.Fields = append(r.Fields, slices.DeleteFunc(slices.Clone(column.Uses.Columns), func(name string) bool { return name == column.Name })...)
 	case column.Default != "" || column.Identity != "" && column.Owns != 0: // a partition's identity column owns no sequence
 		r := add(registry.Defaults, "default", "the default of `%s`")
-		r.SQL, r.Uses = column.Default, column.Uses
+		r.SQL, r.Uses, r.Constant = column.Default, column.Uses, column.Default != "" && catalog.IsConstant(column.Default)
 	}
 	if column.Collation != nil && t.Kind != catalog.View && t.Kind != catalog.MaterializedView {
 		add(registry.Locale, "collation", "the collation of `%s`")
@@ -125,7 +125,7 @@ func (t Table) ofDomains() (all []Rule) {
 func OfDomain(t *catalog.Type) (all []Rule) {
 	if t.Default != "" {
 		r := newRule(registry.Defaults, t.Name, "default", "the default of the domain `%s`", t.Name.Name)
-		r.SQL, r.Uses, r.Domain = t.Default, t.Uses, t
+		r.SQL, r.Uses, r.Domain, r.Constant = t.Default, t.Uses, t, catalog.IsConstant(t.Default)
 		all = append(all, r)
 	}
 	if t.NotNull {

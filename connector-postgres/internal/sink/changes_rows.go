@@ -210,7 +210,7 @@ func (t *change) freshSQL(among string) string {
 			if written.Fixed { // no UPDATE may set it
 				renumbered = append(renumbered, "t."+name+" <> r."+name)
 			}
-		case fallback != "" && target.IsConstant(fallback):
+		case fallback != "" && catalog.IsConstant(fallback):
 			stored = append(stored, ", CASE WHEN o.tid IS NULL THEN ("+fallback+")::"+column.Type.SQL+" ELSE r."+name+" END"+collate+" AS "+name)
 		default:
 			stored = append(stored, ", r."+name)

@@ -127,7 +127,7 @@ func unwrittenConditions(ctx context.Context, tx *session.Tx, oid uint32, which 
 	for _, row := range results[0].Rows {
 		column, fallback := session.Quote(string(row[0])), cmp.Or(string(row[1]), string(row[2]))
 		condition := "num_nulls(" + column + ") = 0"
-		if fallback != "" && target.IsConstant(fallback) {
+		if fallback != "" && catalog.IsConstant(fallback) {
 			// The CASE gives the default the column's type, and jsonb compares types that have no `=`.
 			condition += fmt.Sprintf(" AND to_jsonb(%[1]s) IS DISTINCT FROM to_jsonb(CASE WHEN false THEN %[1]s ELSE %[2]s END)", column, fallback)
 		}

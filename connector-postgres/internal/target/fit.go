@@ -2,7 +2,6 @@ package target
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -88,14 +87,9 @@ func (p *planner) fitColumn(d *draft, spec registry.ColumnSpec) {
 	p.fitSequences(d, spec, column)
 }
 
-var constant = regexp.MustCompile(`^(|true|false|[\d.]+|'([^']|'')*'::[\w ."]+(\([\d,]+\))?[a-z ]*(\[\])*)$`)
-
-// IsConstant reports whether a default, as the server prints it, is a literal or none.
-func IsConstant(definition string) bool { return constant.MatchString(definition) }
-
 // Varies reports whether the server gives each new row a value of its own in a column, such as a number or the time.
 func Varies(column *catalog.Column) bool {
-	return column.Identity != "" || column.Generated == "" && !IsConstant(cmp.Or(column.Default, column.Type.Default))
+	return column.Identity != "" || column.Generated == "" && !catalog.IsConstant(cmp.Or(column.Default, column.Type.Default))
 }
 
 // checkUnfilled looks at the columns that the flow leaves to the table.
