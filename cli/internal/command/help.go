@@ -13,7 +13,7 @@ func examples(command string) []string {
 	return map[string][]string{
 		"":             {copyAll, "init --from mongodb://localhost/shop --to postgres://localhost/shop", "plan", "run"},
 		"copy":         {copyAll, "copy --normalize --exclude 'tmp_*'", "copy --mode replace --set runtime.on_error=dead_letter"},
-		"init":         {"init --from mongodb://localhost/shop --to postgres://localhost/shop", "init --normalize --include 'order*' -c orders"},
+		"init":         {"init --from mongodb://localhost/shop --to postgres://localhost/shop", "init --normalize --include 'order*' -c orders", "init --fit"},
 		"profile":      {"profile --from mongodb://localhost/shop", "profile --include 'order*' --sample 10000 --html orders.html"},
 		"validate":     {"validate", "validate -c staging --param tenant=42"},
 		"plan":         {"plan", "plan --flow orders"},

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type draftFlags struct {
 
 	// live means that the source will be followed.
 	live bool
+	// design has the flags that only `init` takes.
+	design designFlags
 }
 
 // draft is a config generated from a live source.
@@ -41,6 +44,8 @@ type draft struct {
 	listings []core.Listing
 	entities []core.Entity
 	live     bool
+	// trial is the config before it has flows.
+	trial *config.Config
 }
 
 // known is what the draft has discovered, so that a plan need not infer it again.
@@ -67,6 +72,7 @@ func (d *draft) exports() string {
 
 type initCommand struct {
 	draftFlags
+	designFlags
 	leaveFlags
 	modeFlag
 }
@@ -82,6 +88,9 @@ func (c *initCommand) Run(ctx context.Context, s *session) error {
 		return diag.List{diag.New(diag.FileNotWritten, diag.Position{}, "`%s` is not empty, and init overwrites nothing", dir).
 			WithHelp("name another directory with --config")}
 	}
+	if err := c.designFlags.apply(&c.draftFlags); err != nil {
+		return usage(err)
+	}
 	if err := s.survey(ctx, c.draftFlags, c.LeaveBehind, dir); err != nil {
 		return err
 	}
@@ -89,15 +98,20 @@ func (c *initCommand) Run(ctx context.Context, s *session) error {
 	if err := s.writeDraft(dir); err != nil {
 		return err
 	}
+	flows, decisions := s.draft.Designed()
 	written := struct {
 		Dir       string              `json:"dir"`
 		Flows     int64               `json:"flows"`
+		Decisions int64               `json:"decisions,omitempty"`
 		Variables []scaffold.Variable `json:"variables"`
 		Next      string              `json:"next"`
-	}{dir, int64(len(s.draft.listings)), s.draft.Variables(), s.Spell("plan")}
+	}{dir, cmp.Or(flows, int64(len(s.draft.listings))), decisions, s.draft.Variables(), s.Spell("plan")}
 	return s.result("config", written, func(w io.Writer) {
-		_, _ = fmt.Fprintf(w, "wrote %s, with %s\nfirst: %s\nnext: %s\n",
-			diag.Printable(dir), report.Plural(written.Flows, "flow"), s.draft.exports(), diag.Printable(written.Next))
+		_, _ = fmt.Fprintf(w, "wrote %s, with %s\n", diag.Printable(dir), report.Plural(written.Flows, "flow"))
+		if decisions > 0 {
+			_, _ = fmt.Fprintf(w, "to decide: %s, marked TODO in those files\n", report.Plural(decisions, "comment"))
+		}
+		_, _ = fmt.Fprintf(w, "first: %s\nnext: %s\n", s.draft.exports(), diag.Printable(written.Next))
 	})
 }
 
@@ -128,13 +142,16 @@ func (s *session) survey(ctx context.Context, flags draftFlags, leaveBehind []st
 	s.draft = &draft{Project: project, live: flags.live}
 	s.provide(project.Variables())
 	defer s.Engine.Close()
-	if err := s.connectDraft(dir); err != nil {
+	if err := s.connectDraft(dir, flags.design.Fit); err != nil {
 		return err
 	}
 	s.valid = true
 	project.LeaveBehind = slices.Clone(leaveBehind)
 	project.Carry = !flags.TablesOnly && !flags.Views && len(flags.Include) == 0 && project.CanCarry(s.Connections.Get(project.Target.Name).Sink)
-	return placeless(s.discoverDraft(ctx, scaffold.Filter{Include: flags.Include, Exclude: flags.Exclude, Views: flags.Views}))
+	if err := s.discoverDraft(ctx, scaffold.Filter{Include: flags.Include, Exclude: flags.Exclude, Views: flags.Views}); err != nil {
+		return placeless(err)
+	}
+	return placeless(s.designDraft(ctx, flags.design))
 }
 
 // provide makes a generated config's variables known to it, and their secrets to the redactor.
@@ -154,7 +171,8 @@ func (s *session) provide(variables []scaffold.Variable) {
 }
 
 // connectDraft builds the draft's connections as a run would, from a config with no flows yet.
-func (s *session) connectDraft(dir string) error {
+// With readTarget, the target is a source too, if its connector can be one.
+func (s *session) connectDraft(dir string, readTarget bool) error {
 	trial, err := os.MkdirTemp("", "ferry-draft-")
 	if err != nil {
 		return diag.NotWritten("a temporary directory", err)
@@ -164,7 +182,10 @@ func (s *session) connectDraft(dir string) error {
 		return err
 	}
 	flow := &config.Flow{From: []config.From{{Connection: s.draft.Source.Name}}, Sink: config.Name{Value: s.draft.Target.Name}}
-	_, err = s.connectWithoutFlows(trial, dir, flow, errors.Join(s.draft.Source.Incomplete, s.draft.Target.Incomplete))
+	if readTarget {
+		flow.From = append(flow.From, config.From{Connection: s.draft.Target.Name})
+	}
+	s.draft.trial, err = s.connectWithoutFlows(trial, dir, flow, errors.Join(s.draft.Source.Incomplete, s.draft.Target.Incomplete))
 	return err
 }
 

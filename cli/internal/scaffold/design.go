@@ -20,18 +20,33 @@ type flow struct {
 	entity core.Entity
 	// tables has parents before their children.
 	tables []*table
+	alias  string
+	// sharesFile puts it in the file of the flow before it.
+	sharesFile bool
 }
 
 // table is a target. With no columns, it takes every field as it is.
 type table struct {
 	name, parent, unnest string
+	recurse, where       string
+	dedupe               bool
 	key                  []string
 	columns              []column
+	// notes are comments that come first, and closingNotes those after the columns.
+	notes, closingNotes []string
 	// starExcept, if set, has "*" follow the columns, for all fields but that one.
 	starExcept string
 }
 
-type column struct{ name, expr string }
+// column is only a comment if it has no expr.
+type column struct {
+	name, expr, typeName string
+	orDefault            bool
+	references, onOrphan string
+	notes                []string
+	// link is what it refers to, until addReferences has decided what to write.
+	link *link
+}
 
 // designer names and shapes the targets of a project.
 type designer struct {
@@ -43,7 +58,20 @@ type designer struct {
 }
 
 func (p *Project) design(listings []core.Listing, entities []core.Entity) []flow {
-	d := &designer{crossing: p.Source.Type() != p.Target.Type(), normalize: p.Normalize, carried: p.Carry}
+	d := p.designer()
+	flows := d.name(listings, entities)
+	for i := range flows {
+		flows[i].tables = d.root(flows[i].name, flows[i].entity)
+	}
+	return flows
+}
+
+func (p *Project) designer() *designer {
+	return &designer{crossing: p.Source.Type() != p.Target.Type(), normalize: p.Normalize, carried: p.Carry}
+}
+
+// name returns a flow for each entity, with its name and no tables yet.
+func (d *designer) name(listings []core.Listing, entities []core.Entity) []flow {
 	flows := make([]flow, len(listings))
 	for i, listing := range listings {
 		flows[i].entity = entities[i]
@@ -56,9 +84,6 @@ func (p *Project) design(listings []core.Listing, entities []core.Entity) []flow
 		if flows[i].name == "" {
 			flows[i].name = d.tables.generate(portableTable(listing.Target))
 		}
-	}
-	for i := range flows {
-		flows[i].tables = d.root(flows[i].name, flows[i].entity)
 	}
 	return flows
 }
@@ -123,7 +148,7 @@ func (d *designer) root(name string, entity core.Entity) []*table {
 		for _, field := range entity.Fields {
 			taken.keep(field.Name)
 		}
-		t.columns, t.starExcept = []column{{taken.generate("source" + documentID), documentID}}, documentID
+		t.columns, t.starExcept = []column{{name: taken.generate("source" + documentID), expr: documentID}}, documentID
 		return []*table{t}
 	}
 	l := d.lay(nil, entity.Fields, entity.Key, len(entity.Key) > 0)
@@ -137,7 +162,7 @@ func (d *designer) root(name string, entity core.Entity) []*table {
 		for i, path := range l.leaves {
 			if key := t.columns[i].name; slices.Equal(path, []string{field}) {
 				t.key = append(t.key, key)
-				inherited = append(inherited, column{portableTable(name) + "_" + strings.TrimLeft(key, "_"), key})
+				inherited = append(inherited, column{name: portableTable(name) + "_" + strings.TrimLeft(key, "_"), expr: key})
 			}
 		}
 	}
@@ -148,7 +173,7 @@ func (d *designer) root(name string, entity core.Entity) []*table {
 }
 
 // rest keeps what no column reads, such as a field that appears after the config was written.
-func rest(taken *names) column { return column{taken.generate("_extra"), "$rest"} }
+func rest(taken *names) column { return column{name: taken.generate("_extra"), expr: "$rest"} }
 
 func (d *designer) columns(taken *names, leaves [][]string) []column {
 	columns := make([]column, len(leaves))
@@ -178,12 +203,12 @@ func (d *designer) withChildren(parent *table, arrays []array, inherited []colum
 		var taken names
 		own := d.columns(&taken, l.leaves)
 		for _, key := range inherited {
-			t.columns = append(t.columns, column{taken.generate(key.name), "$parent." + reference(key.expr)})
+			t.columns = append(t.columns, column{name: taken.generate(key.name), expr: "$parent." + reference(key.expr)})
 		}
-		t.columns = append(t.columns, column{taken.generate(portableColumn(field + "_index")), "$index"})
+		t.columns = append(t.columns, column{name: taken.generate(portableColumn(field + "_index")), expr: "$index"})
 		var passedOn []column
 		for _, key := range t.columns {
-			t.key, passedOn = append(t.key, key.name), append(passedOn, column{key.name, key.name})
+			t.key, passedOn = append(t.key, key.name), append(passedOn, column{name: key.name, expr: key.name})
 		}
 		t.columns = append(append(t.columns, own...), rest(&taken))
 		tables = append(tables, d.withChildren(t, l.arrays, passedOn)...)

@@ -32,6 +32,10 @@ type Project struct {
 	LeaveBehind []string
 	// Editable asks for a file for each flow, and for editor schemas.
 	Editable bool
+
+	// designed has the flows that Fit or Remodel made, and notes their comments on the whole project.
+	designed []flow
+	notes    []string
 }
 
 // NewProject finds the connectors for two URLs, and applies settings of the form owner.option=value.
@@ -89,15 +93,23 @@ func (p *Project) Files(connectors *registry.Registry, listings []core.Listing, 
 		}
 		files[path] = []byte(text)
 	}
-	add("ferry.yaml", "ferry", "version: 1\nname: "+scalar(p.Source.Type()+"-to-"+p.Target.Type())+"\n"+p.carryYAML()+p.leaveBehindYAML())
+	add("ferry.yaml", "ferry", "version: 1\nname: "+scalar(p.Source.Type()+"-to-"+p.Target.Type())+"\n"+p.carryYAML()+p.leaveBehindYAML()+comments("", p.notes))
 	add("connections.yaml", "connections", "connections:\n"+p.Source.yaml()+p.Target.yaml())
 	add("runtime.yaml", "runtime", p.runtimeYAML())
 
-	flows := p.design(listings, entities)
+	flows := p.designed
+	if flows == nil {
+		flows = p.design(listings, entities)
+	}
 	if p.Editable && len(flows) > 0 {
 		var taken names
+		var path string
 		for _, f := range flows {
-			add("flows/"+taken.generate(fileName(f.name))+".yaml", "flows", "flows:\n"+p.flowYAML(f))
+			if !f.sharesFile {
+				path = "flows/" + taken.generate(fileName(f.name)) + ".yaml"
+				add(path, "flows", "flows:")
+			}
+			files[path] = append(files[path], "\n"+p.flowYAML(f)...)
 		}
 		for name, schema := range config.Schemas(connectors) {
 			files["schemas/"+name] = schema
@@ -112,6 +124,21 @@ func (p *Project) Files(connectors *registry.Registry, listings []core.Listing, 
 		add(fmt.Sprintf("flows/%04d.yaml", i+1), "flows", "flows:\n"+text.String())
 	}
 	return files
+}
+
+// Designed counts the flows that Fit or Remodel made, and the decisions that they leave to the user.
+func (p *Project) Designed() (flows, decisions int64) {
+	notes := slices.Clone(p.notes)
+	for _, f := range p.designed {
+		for _, t := range f.tables {
+			notes = append(append(notes, t.notes...), t.closingNotes...)
+			for _, c := range t.columns {
+				notes = append(notes, c.notes...)
+			}
+		}
+	}
+	notes = slices.DeleteFunc(notes, func(note string) bool { return !strings.HasPrefix(note, todoMark) })
+	return int64(len(p.designed)), int64(len(notes))
 }
 
 func (p *Project) leaveBehindYAML() (text string) {

@@ -20,6 +20,8 @@ var (
 	yamlWord  = regexp.MustCompile(`^(?i:true|false|null|yes|no|on|off|y|n)$`)
 	number    = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?$`)
 	variable  = regexp.MustCompile(`^\$\{\w+\}$`)
+	// plainCall starts with a call or a phrase, which no path does, and has nothing that YAML would take for its own.
+	plainCall = regexp.MustCompile(`^[a-zA-Z_$][\w.$]*[( ][\w .,:$'"()/<>=|-]*[\w)']$`)
 	// unprintable matches what could end a comment, or is not allowed in one.
 	unprintable = regexp.MustCompile(`[\pC\p{Zl}\p{Zp}]`)
 )
@@ -65,7 +67,11 @@ func (p *Project) flowYAML(f flow) string {
 	var text strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
 	line("  - name: %s", scalar(f.name))
-	if from := scalar(p.Source.Name + "." + f.entity.Name); p.Editable && f.entity.Rows > 0 {
+	from := scalar(p.Source.Name + "." + f.entity.Name)
+	if f.alias != "" {
+		from = "[{entity: " + from + ", as: " + f.alias + "}]"
+	}
+	if p.Editable && f.entity.Rows > 0 {
 		line("    from: %s  # about %s", from, report.Plural(f.entity.Rows, "record"))
 	} else {
 		line("    from: %s", from)
@@ -76,9 +82,14 @@ func (p *Project) flowYAML(f flow) string {
 	}
 	line("    to:")
 	for _, t := range f.tables {
-		line("      %s:", scalar(t.name))
+		line("%s      %s:", comments("      ", t.notes), scalar(t.name))
 		if t.parent != "" {
-			line("        parent: %s\n        unnest: %s", scalar(t.parent), scalar(t.unnest))
+			line("        parent: %s", scalar(t.parent))
+		}
+		for _, setting := range [][2]string{{"unnest", t.unnest}, {"recurse", t.recurse}, {"where", t.where}} {
+			if setting[1] != "" {
+				line("        %s: %s", setting[0], expression(setting[1]))
+			}
 		}
 		if len(t.key) > 0 {
 			key := make([]string, len(t.key))
@@ -86,6 +97,9 @@ func (p *Project) flowYAML(f flow) string {
 				key[i] = scalar(name)
 			}
 			line("        key: [%s]", strings.Join(key, ", "))
+		}
+		if t.dedupe {
+			line("        dedupe: true")
 		}
 		if len(t.columns) == 0 {
 			line(`        columns: "*"`)
@@ -96,11 +110,58 @@ func (p *Project) flowYAML(f flow) string {
 		}
 		line("        columns:")
 		for _, c := range t.columns {
-			line("          %s: %s", scalar(c.name), scalar(c.expr))
+			if text.WriteString(comments("          ", c.notes)); c.expr == "" {
+				line("          # %s:", scalar(c.name))
+			} else {
+				line("          %s: %s", scalar(c.name), columnYAML(c))
+			}
 		}
+		text.WriteString(comments("        ", t.closingNotes))
 		if t.starExcept != "" {
 			line(`          "*": {except: [%s]}`, scalar(t.starExcept))
 		}
+	}
+	return text.String()
+}
+
+// expression spells an expression that ends its line. It has no quotes where YAML needs none.
+func expression(text string) string {
+	if plainCall.MatchString(text) && !strings.Contains(text, ": ") {
+		return text
+	}
+	return scalar(text)
+}
+
+func columnYAML(c column) string {
+	settings := []string{"expr: " + scalar(c.expr)}
+	for _, setting := range [][2]string{{"type", c.typeName}, {"references", c.references}, {"on_orphan", c.onOrphan}} {
+		if setting[1] != "" {
+			settings = append(settings, setting[0]+": "+scalar(setting[1]))
+		}
+	}
+	if c.orDefault {
+		settings = append(settings, "or_default: true")
+	}
+	if len(settings) == 1 {
+		return expression(c.expr)
+	}
+	return "{" + strings.Join(settings, ", ") + "}"
+}
+
+// comments wraps each note into lines.
+func comments(indent string, notes []string) string {
+	const widest = 130
+	var text strings.Builder
+	for _, note := range notes {
+		line := indent + "#"
+		for i, word := range strings.Fields(unprintable.ReplaceAllString(note, "?")) {
+			if i > 0 && len(line)+len(word) >= widest {
+				text.WriteString(line + "\n")
+				line = indent + "#  "
+			}
+			line += " " + word
+		}
+		text.WriteString(line + "\n")
 	}
 	return text.String()
 }

@@ -1,0 +1,253 @@
+package scaffold
+
+import (
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/profile"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// rows is a place in the source that gives a target's rows: the records, the elements of an array, the
+// entries of an object, or a subdocument.
+type rows struct {
+	// from is the array, object or subdocument. It is nil for records.
+	from                   *value
+	unnest, recurse, where string
+	count                  int64
+	// values has all that a column can read, each subdocument before its fields.
+	values []*value
+	// id is the field that identifies a row, if there is one. item is the element or the entry's value, and name the entry's name.
+	id, item, name *value
+}
+
+// value is something that a column can read.
+type value struct {
+	*profile.Field
+	// path leads to it from the row, and is empty for the row itself.
+	path   []string
+	phrase phrase
+	expr   string
+	// outer is the subdocument that it is in.
+	outer *value
+	// lacking counts the rows in which it is absent or null.
+	lacking int64
+	// single, for the elements of an array, describes the field's values that were no arrays.
+	single *profile.Field
+	read   bool
+	// referred keeps the result of references.
+	referred *[]profile.Reference
+}
+
+// add lists fields, and the fields in those. prefix comes before each one's expression.
+func (r *rows) add(prefix string, outer *value, fields []*profile.Field) {
+	for _, field := range fields {
+		v := &value{Field: field, path: []string{field.Name}, outer: outer, lacking: r.count - field.Present + field.Count(profile.Null)}
+		if outer != nil {
+			v.path = slices.Concat(outer.path, v.path)
+		}
+		v.phrase, v.expr = phraseOf(v.path...), prefix+reference(v.path...)
+		r.values = append(r.values, v)
+		r.add(prefix, v, field.Fields)
+	}
+}
+
+// field returns the row's own field of that name, or nil.
+func (r *rows) field(name string) *value {
+	return find(r.values, func(v *value) bool { return slices.Equal(v.path, []string{name}) })
+}
+
+func find[T any](all []*T, wanted func(*T) bool) *T {
+	if i := slices.IndexFunc(all, wanted); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+// recordsOf goes by discovery for which fields there are, since a flow can name no others.
+func recordsOf(entity core.Entity, seen *profile.Entity) *rows {
+	r := &rows{count: seen.Records}
+	described := map[string]*profile.Field{}
+	for _, field := range seen.Fields {
+		described[field.Name] = field
+	}
+	for _, field := range entity.Fields {
+		if described[field.Name] == nil {
+			described[field.Name] = &profile.Field{Name: field.Name, Path: field.Name}
+		}
+		if !field.Rest {
+			r.add("", nil, []*profile.Field{described[field.Name]})
+		}
+	}
+	if len(entity.Key) == 1 {
+		r.id = r.field(entity.Key[0])
+	}
+	return r
+}
+
+func (r *rows) setItem(expr string, field *profile.Field) {
+	r.item = &value{Field: field, expr: expr, lacking: field.Count(profile.Null)}
+	r.values = append(r.values, r.item)
+}
+
+// elementsOf takes a value that is no array for an array of one.
+func elementsOf(array *value) *rows {
+	r := &rows{from: array, unnest: array.expr, count: array.Elements.Present}
+	r.setItem("$item", array.Elements)
+	if !array.only(profile.Array) {
+		r.unnest, r.item.single = "as_array("+array.expr+")", array.Field
+	}
+	fields := array.Elements.Fields
+	if array.Tree != nil {
+		r.recurse = reference(array.Tree.Via)
+		fields = slices.DeleteFunc(slices.Clone(fields), func(field *profile.Field) bool { return field.Name == array.Tree.Via })
+	}
+	r.add("", r.item, fields)
+	r.id = find(r.values, func(v *value) bool {
+		return v.outer == r.item && (v.Name == documentID || v.Name == "id") && v.lacking == 0 && v.Uniqueness != ""
+	})
+	return r
+}
+
+// entriesOf also takes an object whose names the profile did not take for data.
+func entriesOf(object *value) *rows {
+	entries := object.Map
+	if entries == nil {
+		entries = &profile.Map{Names: &profile.Field{Path: object.Path}, Values: pooled(object.Path+".*", object.Fields)}
+	}
+	r := &rows{from: object, unnest: "entries(" + object.expr + ")", count: entries.Values.Present}
+	r.name = &value{Field: entries.Names, expr: "$item.key"}
+	r.values = []*value{r.name}
+	r.setItem("$item.value", entries.Values)
+	r.add("$item.value.", r.item, entries.Values.Fields)
+	return r
+}
+
+// pooled describes the values of several fields together, as far as their counts add up.
+func pooled(path string, fields []*profile.Field) *profile.Field {
+	pool, inner := &profile.Field{Path: path}, map[string][]*profile.Field{}
+	var order []string
+	for _, field := range fields {
+		pool.Present, pool.Shapes = pool.Present+field.Present, append(pool.Shapes, field.Shapes...)
+		for _, t := range field.Types {
+			if i := slices.IndexFunc(pool.Types, func(other profile.TypeCount) bool { return other.Type == t.Type }); i >= 0 {
+				pool.Types[i].Count += t.Count
+			} else {
+				pool.Types = append(pool.Types, t)
+			}
+		}
+		for _, f := range field.Fields {
+			if inner[f.Name] = append(inner[f.Name], f); len(inner[f.Name]) == 1 {
+				order = append(order, f.Name)
+			}
+		}
+	}
+	for _, name := range order {
+		field := pooled(path+"."+name, inner[name])
+		field.Name = name
+		pool.Fields = append(pool.Fields, field)
+	}
+	return pool
+}
+
+// subdocumentOf gives one row for each of outer's rows that has the subdocument.
+func subdocumentOf(object *value) *rows {
+	r := &rows{from: object, where: object.expr + " is not null", count: object.Count(profile.Object)}
+	r.add(object.expr+".", nil, object.Fields)
+	return r
+}
+
+// only reports whether every value but the nulls has one of some types.
+func (v *value) only(types ...profile.Type) bool { return v.otherThan(types...) == 0 }
+
+// otherThan counts the values that are not null, and have none of some types.
+func (v *value) otherThan(types ...profile.Type) (count int64) {
+	for _, t := range v.types() {
+		if !slices.Contains(types, t.Type) {
+			count += t.Count
+		}
+	}
+	return count
+}
+
+func (v *value) has(types ...profile.Type) bool { return v.otherThan() > v.otherThan(types...) }
+
+// types leaves out null. A type may come twice.
+func (v *value) types() []profile.TypeCount {
+	all := slices.Clone(v.Types)
+	if v.single != nil {
+		all = append(all, slices.DeleteFunc(slices.Clone(v.single.Types), func(t profile.TypeCount) bool { return t.Type == profile.Array })...)
+	}
+	return slices.DeleteFunc(all, func(t profile.TypeCount) bool { return t.Type == profile.Null })
+}
+
+// shaped counts the strings that have one of some shapes.
+func (v *value) shaped(shapes ...profile.Shape) (count int64) {
+	for _, shape := range v.Shapes {
+		if slices.Contains(shapes, shape.Shape) {
+			count += shape.Count
+		}
+	}
+	return count
+}
+
+// isScalar holds if some value is neither an object nor an array, or if there is no value at all.
+func (v *value) isScalar() bool {
+	return !v.has(profile.Object, profile.Array) || !v.only(profile.Object, profile.Array)
+}
+
+// references returns what the profile found the value to refer to.
+func (v *value) references(seen *profile.Profile) []profile.Reference {
+	if v.referred != nil {
+		return *v.referred
+	}
+	found := seen.ReferencesOf(v.Field)
+	if v.referred = &found; v.single == nil {
+		return found
+	}
+	for _, single := range seen.ReferencesOf(v.single) {
+		if i := slices.IndexFunc(found, func(r profile.Reference) bool { return r.To == single.To }); i >= 0 {
+			found[i].Values += single.Values
+			found[i].Dangling.Count += single.Dangling.Count
+		} else {
+			found = append(found, single)
+		}
+	}
+	return found
+}
+
+// asKey spells the key that a reference holds, whether or not it is a DBRef.
+func (v *value) asKey() string {
+	if !v.has(profile.DBRef) {
+		return v.expr
+	}
+	return "coalesce(" + v.expr + `."$id", ` + v.expr + ")"
+}
+
+// asText casts an expression of the value, unless it is sure to be text.
+func (v *value) asText(expr string) string {
+	if v.single == nil && len(v.types()) == 1 && v.only(profile.String, profile.ObjectID) && len(v.path) > 0 {
+		return expr
+	}
+	return expr + "::text"
+}
+
+// unread lists the outermost values of which no column or child reads anything.
+func (r *rows) unread() (left []*value) {
+	partly := map[*value]bool{}
+	for _, v := range r.values {
+		for outer := v.outer; v.read && outer != nil; outer = outer.outer {
+			partly[outer] = true
+		}
+	}
+	for _, v := range r.values {
+		covered := v.outer != nil && !partly[v.outer]
+		for outer := v; outer != nil; outer = outer.outer {
+			covered = covered || outer.read
+		}
+		// Of a field that is only sometimes an object, reading the fields leaves the other values behind.
+		if !covered && (!partly[v] || !v.only(profile.Object)) {
+			left = append(left, v)
+		}
+	}
+	return left
+}
