@@ -93,8 +93,8 @@ type magazineFlow struct {
 	Adjusted                          map[string]int
 }
 
-// wantLists checks that a run lists every record and row that the oracle rejects or adjusts.
-func (m *magazine) wantLists(run string) {
+// wantAccounts checks that a run lists and counts every record and row that the oracle rejects or adjusts. It returns the report's flows.
+func (m *magazine) wantAccounts(run string) []magazineFlow {
 	m.t.Helper()
 	type line struct {
 		Flow, Kind, Target string
@@ -109,12 +109,7 @@ func (m *magazine) wantLists(run string) {
 	}
 	shapeWant(m.t, "dead letters", mongoose.ListDifference(m.want.Rejected, rejected))
 	shapeWant(m.t, "adjusted rows", mongoose.ListDifference(m.want.Adjusted, adjusted))
-}
 
-// wantAccounts checks that the verdict counts them too, and returns the report's flows.
-func (m *magazine) wantAccounts(run string) []magazineFlow {
-	m.t.Helper()
-	m.wantLists(run)
 	var report struct {
 		Flows      []magazineFlow
 		Exceptions []struct {
@@ -286,5 +281,5 @@ func TestMongooseExampleIsFollowedAndCutOver(t *testing.T) {
 	defer func() { m.Run("cutover", "--reopen", "--yes", run).WantExit(0) }()
 	m.rethink()
 	m.wantRows()
-	m.wantLists(run)
+	m.wantAccounts(run)
 }

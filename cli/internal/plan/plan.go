@@ -74,6 +74,8 @@ type Flow struct {
 	// Policies lists the flow's `references`, `on_orphan` and `dedupe`, and Links says what the first two refer to.
 	Policies []string `json:"policies,omitempty"`
 	Links    []Link   `json:"links,omitempty"`
+	// Uniques is set in a tied flow.
+	Uniques []Unique `json:"uniques,omitempty"`
 	// Shared means that another flow writes one of its targets too.
 	Shared bool `json:"shared,omitempty"`
 	// Tie is shared by the flows whose rows depend on each other's through such policies, or through a shared target.

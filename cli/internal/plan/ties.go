@@ -90,6 +90,7 @@ func (p *planner) tie(context.Context) {
 	for _, flow := range p.Flows {
 		if flow.Tie != "" {
 			p.checkTied(flow)
+			flow.findUniques()
 		}
 		p.waitForTies(flow)
 	}

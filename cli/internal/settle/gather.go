@@ -114,7 +114,7 @@ func (e *encoder) add(rejected []int32) error {
 	for _, at := range slices.Concat(rejected, e.result.Filtered) {
 		gone[at] = true
 	}
-	named := len(e.flow.Links) > 0 || slices.ContainsFunc(e.flow.targets, func(t *target) bool { return t.dedupes })
+	named := len(e.flow.Links) > 0 || len(e.flow.Uniques) > 0 || slices.ContainsFunc(e.flow.targets, func(t *target) bool { return t.dedupes })
 	var key []byte
 	for at := range gone {
 		for t, rows := range e.result.Rows {
@@ -187,12 +187,15 @@ func (e *encoder) addRecord(number int, key core.JSON) error {
 		if hasFacts {
 			e.chunk = appendCounts(e.chunk, e.ends[t]-e.starts[t])
 		}
-		if target.dedupes && len(e.order) == 0 {
+		if (target.dedupes || len(target.uniques) > 0) && len(e.order) == 0 {
 			e.order = rowcode.AppendOrderedJSON(e.order, key)
 		}
 		for row := e.starts[t]; row < e.ends[t]; row++ {
 			if e.flow.skips {
 				e.addAncestry(t, row)
+			}
+			if err := e.addUniques(number, t, row); err != nil {
+				return err
 			}
 			if err := e.addHolds(number, t, row); err != nil {
 				return err

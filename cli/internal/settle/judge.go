@@ -41,6 +41,9 @@ func (j *judge) decide(ctx context.Context) error {
 		} else if err == nil {
 			more, err = j.rejectDiffering(ctx)
 		}
+		if !more && err == nil {
+			more, err = j.rejectClashing(ctx)
+		}
 		if err != nil {
 			return err
 		}
@@ -144,6 +147,9 @@ func (j *judge) eachLoser(ctx context.Context, rejected bits, visit func(key []b
 	var c, winner claim
 	var won, kept []byte
 	return j.claims.Scan(ctx, func(key, value []byte) error {
+		if _, isUnique := j.uniqueOf(key); isUnique {
+			return nil
+		}
 		if c.read(value); c.role != contender || rejected.has(c.record) || j.skipped.has(c.slot) {
 			return nil
 		}

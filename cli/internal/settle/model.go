@@ -22,6 +22,8 @@ type model struct {
 	refers, dedupes bool
 	// compares means that some target's rows must be equal if they have one key.
 	compares bool
+	// uniques has the numbers of the indexes that are a target's [unique].
+	uniques []uint64
 }
 
 type flow struct {
@@ -39,8 +41,9 @@ type target struct {
 	// indexes are the columns whose values are looked for. Under dedupe the first is the key.
 	indexes []*index
 	// held has the columns of each index.
-	held  []record.Columns
-	links []*link
+	held    []record.Columns
+	links   []*link
+	uniques []unique
 	// dedupes means that one row wins each key, and equal that the others must be the same as it.
 	dedupes, equal bool
 	// exclusive means that a row which doesn't win rejects its record, even if it is equal.
@@ -111,6 +114,7 @@ func newModel(flows []*plan.Flow, sink core.Sink) *model {
 			}
 		}
 	}
+	m.addUniques(sink)
 	return m
 }
 
@@ -145,7 +149,7 @@ func (m *model) index(t *target, names []string) *index {
 
 // matters reports whether a target's rows bear on any verdict.
 func (f *flow) matters(t int) bool {
-	return len(f.targets[t].indexes) > 0 || len(f.targets[t].links) > 0 || f.skips
+	return len(f.targets[t].indexes) > 0 || len(f.targets[t].links) > 0 || len(f.targets[t].uniques) > 0 || f.skips
 }
 
 func (m *model) place(name string) int {

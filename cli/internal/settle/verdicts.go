@@ -39,6 +39,7 @@ const (
 	ambiguous
 	differs
 	taken
+	clashes
 )
 
 func (k kind) rejects() bool { return k >= orphaned }
@@ -56,7 +57,7 @@ type rowPlace struct{ target, row int }
 type verdict struct {
 	kind kind
 	rowPlace
-	// link is the place of the link that it is about, if any. subject is that link's value, the winner, or the key that is taken.
+	// link is the place of the link or the unique index that it is about, if any. subject is that link's value, the winner, or the key that is taken.
 	link    int
 	subject []byte
 }
@@ -86,6 +87,9 @@ func (v verdict) explain(t *target) (column string, cause error) {
 		return "", fmt.Errorf("its row differs from one with the same key that record %s gives", v.subject)
 	case taken:
 		return "", &record.KeyTaken{Columns: t.Key, Value: string(v.subject)}
+	case clashes:
+		u := t.uniques[v.link]
+		return u.names[0], fmt.Errorf("the row breaks the unique key `%s`: an earlier row has %s", u.name, v.subject)
 	case ambiguous:
 		return t.links[v.link].Ruled[0], record.MayMisattach(string(v.subject), t.links[v.link].To)
 	default:

@@ -1,0 +1,33 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// Unique is a unique index of one of a tied flow's targets, by that one's place in the flow.
+type Unique struct {
+	Target  int      `json:"target"`
+	Name    string   `json:"name"`
+	Columns []string `json:"columns"`
+}
+
+// findUniques lists the indexes whose clashes are settled before the load. The sink is left to find those with rows that the
+// run doesn't give, and those of records that no key tells apart.
+func (f *Flow) findUniques() {
+	// A comparison's mode is not the config's.
+	amongOthers := f.HoldsOthers() && (f.Config.Mode == core.ModeAppend || f.Config.Mode == core.ModeUpsert)
+	if driver := f.Driver().Entity; amongOthers || !driver.KeyUnique || len(driver.Key) == 0 {
+		return
+	}
+	for t, target := range f.Targets {
+		for i := 0; target.Forecast != nil && i < len(target.Forecast.Uniques); i++ {
+			unique := target.Forecast.Uniques[i]
+			hasKey := len(target.Key) > 0 && !slices.ContainsFunc(target.Key, func(name string) bool { return !slices.Contains(unique.Columns, name) })
+			if !unique.Late && !hasKey {
+				f.Uniques = append(f.Uniques, Unique{t, unique.Name, unique.Columns})
+			}
+		}
+	}
+}
