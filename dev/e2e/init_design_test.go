@@ -213,6 +213,20 @@ func TestInitNormalizesWithReferencesMapsAndTrees(t *testing.T) {
 	}
 }
 
+func TestInitRenamesAndNumbersTablesWithTheirForeignKeys(t *testing.T) {
+	t.Parallel()
+	source, target := testkit.NewPostgres(t), testkit.NewPostgres(t)
+	source.Exec(`CREATE TABLE "User" (id text PRIMARY KEY, "firstName" text, first_name text); CREATE TABLE "Shelf" (id int PRIMARY KEY);
+		CREATE TABLE "BookItem" (id int PRIMARY KEY, "ownerId" text REFERENCES "User", "shelfId" int REFERENCES "Shelf", "Order" int);
+		INSERT INTO "User" VALUES ('x', 'a', 'b'); INSERT INTO "Shelf" VALUES (3); INSERT INTO "BookItem" VALUES (5, 'x', 3, 9)`)
+	p := uxProject(t, source.URL, target.URL)
+	p.Run("init", "--names", "snake", "--ids", "bigint").WantExit(0)
+	p.Run("run").WantExit(0)
+	target.Want("SELECT id, first_name_2, first_name FROM user_", "1|a|b")
+	target.Want("SELECT id, owner_id, shelf_id, order_ FROM book_item", "5|1|3|9")
+	target.Want("SELECT confrelid::regclass::text FROM pg_constraint WHERE contype = 'f' AND conrelid = 'book_item'::regclass ORDER BY 1", "shelf", "user_")
+}
+
 // The file holds what the first release wrote for these documents.
 func TestNormalizeAloneWritesWhatTheFirstReleaseDid(t *testing.T) {
 	t.Parallel()

@@ -84,11 +84,11 @@ func (m *remodeller) spell(parts ...string) string {
 	return snake(strings.Join(parts, " "))
 }
 
-// numbered reports whether an entity's key is replaced with an id.
+// numbered reports whether an entity's key is replaced with an id of its own. One that refers to another entity takes that one's.
 func (m *remodeller) numbered(r root) bool {
 	id := r.records.id
 	return m.IntegerIDs && id != nil && (!id.only(profile.Int) || id.otherThan() == 0 && id.Name == documentID) && id.isScalar() &&
-		len(m.seen.ReferencesOf(id.Field)) == 0
+		len(id.references(m.seen)) == 0
 }
 
 // parts is where the values of some rows go: into columns, or into child tables.
@@ -155,14 +155,22 @@ func (v *value) typeName() string {
 // column spells a value, and has no name yet.
 func (m *remodeller) column(v *value, child bool) column {
 	c, references, to := column{expr: v.expr}, v.references(m.seen), m.referent(v)
-	if to == nil {
-		if len(references) > 0 {
-			var entities []string
-			for _, r := range references {
-				entities = append(entities, r.To)
-			}
-			c.notes = []string{fmt.Sprintf("This refers to %s, but no one foreign key can say so. It keeps the source's values.", listed(entities))}
+	renumbered := slices.ContainsFunc(references, func(r profile.Reference) bool {
+		return m.numbered(m.roots[r.To]) && m.roots[r.To].records.id.Name == r.ToField
+	})
+	switch {
+	case len(references) == 0, references[0].Declared && !renumbered: // the source's own foreign key is carried
+		return c
+	case to == nil:
+		var entities []string
+		for _, r := range references {
+			entities = append(entities, r.To)
 		}
+		note := fmt.Sprintf("`%s` refers to %s, but no one foreign key can say so. It keeps the source's values.", v.Path, listed(entities))
+		if renumbered {
+			note = todo("%s Those are not the new ids. Add a column with `id_for` for each table, or look them up with `ferry ids`.", note)
+		}
+		c.notes = []string{note}
 		return c
 	}
 	c.link = &link{to: to.name, path: v.Path, nullable: true, child: child}
@@ -182,7 +190,7 @@ func (m *remodeller) columns(taken *names, r *rows, leaves []*value) []column {
 	taken.keep("*")
 	for i, v := range leaves {
 		columns[i], wanted[i] = m.column(v, r.from != nil), m.spell(v.path...)
-		if m.SnakeNames && columns[i].link != nil && !v.phrase.endsIn(phrase{"id"}) {
+		if m.SnakeNames && columns[i].link != nil && v != r.id && !v.phrase.endsIn(phrase{"id"}) {
 			wanted[i] = m.spell(append(slices.Clone(v.path), "id")...)
 		}
 		if v.expr == documentID && (!m.crossing || r.field("id") != nil) {
