@@ -41,7 +41,7 @@ func (e *Engine) Profile(ctx context.Context, source *connect.Connection, names 
 	defer func() { _ = os.RemoveAll(pool.Scratch) }()
 	taken, err := profile.Take(ctx, profile.Request{
 		Source: source.Source, Names: names, Entities: entities, Sample: sample,
-		Workers: min(e.Connections.Workers, source.Max), Limits: pool.Limits(source.Name), Memory: pool.SortMemory(2), Scratch: pool.Scratch,
+		Workers: min(e.Connections.Workers, source.Max), Limits: pool.Limits(source.Name), Memory: pool.SortMemory(4), Scratch: pool.Scratch,
 		Pace: func(ctx context.Context, rows int) error {
 			phase.Add(int64(rows))
 			return pool.ThrottleSource(ctx, source.Name, rows)

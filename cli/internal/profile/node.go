@@ -45,7 +45,8 @@ const (
 // node gathers the values at one place in the records. All that it holds can be merged with another
 // node's in any order, so the result doesn't depend on how the records were shared out.
 type node struct {
-	name string
+	// key is the name as JSON spells it, once the node has been guessed.
+	name, key string
 	// ids name it in the spool: its own first, then those of the nodes merged into it.
 	ids []uint32
 	// positions adds up where the field came in its objects.

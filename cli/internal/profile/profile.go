@@ -183,7 +183,8 @@ const (
 	FormKey Form = "key"
 	// FormString is the key's text, such as an ObjectId in hex.
 	FormString Form = "string"
-	FormDBRef  Form = "dbref"
+	// FormDBRef names the entity too.
+	FormDBRef Form = "dbref"
 )
 
 // Reference is a field whose values are the keys of an entity.

@@ -16,7 +16,7 @@ const (
 	// A value is common if more than one in so many are equal to it.
 	commonShare = 200
 	// mostSeen is how many different values a walker gathers before it writes them.
-	mostSeen  = 1 << 13
+	mostSeen  = 1 << 12
 	blockSize = 1 << 10
 	// rangeBytes is the most of the spool that is counted at once.
 	rangeBytes = 2 << 20
@@ -122,7 +122,7 @@ type spool struct {
 
 // rangesFor is how many ranges suit records of so many bytes. It is a power of two.
 func rangesFor(recordBytes int64) int {
-	return 1 << min(bits.Len64(uint64(max(recordBytes, 0))>>18|8), 12) //nolint:gosec // it isn't negative
+	return 1 << min(bits.Len64(uint64(max(recordBytes, 0))>>20|8), 12) //nolint:gosec // it isn't negative
 }
 
 func (s *spool) close() {

@@ -41,6 +41,10 @@ func (w *walker) newNode(name string) *node {
 
 // walk adds the first value of v to a node, and returns the rest.
 func (w *walker) walk(n *node, v core.JSON, depth int) core.JSON {
+	if text, rest, ok := simpleString(v); ok {
+		w.addString(n, text, 1)
+		return rest
+	}
 	token, rest := v.Token()
 	switch {
 	case token == nil:
@@ -66,15 +70,29 @@ func (w *walker) walk(n *node, v core.JSON, depth int) core.JSON {
 	return w.object(n, key, after, depth)
 }
 
+// simpleString is the quick way to a member's string that has no escapes.
+func simpleString(v core.JSON) (text []byte, rest core.JSON, ok bool) {
+	if len(v) < 3 || v[0] != ':' || v[1] != '"' {
+		return nil, nil, false
+	}
+	end := 2 + bytes.IndexByte(v[2:], '"')
+	if end < 2 || bytes.IndexByte(v[2:end], '\\') >= 0 {
+		return nil, nil, false
+	}
+	return v[2:end], v[end+1:], true
+}
+
 // object adds an object, given its first token after the brace and all that follows.
 func (w *walker) object(n *node, key, rest core.JSON, depth int) core.JSON {
 	n.stats(kindObject).count++
 	guess := &n.first
 	for position := int64(0); len(key) > 1; position++ {
 		child := *guess
-		if name := w.name(key); child == nil || child.name != string(name) {
-			if child = w.child(n, name, depth); child != n.values {
-				*guess = child
+		if child == nil || child.key != string(key) {
+			if child = w.child(n, w.name(key), depth); child != n.values && child != nil {
+				if *guess = child; child.key != string(key) {
+					child.key = string(key)
+				}
 			}
 		}
 		if child == nil {
@@ -83,7 +101,11 @@ func (w *walker) object(n *node, key, rest core.JSON, depth int) core.JSON {
 			child.positions += position
 			guess, rest = &child.next, w.walk(child, rest, depth+1)
 		}
-		key, rest = rest.Token()
+		if next := *guess; next != nil && len(rest) > len(next.key) && rest[0] == ',' && string(rest[1:1+len(next.key)]) == next.key {
+			key, rest = rest[1:1+len(next.key)], rest[1+len(next.key):]
+		} else {
+			key, rest = rest.Token()
+		}
 	}
 	return rest
 }
@@ -164,6 +186,13 @@ func (w *walker) plain(token core.JSON) scalar {
 	case 't', 'f':
 		return scalar{kind: kindBool, text: token}
 	}
+	if len(token) < 18 && run(token, isDigit) == len(token) {
+		var whole int64
+		for _, digit := range token {
+			whole = 10*whole + int64(digit-'0')
+		}
+		return integer(kindInt, whole, token)
+	}
 	if isInteger(token) {
 		if whole, err := strconv.ParseInt(string(token), 10, 64); err == nil {
 			return integer(kindInt, whole, token)
@@ -180,6 +209,9 @@ func (w *walker) tagged(key, rest core.JSON) (_ scalar, _ core.JSON, ok bool) {
 	tag := key[1 : len(key)-1]
 	if !w.extended || len(tag) < 2 || tag[1] == '$' {
 		return scalar{}, nil, false
+	}
+	if text, rest, simple := simpleString(rest); simple && string(tag) == "$oid" && len(rest) > 0 && rest[0] == '}' {
+		return scalar{kind: kindObjectID, text: text}, rest[1:], true
 	}
 	body, rest := rest.Next()
 	s := scalar{kind: kindOther, text: body}
