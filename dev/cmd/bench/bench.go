@@ -21,8 +21,9 @@ type bench struct {
 	// dir is dev/bench.
 	dir      string
 	postgres *servers.Postgres
-	// origin is a second server, for the sources that are followed.
+	// origin and replicaSet are more servers, for the sources that are followed.
 	origin     *servers.Postgres
+	replicaSet *servers.Mongo
 	mongo      *servers.Mongo
 	mongoAdmin *scratch.Mongo
 	sources    map[dataset]database
@@ -51,7 +52,7 @@ func (o options) run(ctx context.Context, root string, out io.Writer) (err error
 		return err
 	}
 	selected := slices.DeleteFunc(workloads(), func(w workload) bool { return !chosen(o.workloads, w.name) })
-	usesMongo := func(w workload) bool { return w.source.system == mongo || w.target == mongo }
+	usesMongo := func(w workload) bool { return w.source.system == mongo && w.live == nil || w.target == mongo }
 	if err := b.startServers(ctx, slices.ContainsFunc(selected, usesMongo)); err != nil {
 		return err
 	}
@@ -96,7 +97,7 @@ func (b *bench) race(ctx context.Context, w workload) (results []result, err err
 		return nil, nil
 	}
 	run := func(c contender) (sample, error) { return b.runLive(ctx, w, c) }
-	if w.backlog == "" {
+	if w.live == nil {
 		want, err := b.rightResult(ctx, w)
 		if err != nil {
 			return nil, err
@@ -135,7 +136,7 @@ func (b *bench) rightResult(ctx context.Context, w workload) (want []scratch.Dig
 	return b.inFreshTarget(ctx, w, func(shell tool.Shell) error { return runScript(ctx, shell, w.expected) })
 }
 
-// runOnce times a contender, and checks its result against want or, with none, the source as it is afterwards.
+// runOnce times a contender, and checks its result.
 func (b *bench) runOnce(ctx context.Context, w workload, c contender, want []scratch.Digest) (s sample, err error) {
 	got, err := b.inFreshTarget(ctx, w, func(shell tool.Shell) (err error) {
 		if err = errors.Join(runScript(ctx, shell, c.before), b.checkpoint(ctx)); err == nil {
@@ -143,18 +144,19 @@ func (b *bench) runOnce(ctx context.Context, w workload, c contender, want []scr
 		}
 		return errors.Join(err, runScript(ctx, shell, c.after))
 	})
-	if err == nil && want == nil {
-		want, err = b.sources[w.source].digests(ctx, w.checks)
-	}
 	if err != nil {
 		return s, err
 	}
+	return s, w.compare(got, want)
+}
+
+func (w workload) compare(got, want []scratch.Digest) error {
 	for i, check := range w.checks {
 		if got[i] != want[i] {
-			return s, fmt.Errorf("the %d rows of `%s` are not the %d right ones", got[i].Count, check, want[i].Count)
+			return fmt.Errorf("the %d rows of `%s` are not the %d right ones", got[i].Count, check, want[i].Count)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // inFreshTarget calls fill with a shell for a new target and a new directory, and digests the result.

@@ -26,7 +26,7 @@ func runSmall(t *testing.T, o options) (output string, err error) {
 }
 
 func TestFerryAndTheFloorGetTheRightResults(t *testing.T) {
-	names := []string{"copy", "land", "split", "clone", "churn", "dedupe", "on_orphan", "recurse"} // the others don't shrink, or add nothing
+	names := []string{"copy", "land", "split", "clone", "churn", "churn-into-mongo", "dedupe", "on_orphan", "recurse"} // the others don't shrink, or add nothing
 	output, err := runSmall(t, options{workloads: strings.Join(names, ","), contenders: "ferry,floor", binary: testkit.Ferry(t)})
 	if err != nil || strings.Contains(output, "failed") {
 		t.Fatalf("%v\n%s", err, output)

@@ -16,8 +16,8 @@ const (
 
 // contenders returns ferry's two and the peers. Their scripts find the binary in FERRY.
 func (w workload) contenders() []contender {
-	if w.backlog != "" {
-		return append([]contender{following(baseline, " --no-verify", w.backlog), following("ferry", "", w.backlog)}, w.peers...)
+	if w.live != nil {
+		return slices.Concat(w.live.ferry, w.peers)
 	}
 	if w.only.script != "" {
 		w.only.name = baseline

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -43,9 +44,9 @@ type workload struct {
 	sourceOptions string
 	// before is a script that prepares each fresh target, untimed.
 	before string
-	// backlog, if set, changes a source that is followed. Each run then gets an empty source, which before fills.
-	backlog string
-	peers   []contender
+	// live, if set, follows a source. Each run then gets an empty source, which before fills.
+	live  *live
+	peers []contender
 	// expected is a script that fills a target with the right result. Without one, that is the source.
 	expected string
 	// checks are queries, or for a MongoDB target collections, that must equal the right result's.
@@ -59,6 +60,8 @@ type contender struct {
 	needs []string
 	// Only script is timed.
 	before, script, after string
+	// inGo, in a live workload, readies a floor that no script can do, and returns the part that is timed.
+	inGo func(context.Context, liveRun) (timed func() error, err error)
 }
 
 func events() dataset { return dataset{system: postgres, script: "events.sql", rows: 2_000_000} }
