@@ -20,7 +20,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// roundPause is the wait after a round that found nothing. One that found changes is followed at once by the next.
+// roundPause is the least time from the start of one round to that of the next. A round costs both servers
+// a few milliseconds however little it finds, so rounds with no pause would keep a core busy.
 const roundPause = 200 * time.Millisecond
 
 // goal is where a command takes a followed run. The zero goal follows until the run is stopped or cut over.
@@ -228,12 +229,9 @@ func (r *runner) finishAll(ctx context.Context) error {
 	return r.eachSink(ctx, "indexing", func(sink core.Receiver) sinkCall { return sink.(core.Sink).Finish })
 }
 
-// rest waits a little after a round that found nothing.
+// rest waits until the next round is due.
 func rest(ctx context.Context, outcome follow.Outcome) error {
-	if outcome.Changes > 0 {
-		return ctx.Err()
-	}
-	return sleep(ctx, roundPause)
+	return cmp.Or(ctx.Err(), sleep(ctx, roundPause-outcome.Took))
 }
 
 func sleep(ctx context.Context, wait time.Duration) error {

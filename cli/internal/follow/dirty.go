@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"hash/maphash"
 	"maps"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -55,13 +57,18 @@ func (d *dirty) close() {
 	d.stale.Close()
 }
 
-// weight is the share of one commit that each of a flow's records takes.
-func (fl *flow) weight() float64 {
-	var bytes int64
-	for _, source := range fl.Sources {
-		bytes += source.Entity.RowBytes
+// weightOf is the share of one commit that a record takes, with the rows that it is joined to.
+func weightOf(sources []plan.Source, joins []shape.JoinPlan) float64 {
+	driver := sources[0].Entity
+	bytes := float64(driver.RowBytes)
+	for i, join := range joins {
+		joined, rows := sources[i+1].Entity, 1.0
+		if join.Many && driver.Rows > 0 {
+			rows = max(1, float64(joined.Rows)/float64(driver.Rows))
+		}
+		bytes += rows * float64(joined.RowBytes)
 	}
-	return max(1.0/commitRecords, float64(bytes)/commitBytes)
+	return max(1.0/commitRecords, bytes/commitBytes)
 }
 
 func sortKey(dst []byte, id string, numbers ...int) []byte {
@@ -94,9 +101,18 @@ func (d *dirty) add(fl *flow, source int, changed core.Changed) error {
 	return nil
 }
 
+var keySeed = maphash.MakeSeed()
+
+// addKeys leaves out most of the repeats among the keys, such as those of a row that every transaction changes.
 func addKeys(to *spill.Sorter, keys []pipeline.Key, numbers ...int) error {
 	var key, value []byte
-	for _, one := range keys {
+	var recent [1024]int32 // by hash, one more than the place of a key that was added
+	for i, one := range keys {
+		slot := &recent[maphash.String(keySeed, one.ID)%uint64(len(recent))]
+		if *slot > 0 && keys[*slot-1] == one {
+			continue
+		}
+		*slot = int32(i + 1)
 		key, value = sortKey(key[:0], one.ID, numbers...), append(value[:0], one.Values...)
 		if err := to.Add(key, value); err != nil {
 			return err
@@ -117,7 +133,7 @@ func (d *dirty) addRows(fl *flow, changed core.Changed) {
 		of.removed = append(of.removed, kept)
 	}
 	// A removed record may be a dead letter, which has no key to be found by.
-	of.weight += float64(len(rows)) * fl.weight()
+	of.weight += float64(len(rows)) * fl.weight
 	if of.weight > 1 || of.removed != nil && d.follower.journal.Following.Rejected[fl.Name] > 0 {
 		*of = dirtyFlow{any: true, all: true}
 	}

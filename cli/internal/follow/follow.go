@@ -70,6 +70,8 @@ type flow struct {
 	keyTypes, valueTypes []core.Type
 	// derived means that each target's key follows from the record's own, so that it takes no link to find a record's rows.
 	derived bool
+	// weight is the share of one commit that each of its records takes.
+	weight float64
 	// transformer is nil until a round needs it, and again when an entity that it has staged changes.
 	transformer *shape.Transformer
 }
@@ -128,6 +130,7 @@ func (fl *flow) closeTransformer() {
 
 func newFlow(index int, planned *plan.Flow, sink core.Sink) *flow {
 	fl := &flow{Flow: planned, index: index, sink: sink.(core.Receiver), derived: !planned.HoldsOthers()}
+	fl.weight = weightOf(fl.Sources, fl.Program.Joins())
 	if fl.byKey() {
 		fl.keyTypes, fl.valueTypes = core.TypesOf(plan.TypedKey(fl.Driver().Entity)), core.TypesOf(fl.KeySelections())
 	}

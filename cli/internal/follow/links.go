@@ -67,7 +67,7 @@ const linksSchema = `
 
 func openLinks(ctx context.Context, dir string, flows []*flow) (*links, error) {
 	path := (&url.URL{Path: filepath.ToSlash(filepath.Join(dir, "links.db"))}).EscapedPath()
-	db, err := sql.Open("sqlite", "file:"+path+"?_pragma=journal_mode(wal)&_pragma=synchronous(full)&_pragma=busy_timeout(30000)&_pragma=cache_size(-16000)")
+	db, err := sql.Open("sqlite", "file:"+path+"?_pragma=journal_mode(wal)&_pragma=synchronous(full)&_pragma=busy_timeout(30000)&_pragma=cache_size(-4000)")
 	if err != nil {
 		return nil, err
 	}
@@ -148,30 +148,42 @@ func (l *links) change(ctx context.Context, remove, add []link) error {
 // blob is never empty, since the driver may take no bytes for a null.
 func blob(text string) []byte { return append([]byte(text), 0) }
 
+// originsToAQuery is enough to make a query's own cost small. The driver's time to bind parameters grows with the square of their count.
+const originsToAQuery = 50
+
+var findLinksSQL = func() string {
+	rows := make([]string, originsToAQuery)
+	for i := range rows {
+		rows[i] = fmt.Sprintf("(%d, ?)", i)
+	}
+	return "select column1, goal, value from (values " + strings.Join(rows, ", ") + ") cross join links where flow = ? and kind = ? and origin = column2"
+}()
+
 // find visits the links of a kind from each origin, with that origin's place. visit must not use the links.
 func (l *links) find(ctx context.Context, flow int, kind linkKind, origins []string, visit func(i int, to, value []byte) error) error {
 	if len(origins) == 0 {
 		return nil
 	}
 	unwatched := context.WithoutCancel(ctx)
-	tx, err := l.db.BeginTx(unwatched, nil)
+	query, err := l.db.PrepareContext(unwatched, findLinksSQL)
 	if err != nil {
 		return linksFailed(err)
 	}
-	defer tx.Rollback()
-	query, err := tx.PrepareContext(unwatched, `select goal, value from links where flow = ? and kind = ? and origin = ?`)
-	if err != nil {
-		return linksFailed(err)
-	}
-	for i, origin := range origins {
-		rows, err := query.QueryContext(unwatched, l.numbers[flow], int(kind), blob(origin))
+	defer query.Close()
+	for first := 0; first < len(origins); first += originsToAQuery {
+		arguments := make([]any, originsToAQuery, originsToAQuery+2) // a null finds nothing
+		for i, origin := range origins[first:min(first+originsToAQuery, len(origins))] {
+			arguments[i] = blob(origin)
+		}
+		rows, err := query.QueryContext(unwatched, append(arguments, l.numbers[flow], int(kind))...)
 		if err != nil {
 			return linksFailed(err)
 		}
+		var place int
+		var to, value sql.RawBytes
 		for err == nil && rows.Next() {
-			var to, value sql.RawBytes
-			if err = linksFailed(rows.Scan(&to, &value)); err == nil {
-				err = visit(i, to[:len(to)-1], value[:len(value)-1])
+			if err = linksFailed(rows.Scan(&place, &to, &value)); err == nil {
+				err = visit(first+place, to[:len(to)-1], value[:len(value)-1])
 			}
 		}
 		if err = cmp.Or(err, linksFailed(errors.Join(rows.Err(), rows.Close())), ctx.Err()); err != nil {

@@ -19,9 +19,11 @@ type part struct {
 	// records are the dirty ones. A driver with no key has added and removed in their place.
 	records        []pipeline.Key
 	added, removed []core.Batch
+	// unread is the place of the first record that has not been looked up.
+	unread int
 
-	// asked has the records that were looked up, and shaped what became of those that were found.
-	asked  map[string]bool
+	// asked has the place in records of each that was looked up, and shaped what became of those that were found.
+	asked  map[string]int32
 	shaped []shaped
 	// rejected and before are by the ID of a record: its dead letter, and the trace that its links have.
 	rejected map[string]journal.LiveLetter
@@ -45,6 +47,8 @@ type part struct {
 type shaped struct {
 	*shape.Result
 	keys []pipeline.Key
+	// places are theirs among the part's records.
+	places []int32
 }
 
 // giver is a record of a part's.
@@ -53,19 +57,29 @@ type giver struct {
 	record int32
 }
 
-// read looks some records up in the round's snapshot, and shapes them.
-func (p *part) read(ctx context.Context, f *Follower, records []pipeline.Key) error {
-	if len(records) == 0 {
+func (p *part) wasAsked(id string) bool {
+	_, asked := p.asked[id]
+	return asked
+}
+
+// read looks up, in the round's snapshot, the records that were added since the last call, and shapes them.
+func (p *part) read(ctx context.Context, f *Follower) error {
+	first, records := p.unread, p.records[p.unread:]
+	if p.unread = len(p.records); len(records) == 0 {
 		return nil
 	}
 	if p.asked == nil {
-		p.asked, p.rejected, p.before = map[string]bool{}, map[string]journal.LiveLetter{}, map[string]trace{}
+		p.asked, p.rejected, p.before = make(map[string]int32, len(records)), map[string]journal.LiveLetter{}, map[string]trace{}
 	}
-	wanted, origins := make(map[string]bool, len(records)), make([]string, len(records))
+	wanted := make([]bool, len(p.records))
 	for i, key := range records {
-		p.asked[key.ID], wanted[key.ID], origins[i] = true, true, key.ID
+		p.asked[key.ID], wanted[first+i] = int32(first+i), true
 	}
 	if p.givers = nil; p.hasLinks() {
+		origins := make([]string, len(records))
+		for i, key := range records {
+			origins[i] = key.ID
+		}
 		err := f.links.find(ctx, p.index, recordToRows, origins, func(i int, _, value []byte) error {
 			p.before[origins[i]] = decodeTrace(value)
 			return nil
@@ -74,28 +88,30 @@ func (p *part) read(ctx context.Context, f *Follower, records []pipeline.Key) er
 			return err
 		}
 	}
-	screen, first := record.Screen{Flow: p.Flow, Sink: f.pipe.Connections.Get(p.Sink).Sink}, len(p.Program.Selections())
-	keep := func(result *shape.Result, keys []pipeline.Key) {
+	screen, firstOfKey := record.Screen{Flow: p.Flow, Sink: f.pipe.Connections.Get(p.Sink).Sink}, len(p.Program.Selections())
+	keep := func(result *shape.Result, keys []pipeline.Key, places []int32) {
 		screen.Apply(result)
 		for _, reject := range result.Rejected {
 			key := keys[reject.Record]
 			p.rejected[key.ID] = newLetter(p.flow, key, 0, f.pipe.LetterOf(p.Flow, result, reject), false)
 		}
-		p.shaped = append(p.shaped, shaped{result, keys})
+		p.shaped = append(p.shaped, shaped{result, keys, places})
 	}
 	return f.pipe.Each(ctx, 1, pipeline.ReadNeeds(p.Flow), func(ctx context.Context, _ int) error {
 		_, err := f.pipe.LookUp(ctx, *p.Driver(), pipeline.KeyedSelections(p.Flow), pipeline.Decode(records, p.keyTypes), func(batch core.Batch) error {
-			found, keys := pipeline.SplitKeys(batch, first, p.keyTypes)
-			var ours []pipeline.Key
+			found, keys := pipeline.SplitKeys(batch, firstOfKey, p.keyTypes)
+			ours, places := make([]pipeline.Key, 0, len(keys)), make([]int32, 0, len(keys))
 			return pipeline.Pick(found, func(row int) bool {
-				if !wanted[keys[row].ID] {
+				place, asked := p.asked[keys[row].ID]
+				if !asked || !wanted[place] {
 					return false
 				}
-				wanted[keys[row].ID], ours = false, append(ours, keys[row])
+				wanted[place], ours, places = false, append(ours, keys[row]), append(places, place)
 				return true
 			}, func(batch core.Batch) error {
 				return pipeline.ShapeKeyed(ctx, p.transformer, batch, ours, func(result *shape.Result, keys []pipeline.Key) error {
-					keep(result, keys)
+					keep(result, keys, places[:len(keys)])
+					places = places[len(keys):]
 					return nil
 				})
 			})
@@ -195,23 +211,29 @@ func (p *part) mayHaveWritten() {
 
 // prepareDerived puts the rows that the records give, and deletes the key of each record that gives none.
 func (p *part) prepareDerived() {
-	gives := make([]map[string]bool, len(p.targets))
+	gives := make([][]bool, len(p.targets))
 	for t := range gives {
-		gives[t] = make(map[string]bool, len(p.records))
+		gives[t] = make([]bool, len(p.records))
 	}
 	for _, s := range p.shaped {
 		for t, rows := range p.kept(s) {
 			p.puts[t] = append(p.puts[t], rows.Batch)
 			for _, from := range rows.Records {
-				gives[t][s.keys[from].ID] = true
+				gives[t][s.places[from]] = true
 			}
 		}
 	}
 	for t, target := range p.targets {
-		p.deletes[t] = p.derivedKeys(target, slices.DeleteFunc(slices.Clone(p.records), func(key pipeline.Key) bool { return gives[t][key.ID] }))
+		var rowless []pipeline.Key
+		for place, key := range p.records {
+			if !gives[t][place] {
+				rowless = append(rowless, key)
+			}
+		}
+		p.deletes[t] = p.derivedKeys(target, rowless)
 	}
 	for _, row := range p.gone {
-		if owner := p.derivedOwner(row); !gives[row.target][owner.ID] && !slices.Contains(p.deletes[row.target], row.Key) {
+		if place, asked := p.asked[p.derivedOwner(row).ID]; (!asked || !gives[row.target][place]) && !slices.Contains(p.deletes[row.target], row.Key) {
 			p.deletes[row.target] = append(p.deletes[row.target], row.Key)
 		}
 	}
@@ -264,7 +286,7 @@ func (p *part) claim(f *Follower, g giver, taken map[string]bool) {
 	own := map[string]bool{}
 	for _, row := range p.after[id].rows {
 		origin, t := row.origin(), p.targets[row.target]
-		if owner := p.owners[origin].ID; t.keyed && (taken[origin] || own[origin] || owner != "" && !p.asked[owner]) {
+		if owner := p.owners[origin].ID; t.keyed && (taken[origin] || own[origin] || owner != "" && !p.wasAsked(owner)) {
 			p.rejectRecord(f, g, &core.RowError{Target: t.Spec.Name, Duplicate: t.Key, Err: errors.New("another record has the same key")})
 			return
 		}
@@ -295,7 +317,7 @@ func (p *part) prepareLinked() {
 	for id, t := range p.before {
 		for _, row := range t.without(p.after[id]).rows {
 			origin := row.origin()
-			if owner := p.owners[origin].ID; p.targets[row.target].keyed && (given[origin] || owner != "" && !p.asked[owner]) {
+			if owner := p.owners[origin].ID; p.targets[row.target].keyed && (given[origin] || owner != "" && !p.wasAsked(owner)) {
 				continue
 			}
 			given[origin], p.deletes[row.target] = p.targets[row.target].keyed, append(p.deletes[row.target], row.Key)

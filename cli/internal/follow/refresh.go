@@ -16,7 +16,7 @@ import (
 )
 
 // commitsAtOnce is how many commits of a long backlog are under way at a time: enough to keep source, ferry and sink all busy.
-const commitsAtOnce = 3
+const commitsAtOnce = 4
 
 // refreshDirty makes the rows of the dirty records what the flows give now: in one commit for each sink if that can hold them all.
 func (r *round) refreshDirty(ctx context.Context) error {
@@ -118,7 +118,7 @@ func (c *commit) add(fl *flow, key pipeline.Key) {
 		c.parts = append(c.parts, &part{flow: fl})
 	}
 	last := c.parts[len(c.parts)-1]
-	last.records, c.weight = append(last.records, key), c.weight+fl.weight()
+	last.records, c.weight = append(last.records, key), c.weight+fl.weight
 }
 
 func (f *Follower) openTransformers(ctx context.Context, parts []*part) (err error) {
@@ -138,7 +138,7 @@ func (r *round) refresh(ctx context.Context, parts []*part) error {
 		return err
 	}
 	for _, p := range parts {
-		if err := p.read(ctx, r.Follower, p.records); err != nil {
+		if err := p.read(ctx, r.Follower); err != nil {
 			return err
 		}
 	}
@@ -253,11 +253,11 @@ func (r *round) blame(ctx context.Context, parts []*part, targets []rowsOf, refu
 		if err != nil {
 			return nil, err
 		}
-		if owner := owners[0]; owner.ID != "" && !p.asked[owner.ID] {
+		if owner := owners[0]; owner.ID != "" && !p.wasAsked(owner.ID) {
 			if progress, p.records = true, append(p.records, owner); p.derived {
 				p.gone = append(p.gone, ref)
 			}
-			if err := p.read(ctx, r.Follower, owners); err != nil {
+			if err := p.read(ctx, r.Follower); err != nil {
 				return nil, err
 			}
 		}

@@ -185,7 +185,7 @@ func (f *Follower) recheck(ctx context.Context, found *suspects, byKey, whole []
 		return err
 	}
 	take := func(fl *flow) error {
-		if next.flow == fl && float64(len(next.records)+len(next.gone))*fl.weight() < 1 {
+		if next.flow == fl && float64(len(next.records)+len(next.gone))*fl.weight < 1 {
 			return nil
 		}
 		return check(fl)
@@ -240,7 +240,7 @@ func (p *part) check(ctx context.Context, f *Follower, found *findings) error {
 	if err := f.openTransformers(ctx, []*part{p}); err != nil {
 		return err
 	}
-	if err := p.read(ctx, f, p.records); err != nil {
+	if err := p.read(ctx, f); err != nil {
 		return err
 	}
 	for id, letter := range p.rejected {

@@ -46,6 +46,8 @@ type Follower struct {
 	parked map[logName]*stream
 	// streamRefused is when the server last refused a replication connection.
 	streamRefused time.Time
+	// peekedBacklog means that the last round peeked for the sake of speed, and could have had a stream.
+	peekedBacklog bool
 }
 
 var _ interface {

@@ -24,6 +24,9 @@ const (
 func (r *round) readLog(ctx context.Context, c *collector) error {
 	backlog := r.end - r.from.LSN
 	peekFirst := !r.mayStream || backlog > smallBacklog && backlog < hugeBacklog
+	r.mu.Lock()
+	r.peekedBacklog = peekFirst && r.mayStream
+	r.mu.Unlock()
 	s := r.unpark(r.name)
 	if s != nil && !peekFirst && s.continues(r.from, c.binary) {
 		return r.explain(ctx, r.readStream(ctx, s, c))
@@ -37,7 +40,7 @@ func (r *round) readLog(ctx context.Context, c *collector) error {
 	}
 	// A peek that runs out of temporary space has sent nothing.
 	if !peekFirst || r.mayStream && session.HasCode(err, "53100", "53400") {
-		switch s, streamErr := r.openStream(ctx, c.binary); {
+		switch s, streamErr := r.openStream(ctx, r.name, r.from.LSN, c.binary); {
 		case streamErr == nil:
 			err = r.readStream(ctx, s, c)
 		case !errors.Is(streamErr, errNoStream):
@@ -53,12 +56,15 @@ func (r *round) readLog(ctx context.Context, c *collector) error {
 	return r.explain(ctx, err)
 }
 
-func (r *round) recheckHistory(ctx context.Context) error {
-	rows, err := r.query(ctx, "SELECT "+r.name.historySQL())
+func (r *round) recheckHistory(ctx context.Context) error { return r.hasHistory(ctx, r.name, r.from) }
+
+// hasHistory is [position.checkHistory] for the slot as it is now.
+func (f *Follower) hasHistory(ctx context.Context, name logName, from position) error {
+	rows, err := f.query(ctx, "SELECT "+name.historySQL())
 	if err != nil {
 		return err
 	}
-	return r.from.checkHistory(r.name, rows[0])
+	return from.checkHistory(name, rows[0])
 }
 
 // explain finds out whether the server's error means that history is lost.

@@ -84,6 +84,12 @@ func (f *Follower) Acknowledge(ctx context.Context, log registry.Log, applied re
 		}
 		s.close()
 	}
+	f.mu.Lock()
+	backlog := f.peekedBacklog
+	f.mu.Unlock()
+	if backlog && f.confirm(ctx, name, p) == nil {
+		return nil
+	}
 	// The next round reports a slot that is gone or lost.
 	return f.withSlot(ctx, name, func() error {
 		_, err := f.query(ctx, fmt.Sprintf("SELECT pg_replication_slot_advance(slot_name, '%s')%s AND confirmed_flush_lsn < '%[1]s' AND wal_status <> 'lost'", p.LSN, name.slotSQL()))

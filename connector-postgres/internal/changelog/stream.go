@@ -60,27 +60,55 @@ func (f *Follower) connectForStream(ctx context.Context, name logName) (*pgconn.
 	return conn, nil
 }
 
-func (r *round) openStream(ctx context.Context, binary bool) (*stream, error) {
-	r.mu.Lock()
-	refused := time.Since(r.streamRefused) < streamRetry
-	r.mu.Unlock()
+func (f *Follower) openStream(ctx context.Context, name logName, from pglogrepl.LSN, binary bool) (*stream, error) {
+	f.mu.Lock()
+	refused := time.Since(f.streamRefused) < streamRetry
+	f.mu.Unlock()
 	if refused {
 		return nil, errNoStream
 	}
 	s := &stream{binary: binary}
-	err := r.withSlot(ctx, r.name, func() (err error) {
-		if s.conn, err = r.connectForStream(ctx, r.name); err != nil {
-			r.mu.Lock()
-			r.streamRefused = time.Now()
-			r.mu.Unlock()
+	err := f.withSlot(ctx, name, func() (err error) {
+		if s.conn, err = f.connectForStream(ctx, name); err != nil {
+			f.mu.Lock()
+			f.streamRefused = time.Now()
+			f.mu.Unlock()
 			return errNoStream
 		}
-		if err = s.start(ctx, r.name, r.from.LSN); err != nil {
+		if err = s.start(ctx, name, from); err != nil {
 			s.close()
 		}
 		return session.Classify(err)
 	})
 	return s, err
+}
+
+// confirm moves a slot to a position over a stream of its own, which spares the server decoding the log up to there.
+func (f *Follower) confirm(ctx context.Context, name logName, to position) error {
+	s, err := f.openStream(ctx, name, to.LSN, false)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	// Some versions would move a slot back, and so hide that someone else has read it. The stream keeps others out from here on.
+	if err := f.hasHistory(ctx, name, to); err != nil {
+		return err
+	}
+	s.acknowledged = to.LSN
+	if err := s.report(ctx); err != nil {
+		return err
+	}
+	s.conn.Frontend().Send(&pgproto3.CopyDone{})
+	for err = s.conn.Frontend().Flush(); err == nil; {
+		var message pgproto3.BackendMessage
+		switch message, err = s.conn.ReceiveMessage(ctx); message := message.(type) {
+		case *pgproto3.ErrorResponse:
+			return pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.ReadyForQuery:
+			return nil
+		}
+	}
+	return err
 }
 
 // start has values printed as a transaction of ferry's would.

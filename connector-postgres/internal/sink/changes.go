@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
@@ -154,9 +155,15 @@ func (c *changes) Delete(ctx context.Context, target int, keys registry.Batch) e
 	return c.grow(ctx, t.deletes.add(keys))
 }
 
+// spareBuffers has those of puts that were committed. A backlog's commits are all of a size, so each would grow its own in the same steps.
+var spareBuffers sync.Pool
+
 func (t *change) start() {
 	if t.puts == nil {
 		t.puts, t.deletes = newNumberer(t.table, t.Columns, 2*t.place), newNumberer(t.table, t.keyColumns(), 2*t.place+1)
+		if spare, ok := spareBuffers.Get().(*[]byte); ok {
+			t.puts.buffer = append((*spare)[:0], t.puts.buffer...)
+		}
 	}
 }
 

@@ -101,6 +101,10 @@ func (c *changes) rewrite(ctx context.Context) (done bool, err error) {
 	}
 	if err == nil {
 		c.Rollback(ctx)
+		for _, t := range changed {
+			spareBuffers.Put(new(t.puts.buffer))
+			t.puts.buffer = nil
+		}
 		return true, nil
 	}
 	if errors.Is(err, errUnevenPuts) {
@@ -122,7 +126,7 @@ func (c *changes) deleteKeys(ctx context.Context, changed []*change) error {
 		if len(t.plan.Key) == 0 {
 			continue
 		}
-		keys := keyList{columns: t.keyColumns()}
+		keys := keyList{columns: t.keyColumns(), partitioned: t.Partitioned}
 		keys.values = make([][]byte, 0, int(t.puts.rows+t.deletes.rows)*len(keys.columns))
 		if keys.addRows(t.deletes.loader); !t.updates() {
 			keys.addRows(t.puts.loader)

@@ -21,7 +21,8 @@ const keysToAQuery = 500
 type keyList struct {
 	columns []target.Column
 	// values has the keys one after the other, each value as COPY takes it.
-	values [][]byte
+	values      [][]byte
+	partitioned bool
 }
 
 func (k *keyList) addBatch(keys registry.Batch) {
@@ -79,7 +80,7 @@ func (k *keyList) inArrays() session.Query {
 	}
 	names := session.QuoteAll(columnNames(k.columns))
 	if query.SQL = "(" + names + ") IN (SELECT * FROM unnest(" + strings.Join(params, ", ") + "))"; len(params) == 1 {
-		query.SQL = names + " = ANY ($1)"
+		query.SQL = session.AmongSQL(names, k.partitioned)
 	}
 	return query
 }

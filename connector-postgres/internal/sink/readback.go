@@ -58,7 +58,7 @@ func (s *Sink) ReadBackKeys(ctx context.Context, plan registry.TargetPlan, keys 
 	if err != nil {
 		return err
 	}
-	wanted := keyList{columns: t.keyColumns()}
+	wanted := keyList{columns: t.keyColumns(), partitioned: t.Partitioned}
 	wanted.addBatch(keys)
 	for _, condition := range wanted.conditions() {
 		if err := s.readBack(ctx, t, registry.Partition{Rows: int64(keys.Rows)}, condition, limits, emit); err != nil {

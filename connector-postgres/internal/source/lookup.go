@@ -59,7 +59,7 @@ func (t table) keyCondition(fields []string) string {
 		}
 	}
 	if len(fields) == 1 && joins == nil {
-		return session.QuoteAll(fields) + " = ANY ($1)"
+		return session.AmongSQL(session.QuoteAll(fields), t.Kind != catalog.Table || t.RowSecurity)
 	}
 	return fmt.Sprintf("(%s) IN (SELECT %s FROM unnest(%s) keys(%s)%s)",
 		session.QuoteAll(fields), strings.Join(keys, ", "), strings.Join(params, ", "), strings.Join(names, ", "), strings.Join(joins, ""))
