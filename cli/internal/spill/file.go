@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 )
 
 // checkEvery is how many records pass between looks at the context.
@@ -53,6 +54,22 @@ func (f *tempFile) write(key, value []byte) error {
 		f.size += int64(len(part))
 	}
 	return nil
+}
+
+// append writes bytes as they are, and says where.
+func (f *tempFile) append(data []byte) (section, error) {
+	at := section{f.size, f.size + int64(len(data))}
+	f.size = at.end
+	_, err := f.writer.Write(data)
+	return at, diskError(err)
+}
+
+// read returns a section that has been flushed, in room if that is large enough.
+func (f *tempFile) read(room []byte, at section) ([]byte, error) {
+	size := int(at.end - at.start)
+	room = slices.Grow(room[:0], size)[:size]
+	_, err := f.file.ReadAt(room, at.start)
+	return room, diskError(err)
 }
 
 func (f *tempFile) flush() error { return diskError(f.writer.Flush()) }
