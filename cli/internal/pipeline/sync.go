@@ -133,7 +133,7 @@ func (s *Sync) Once(ctx context.Context, unequal func(flow *plan.Flow, target st
 }
 
 func (s *Sync) compare(ctx context.Context) (*difference, error) {
-	rows, err := s.sortRows(ctx)
+	rows, err := s.readRows(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -257,7 +257,7 @@ func (s *Sync) round(ctx context.Context, announce func(journal.FlowChanges) err
 	if err := s.resettle(ctx); err != nil {
 		return false, err
 	}
-	rows, err := s.sortRows(ctx)
+	rows, err := s.readRows(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -289,7 +289,7 @@ func (s *Sync) round(ctx context.Context, announce func(journal.FlowChanges) err
 	}
 	err = s.apply(ctx, puts, d)
 	if refused, ok := errors.AsType[core.RefusedRows](err); ok {
-		return false, s.refuseRows(rows, refused)
+		return false, s.refuseRows(ctx, rows, refused)
 	}
 	return err == nil, err
 }
@@ -352,15 +352,26 @@ func (s *Sync) refuse(found refusals) {
 }
 
 // refuseRows finds the records that gave the rows which the sink refused.
-func (s *Sync) refuseRows(rows *spill.Table, refused core.RefusedRows) error {
-	found := refusals{}
-	for _, row := range refused {
-		target, taken := s.targets[row.Target], false
+func (s *Sync) refuseRows(ctx context.Context, sieve *spill.Sieve, refused core.RefusedRows) error {
+	keys, wanted := make([][]byte, len(refused)), map[string]bool{}
+	for i, row := range refused {
+		target := s.targets[row.Target]
 		var hash uint64
 		if !target.keyed {
 			hash = digest.Rows(target.Columns, row.Key)[0]
 		}
-		err := rows.Find(target.sortKey(nil, target.key.Alone(), row.Key, 0, hash), func(value []byte) error {
+		keys[i] = target.sortKey(nil, target.key.Alone(), row.Key, 0, hash)
+		wanted[string(keys[i])] = true
+	}
+	rows, err := sieve.Pick(ctx, wanted)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	found := refusals{}
+	for i, row := range refused {
+		target, taken := s.targets[row.Target], false
+		err := rows.Find(keys[i], func(value []byte) error {
 			if entry := readEntry(value); entry.side == inSource && !taken && found[entry.ordinal()].cause == nil {
 				found[entry.ordinal()], taken = refusal{flow: s.flows[entry.flow()], target: target, name: string(entry.name()), cause: row.Cause}, true
 			}
@@ -377,8 +388,10 @@ func (s *Sync) refuseRows(rows *spill.Table, refused core.RefusedRows) error {
 	return nil
 }
 
-// sorter returns one of the four sorters that a round has at once.
-func (s *Sync) sorter() *spill.Sorter {
+func (s *Sync) sorter() *spill.Sorter { return spill.NewSorter(s.Scratch, s.sortMemory()) }
+
+// sortMemory is for each of the four sorts that a round has at once.
+func (s *Sync) sortMemory() int64 {
 	groups := min(s.Connections.Workers, len(s.Journal.Plan.Flows)-len(s.Flows)+1)
-	return spill.NewSorter(s.Scratch, s.SortMemory(4*groups))
+	return s.SortMemory(4 * groups)
 }

@@ -87,10 +87,9 @@ func (t *syncedTarget) sortKey(dst []byte, key record.Columns, batch core.Batch,
 	return binary.BigEndian.AppendUint64(dst, hash)
 }
 
-// sortRows reads both sides, and adds up each flow's summary on the way.
-func (s *Sync) sortRows(ctx context.Context) (*spill.Table, error) {
-	sorter := s.sorter()
-	defer sorter.Close()
+// readRows reads both sides, and adds up each flow's summary on the way.
+func (s *Sync) readRows(ctx context.Context) (*spill.Sieve, error) {
+	rows := spill.NewSieve(s.Scratch, s.sortMemory())
 	if s.Watcher != nil {
 		s.Watcher.Restart()
 	}
@@ -105,7 +104,7 @@ func (s *Sync) sortRows(ctx context.Context) (*spill.Table, error) {
 			return diag.Guard(func() error {
 				return s.shapeAll(reading, flow, func(result *shape.Result, keys []Key) error {
 					first := ordinals.Add(uint64(result.Source.Rows)) - uint64(result.Source.Rows)
-					return s.addSourceRows(reading, sorter, flow, result, keys, first, refused)
+					return s.addSourceRows(reading, rows, flow, result, keys, first, refused)
 				})
 			})
 		})
@@ -118,16 +117,17 @@ func (s *Sync) sortRows(ctx context.Context) (*spill.Table, error) {
 			group.Go(func() error {
 				return diag.Guard(func() error {
 					return s.ReadBack(reading, flow.Flow, t, func(_ context.Context, read func(limits.Emit) error) error {
-						return read(limits.Recycling(func(batch core.Batch) error { return target.addOwnRows(sorter, batch, caps) }))
+						return read(limits.Recycling(func(batch core.Batch) error { return target.addOwnRows(rows, batch, caps) }))
 					})
 				})
 			})
 		}
 	}
 	if err := group.Wait(); err != nil {
+		rows.Close()
 		return nil, err
 	}
-	return sorter.Sort(ctx)
+	return rows, nil
 }
 
 // shapeAll is Shape, with the records' keys if a round may need them.
@@ -142,7 +142,7 @@ func (s *Sync) shapeAll(ctx context.Context, flow *syncedFlow, consume func(*sha
 	})
 }
 
-func (t *syncedTarget) addOwnRows(sorter *spill.Sorter, batch core.Batch, caps core.SinkCaps) error {
+func (t *syncedTarget) addOwnRows(sieve *spill.Sieve, batch core.Batch, caps core.SinkCaps) error {
 	hashes, given, keys := digest.Rows(t.Columns, batch), digest.GivenOf(t.Columns, batch), t.key.Of(batch)
 	for _, fault := range batch.Faults {
 		if fault.Column < 0 || !caps.DeletesUnreadable && (!t.keyed || slices.Contains(t.Key, t.Columns[fault.Column].Name)) {
@@ -155,18 +155,17 @@ func (t *syncedTarget) addOwnRows(sorter *spill.Sorter, batch core.Batch, caps c
 		digest.AddHash(&t.held, hash)
 	}
 	t.mu.Unlock()
-	var key, value []byte
-	for row, hash := range hashes {
-		key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash, given, row), keys, row)
-		if err := sorter.Add(key, value); err != nil {
-			return err
+	return sieve.Fill(func(pile *spill.Pile) {
+		var key, value []byte
+		for row, hash := range hashes {
+			key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash, given, row), keys, row)
+			pile.Add(key, value, given.Counterweight(hash))
 		}
-	}
-	return nil
+	})
 }
 
-// addSourceRows sorts in the rows of some records, whose ordinals begin with first. It uses up the causes in refused.
-func (s *Sync) addSourceRows(ctx context.Context, sorter *spill.Sorter, flow *syncedFlow, result *shape.Result, keys []Key, first uint64, refused map[string][]*core.RowError) error {
+// addSourceRows adds the rows of some records, whose ordinals begin with first. It uses up the causes in refused.
+func (s *Sync) addSourceRows(ctx context.Context, sieve *spill.Sieve, flow *syncedFlow, result *shape.Result, keys []Key, first uint64, refused map[string][]*core.RowError) error {
 	flow.screen.Apply(result)
 	names := make([]string, result.Source.Rows)
 	for i := range names {
@@ -184,18 +183,21 @@ func (s *Sync) addSourceRows(ctx context.Context, sorter *spill.Sorter, flow *sy
 		target := flow.targets[t]
 		given := digest.GivenOf(target.Columns, rows.Batch)
 		var sum core.TargetSummary
-		for row, hash := range digest.Rows(target.Columns, rows.Batch) {
-			digest.AddHash(&sum, hash)
-			from := rows.Records[row]
-			key = target.sortKey(key[:0], target.key, rows.Batch, row, hash)
-			value = binary.AppendUvarint(beginEntry(value[:0], inSource, hash, given, row), first+uint64(from))
-			value = binary.AppendUvarint(value, uint64(flow.index))
-			if value = append(binary.AppendUvarint(value, uint64(len(names[from]))), names[from]...); keys != nil {
-				value = keys[from].Append(value)
+		err := sieve.Fill(func(pile *spill.Pile) {
+			for row, hash := range digest.Rows(target.Columns, rows.Batch) {
+				digest.AddHash(&sum, hash)
+				from := rows.Records[row]
+				key = target.sortKey(key[:0], target.key, rows.Batch, row, hash)
+				value = binary.AppendUvarint(beginEntry(value[:0], inSource, hash, given, row), first+uint64(from))
+				value = binary.AppendUvarint(value, uint64(flow.index))
+				if value = append(binary.AppendUvarint(value, uint64(len(names[from]))), names[from]...); keys != nil {
+					value = keys[from].Append(value)
+				}
+				pile.Add(key, value, hash)
 			}
-			if err := sorter.Add(key, value); err != nil {
-				return err
-			}
+		})
+		if err != nil {
+			return err
 		}
 		flow.mu.Lock()
 		digest.Merge(&flow.summary.Targets[t], sum)
@@ -250,7 +252,7 @@ func (d *difference) close() {
 	d.deletes.Close()
 }
 
-// differ goes through the sorted rows a key at a time.
+// differ goes through the rows that may differ, a key at a time.
 type differ struct {
 	difference
 	flows                   []*syncedFlow
@@ -271,7 +273,12 @@ type differ struct {
 	hasGiven bool
 }
 
-func (s *Sync) diff(ctx context.Context, rows *spill.Table) (*difference, error) {
+func (s *Sync) diff(ctx context.Context, sieve *spill.Sieve) (*difference, error) {
+	rows, err := sieve.Sift(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
 	d := &differ{flows: s.flows, wantedRows: s.sorter(), deletedKeys: s.sorter(), clashing: map[*syncedFlow]*syncedTarget{}}
 	d.spares = func(target *syncedTarget, id []byte) (bool, error) {
 		switch {
@@ -295,7 +302,7 @@ func (s *Sync) diff(ctx context.Context, rows *spill.Table) (*difference, error)
 	for _, flow := range s.flows {
 		d.changes[flow.Name] = make([]journal.Changes, len(flow.targets))
 	}
-	err := rows.Scan(ctx, func(key, value []byte) error {
+	err = rows.Scan(ctx, func(key, value []byte) error {
 		if !bytes.Equal(key, d.key) {
 			if err := d.endKey(); err != nil {
 				return err

@@ -42,7 +42,9 @@ type storedPile struct{ tags, records section }
 
 // Add copies a record.
 func (p *Pile) Add(key, value []byte, weight uint64) {
-	p.tags = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(p.tags, uint32(xxh3.Hash(key))), weight)
+	hash := xxh3.Hash(key)
+	weight *= hash | 1 // so that the weights of two keys don't cancel out
+	p.tags = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(p.tags, uint32(hash>>32)), weight)
 	p.records = append(append(appendHeader(p.records, key, value), key...), value...)
 }
 

@@ -54,15 +54,17 @@ type difference struct {
 	copies int64
 }
 
-// comparison sorts both sides' rows of one target by key, so that they meet in bounded memory.
+// comparison sorts the rows of one target that may differ from the source's by key, so that they meet in bounded memory.
 // A target with no key is sorted by the hash of the whole row.
 type comparison struct {
 	columns []core.Column
 	key     record.Columns
 	keyed   bool
-	sorter  *spill.Sorter
-	strays  *strays // may be nil
-	cells   *cells
+	sieve   *spill.Sieve
+	// counts means that rows which are alike on both sides matter too, for [difference].copies.
+	counts bool
+	strays *strays // may be nil
+	cells  *cells
 }
 
 // compare names, for each of some targets, the keys in which it differs from the source.
@@ -75,16 +77,16 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int]*differ
 			share -= memory / 4
 			defer compared.strays.sorter.Close()
 		}
-		compared.sorter = spill.NewSorter(c.pipe.Scratch, share)
+		compared.sieve, compared.counts = spill.NewSieve(c.pipe.Scratch, share), countsCopies(c.flow, t)
 		compared.key, compared.keyed = record.KeyOf(c.sink, &c.flow.Targets[t])
 		compared.cells, comparisons[t] = newCells(c.sink, compared.columns), compared
-		defer compared.sorter.Close()
+		defer compared.sieve.Close()
 	}
 	err := c.readSource(ctx, func(result *shape.Result, dead []int32) error {
 		rows := record.Without(result.Rows, dead)
 		for t, compared := range comparisons {
 			err := compared.add(inSource, rows[t].Batch)
-			for i := 0; i < len(dead) && err == nil && countsCopies(c.flow, t); i++ {
+			for i := 0; i < len(dead) && err == nil && compared.counts; i++ {
 				err = compared.add(inDeadLetter, record.Between(result.Rows, dead[i], dead[i]+1)[t].Batch)
 			}
 			if err == nil && compared.strays != nil {
@@ -126,22 +128,25 @@ func (c *comparison) add(from side, batch core.Batch) error {
 	if c.keyed {
 		appendCells = c.cells.of(batch)
 	}
-	for row, hash := range hashes {
-		value = binary.BigEndian.AppendUint64(value[:0], hash)
-		if key = append(key[:0], value...); c.keyed {
-			key = c.key.AppendCanonical(key[:0], batch, row)
+	return c.sieve.Fill(func(pile *spill.Pile) {
+		for row, hash := range hashes {
+			value = binary.BigEndian.AppendUint64(value[:0], hash)
+			if key = append(key[:0], value...); c.keyed {
+				key = c.key.AppendCanonical(key[:0], batch, row)
+			}
+			ofRow = appendCells(ofRow[:0], row)
+			value = rowcode.AppendBytes(append(value, byte(from)), ofRow)
+			value = append(rowcode.AppendBytes(value, given.Append(ofRow[:0], row)), c.key.Text(batch, row)...)
+			if c.strays != nil && from == inTarget {
+				value = append(append(value, 0), c.strays.childKey.Text(batch, row)...)
+			}
+			weight := hash
+			if from == inTarget && !c.counts {
+				weight = given.Counterweight(hash)
+			}
+			pile.Add(key, value, weight)
 		}
-		ofRow = appendCells(ofRow[:0], row)
-		value = rowcode.AppendBytes(append(value, byte(from)), ofRow)
-		value = append(rowcode.AppendBytes(value, given.Append(ofRow[:0], row)), c.key.Text(batch, row)...)
-		if c.strays != nil && from == inTarget {
-			value = append(append(value, 0), c.strays.childKey.Text(batch, row)...)
-		}
-		if err := c.sorter.Add(key, value); err != nil {
-			return err
-		}
-	}
-	return nil
+	})
 }
 
 // keyGroup counts the rows that share a key. They come in the order of their hashes.
@@ -172,7 +177,7 @@ func (g *keyGroup) add(hash uint64, from side, cells, given []byte) {
 }
 
 func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*difference, error) {
-	table, err := c.sorter.Sort(ctx)
+	table, err := c.sieve.Sift(ctx)
 	if err != nil {
 		return nil, err
 	}
