@@ -148,6 +148,13 @@ type Publisher interface {
 	Publish(ctx context.Context, load Load) error
 }
 
+// Restager is a [Publisher] that can begin a flow's load again. Its replacements may then be read [Partition].ByPlace.
+type Restager interface {
+	// Restage removes all that one flow has staged, and forgets its keys. It comes before Finish, when no attempt is open.
+	// Later attempts are at partitions with new indexes.
+	Restage(ctx context.Context, load Load) error
+}
+
 // Completer is a sink with work to do after every flow is finished, such as adding foreign keys.
 type Completer interface {
 	// Complete gets all the targets, and is called again on each resume. Its problems, such as

@@ -80,7 +80,7 @@ type Partition struct {
 }
 
 // ErrMoved ends the read of a part that is [Partition].ByPlace, unless the source can prove that the parts still hold
-// every record. What it has emitted, perhaps nothing, no other part gives. The engine finds the rest by a sync.
+// every record. What it has emitted, perhaps nothing, no other part gives. The engine finds the rest by a sync, or by loading again.
 var ErrMoved = errors.New("records have moved since the source was partitioned")
 
 // ReadRequest asks for the records of one partition.

@@ -138,6 +138,8 @@ type PlannedPartition struct {
 	AlsoRetries []int `json:"also_retries,omitempty"`
 	// Syncs means that it stands for a sync of the whole flow, whose summary takes the place of all the earlier ones.
 	Syncs bool `json:"syncs,omitempty"`
+	// Restages means that it stands for emptying the staged targets. The earlier partitions count for nothing, and the later ones wait for it.
+	Restages bool `json:"restages,omitempty"`
 }
 
 // PartitionStatus is how far a partition has come.

@@ -135,6 +135,7 @@ type (
 	RefusedRecord = core.RefusedRecord
 	RowChecker    = core.RowChecker
 	Publisher     = core.Publisher
+	Restager      = core.Restager
 	Completer     = core.Completer
 	ReadBacker    = core.ReadBacker
 	Auditor       = core.Auditor

@@ -103,6 +103,7 @@ func TestFleet(t *testing.T) {
 		"refuses strangers":                fleetRefusesStrangers,
 		"serves metrics":                   fleetServesMetrics,
 		"merges no documents":              fleetMergesNoDocuments,
+		"fetches rows that have moved":     fleetFetchesMovedRows,
 		"settles ties":                     fleetSettlesTies,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -20,6 +20,8 @@ const (
 	// pagesSlow makes pagesRows last four seconds, and commit some in a quarter of one.
 	pagesSlow = "source_rows_per_sec: 2000, workers: 1"
 	pagesKey  = "ALTER TABLE t ADD PRIMARY KEY (id)"
+	// pagesIndex doesn't prove the id unique.
+	pagesIndex = "CREATE INDEX ON t (id)"
 )
 
 // pagesTable makes t, whose ids have nothing to do with the order of its rows. Each page has room for a few more.
@@ -96,7 +98,14 @@ type pagesJob struct {
 }
 
 func newPagesJob(t *testing.T, setUp, sink, flow string) *pagesJob {
-	j := &pagesJob{t: t, source: dbPostgres(t, pagesTable(pagesRows)+setUp), runtime: "partition_rows: 500, batch_rows: 100, "}
+	return pagesJobOn(t, testkit.NewPostgres(t), setUp, sink, flow)
+}
+
+func pagesJobOn(t *testing.T, source *testkit.Postgres, setUp, sink, flow string) *pagesJob {
+	if source.Exec(pagesTable(pagesRows) + setUp); !pagesHaveRanges(source) {
+		source.Exec(pagesIndex) // or it might be one partition
+	}
+	j := &pagesJob{t: t, source: source, runtime: "partition_rows: 500, batch_rows: 100, "}
 	job := dbJob{from: j.source.URL}
 	if sink == "mongo" {
 		j.mongo = testkit.NewMongo(t)
@@ -182,23 +191,22 @@ func TestPagesResumeGivesEachRowOnceWhateverHasMoved(t *testing.T) {
 		"edits, no key":           {"", "ledger", "insert", pagesEdit},
 		"vacuum full, no key":     {"DELETE FROM t WHERE n < 50", "ledger", "insert", "VACUUM FULL t"},
 		"edits, upsert":           {pagesKey, "ledger", "upsert", pagesEdit},
-		"rewrite, replace":        {pagesKey, "ledger", "replace", pagesRewrite},
+		"edits, replace":          {pagesKey, "ledger", "replace", pagesEdit},
+		"rewrite, replace, index": {pagesIndex, "receipts", "replace", pagesRewrite},
 		"moves, append":           {pagesKey, "receipts", "append", pagesShuffle},
 		"moves, mongo":            {pagesKey, "mongo", "insert", pagesShuffle},
 		"edits, mongo, no key":    {"", "mongo", "insert", pagesEdit},
 		"rewrite, mongo":          {pagesKey, "mongo", "insert", pagesRewrite},
 		"rewrite, mongo, upsert":  {pagesKey, "mongo", "upsert", pagesRewrite},
-		"rewrite, mongo, replace": {pagesKey, "mongo", "replace", pagesRewrite},
+		"edits, mongo, replace":   {pagesIndex, "mongo", "replace", pagesEdit},
 	}, func(t *testing.T, s scene) {
 		definition := `columns: "*"`
-		if s.key == pagesKey {
+		if s.key == pagesKey || s.key == pagesIndex {
 			definition += ", key: [id]"
 		}
 		j := newPagesJob(t, s.key, s.sink, dbFlow(s.mode, "t", "t", definition))
-		if !pagesHaveRanges(j.source) && (s.key != pagesKey || s.change == pagesEdit) {
-			j.Run("run").WantExit(0) // it is one partition, or keeps the rows that it has loaded
-			j.wantCopy()
-			return
+		if !pagesHaveRanges(j.source) && s.change == pagesEdit { // ranges of a key keep the rows that they have loaded
+			s.change = pagesShuffle
 		}
 		run := j.kill()
 		if s.change != "" {
@@ -232,7 +240,7 @@ func TestPagesSyncDeletesNoRowOfTheApplication(t *testing.T) {
 		j.source.Exec(pagesShuffle)
 		result := j.Run("resume", "--no-verify", run)
 		j.table.Want("DELETE FROM t WHERE id = 'theirs' RETURNING n", "0")
-		if key == "" {
+		if key == "" && pagesHaveRanges(j.source) {
 			result.WantExit(8).WantOutput("can't tell which of its rows are the run's", "--mode sync")
 			result = j.Run("resume", "--no-verify", run)
 		}
@@ -284,4 +292,22 @@ func TestPagesLeaveIDsInTheOrderOfTheKey(t *testing.T) {
 	j := newPagesJob(t, pagesKey, "ledger", dbFlow("insert", "t", "t", `key: [id], columns: {id: "id_for('t', id)", old: id}`))
 	j.Run("run").WantExit(0)
 	j.table.Want(`SELECT count(*) FROM (SELECT id, rank() OVER (ORDER BY old COLLATE "C") FROM t) ranked WHERE id = rank`, fmt.Sprint(pagesRows))
+}
+
+func TestPagesResumeAgainAfterAKillWhileFetchingWhatHasMoved(t *testing.T) {
+	runsEach(t, map[string]string{"insert": "insert", "replace": "replace"}, func(t *testing.T, mode string) {
+		j := newPagesJob(t, pagesKey, "ledger", dbFlow(mode, "t", "t", `columns: "*"`))
+		run := j.kill()
+		j.source.Exec(pagesRewrite)
+		j.pace(pagesSlow)
+		process := j.Start("resume", run)
+		process.Await("its second go", func() bool {
+			return !pagesHaveRanges(j.source) || dbRows(t, j.table, "_ferry.partitions WHERE encode(plan, 'escape') ~ 'syncs|restages'") > 0
+		})
+		process.Kill().WantExit(-1)
+		j.pace("")
+		j.source.Exec(pagesShuffle)
+		j.Run("resume", run).WantExit(0).WantOutput("verified")
+		j.wantCopy()
+	})
 }

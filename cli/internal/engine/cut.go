@@ -41,7 +41,7 @@ func (r *runner) partition(ctx context.Context, flows ...*plan.Flow) (map[string
 	group.SetLimit(r.pipe.Connections.Workers)
 	for i, flow := range flows {
 		group.Go(func() (err error) {
-			planned[i], err = r.cut(cutting, flow)
+			planned[i], err = r.cut(cutting, flow, r.mayCutByPlace(flow))
 			return err
 		})
 	}
@@ -68,13 +68,13 @@ func (r *runner) partition(ctx context.Context, flows ...*plan.Flow) (map[string
 	})
 }
 
-func (r *runner) cut(ctx context.Context, flow *plan.Flow) (core.NewPartitions, error) {
+func (r *runner) cut(ctx context.Context, flow *plan.Flow, byPlace bool) (core.NewPartitions, error) {
 	driver := flow.Driver()
 	if flow.Mode == core.ModeSync { // it is done whole, or not at all
 		return core.NewPartitions{Flow: flow.Name, Parts: []core.PlannedPartition{{Partition: core.Partition{Rows: driver.Entity.Rows}}}}, nil
 	}
 	goal := r.pipe.Goal(flow.Config, driver.Entity)
-	goal.ByPlace = r.mayCutByPlace(flow)
+	goal.ByPlace = byPlace
 	parts, err := r.pipe.Partition(ctx, driver.Connection, driver.Entity, goal)
 	if err != nil {
 		return core.NewPartitions{}, flowFailure(flow, fmt.Errorf("could not partition `%s`: %w", driver.Entity.Name, err))

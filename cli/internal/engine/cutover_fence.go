@@ -74,7 +74,9 @@ func (r *runner) unfencedDigests(of func(*carrying, core.UnfencedCarry) (map[str
 
 // syncedDigests are those of the last sync.
 func (r *runner) syncedDigests() map[string]string {
-	all, _ := r.unfencedDigests(func(_ *carrying, move core.UnfencedCarry) (map[string]string, error) { return move.SyncedDigests(), nil })
+	all, _ := r.unfencedDigests(func(_ *carrying, move core.UnfencedCarry) (map[string]string, error) {
+		return move.SyncedDigests(), nil
+	})
 	return all
 }
 

@@ -38,6 +38,7 @@ func (r *runner) dispatchPartitions(ctx context.Context, flow *plan.Flow, accoun
 			partitions = append(partitions, partition.Index)
 		}
 		task := pipeline.Task{Run: r.journal.Run, Flow: flow.Name, Owner: r.pipe.Owner, Key: r.journal.Privacy.Key, AtOnce: min(atOnce, len(partitions))}
+		task.Partitions = len(account.Partitions)
 		halted := false
 		for some := range slices.Chunk(partitions, partitionsPerTask) {
 			var err error

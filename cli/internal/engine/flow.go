@@ -49,26 +49,31 @@ func (r *runner) loadFlow(ctx context.Context, flow *plan.Flow) error {
 		}
 		account = accounts[flow.Name]
 	}
-	if !account.Complete() && !account.Syncing() {
-		load := r.loadPartitions
-		if r.fleet != nil {
-			load = r.dispatchPartitions
-		}
-		if err := load(ctx, flow, account); err != nil || r.stopped(ctx) {
-			return err
-		}
+	err := r.loadRest(ctx, flow, account)
+	if err == nil && account.ByPlace() && !r.stopped(ctx) {
+		account, err = r.fetchMoved(ctx, flow)
 	}
-	if account.ByPlace() && !r.plan.Follow {
-		var err error
-		if account, err = r.syncMoved(ctx, flow); err != nil {
-			return err
-		}
+	if err != nil || r.stopped(ctx) {
+		return err
 	}
 	r.haveRead(1)
 	if err := r.finishLoaded(ctx, flow, len(account.Partitions)); err != nil {
 		return err
 	}
 	return r.publish(ctx, flow)
+}
+
+// loadRest loads the partitions that are not done, here or on the fleet.
+func (r *runner) loadRest(ctx context.Context, flow *plan.Flow, account *journal.Account) error {
+	account, err := r.restage(ctx, flow, account)
+	switch {
+	case err != nil || account.Complete() || account.Syncing():
+		return err
+	case r.fleet != nil:
+		return r.dispatchPartitions(ctx, flow, account)
+	default:
+		return r.loadPartitions(ctx, flow, account)
+	}
 }
 
 // countAlready notes what a target with no key has before the flow appends to it.

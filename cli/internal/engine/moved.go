@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
@@ -11,38 +13,101 @@ import (
 )
 
 // mayCutByPlace reports whether a flow may be cut by where its records are stored. The order of its records must
-// not matter, and a sync must be able to add those that move before they are read.
+// not matter, and there must be a way to get those that move before they are read.
 func (r *runner) mayCutByPlace(flow *plan.Flow) bool {
-	_, changes := r.pipe.Connections.Get(flow.Sink).Sink.(core.Changer)
+	anyTarget := func(is func(core.TargetPlan) bool) bool { return slices.ContainsFunc(flow.Targets, is) }
 	idsByOrder := len(flow.Mapping.IDMaps()) > 0 && !r.plan.CanNumber(flow)
-	parentsFirst := slices.ContainsFunc(flow.Targets, func(target core.TargetPlan) bool {
+	parentsFirst := anyTarget(func(target core.TargetPlan) bool {
 		return slices.ContainsFunc(target.References, func(reference core.Reference) bool {
 			return reference.Enforced && flow.TargetIndex(reference.Target) >= 0 && !plan.ToOwnParent(target.Spec, reference)
 		})
 	})
-	if !changes || flow.Tie != "" || idsByOrder || parentsFirst {
+	if flow.Tie != "" || idsByOrder || parentsFirst {
 		return false
 	}
-	// A sync can't reach staged rows, or tell the run's appended rows or upserted children from older ones.
-	return flow.Mode == core.ModeInsert || flow.Mode == core.ModeUpsert && len(flow.Targets) == 1 && flow.Targets[0].Spec.KeyUnique
+	sink := r.pipe.Connections.Get(flow.Sink).Sink
+	if flow.Mode == core.ModeReplace {
+		_, restages := sink.(core.Restager)
+		return restages
+	}
+	_, changes := sink.(core.Changer)
+	// Such a sink may keep its own list of the run's keys, to which a sync adds nothing.
+	listsKeys := anyTarget(func(target core.TargetPlan) bool {
+		return !target.Spec.KeyUnique && (flow.Mode == core.ModeUpsert || target.Exists && len(target.Spec.Key) > 0)
+	})
+	// A sync can't tell the run's appended rows or upserted children from older ones.
+	return changes && !listsKeys && (!flow.HoldsOthers() || flow.Mode == core.ModeUpsert && len(flow.Targets) == 1)
 }
 
-// syncMoved completes a loaded flow whose partitions left out records that had moved, and returns its account.
-//
-// No record was loaded twice, since a source gives only those that it can prove to be where they were. A sync adds the others.
-func (r *runner) syncMoved(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
+// fetchMoved completes a loaded flow whose partitions left out records that had moved, and returns its account.
+// No record was loaded twice, since a source gives only those that it can prove to be where they were.
+func (r *runner) fetchMoved(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
 	account, err := r.account(ctx, flow)
-	if err != nil || !account.Moved {
+	switch {
+	case err != nil || !account.Moved:
 		return account, err
+	case flow.Mode == core.ModeReplace:
+		return r.loadAgain(ctx, flow, account)
+	case r.plan.Follow: // its first round syncs it
+		return account, nil
+	default:
+		return r.syncMoved(ctx, flow, account)
 	}
+}
+
+// loadAgain begins a replacement anew, since a sync can't reach staged rows. It cuts by key, so that once is enough.
+func (r *runner) loadAgain(ctx context.Context, flow *plan.Flow, account *journal.Account) (*journal.Account, error) {
+	r.pipe.Log.Info("records have moved in the source since the load began, so it begins again", "flow", flow.Name)
+	again, err := r.cut(ctx, flow, false)
+	if err != nil {
+		return nil, err
+	}
+	again.First, again.Parts = len(account.Partitions), append([]core.PlannedPartition{{Restages: true}}, again.Parts...)
+	r.loading.Add(-account.Read)
+	if account, err = r.addPartitions(ctx, flow, again); err != nil {
+		return nil, err
+	}
+	return account, r.loadRest(ctx, flow, account)
+}
+
+// restage does the partition that empties a flow's staged targets, if that is pending, and returns the flow's account.
+func (r *runner) restage(ctx context.Context, flow *plan.Flow, account *journal.Account) (*journal.Account, error) {
+	at := slices.IndexFunc(account.Partitions, func(p core.PartitionState) bool { return p.Plan.Restages && p.Status != core.PartitionDone })
+	if at < 0 {
+		return account, nil
+	}
+	if err := r.alter(ctx, "emptying", []*plan.Flow{flow}, r.pipe.Connections.Get(flow.Sink).Sink.(core.Restager).Restage); err != nil {
+		return nil, fmt.Errorf("could not empty what it had staged: %w", err)
+	}
+	err := r.pipe.Retry(ctx, "storing the new start", func(ctx context.Context) error {
+		lease, err := r.journal.Store.Acquire(ctx, account.Partitions[at].PartitionID, r.pipe.Owner)
+		if _, done := errors.AsType[*core.Committed](err); done {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return r.journal.RecordDone(ctx, lease, core.WriteSummary{})
+	})
+	if err != nil {
+		return nil, pipeline.ExplainTakeover(r.journal.Run, err)
+	}
+	return r.account(ctx, flow)
+}
+
+func (r *runner) addPartitions(ctx context.Context, flow *plan.Flow, added core.NewPartitions) (*journal.Account, error) {
+	if err := r.pipe.Retry(ctx, "storing the partitions", func(ctx context.Context) error { return r.journal.AddPartitions(ctx, added) }); err != nil {
+		return nil, err
+	}
+	return r.account(ctx, flow)
+}
+
+// syncMoved adds the missing rows by comparing the targets with the source.
+func (r *runner) syncMoved(ctx context.Context, flow *plan.Flow, account *journal.Account) (_ *journal.Account, err error) {
 	if !account.Syncing() {
 		if err := r.finish(ctx, flow, len(account.Partitions)); err != nil { // a sync needs the keys
 			return nil, err
 		}
-		if err := r.pipe.Retry(ctx, "storing the sync", func(ctx context.Context) error { return r.journal.AddPartitions(ctx, syncOf(flow, account)) }); err != nil {
-			return nil, err
-		}
-		if account, err = r.account(ctx, flow); err != nil {
+		if account, err = r.addPartitions(ctx, flow, syncOf(flow, account)); err != nil {
 			return nil, err
 		}
 	}

@@ -152,7 +152,7 @@ func (w *worker) load(ctx context.Context, job fleet.Job, partition int) error {
 	defer releaseRun()
 	w.Log.Debug("loading", "run", task.Run, "flow", task.Flow, "partition", partition)
 	return w.discreetly(pipeline.Serve(ctx, r.journal, task, partition, w.Redactor, func() error {
-		member, release, err := w.members.Get(fmt.Sprint(task.Owner, task.Flow, task.Snapshots, task.AtOnce), func() (*pipeline.Member, error) {
+		member, release, err := w.members.Get(fmt.Sprint(task.Owner, task.Flow, task.Snapshots, task.Partitions, task.AtOnce), func() (*pipeline.Member, error) {
 			return pipeline.Join(ctx, r.pipe, r.journal, task)
 		})
 		if err != nil {

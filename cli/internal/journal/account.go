@@ -98,6 +98,12 @@ func (j *Journal) tally(flow *plan.Flow, partitions []core.PartitionState) *Acco
 	a.WriteSummary = nothing()
 	snapshots := map[string]bool{}
 	for _, partition := range partitions {
+		if partition.Plan.Restages || partition.Plan.Syncs && partition.Status == core.PartitionDone {
+			a.WriteSummary = nothing()
+			for earlier := range partition.Index {
+				a.retried[earlier] = true
+			}
+		}
 		if partition.Status != core.PartitionDone {
 			continue
 		}
@@ -107,12 +113,6 @@ func (j *Journal) tally(flow *plan.Flow, partitions []core.PartitionState) *Acco
 			// A sync is retried whole, so its last summary is all there is to say.
 			a.WriteSummary, a.retried[*earlier] = done, true
 			continue
-		}
-		if partition.Plan.Syncs {
-			a.WriteSummary = nothing()
-			for earlier := range partition.Index {
-				a.retried[earlier] = true
-			}
 		}
 		a.Moved = a.Moved || done.Moved
 		for kind, count := range done.Adjusted {

@@ -93,6 +93,8 @@ type Task struct {
 	Snapshots map[string]string `json:"snapshots,omitempty"`
 	// Key is the run's [journal.Privacy] key.
 	Key seal.Key `json:"key,omitempty"`
+	// Partitions counts the flow's, which grow if its load begins again.
+	Partitions int `json:"partitions,omitempty"`
 	// AtOnce is the most partitions that are loaded at once. Each gets that share of the throttles.
 	AtOnce int `json:"at_once"`
 }

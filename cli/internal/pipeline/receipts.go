@@ -16,7 +16,7 @@ func (p *Pipeline) SettleReceipts(ctx context.Context, j *journal.Journal, flow 
 		return nil
 	}
 	for _, partition := range account.Partitions {
-		if partition.Status == core.PartitionDone || len(partition.Attempts) == 0 || partition.Plan.Syncs {
+		if partition.Status == core.PartitionDone || len(partition.Attempts) == 0 || partition.Plan.Syncs || partition.Plan.Restages {
 			continue
 		}
 		err := p.Alter(ctx, flow.Sink, "looking for a receipt", func(ctx context.Context, _ int) error { return p.settleReceipt(ctx, j, flow, partition) })
