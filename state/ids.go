@@ -52,7 +52,7 @@ func decodeKey(item string) (string, error) {
 
 func (s *store) IDs(ctx context.Context, name string, keys []string, floor int64) ([]int64, error) {
 	known := make(map[string]int64, len(keys))
-	var wanted []string
+	wanted := make([]string, 0, len(keys))
 	for _, key := range keys {
 		if _, ok := known[key]; !ok {
 			known[key] = 0

@@ -99,8 +99,8 @@ func (s *session) tuneCollector() {
 	}
 }
 
-// Loaded has the collector run more often: rounds wait for the servers, and hold more than a load does.
-func (s *session) Loaded() {
+// HoldsMore has the collector run more often. Such work mostly waits for the servers.
+func (s *session) HoldsMore() {
 	if s.mayTuneCollector() {
 		debug.SetGCPercent(75)
 	}

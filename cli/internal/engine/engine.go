@@ -47,8 +47,8 @@ type Observer interface {
 	Began() error
 	// Report gets a run's report, and the directory of its files, or "" if they could not be written.
 	Report(r *report.Report, dir string) error
-	// Loaded is called when a followed run's rounds are about to begin.
-	Loaded()
+	// HoldsMore is called before work that keeps more in memory than a plain load does: a followed run's rounds, or a load with id_for.
+	HoldsMore()
 	// Following is called when a followed run has caught up and been verified, and whenever that no longer holds.
 	Following(state journal.Following) error
 	// Moved is called when the application may move to the targets, with how long its writes were stopped.

@@ -169,7 +169,7 @@ func (r *runner) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.engine.Observer.Loaded()
+	r.engine.Observer.HoldsMore()
 	f := &following{runner: r}
 	if f.Follower, err = follow.New(ctx, r.pipe, r.journal, dir); err == nil {
 		defer f.Close()

@@ -117,6 +117,9 @@ func (r *runner) addRetries(ctx context.Context) error {
 
 // loadFlows starts each flow once those that it waits for are finished, a few at a time.
 func (r *runner) loadFlows(ctx context.Context) error {
+	if len(r.plan.IDMaps) > 0 {
+		r.engine.Observer.HoldsMore()
+	}
 	if !r.begun() {
 		if err := r.pipe.Number(ctx, r.plan); err != nil {
 			return diag.Explain(err, diag.StepFailed, diag.Position{}, "could not number the keys of `id_for`")

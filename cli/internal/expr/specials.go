@@ -185,8 +185,8 @@ func (c *compiler) idFor(n *syntax.Node, args []*term) *term {
 	name, key := n.Args[0].Text, c.apply(n, convert.KeyText(args[1].Type), c.idKey(args[1]))
 	return &term{Type: plain(bigint), node: n, eval: func(f *frame, rows value.Rows) arrow.Array {
 		column := key.eval(f, rows)
-		reader, indexes, places := value.Read(column), map[string]int32{}, slices.Repeat([]int32{-1}, rows.Count)
-		var keys []string
+		reader, indexes, places := value.Read(column), make(map[string]int32, rows.Count), slices.Repeat([]int32{-1}, rows.Count)
+		keys := make([]string, 0, rows.Count)
 		for row := range places {
 			if rows.Skips(row) || reader.IsNull(row) || f.causes != nil && f.causes[row] != nil {
 				continue
@@ -199,6 +199,7 @@ func (c *compiler) idFor(n *syntax.Node, args []*term) *term {
 			places[row] = index
 		}
 		ids, given := core.NewBuilder(plain(bigint)), f.lookUp(name, keys)
+		ids.Grow(len(given), 0)
 		for _, id := range given {
 			ids.Int(id)
 		}

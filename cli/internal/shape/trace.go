@@ -91,6 +91,9 @@ func (p *pass) idNoter(rows rowSet, at site) func(row int, name, key string, id 
 		return nil
 	}
 	return func(row int, name, key string, id int64) {
+		if len(p.given) == cap(p.given) {
+			p.given = slices.Grow(p.given, rows.count-row)
+		}
 		p.given = append(p.given, GivenID{rows.records[row], at.target, at.column, name, key, id})
 	}
 }
