@@ -39,6 +39,12 @@ type IDStore interface {
 	IDMaps(ctx context.Context) ([]string, error)
 }
 
+// IDCounter is a state store that can tell whether a map's ids have gaps without listing them.
+type IDCounter interface {
+	// CountIDs returns the least and the greatest id of the named map, and how many it has.
+	CountIDs(ctx context.Context, name string) (least, greatest, count int64, err error)
+}
+
 // Eraser is a state store that can remove itself from its database, for `ferry clean`.
 type Eraser interface {
 	// Erase drops the store's tables. It is safe to repeat.

@@ -250,6 +250,7 @@ type (
 	PartitionState   = core.PartitionState
 	AttemptRecord    = core.AttemptRecord
 	IDStore          = core.IDStore
+	IDCounter        = core.IDCounter
 	Eraser           = core.Eraser
 	BookStore        = core.BookStore
 	Book             = core.Book

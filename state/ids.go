@@ -235,6 +235,14 @@ func (s *store) LastID(ctx context.Context, name string) (last int64, err error)
 	return last, err
 }
 
+func (s *store) CountIDs(ctx context.Context, name string) (least, greatest, count int64, err error) {
+	err = s.read(ctx, s.sql(`select min(id), max(id), count(*) from @ids where map = $1`, mapNumber(name)).each(func(row Row) error {
+		least, greatest, count = row.Int(0), row.Int(1), row.Int(2)
+		return nil
+	}))
+	return least, greatest, count, err
+}
+
 func (s *store) EachID(ctx context.Context, name string, visit func(key string, id int64) error) error {
 	return s.read(ctx, s.sql(`select head, tail, id from @ids where map = $1 order by id`, mapNumber(name)).each(func(row Row) error {
 		key, err := decodeKey(string(row.Bytes(0)) + string(row.Bytes(1)))

@@ -18,5 +18,8 @@ func TestAKnownKeyAtEitherEndOfABatchKeepsItsID(t *testing.T) {
 		equal(t, must(exact.GiveIDs(ctx, "m", []string{long}, []int64{8})), []int64{7})
 		equal(t, must(exact.FindIDs(ctx, "m", []string{"x", "y"})), []int64{0, 0})
 		equal(t, must(exact.FindIDs(ctx, "m", []string{"a", "b"})), []int64{0, 5})
+		least, greatest, count, err := store.(registry.IDCounter).CountIDs(ctx, "m")
+		check(t, err)
+		equal(t, []int64{least, greatest, count}, []int64{1, 7, 5})
 	})
 }

@@ -25,6 +25,7 @@ type store struct {
 var (
 	_ registry.BookStore = (*store)(nil)
 	_ registry.IDStore   = (*store)(nil)
+	_ registry.IDCounter = (*store)(nil)
 	_ registry.Eraser    = (*store)(nil)
 )
 

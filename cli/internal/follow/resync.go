@@ -48,7 +48,7 @@ func (f *Follower) resync(ctx context.Context, pipe *pipeline.Pipeline, flows []
 
 // noteAdjusted keeps what a flow's policies did in a sync, until the state is next saved.
 func (f *Follower) noteAdjusted(fl *flow, counts map[string]int64) {
-	if len(fl.Policies) == 0 {
+	if _, had := f.journal.Following.Adjusted[fl.Name]; !had && len(fl.Policies) == 0 {
 		return
 	}
 	f.mu.Lock()

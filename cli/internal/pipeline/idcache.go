@@ -3,8 +3,10 @@ package pipeline
 import (
 	"context"
 	"fmt"
+	"iter"
 	"math/bits"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 
 	"github.com/zeebo/xxh3"
@@ -62,9 +64,34 @@ func (c *idCache) over(fetch IDs) IDs {
 	}
 }
 
-func (m cachedMap) slotOf(key string) idSlot {
-	hash := xxh3.HashString128Seed(key, m.seed)
-	return idSlot{high: hash.Hi, low: uint32(hash.Lo)}
+// hashed yields the entry of each key, with no offset. It reads their first slots some at a time beforehand,
+// so that the processor waits for that memory once, and not for each key in turn.
+func (c *idCache) hashed(m cachedMap, keys []string) iter.Seq2[int, idSlot] {
+	return func(yield func(int, idSlot) bool) {
+		var ahead [32]idSlot
+		for start := 0; start < len(keys); start += len(ahead) {
+			some, touched := ahead[:min(len(ahead), len(keys)-start)], uint32(0)
+			for i := range some {
+				hash := xxh3.HashString128Seed(keys[start+i], m.seed)
+				some[i] = idSlot{high: hash.Hi, low: uint32(hash.Lo)}
+			}
+			for _, entry := range some {
+				touched += c.near(entry)[0].offset
+			}
+			runtime.KeepAlive(touched)
+			for i, entry := range some {
+				if !yield(start+i, entry) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// near returns the slots that a key may be in.
+func (c *idCache) near(key idSlot) []idSlot {
+	first, _ := bits.Mul64(key.high, uint64(len(c.slots)-idProbes))
+	return c.slots[first : first+idProbes]
 }
 
 // find gives 0 for each of the keys that are missing.
@@ -76,11 +103,11 @@ func (c *idCache) find(name string, keys []string) (ids []int64, missing []strin
 	if !known {
 		return ids, keys
 	}
-	for i, key := range keys {
-		if slot, found := c.place(m.slotOf(key)); found {
+	for i, entry := range c.hashed(m, keys) {
+		if slot, found := c.place(entry); found {
 			ids[i] = m.base + int64(slot.offset)
 		} else {
-			missing = append(missing, key)
+			missing = append(missing, keys[i])
 		}
 	}
 	return ids, missing
@@ -88,8 +115,7 @@ func (c *idCache) find(name string, keys []string) (ids []int64, missing []strin
 
 // place finds the slot that has a key, or else the one that is to take it.
 func (c *idCache) place(key idSlot) (_ *idSlot, found bool) {
-	first, _ := bits.Mul64(key.high, uint64(len(c.slots)-idProbes))
-	near := c.slots[first : first+idProbes]
+	near := c.near(key)
 	for i := range near {
 		if slot := &near[i]; slot.offset == 0 || slot.high == key.high && slot.low == key.low {
 			return slot, slot.offset != 0
@@ -119,8 +145,8 @@ func (c *idCache) remember(name string, keys []string, ids []int64) {
 	if wanted := c.used + len(keys); slotsFor(wanted) > len(c.slots) {
 		c.grow(max(wanted, 2*c.used))
 	}
-	for i, key := range keys {
-		if entry, offset := m.slotOf(key), ids[i]-m.base; offset > 0 && offset < 1<<32 {
+	for i, entry := range c.hashed(m, keys) {
+		if offset := ids[i] - m.base; offset > 0 && offset < 1<<32 {
 			entry.offset = uint32(offset)
 			c.put(entry)
 		}

@@ -88,12 +88,8 @@ func sumMapped(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow 
 	key := flow.IDKeyOf(t)
 	mapped := func(int64) bool { return true }
 	if key.Column != "" {
-		given, err := limits.Fetch(ctx, pipe.Retrier, "reading the map "+key.Map, func(ctx context.Context) (given idRanges, _ error) {
-			err := pipe.Connections.Store.EachID(ctx, plan.StoredIDMap(p.Name, key.Map), func(_ string, id int64) error {
-				given = given.with(id)
-				return nil
-			})
-			return given, err
+		given, err := limits.Fetch(ctx, pipe.Retrier, "reading the map "+key.Map, func(ctx context.Context) (idRanges, error) {
+			return idsOf(ctx, pipe.Connections.Store, plan.StoredIDMap(p.Name, key.Map))
 		})
 		if err != nil {
 			return targets.Fingerprint{}, err
@@ -157,6 +153,20 @@ func sumWritten(ctx context.Context, pipe *pipeline.Pipeline, flow *plan.Flow, t
 
 // idRanges holds ids as runs of consecutive ones, in rising order.
 type idRanges [][2]int64
+
+// idsOf lists a map's ids only if they have gaps.
+func idsOf(ctx context.Context, store core.StateStore, name string) (given idRanges, err error) {
+	if counter, ok := store.(core.IDCounter); ok {
+		if least, greatest, count, err := counter.CountIDs(ctx, name); err != nil || count == greatest-least+1 {
+			return idRanges{{least, greatest}}, err
+		}
+	}
+	err = store.EachID(ctx, name, func(_ string, id int64) error {
+		given = given.with(id)
+		return nil
+	})
+	return given, err
+}
 
 // with adds an id that is above all the others.
 func (r idRanges) with(id int64) idRanges {
