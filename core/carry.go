@@ -93,6 +93,13 @@ type Carry interface {
 	Undo(ctx context.Context, job CarryJob) error
 }
 
+// BatchCarry is a [Carry] that can take several steps with one commit.
+type BatchCarry interface {
+	Carry
+	// DoAll is Do for each of some steps, in order. After an error, any of them may still be owed.
+	DoAll(ctx context.Context, job CarryJob, steps []int) ([]Problem, error)
+}
+
 // FollowedCarry is a [Carry] with work of its own at a cutover, for targets that are Followed. Every method is safe to repeat.
 type FollowedCarry interface {
 	Carry

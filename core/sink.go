@@ -48,6 +48,8 @@ type SinkCaps struct {
 	DeletesUnreadable bool
 	// Guards means that the sink, a [RowScanner], obeys [Attempt].Guards.
 	Guards bool
+	// FinishesTogether means that Finish may be given the targets of several small flows at once, which saves a commit for each.
+	FinishesTogether bool
 }
 
 // Load is some targets of a run: each flow's together, parents first. The flows may come in

@@ -10,6 +10,7 @@ type (
 	CarryStep     = core.CarryStep
 	CarryPhase    = core.CarryPhase
 	Carry         = core.Carry
+	BatchCarry    = core.BatchCarry
 	FollowedCarry = core.FollowedCarry
 	UnfencedCarry = core.UnfencedCarry
 	CarryJob      = core.CarryJob

@@ -105,10 +105,14 @@ func inPhase(phase core.CarryPhase) stepFilter {
 	return func(_ string, step *core.CarryStep) bool { return step.Phase == phase }
 }
 
-// afterFlow picks the steps that wait for a flow's rows.
-func afterFlow(flow *plan.Flow) stepFilter {
+// afterFlows picks the steps that wait for the rows of some flows, which share a sink.
+func afterFlows(flows ...*plan.Flow) stepFilter {
+	loaded := map[string]bool{}
+	for _, target := range plan.TargetsOf(flows) {
+		loaded[target.Spec.Name] = true
+	}
 	return func(sink string, step *core.CarryStep) bool {
-		return sink == flow.Sink && step.Phase == core.PhaseLoad && slices.ContainsFunc(flow.Targets, func(t core.TargetPlan) bool { return t.Spec.Name == step.Target })
+		return sink == flows[0].Sink && step.Phase == core.PhaseLoad && loaded[step.Target]
 	}
 }
 
@@ -166,10 +170,16 @@ func (c *carrying) claim(pick stepFilter) (places []int) {
 
 func (r *runner) takeStep(ctx context.Context, c *carrying, place int) error {
 	step := &c.Steps[place]
-	what := fmt.Sprintf("%s %s", step.Kind, step.Name)
-	err := c.call(ctx, "carrying the "+what, readsSource(step), func(ctx context.Context, job core.CarryJob) error {
-		return r.journal.Step(ctx, "carrying: "+string(step.Kind), step.Name, func() error {
-			problems, err := c.move.Do(ctx, job, place)
+	return r.takeSteps(ctx, c, step, step.Name, func(ctx context.Context, job core.CarryJob) ([]core.Problem, error) {
+		return c.move.Do(ctx, job, place)
+	})
+}
+
+// takeSteps makes a call that takes one or more steps, and notes its problems.
+func (r *runner) takeSteps(ctx context.Context, c *carrying, first *core.CarryStep, name string, do func(context.Context, core.CarryJob) ([]core.Problem, error)) error {
+	err := c.call(ctx, fmt.Sprintf("carrying the %s %s", first.Kind, name), readsSource(first), func(ctx context.Context, job core.CarryJob) error {
+		return r.journal.Step(ctx, "carrying: "+string(first.Kind), name, func() error {
+			problems, err := do(ctx, job)
 			if err == nil {
 				c.mu.Lock()
 				defer c.mu.Unlock()

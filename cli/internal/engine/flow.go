@@ -168,13 +168,13 @@ func (r *runner) finish(ctx context.Context, flow *plan.Flow, partitions int) er
 	if err := r.checkDeadLetters(ctx, flow); err != nil {
 		return err
 	}
-	if err := r.carry(ctx, afterFlow(flow)); err != nil {
+	if err := r.carry(ctx, afterFlows(flow)); err != nil {
 		return err
 	}
 	if err := r.alter(ctx, "indexing", []*plan.Flow{flow}, r.pipe.Connections.Get(flow.Sink).Sink.Finish); err != nil {
 		return fmt.Errorf("could not finish its targets: %w", err)
 	}
-	if partitions == 1 && flow.Driver().Entity.Rows < smallFlow {
+	if isSmall(flow, partitions) {
 		return nil // a resume finishes it again
 	}
 	return r.pipe.Retry(ctx, "recording the end of "+flow.Name, func(ctx context.Context) error {

@@ -49,6 +49,10 @@ type runner struct {
 	failures    diag.List
 	unpublished map[string]int // the flows of each group that are not finished yet
 	loaded      []*plan.Flow   // the tied flows that are finished
+	putOff      []*plan.Flow   // the small flows that are loaded, and wait to be finished together
+
+	// awaited has the flows that another waits for.
+	awaited map[string]bool
 }
 
 // load brings a run from wherever it stands to the end. It returns the checks that the sinks made
@@ -126,7 +130,11 @@ func (r *runner) loadFlows(ctx context.Context) error {
 		}
 	}
 	var estimate int64
+	r.awaited = map[string]bool{}
 	for _, flow := range r.plan.Flows {
+		for _, name := range flow.After {
+			r.awaited[name] = true
+		}
 		estimate += max(flow.Driver().Entity.Rows-r.accounts[flow.Name].Read, 0)
 		r.unpublished[flow.Group]++
 	}
@@ -157,7 +165,7 @@ func (r *runner) loadFlows(ctx context.Context) error {
 		case r.failures != nil:
 			return r.failures
 		default:
-			return nil
+			return r.finishPutOff(ctx)
 		}
 	}
 }

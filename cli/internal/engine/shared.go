@@ -13,6 +13,9 @@ func (r *runner) finishLoaded(ctx context.Context, flow *plan.Flow, partitions i
 		if r.finished[flow.Name] == partitions || r.plan.Follow {
 			return nil
 		}
+		if r.mayFinishLater(flow, partitions) {
+			return r.finishLater(ctx, flow)
+		}
 		return r.finish(ctx, flow, partitions)
 	}
 	if !flow.Shared {

@@ -125,6 +125,8 @@ type move struct {
 	synced map[string]string
 }
 
+var _ registry.BatchCarry = (*move)(nil)
+
 // Carry implements [registry.Carrier].
 func (c *Carrier) Carry(plan registry.CarryPlan, source registry.Source) (registry.Carry, error) {
 	r, err := c.from(source)
@@ -155,45 +157,70 @@ func (m *move) Take(ctx context.Context, job registry.CarryJob) (owed []int, err
 }
 
 // Do implements [registry.Carry].
-func (m *move) Do(ctx context.Context, job registry.CarryJob, place int) (problems []registry.Problem, err error) {
-	step := m.steps[place]
-	var w work
+func (m *move) Do(ctx context.Context, job registry.CarryJob, place int) ([]registry.Problem, error) {
+	return m.DoAll(ctx, job, []int{place})
+}
+
+// DoAll implements [registry.BatchCarry].
+func (m *move) DoAll(ctx context.Context, job registry.CarryJob, places []int) (problems []registry.Problem, err error) {
+	keys, works := make([]string, len(places)), make([]work, len(places))
+	for i, place := range places {
+		keys[i] = keyOf(m.steps[place])
+		if works[i], err = m.ready(ctx, job, m.steps[place]); err != nil {
+			return nil, err
+		}
+	}
+	tx, finished, err := m.ledger.begin(ctx, job, m.mode(), keys...)
+	if err != nil {
+		return nil, err
+	}
+	defer tx.Rollback(ctx)
+	states := map[string][]string{}
+	for i, place := range places {
+		if slices.Contains(finished, keys[i]) {
+			continue
+		}
+		found, err := m.take(ctx, job, tx, m.steps[place], works[i])
+		if err != nil {
+			return nil, session.Classify(err)
+		}
+		state := done
+		if len(found) > 0 {
+			state = open
+		}
+		problems, states[state] = append(problems, found...), append(states[state], keys[i])
+	}
+	_, err = books.Exec(ctx, tx, append(m.ledger.mark(job.Run, states), "COMMIT")...)
+	return problems, session.Classify(err)
+}
+
+// ready decodes a step's work, and does the part of it that comes before its transaction.
+func (m *move) ready(ctx context.Context, job registry.CarryJob, step registry.CarryStep) (w work, err error) {
 	if err := json.Unmarshal(step.Detail, &w); err != nil {
-		return nil, fmt.Errorf("reading a stored plan: %w", err)
+		return w, fmt.Errorf("reading a stored plan: %w", err)
 	}
 	if w.LargeObjects { // they take many transactions
 		err = m.copyLargeObjects(ctx, job)
 	} else if slices.ContainsFunc(w.Scripts, script.hasSecrets) {
 		err = m.reveal(ctx, w.Scripts)
 	}
-	if err != nil {
-		return nil, session.Classify(err)
-	}
-	tx, done, err := m.ledger.begin(ctx, job, m.mode(), keyOf(step))
-	if err != nil {
-		return nil, err
-	}
-	defer tx.Rollback(ctx)
+	return w, session.Classify(err)
+}
+
+func (m *move) take(ctx context.Context, job registry.CarryJob, tx *session.Tx, step registry.CarryStep, w work) ([]registry.Problem, error) {
 	switch {
-	case done:
-		return nil, nil
 	case w.Cutover != nil:
-		problems, err = m.finish(ctx, job, tx, lastStep{step, w})
+		return m.finish(ctx, job, tx, lastStep{step, w})
 	case w.Key != nil:
-		err = m.buildKey(ctx, tx, w)
+		return nil, m.buildKey(ctx, tx, w)
 	case w.ExtensionTable != nil:
-		err = m.copyExtensionRows(ctx, job, tx, *w.ExtensionTable)
+		return nil, m.copyExtensionRows(ctx, job, tx, *w.ExtensionTable)
 	case w.Sequences != nil:
-		err = m.setSequences(ctx, tx, w.Sequences)
+		return nil, m.setSequences(ctx, tx, w.Sequences)
 	case w.ForeignKey != nil:
-		problems, err = m.addForeignKey(ctx, tx, w)
-	default:
-		err = m.run(ctx, tx, w.Scripts, step.Phase == registry.PhaseBefore)
+		return m.addForeignKey(ctx, tx, w)
 	}
-	if err == nil {
-		_, err = books.Exec(ctx, tx, m.ledger.mark(job.Run, keyOf(step), len(problems) == 0), "COMMIT")
-	}
-	return problems, session.Classify(err)
+	return nil, m.run(ctx, tx, w.Scripts, step.Phase == registry.PhaseBefore)
 }
 
 // mode has the settings under which pg_restore works.

@@ -122,43 +122,57 @@ var errTakenOver = fmt.Errorf("another process has taken over the schema: %w", r
 // asOwner lets a process that has just shown that it owns the run end any transaction in its way.
 func asOwner(context.Context) error { return nil }
 
+// heldSQL has a row if the job's process holds the run.
+func (l ledger) heldSQL(job registry.CarryJob) string {
+	return "SELECT 1 FROM " + l.runs() + " WHERE run = " + session.Literal(job.Run) + " AND holder = " + session.Literal(job.Holder)
+}
+
 func (l ledger) confirm(ctx context.Context, job registry.CarryJob) error {
-	query := session.Query{SQL: "SELECT 1 FROM " + l.runs() + " WHERE run = " + session.Literal(job.Run) + " AND holder = " + session.Literal(job.Holder)}
-	rows, err := l.books.DB.Texts(ctx, session.Mode{ReadOnly: true}, query)
+	rows, err := l.books.DB.Texts(ctx, session.Mode{ReadOnly: true}, session.Query{SQL: l.heldSQL(job)})
 	if err == nil && len(rows) == 0 {
 		return errTakenOver
 	}
 	return err
 }
 
-// begin starts a step's transaction if the job's process still holds the run, and says whether the step is done.
-func (l ledger) begin(ctx context.Context, job registry.CarryJob, mode session.Mode, step string) (*session.Tx, bool, error) {
+// begin starts the transaction of some steps if the job's process still holds the run, and returns those of them that are done.
+func (l ledger) begin(ctx context.Context, job registry.CarryJob, mode session.Mode, steps ...string) (tx *session.Tx, finished []string, _ error) {
+	locks := []books.Lock{runLock(job.Run).Shared()}
+	for _, step := range steps {
+		locks = append(locks, books.Exclusive("carry", job.Run, step))
+	}
 	tx, results, err := l.books.Begin(ctx, books.Request{
 		Confirm: func(ctx context.Context) error { return l.confirm(ctx, job) },
-		Mode:    mode, Locks: []books.Lock{runLock(job.Run).Shared(), books.Exclusive("carry", job.Run, step)},
+		Mode:    mode, Locks: locks,
 		Then: []string{
-			fmt.Sprintf("SELECT (SELECT state FROM %s s WHERE s.run = r.run AND step = %s) FROM %s r WHERE run = %s AND holder = %s",
-				l.steps(), session.Literal(step), l.runs(), session.Literal(job.Run), session.Literal(job.Holder)),
+			l.heldSQL(job),
+			"SELECT step FROM " + l.steps() + whereSteps(job.Run, steps) + " AND state = '" + done + "'",
 			"SET LOCAL lock_timeout = 0", // a step may wait for another's index
 		},
 	})
 	if err != nil {
-		return nil, false, err
+		return nil, nil, err
 	}
 	if len(results[0].Rows) == 0 {
 		tx.Rollback(ctx)
-		return nil, false, errTakenOver
+		return nil, nil, errTakenOver
 	}
-	return tx, string(results[0].Rows[0][0]) == done, nil
+	for _, row := range results[1].Rows {
+		finished = append(finished, string(row[0]))
+	}
+	return tx, finished, nil
 }
 
-// mark is the statement that records a step as done, or as tried in vain.
-func (l ledger) mark(run, step string, succeeded bool) string {
-	state := done
-	if !succeeded {
-		state = open
+func whereSteps(run string, steps []string) string {
+	return " WHERE run = " + session.Literal(run) + " AND step = ANY (" + books.TextArray(steps) + ")"
+}
+
+// mark returns the statements that give steps their new states.
+func (l ledger) mark(run string, steps map[string][]string) (statements []string) {
+	for state, keys := range steps {
+		statements = append(statements, "UPDATE "+l.steps()+" SET state = '"+state+"'"+whereSteps(run, keys))
 	}
-	return fmt.Sprintf("UPDATE %s SET state = '%s' WHERE run = %s AND step = %s", l.steps(), state, session.Literal(run), session.Literal(step))
+	return statements
 }
 
 // account is how far a run got.

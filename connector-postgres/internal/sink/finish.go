@@ -28,7 +28,14 @@ func (s *Sink) Finish(ctx context.Context, load registry.Load) error {
 	if err := s.clearVanished(ctx, load, tables); err != nil {
 		return err
 	}
-	return inChunks(tables, func(chunk []table) error { return s.finish(ctx, load, chunk) })
+	// A partitioned table takes locks for each of its partitions, and the server has room for only so many.
+	for _, t := range only(tables, func(t table) bool { return t.Partitioned }) {
+		if err := s.finish(ctx, load, []table{t}); err != nil {
+			return err
+		}
+	}
+	plain := only(tables, func(t table) bool { return !t.Partitioned })
+	return inChunks(plain, func(chunk []table) error { return s.finish(ctx, load, chunk) })
 }
 
 func (s *Sink) finish(ctx context.Context, load registry.Load, tables []table) error {

@@ -77,6 +77,8 @@ func (s *Sink) Caps() registry.SinkCaps {
 		Strategies: []registry.Strategy{registry.DeletePartitionThenInsert, registry.UpsertByKey, registry.StagingSwap, registry.CompareThenWrite},
 		Borrows:    true,
 		Indexes:    true,
+
+		FinishesTogether: true,
 		Guards:     true,
 	}
 	if s.ledger != nil {
