@@ -150,19 +150,21 @@ func newSchema(surveyed *survey, database string) *schema {
 	numbered := map[int]*item{}
 	for _, entry := range s.entries {
 		it := &item{Entry: *entry, object: s.objects[address{entry.Class, entry.OID}]}
-		switch tokens := it.tokens(); {
+		switch {
 		case it.Type == "DATABASE PROPERTIES":
 			s.addSettings(entry, database)
 			continue
 		case it.Type == "DATABASE", it.isRemark() && strings.HasPrefix(it.Title, "DATABASE "): // the user has made the target's
 			continue
 		case it.Type == "USER MAPPING": // the dump doesn't say which row it is
+			tokens := it.tokens()
 			it.object = mappings[tokens.At(4).Text+" on server "+tokens.At(6).Text]
 		case it.Type == "ROW SECURITY":
 			it.Title = ""
 		case it.Type == "SHELL TYPE":
 			it.object = nil
 		case it.Type == "DEFAULT ACL":
+			tokens := it.tokens()
 			it.Title = strings.Join(strings.Fields(it.Statements[0][len("ALTER "):tokens.At(max(tokens.Index("GRANT"), tokens.Index("REVOKE"))).Start]), " ") +
 				strings.TrimPrefix(it.Title, "DEFAULT PRIVILEGES")
 		}

@@ -3,7 +3,6 @@ package carry
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -94,6 +93,13 @@ type draft struct {
 	registry.CarryStep
 	work
 	items []*item
+	locks int
+	// beside marks a step before the load that may run along with others that are so marked.
+	beside bool
+}
+
+func (p *planner) add(d *draft, it *item) {
+	d.items, d.Scripts, d.locks = append(d.items, it), append(d.Scripts, p.scriptOf(it, true)), d.locks+it.locks()
 }
 
 func newDraft(phase registry.CarryPhase, kind registry.StepKind, name string, w work) *draft {
@@ -109,30 +115,25 @@ const (
 
 // drafts returns every step that a new target needs, in order.
 func (p *planner) drafts() []*draft {
-	var early, late []*draft
-	stepOf, locks := map[*item]*draft{}, 0
+	var early []*item
+	var late []*draft
+	stepOf := map[*item]*draft{}
 	for _, it := range p.kept() {
 		switch d := stepOf[it.subject()]; {
 		case len(it.Statements) == 0:
 			continue
 		case it.phase == registry.PhaseBefore:
-			if locks += it.locks(); early == nil || locks > p.ground.lockBudget() {
-				early, locks = append(early, newDraft(it.phase, registry.StepSchema, fmt.Sprint("part ", len(early)+1), work{})), it.locks()
-			}
-			stepOf[it] = early[len(early)-1]
+			early = append(early, it)
+			continue
 		case it.isRemark() && d != nil && d.Phase == it.phase:
 			stepOf[it] = d
 		default:
 			stepOf[it] = p.draftOf(it)
 			late = append(late, stepOf[it])
 		}
-		d := stepOf[it]
-		d.items, d.Scripts = append(d.items, it), append(d.Scripts, p.scriptOf(it, true))
+		p.add(stepOf[it], it)
 	}
-	if len(early) == 1 {
-		early[0].Name = "tables, types, functions and views"
-	}
-	all := slices.Concat(early, p.dataDrafts(), late)
+	all := slices.Concat(p.earlyDrafts(early), p.dataDrafts(), late)
 	slices.SortStableFunc(all, func(a, b *draft) int { return slices.Index(phases, a.Phase) - slices.Index(phases, b.Phase) })
 	if p.Followed {
 		p.splitAtCutover(all)
@@ -190,7 +191,7 @@ func (p *planner) schedule(drafts []*draft) error {
 	for i, d := range drafts {
 		var tables []relation
 		if d.Phase == registry.PhaseBefore || d.Phase == registry.PhaseVerified {
-			tables = []relation{{}} // one at a time
+			tables = []relation{{}} // the whole schema
 		} else if len(d.items) > 0 {
 			tables = p.tablesOf(d.items[0])
 		}
@@ -199,7 +200,10 @@ func (p *planner) schedule(drafts []*draft) error {
 			if d.Phase == registry.PhaseLoad || d.Phase == registry.PhaseKeys { // these leave the other partitions alone
 				held.table = table.OID
 			}
-			if d.After = append(d.After, writers[held]...); d.Kind == registry.StepIndex {
+			if d.After = append(d.After, writers[held]...); d.Kind == registry.StepIndex || d.beside {
+				if n := len(readers[held]); d.beside && n >= lanes {
+					d.After = append(d.After, readers[held][n-lanes])
+				}
 				readers[held] = append(readers[held], i)
 			} else {
 				d.After, writers[held], readers[held] = append(d.After, readers[held]...), []int{i}, nil

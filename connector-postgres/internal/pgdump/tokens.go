@@ -29,6 +29,7 @@ type Tokens []Token
 // Scan splits SQL into tokens.
 func Scan(sql string) (tokens Tokens) {
 	s := scanner{text: sql}
+	tokens = make(Tokens, 0, min(len(sql)/4, 64))
 	for token, ok := s.next(); ok; token, ok = s.next() {
 		tokens = append(tokens, token)
 	}
