@@ -68,8 +68,10 @@ func (d dialect) Syntax() state.Syntax {
 
 // literal quotes text in a way that does not depend on standard_conforming_strings.
 func literal(text string) string {
-	return `E'` + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + `'`
+	return `E'` + escaper.Replace(text) + `'`
 }
+
+var escaper = strings.NewReplacer(`\`, `\\`, `'`, `''`)
 
 func (d dialect) Read(ctx context.Context, query state.Statement) error {
 	return d.transact(ctx, settings, []state.Statement{query})

@@ -94,7 +94,7 @@ func (s *session) validate(overrides engine.Overrides) error {
 func (s *session) tuneCollector() {
 	const runtimeAllowance, leastLimit = 12 << 20, 32 << 20
 	if s.mayTuneCollector() {
-		debug.SetGCPercent(200)
+		debug.SetGCPercent(s.heapGrowth(200))
 		debug.SetMemoryLimit(max(s.Config.Runtime.MemoryBudget+runtimeAllowance, leastLimit))
 	}
 }
@@ -102,8 +102,15 @@ func (s *session) tuneCollector() {
 // HoldsMore has the collector run more often. Such work mostly waits for the servers.
 func (s *session) HoldsMore() {
 	if s.mayTuneCollector() {
-		debug.SetGCPercent(75)
+		debug.SetGCPercent(s.heapGrowth(75))
 	}
+}
+
+// heapGrowth is the percentage by which the heap may grow between collections. The plan of very many flows is
+// most of the heap and makes no garbage, so it gets no room of its own.
+func (s *session) heapGrowth(usual int) int {
+	const fewFlows, least = 300, 25
+	return max(usual*fewFlows/max(len(s.Config.Flows), fewFlows), least)
 }
 
 func (s *session) mayTuneCollector() bool {

@@ -89,7 +89,10 @@ func (l *loader) checkReference(flow *Flow, to *Target, column Column) {
 			WithHelp("use `skip_row` or `reject`"))
 	}
 	name := column.References
-	if writer, _ := l.config.Writer(flow.Sink.Value, name.Value); writer != nil || name.Value == "" {
+	if name.Value == "" {
+		return
+	}
+	if writer, _ := l.config.Writer(flow.Sink.Value, name.Value); writer != nil {
 		return
 	}
 	var known []string

@@ -2,6 +2,7 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -115,11 +116,29 @@ func (j *Journal) Create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stored, err := json.Marshal(j.storedPlan())
+	stored, err := encodePlan(j.storedPlan())
 	if err != nil {
 		return err
 	}
 	return j.Store.CreateRun(ctx, j.Run, map[string][]byte{headerValue: header, planValue: stored})
+}
+
+// encodePlan is json.Marshal a flow at a time. All at once, it would hold three copies of a large plan.
+func encodePlan(p *plan.Plan) ([]byte, error) {
+	rest, err := json.Marshal(struct {
+		*plan.Plan
+		Flows []struct{} `json:"flows,omitempty"`
+	}{Plan: p})
+	pieces := [][]byte{bytes.TrimSuffix(rest, []byte("}")), []byte(`,"flows":[`)}
+	for i := 0; i < len(p.Flows) && err == nil; i++ {
+		if i > 0 {
+			pieces = append(pieces, []byte(","))
+		}
+		var flow []byte
+		flow, err = json.Marshal(p.Flows[i])
+		pieces = append(pieces, flow)
+	}
+	return bytes.Join(append(pieces, []byte("]}")), nil), err
 }
 
 // ReadHeader reads a run's header alone.

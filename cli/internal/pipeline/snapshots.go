@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +23,7 @@ type snapshotHolder struct {
 
 	mu       sync.Mutex
 	entities []core.Entity
+	covered  map[string]bool
 	current  core.Snapshot
 	// taken counts the snapshots so far, of which the first was taken at since.
 	taken int
@@ -35,7 +35,7 @@ func NewSnapshots(connections *connect.Set, flows []*plan.Flow) *Snapshots {
 	s := &Snapshots{sources: map[string]*snapshotHolder{}}
 	for _, c := range connections.All {
 		if source := c.Snapshotter(); source != nil {
-			s.sources[c.Name] = &snapshotHolder{source: source}
+			s.sources[c.Name] = &snapshotHolder{source: source, covered: map[string]bool{}}
 		}
 	}
 	for _, flow := range flows {
@@ -120,8 +120,8 @@ func (s *Snapshots) Single() (since time.Time, single bool) {
 }
 
 func (h *snapshotHolder) cover(entity core.Entity) {
-	if !slices.ContainsFunc(h.entities, func(e core.Entity) bool { return e.Name == entity.Name }) {
-		h.entities = append(h.entities, entity)
+	if !h.covered[entity.Name] {
+		h.entities, h.covered[entity.Name] = append(h.entities, entity), true
 		h.drop()
 	}
 }

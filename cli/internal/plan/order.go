@@ -34,6 +34,9 @@ func (p *planner) order(context.Context) {
 	// Where flows refer to each other that is impossible, and verification looks instead.
 	p.eachReference(func(child, parent *Flow, reference core.Reference) {
 		linked := slices.ContainsFunc(child.Links, func(link Link) bool { return link.To == reference.Target })
+		if slices.Contains(child.After, parent.Name) {
+			return
+		}
 		if (linked || parent.mayRefuseDuplicates(reference.Target)) && !child.syncedWith(parent) && !p.waits(parent, child, map[*Flow]bool{}) {
 			child.waitFor(parent.Name)
 		}
@@ -61,13 +64,20 @@ func ToOwnParent(target core.TargetSpec, reference core.Reference) bool {
 
 // eachReference visits the foreign keys that lead from one flow's targets to another's.
 func (p *planner) eachReference(visit func(child, parent *Flow, reference core.Reference)) {
+	writers := map[[2]string][]*Flow{}
+	for _, flow := range p.Flows {
+		for t := range flow.Targets {
+			target := [2]string{flow.Sink, flow.Targets[t].Spec.Name}
+			writers[target] = append(writers[target], flow)
+		}
+	}
 	for _, child := range p.Flows {
 		for _, target := range child.Targets {
 			for _, reference := range target.References {
-				for _, parent := range p.Writers(child.Sink, reference.Target) {
+				for _, parent := range writers[[2]string{child.Sink, reference.Target}] {
 					// A row whose parent is its own record's needs no other flow's.
-					if parent.Flow != child && !ToOwnParent(target.Spec, reference) {
-						visit(child, parent.Flow, reference)
+					if parent != child && !ToOwnParent(target.Spec, reference) {
+						visit(child, parent, reference)
 					}
 				}
 			}
@@ -162,19 +172,20 @@ func (p *planner) waits(flow, other *Flow, seen map[*Flow]bool) bool {
 func (p *planner) sortFlows() {
 	var sorted []*Flow
 	var path []string
-	placed := map[*Flow]bool{}
+	// begun has the place in path at which each flow stood.
+	placed, begun := map[*Flow]bool{}, map[*Flow]int{}
 	var place func(flow *Flow)
 	place = func(flow *Flow) {
-		if start := slices.Index(path, flow.Name); start >= 0 {
+		if placed[flow] {
+			return
+		}
+		if start, onPath := begun[flow]; onPath {
 			p.problems.Add(diag.New(diag.FlowCycle, flow.Config.Name.At, "these flows wait for each other: %s → %s", strings.Join(path[start:], " → "), flow.Name).
 				WithHelp("a flow waits for its `depends_on:`, for the flows that write what it reads, and for the parents of its enforced foreign keys; " +
 					"tables with rows that refer to each other can be loaded with `mode: sync` or `mode: replace`"))
 			return
 		}
-		if placed[flow] {
-			return
-		}
-		path = append(path, flow.Name)
+		begun[flow], path = len(path), append(path, flow.Name)
 		for _, name := range flow.After {
 			place(p.Flow(name))
 		}

@@ -145,6 +145,7 @@ type planner struct {
 	// uninspected is why some targets' records could not be read. The sink's own plan usually says it better.
 	uninspected diag.List
 	clones      map[[2]string]bool // by pair of connections; see isClone
+	named       map[string]*Flow   // the flows of a new plan
 	leavable    []string           // the names that `leave_behind` could match
 }
 
@@ -155,6 +156,14 @@ func New(ctx context.Context, cfg *config.Config, connections *connect.Set, opti
 	return p.take(ctx, p.pickFlows, p.locate, p.linkReaders, p.discover, p.linkOverlaps, p.compile, p.inspect, p.chooseStrategies,
 		p.planCarries, p.planTargets, p.showCarried, p.checkLeaks, p.settleRules, p.checkLeaveBehind, p.linkColumns, p.warnOfOrphans,
 		p.bind, p.listUnread, p.pushDown, p.order, p.tie, p.checkSnapshots, p.planFollowing, p.findIDMaps, p.checkCaps)
+}
+
+// Flow is [Plan.Flow] without a search, where the planner has picked the flows itself.
+func (p *planner) Flow(name string) *Flow {
+	if p.named == nil {
+		return p.Plan.Flow(name)
+	}
+	return p.named[name]
 }
 
 // take runs the steps until one finds an error.
@@ -169,6 +178,7 @@ func (p *planner) take(ctx context.Context, steps ...func(context.Context)) (*Pl
 
 func (p *planner) pickFlows(context.Context) {
 	var names []string
+	p.named = map[string]*Flow{}
 	for _, flow := range p.cfg.Flows {
 		names = append(names, flow.Name.Value)
 		if len(p.options.Flows) > 0 && !slices.Contains(p.options.Flows, flow.Name.Value) {
@@ -176,6 +186,7 @@ func (p *planner) pickFlows(context.Context) {
 			continue
 		}
 		p.Flows = append(p.Flows, &Flow{Name: flow.Name.Value, Sink: flow.Sink.Value, Mode: flow.Mode, Config: flow})
+		p.named[flow.Name.Value] = p.Flows[len(p.Flows)-1]
 	}
 	for i := 0; i < len(p.Flows) && p.options.Again != nil; i++ {
 		// The rows that an upsert has now are its own, unless it began among others.

@@ -91,8 +91,9 @@ func (p *planner) mergeSpecs(specs []core.TargetSpec) (merged []core.TargetSpec,
 		shared := flow.Config.To[flow.TargetIndex(spec.Name)].Shared
 		if shared {
 			spec.KeyUnique, spec.Whole = false, false
+			spec = p.typeOmitted(*spec, specs)
 		}
-		if spec = p.typeOmitted(*spec, specs); !met {
+		if !met {
 			at, first[spec.Name], merged = len(merged), len(merged), append(merged, *spec)
 		} else if problem := p.disagreement(merged[at], *spec); problem != nil {
 			problems.Add(*problem)

@@ -194,24 +194,24 @@ func (c *compiler) documentField(r *relation, path []string, at diag.Position) (
 }
 
 func (c *compiler) fieldOperand(l *level, r *relation, path []string, field core.Field) *operand {
-	read := func(selection core.Selection) func() *value {
-		return func() *value { return c.picked(l, r, r.choose(selection, "", c.site)) }
+	read := func(form func([]string, core.Field) core.Selection) func() *value {
+		return func() *value { return c.picked(l, r, r.choose(form(path, field), "", c.site)) }
 	}
 	identity := r.identify(l, path)
 	if l.recurse != nil && r == l.rel {
 		return c.treeField(l, path, field)
 	}
 	if t, ok := r.declaredType(path); ok {
-		op := c.retype(l, read(mixedForm(path, field)), t, identity+" declared")
+		op := c.retype(l, read(mixedForm), t, identity+" declared")
 		op.origin = c.originOf(r, path)
 		return op
 	}
-	op := &operand{typ: typeOf(field), typed: read(typedForm(path, field)), identity: identity, basis: identity}
+	op := &operand{typ: typeOf(field), typed: read(typedForm), identity: identity, basis: identity}
 	if op.native = field.Native; op.native != nil {
-		op.asNative = read(nativeForm(path, field.Native))
+		op.asNative = read(func(path []string, field core.Field) core.Selection { return nativeForm(path, field.Native) })
 	}
 	if r.entity.Schemaless {
-		op.asMixed, op.guessed = read(mixedForm(path, field)), r.entity.Sampled
+		op.asMixed, op.guessed = read(mixedForm), r.entity.Sampled
 		op.always, op.lacking = onlyContainer(field), r.lacking(field)
 		op.elements = func() (*value, *relation) { return c.pickElements(l, r, path, field) }
 		op.element = func() *relation { return c.treeRelation(r, path, field) }

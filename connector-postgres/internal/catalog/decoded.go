@@ -5,6 +5,9 @@ import (
 	"sync"
 )
 
+// mostDecoded bounds the memory of a run with very many tables. It works on a few at a time, and decodes those again.
+const mostDecoded = 500
+
 // Decoded remembers what stored descriptions decode to, since one comes with every call about a
 // table. The values are shared, so nobody may change them. The zero Decoded is ready for concurrent use.
 type Decoded[T any] struct {
@@ -23,7 +26,7 @@ func (d *Decoded[T]) Of(text []byte) (*T, error) {
 	if err := json.Unmarshal(text, value); err != nil {
 		return nil, err
 	}
-	if d.values == nil {
+	if d.values == nil || len(d.values) == mostDecoded {
 		d.values = map[string]*T{}
 	}
 	d.values[string(text)] = value
