@@ -67,7 +67,7 @@ type contender struct {
 func events() dataset { return dataset{system: postgres, script: "events.sql", rows: 2_000_000} }
 
 func workloads() []workload {
-	return slices.Concat(mainWorkloads(), scatteredWorkloads(), liveWorkloads(), commandWorkloads(), wideWorkloads(), remodelWorkloads())
+	return slices.Concat(mainWorkloads(), scatteredWorkloads(), liveWorkloads(), commandWorkloads(), wideWorkloads(), schemaWorkloads(), remodelWorkloads())
 }
 
 func mainWorkloads() []workload {
