@@ -17,7 +17,7 @@ import (
 
 const (
 	// commitBytes and commitRecords bound what one commit takes, and so what a round holds in memory for each.
-	commitBytes   = 2 << 20
+	commitBytes   = 3 << 19
 	commitRecords = 10_000
 )
 
