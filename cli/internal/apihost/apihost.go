@@ -12,9 +12,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/charmbracelet/log"
 	"golang.org/x/time/rate"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/retry"
 	"github.com/ferry-migrate/ferry/cli/internal/seal"
 	"github.com/ferry-migrate/ferry/core"
 	"github.com/ferry-migrate/ferry/registry"
@@ -33,8 +35,8 @@ type Env struct {
 	Unsettled func(diag.List) error
 	// Liveness tells whether a process has ended.
 	Liveness func(core.Owner) Liveness
-	// Warn, if set, is told of each wait before another try.
-	Warn func(what string, wait time.Duration, cause error)
+	// Log, if set, gets a warning before each retry.
+	Log *log.Logger
 }
 
 // Liveness is what can be told of a process.
@@ -51,31 +53,14 @@ const (
 	// maxTries is for a call that fails, and maxThrottled for one that is told to come back later.
 	maxTries     = 6
 	maxThrottled = 24
-	// The host's own pauses double from firstPause to longestPause. longestWait bounds those that a system asks for.
-	firstPause   = 200 * time.Millisecond
-	longestPause = 5 * time.Second
-	longestWait  = 15 * time.Minute
+	// firstPause is the wait after a first failure. longestWait bounds the waits that an API may ask for.
+	firstPause  = 200 * time.Millisecond
+	longestWait = 15 * time.Minute
 )
 
 // pause waits after a call's nth failure.
 func (e *Env) pause(ctx context.Context, what string, n int, cause error) error {
-	wait := min(firstPause<<min(n-1, 10), longestPause)
-	if e.Warn != nil {
-		e.Warn(what, wait, cause)
-	}
-	return sleep(ctx, wait)
-}
-
-func sleep(ctx context.Context, wait time.Duration) error {
-	if wait <= 0 {
-		return ctx.Err()
-	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(wait):
-		return nil
-	}
+	return retry.Backoff{First: firstPause, Log: e.Log}.Wait(ctx, what, n, cause)
 }
 
 // retry repeats a call that is safe to repeat. What it gives up on, the engine does not repeat either.
@@ -83,8 +68,8 @@ func (e *Env) retry(ctx context.Context, what string, tries int, call func() err
 	for try := 1; ; try++ {
 		err := call()
 		_, throttled := errors.AsType[*registry.Throttled](err)
-		switch kind := core.KindOf(err); {
-		case err == nil, ctx.Err() != nil, !throttled && kind != core.Transient && kind != core.Unreachable && kind != core.OutcomeUnknown:
+		switch {
+		case err == nil, ctx.Err() != nil, !throttled && !retry.Transient(err):
 			return err
 		case try >= tries && !throttled, try >= maxThrottled:
 			return core.Classify(core.Permanent, err)
@@ -99,7 +84,7 @@ func (e *Env) retry(ctx context.Context, what string, tries int, call func() err
 func lingering(ctx context.Context, grace time.Duration) (context.Context, func()) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		_ = sleep(later, grace)
+		_ = retry.Sleep(later, grace)
 		cancel()
 	})
 	return later, func() {
@@ -144,7 +129,7 @@ func (l *Line) turn(ctx context.Context, driver registry.Driver) (registry.Secre
 		if wait <= 0 {
 			break
 		}
-		if err := sleep(ctx, wait); err != nil {
+		if err := retry.Sleep(ctx, wait); err != nil {
 			return registry.Secret{}, err
 		}
 	}

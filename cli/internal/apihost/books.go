@@ -8,12 +8,11 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"github.com/ferry-migrate/ferry/cli/internal/retry"
 	"github.com/ferry-migrate/ferry/core"
 )
 
 const (
-	// storeTries lets a store's server restart, since a receipt that is lost becomes a person's work.
-	storeTries = 24
 	// A call to the store carries about so many entries or bytes at most.
 	chunkEntries = 256
 	chunkBytes   = 4 << 20
@@ -33,7 +32,8 @@ func (b book) call(ctx context.Context, do func(core.BookStore) error) error {
 	if !ok {
 		return errors.New("this state backend can't keep the records that a connector for an API needs")
 	}
-	return b.env.retry(ctx, "using the state store", storeTries, func() error { return do(store) })
+	// This outlasts a restart of the store, since a person has to resolve each send whose receipt is lost.
+	return b.env.retry(ctx, "using the state store", retry.RestartTries, func() error { return do(store) })
 }
 
 func (b book) get(ctx context.Context, keys ...core.EntryKey) (entries []core.Entry, err error) {

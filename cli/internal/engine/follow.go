@@ -17,6 +17,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/retry"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -231,16 +232,7 @@ func (r *runner) finishAll(ctx context.Context) error {
 
 // rest waits until the next round is due.
 func rest(ctx context.Context, outcome follow.Outcome) error {
-	return cmp.Or(ctx.Err(), sleep(ctx, roundPause-outcome.Took))
-}
-
-func sleep(ctx context.Context, wait time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(wait):
-		return nil
-	}
+	return retry.Sleep(ctx, roundPause-outcome.Took)
 }
 
 // verifyLive verifies while rounds go on, and records the result. A verification that fails is no error here.

@@ -14,6 +14,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
+	"github.com/ferry-migrate/ferry/cli/internal/retry"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -87,10 +88,8 @@ func (o *ownership) claim(ctx context.Context, j *journal.Journal, busy diag.Cod
 			o.pipe.Log.Info("waiting to see whether another process is alive", "pid", held.Owner.PID, "host", held.Owner.Host, "at_most", held.ExpiresIn.Round(time.Second).String())
 		}
 		last = held
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(100 * time.Millisecond):
+		if err := retry.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return err
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
+	"github.com/ferry-migrate/ferry/cli/internal/retry"
 )
 
 // pollEvery is how often the process that follows a run, and one that asks something of it, look at the state store.
@@ -121,7 +122,7 @@ func (e *Engine) request(ctx context.Context, j *journal.Journal, cutover *journ
 		case !live:
 			return false, nil
 		}
-		if err := sleep(ctx, pollEvery); err != nil {
+		if err := retry.Sleep(ctx, pollEvery); err != nil {
 			return false, err
 		}
 	}

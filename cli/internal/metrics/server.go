@@ -15,8 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/ferry-migrate/ferry/cli/internal/connect"
-	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/progress"
+	"github.com/ferry-migrate/ferry/cli/internal/retry"
 )
 
 // Server answers at /metrics and /healthz until it is closed.
@@ -35,7 +35,7 @@ func Listen(address string, board *progress.Board) (*Server, error) {
 	}
 	s := &Server{Address: listener.Addr().String(), run: runCollector{board: board}}
 	retries := prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "ferry_retries_total", Help: "Calls that this process has repeated after a passing error."},
-		func() float64 { return float64(limits.Retries.Load()) })
+		func() float64 { return float64(retry.Count.Load()) })
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&s.run, retries, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 

@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
+	"github.com/ferry-migrate/ferry/registry"
 )
 
 // Ask runs a command with no write concern of its own, and returns the reply.
@@ -52,16 +53,6 @@ func (db *Database) RoundTrip(ctx context.Context) (time.Duration, error) {
 	return s.roundTrip, nil
 }
 
-// Sleep waits for so long, or until ctx ends.
-func Sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // EndOperations kills the running commands whose comment has one of the values in a field, and waits until
 // they have ended. Without the privileges `inprog` and `killop`, it reaches only those of the same user.
 func (db *Database) EndOperations(ctx context.Context, field string, values []string) error {
@@ -87,7 +78,7 @@ func (db *Database) EndOperations(ctx context.Context, field string, values []st
 		if err != nil || !running {
 			return err
 		}
-		if err := Sleep(ctx, 20*time.Millisecond); err != nil {
+		if err := registry.Sleep(ctx, 20*time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -150,7 +150,7 @@ func (s Sink) endWrites(ctx context.Context, targets []string, field string, val
 	}
 	err := s.Aggregate(ctx, server.Collection{Name: recordsName}, stages, server.Pace{}, func(result []byte) error {
 		left := time.Duration(rawbson.Doc(result).Field("left").Int()) * time.Millisecond
-		return server.Sleep(ctx, min(left, longestPermit))
+		return registry.Sleep(ctx, min(left, longestPermit))
 	})
 	if err != nil {
 		return err
@@ -187,7 +187,7 @@ func afterIndexBuilds(ctx context.Context, rename func() error) error {
 		if err := rename(); !server.HasCode(err, codeBuildingIndexes) {
 			return err
 		}
-		if err := server.Sleep(ctx, 200*time.Millisecond); err != nil {
+		if err := registry.Sleep(ctx, 200*time.Millisecond); err != nil {
 			return err
 		}
 	}

@@ -127,15 +127,6 @@ func historyLost(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", registry.ErrHistoryLost, fmt.Sprintf(format, args...))
 }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // FlushSQL is a transaction that returns once all that has committed so far is on the server's disk. It commits
 // a marker only if something is not, and it waits for no standby.
 const FlushSQL = `SELECT pg_catalog.set_config('synchronous_commit', 'local', true), pg_catalog.pg_logical_emit_message(true, 'ferry', '')

@@ -63,7 +63,7 @@ func (f *Follower) Clean(ctx context.Context) error {
 	found, err := f.leftovers(ctx)
 	held := func(l leftover) bool { return l.holder != "" }
 	for tries := 0; tries < 5 && err == nil && slices.ContainsFunc(found, held); tries++ { // the server takes a moment to notice a closed stream
-		if err = pause(ctx, lockPatience); err == nil {
+		if err = registry.Sleep(ctx, lockPatience); err == nil {
 			found, err = f.leftovers(ctx)
 		}
 	}

@@ -135,7 +135,7 @@ func (g gate) fenceTable(ctx context.Context, t fenced) error {
 			}
 			return registry.Refusal{{Message: fmt.Sprintf("%s keeps `%s` locked, so it can't be fenced", whom, t.Name), Help: "let it end, and try again"}}
 		}
-		if err := pause(ctx, 2*patience); err != nil {
+		if err := registry.Sleep(ctx, 2*patience); err != nil {
 			return err
 		}
 	}

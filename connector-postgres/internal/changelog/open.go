@@ -142,7 +142,7 @@ func (f *Follower) naming(ctx context.Context, waiting func(whom string), work f
 	watching, stop := context.WithCancel(ctx)
 	var watcher errgroup.Group
 	watcher.Go(func() error {
-		for last := ""; waiting != nil && pause(watching, time.Second) == nil; {
+		for last := ""; waiting != nil && registry.Sleep(watching, time.Second) == nil; {
 			if rows, err := f.query(watching, oldestTransactionSQL); err == nil && len(rows) > 0 && rows[0][0] != last {
 				last = rows[0][0]
 				waiting(last)

@@ -155,7 +155,7 @@ func (r *round) hold(ctx context.Context, query string) ([]string, error) {
 		if !lockTimedOut(err) || attempt == lockAttempts {
 			return nil, err
 		}
-		if err := pause(ctx, lockPatience/4); err != nil {
+		if err := registry.Sleep(ctx, lockPatience/4); err != nil {
 			return nil, err
 		}
 	}
@@ -200,7 +200,7 @@ const blocksSQL = `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND loc
 // Later reads in the snapshot then fail with [registry.ErrSnapshotLost], and the round is repeated.
 func (r *round) yieldToDDL(ctx context.Context) {
 	const interval = 500 * time.Millisecond
-	for blocking := time.Duration(0); blocking < ddlPatience && pause(ctx, interval) == nil; {
+	for blocking := time.Duration(0); blocking < ddlPatience && registry.Sleep(ctx, interval) == nil; {
 		blocks := false
 		r.holding.Lock()
 		if r.holder != nil {

@@ -61,7 +61,7 @@ func (f *Follower) withSlot(ctx context.Context, name logName, work func() error
 		} else if waited > slotPatience {
 			_, _ = f.query(ctx, "SELECT pg_terminate_backend(active_pid)"+name.slotSQL()) // if it may not, work's error says who holds it
 		}
-		if err := pause(ctx, 20*time.Millisecond+time.Since(began)/2); err != nil {
+		if err := registry.Sleep(ctx, 20*time.Millisecond+time.Since(began)/2); err != nil {
 			return err
 		}
 	}

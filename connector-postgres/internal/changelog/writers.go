@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/ferry-migrate/ferry/registry"
 )
 
 // sessionSQL names the session a of pg_stat_activity.
@@ -47,7 +49,7 @@ func (f *Follower) awaitWriters(ctx context.Context, query string) error {
 			if len(left) == 0 {
 				return nil
 			}
-			err = pause(ctx, wait)
+			err = registry.Sleep(ctx, wait)
 		}
 		if err != nil && ctx.Err() != nil && len(left) > 0 {
 			return fmt.Errorf("waiting for %s to end: %w", left[0][1], context.Cause(ctx))

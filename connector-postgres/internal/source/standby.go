@@ -31,10 +31,8 @@ func (s *Source) awaitReplay(ctx context.Context) error {
 			return standbyBehind(rows[0][2] == "t")
 		}
 		goal = rows[0][1]
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := registry.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/charmbracelet/log"
 
@@ -38,13 +37,7 @@ func (r Run) Attach() {
 	hosts.Run, hosts.Approval, hosts.Liveness = r.Journal.Run, r.Header.Approval, r.Liveness
 	hosts.Key, hosts.SealPages = r.Privacy.Key, r.Seals()
 	hosts.Unsettled = func(problems diag.List) error { return limits.Unsettled{List: problems} }
-	hosts.Warn = warnOfRetry(r.Log)
-}
-
-func warnOfRetry(logger *log.Logger) func(string, time.Duration, error) {
-	return func(what string, wait time.Duration, cause error) {
-		logger.Warn("trying again: "+what, "in", wait.String(), "cause", cause.Error())
-	}
+	hosts.Log = r.Log
 }
 
 func sendingFlows(p *plan.Plan) []*plan.Flow {

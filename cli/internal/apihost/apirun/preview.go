@@ -47,7 +47,7 @@ func Sends(p *plan.Plan) bool { return len(sendingFlows(p)) > 0 }
 // Preview stores the requests that a run would send, unless the problems that it returns would fail that run.
 func Preview(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, options PreviewOptions) (Previewed, diag.List, error) {
 	hosts := pipe.Connections.Hosts
-	hosts.Warn = warnOfRetry(pipe.Log)
+	hosts.Log = pipe.Log
 	shown, drafts, err := options.draftAll(ctx, pipe, p)
 	problems := judgePreview(p, shown.Flows)
 	if err != nil || problems.HasErrors() {
