@@ -135,7 +135,7 @@ func (w *watch) collectFollowing(out output) {
 	state := w.journal.Following
 	out.counter("rounds_total", "Rounds that stored a position.", state.Rounds)
 	out.counter("changes_total", "Changes from the sources' logs that are applied.", state.Changes)
-	out.gauge("verified", "1 if a verification has passed, and still holds.", oneIf(state.Verified))
+	out.gauge("verified", "1 if a verification has passed, and still holds.", oneIf(report.StillVerified(w.journal)))
 	if !state.Phase.Ended() {
 		out.gauge("lag_seconds", "The time since the moment up to which every change is applied.", report.Lag(w.journal, time.Now()).Seconds())
 	}

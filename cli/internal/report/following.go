@@ -53,8 +53,14 @@ func (r *Report) follow(j *journal.Journal, accounts map[string]*journal.Account
 		f.Samples = append(f.Samples, LagSample{sample.At, sample.Lag.Round(time.Millisecond).Seconds()})
 	}
 	if r.Following = f; !state.Phase.Ended() && !j.Header.Status.TakenBack() {
-		r.Verified = state.Verified
+		r.Verified = StillVerified(j)
 	}
+}
+
+// StillVerified reports whether a followed run has passed a verification, and has not failed since. After a
+// failure, such as a lost replication slot or a changed schema, the target may have missed changes.
+func StillVerified(j *journal.Journal) bool {
+	return j.Following.Verified && j.Header.Status != journal.Failed && j.Header.Status != journal.Mismatched
 }
 
 // followingExceptions keep a run that is not cut over from being "verified" alone.

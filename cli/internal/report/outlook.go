@@ -151,7 +151,7 @@ func (r *Report) LookAhead(j *journal.Journal, live bool, logs []SourceLog, brea
 		add("not_loaded", true, "the load is not finished")
 	case !r.Verified && r.Verification != nil && !r.Verification.Passed():
 		add("verification_failed", true, "verification has failed; `verify` names the keys that differ")
-	case !r.Verified:
+	case !r.Verified && !j.Following.Verified:
 		add("not_verified", false, "the run is not verified yet; cutover verifies it first")
 	}
 	for _, log := range logs {

@@ -1,0 +1,21 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestAFollowedRunThatHasLostItsLogIsNotVerified(t *testing.T) {
+	t.Parallel()
+	p, source, _ := uxCopyOfT(t)
+	run := p.Run("run", "--once").WantExit(0).WantOutput("verified, except").RunID()
+	source.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()")
+	source.Exec("DELETE FROM t")
+	said := p.Run("resume", "--once", run).WantExit(8).WantOutput("F0830", "\nfailed: ").Stdout
+	said += p.Run("status", run).Stdout + p.Run("status", run, "--format", "json").Stdout
+	if strings.Contains(said, "verified, except") || strings.Contains(said, `"verified":true`) {
+		t.Errorf("the target has missed changes, and ferry says:\n%s", said)
+	}
+	p.Run("resume", "--once", "--accept-changes", run).WantExit(0).WantOutput("verified, except")
+	p.Run("undo", "--yes", "--force", run).WantExit(0)
+}
