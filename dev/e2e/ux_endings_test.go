@@ -19,3 +19,18 @@ func TestAFollowedRunThatHasLostItsLogIsNotVerified(t *testing.T) {
 	p.Run("resume", "--once", "--accept-changes", run).WantExit(0).WantOutput("verified, except")
 	p.Run("undo", "--yes", "--force", run).WantExit(0)
 }
+
+func TestALowCapNeitherHangsNorPanicsWithoutAPlan(t *testing.T) {
+	t.Parallel()
+	p, _, _ := uxCopyOfT(t)
+	p.Write(map[string]string{
+		"connections.yaml": `connections: [{name: source, type: postgres, url: "${SOURCE_URL}"}, {name: target, type: postgres, url: "${TARGET_URL}"}]`,
+		"flows/t.yaml":     `flows: [{name: t, from: source.t, sink: target, to: {t: {columns: "*"}}}]`,
+	})
+	p.Write(map[string]string{"runtime.yaml": "runtime: {state: {backend: postgres, connection: target}}"})
+	run := p.Run("run").WantExit(0).RunID()
+	p.Write(map[string]string{"runtime.yaml": "runtime: {state: {backend: postgres, connection: target}, connections: {target: {max_connections: 1}}}"})
+	p.Run("undo", run).WantExit(4).WantOutput("F0408")
+	p.Write(map[string]string{"runtime.yaml": "runtime: {state: {backend: postgres, connection: source}, connections: {source: {max_connections: 1}}}"})
+	p.Run("profile").WantExit(0).WantOutput("300 records") // it uses neither the store nor a snapshot
+}

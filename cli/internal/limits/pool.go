@@ -75,7 +75,7 @@ func NewPool(cfg *config.Config, connections *connect.Set, logger *log.Logger, b
 		aheadBytes:   int(min(share/int64(2*connections.Workers), mostAhead)),
 	}
 	for _, c := range connections.All {
-		p.slots[c.Name] = semaphore.NewWeighted(int64(c.Max - c.Reserved()))
+		p.slots[c.Name] = semaphore.NewWeighted(int64(max(c.Max-c.Reserved(), 0)))
 		if c.Sink != nil && c.Sink.Caps().SingleWriter {
 			p.writers[c.Name] = semaphore.NewWeighted(1)
 		}
@@ -154,6 +154,9 @@ func (p *Pool) Reserve(ctx context.Context, needs Needs) (release func(), err er
 
 // Each runs tasks 0 to n-1 side by side, each with what it needs. The first error ends the rest.
 func (p *Pool) Each(ctx context.Context, n int, needs Needs, task func(ctx context.Context, i int) error) error {
+	if err := p.checkCaps(needs); err != nil {
+		return err
+	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i := range n {
 		release, err := p.Reserve(groupCtx, needs)
@@ -169,6 +172,18 @@ func (p *Pool) Each(ctx context.Context, n int, needs Needs, task func(ctx conte
 		return err
 	}
 	return ctx.Err()
+}
+
+// checkCaps refuses a task that would wait for ever, because a cap leaves it too few connections.
+// A plan checks this for its partitions, but commands such as `profile` and `undo` make no plan.
+func (p *Pool) checkCaps(needs Needs) error {
+	for _, c := range p.Connections.All {
+		if count := needs.Connections[c.Name]; count > 0 && c.Max < count+c.Reserved() {
+			return diag.List{diag.New(diag.CapTooLow, c.CapAt, "`%s` needs at least %d connections, and is capped at %d", c.Name, count+c.Reserved(), c.Max).
+				WithHelp("the state store, a snapshot and `id_for` keep %d of them", c.Reserved())}
+		}
+	}
+	return nil
 }
 
 // Ask runs one call that reads from a connection, with retries.
