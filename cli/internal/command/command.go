@@ -84,6 +84,7 @@ func Run(ctx context.Context, app App, args []string, stdout, stderr io.Writer) 
 
 	s := newSession(app, parsed.globals, stdout, stderr)
 	defer s.close()
+	s.hidePasswords(args)
 	chosen.BindTo(ctx, (*context.Context)(nil))
 	return s.conclude(ctx, diag.Guard(func() error { return chosen.Run(s) }))
 }
@@ -96,6 +97,7 @@ func usageError(app App, args []string, err error, stdout, stderr io.Writer) int
 	s := newSession(app, flags, stdout, stderr)
 	defer s.close()
 	s.hideURLs(args...)
+	s.hidePasswords(args)
 	for _, arg := range args {
 		if key, _, isSetting := strings.Cut(arg, "="); isSetting && strings.Contains(key, ".") {
 			s.redactor.Add(arg) // it may be meant for --set

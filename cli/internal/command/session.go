@@ -68,6 +68,16 @@ func (s *session) hideURLs(words ...string) {
 	}
 }
 
+// hidePasswords masks the password of any connection string on the command line. One that is typed in
+// the wrong place, such as that of a run's id, would otherwise be quoted back.
+func (s *session) hidePasswords(args []string) {
+	for _, arg := range args {
+		if strings.Contains(arg, "://") || strings.Contains(arg, "password=") {
+			s.redactor.AddPasswordsIn(arg)
+		}
+	}
+}
+
 func (s *session) close() {
 	if s.metrics != nil {
 		s.metrics.Close()

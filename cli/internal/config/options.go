@@ -54,6 +54,9 @@ func (r *optionReader) read(n *node, s shape, path []string) (value, written any
 		r.learnSecret(n, text)
 		return text, nil
 	}
+	if strings.Contains(text, "://") { // a URL in an option that is no secret, perhaps by mistake
+		r.Redactor.AddPasswordsIn(text)
+	}
 	return typed(text, n, s), typed(n.text(), n, s)
 }
 

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -43,11 +42,9 @@ func (l *loader) concealUnlessVariable(n *node) {
 }
 
 var (
-	secretWord = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|cred|auth|ur[il]|dsn`)
-	// passwordSetting finds a password in a URL's query, or among key=value settings.
-	passwordSetting = regexp.MustCompile(`(?i)(?:password|passwd|pwd|secret|token|api_?key)\s*=\s*('(?:[^'\\]|\\.)*'|[^\s&]+)`)
-	leadingKey      = regexp.MustCompile(`^[\s-]*(?:(\w+): *)?`)
-	connectionWord  = regexp.MustCompile(`(?im)^[\s"'{]*connections|^[ -]{0,5}(type|url|password):`)
+	secretWord     = regexp.MustCompile(`(?i)pass|pwd|secret|token|key|cred|auth|ur[il]|dsn`)
+	leadingKey     = regexp.MustCompile(`^[\s-]*(?:(\w+): *)?`)
+	connectionWord = regexp.MustCompile(`(?im)^[\s"'{]*connections|^[ -]{0,5}(type|url|password):`)
 )
 
 // harmlessTypo reports whether the value of an unknown key may be shown, given the harmless key
@@ -89,24 +86,9 @@ func splitAtComma(n *node, siblings shape) bool {
 		(n.blank() || before == start && diag.Nearest(n.key.text(), siblings.keys()) == "")
 }
 
-// passwordsIn returns the passwords in a connection string, even in one that is malformed.
-func passwordsIn(address string) []string {
-	var passwords []string
-	for _, pattern := range []*regexp.Regexp{urlPassword, passwordSetting} {
-		for _, match := range pattern.FindAllStringSubmatch(address, -1) {
-			passwords = append(passwords, strings.Trim(match[1], "'"))
-		}
-	}
-	return passwords
-}
-
-// urlPassword matches a whole value, so it can allow spaces and stray characters in the password,
-// and a scheme that is mistyped or missing.
-var urlPassword = regexp.MustCompile(`(?s)^(?:[^:/\s]*:?/+)?[^:/\s]*:((?:[^/]|/[^/]).*)@`)
-
 // hasPassword reports whether a connection string, as written, spells out some of a password.
 func hasPassword(address string) bool {
-	return slices.ContainsFunc(passwordsIn(address), func(password string) bool { return variable.ReplaceAllString(password, "") != "" })
+	return slices.ContainsFunc(diag.PasswordsIn(address), func(password string) bool { return variable.ReplaceAllString(password, "") != "" })
 }
 
 // learnSecret tells the redactor of a secret option's value, and warns if it is written out.
@@ -116,10 +98,7 @@ func (l *loader) learnSecret(n *node, value string) {
 	literal := n.text() != "" && !variable.MatchString(n.text())
 	if isAddress {
 		literal = hasPassword(n.text())
-		for _, password := range passwordsIn(value) {
-			decoded, _ := url.PathUnescape(password)
-			l.Redactor.Add(password, decoded)
-		}
+		l.Redactor.AddPasswordsIn(value)
 	}
 	if literal {
 		l.add(n.errorf(diag.LiteralSecret, "%s holds a secret in plain text", n.label()).WithHelp("write ${NAME}, and set that environment variable"))
