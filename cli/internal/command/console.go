@@ -8,16 +8,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/charmbracelet/log"
 	"github.com/dustin/go-humanize"
-	"github.com/muesli/termenv"
 	"golang.org/x/term"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/progress"
-	"github.com/ferry-migrate/ferry/cli/internal/report"
 )
 
 // console is the only way out of the process for words: results to stdout, all else to stderr,
@@ -43,20 +40,7 @@ func newConsole(flags globals, stdout, stderr io.Writer) console {
 	}
 	c.printer = diag.NewPrinter(c.stderr, diag.PrinterOptions{JSON: c.json, Color: color && !c.json, Verbose: c.verbose, Redactor: c.redactor})
 
-	options := log.Options{ReportTimestamp: true, TimeFormat: time.TimeOnly}
-	switch {
-	case flags.Verbose:
-		options.Level = log.DebugLevel
-	case flags.Quiet:
-		options.Level = log.ErrorLevel
-	}
-	if c.json {
-		options.Formatter, options.TimeFormat = log.JSONFormatter, time.RFC3339
-	}
-	c.log = log.NewWithOptions(redactingWriter{&c, c.stderr}, options)
-	if color && !c.json {
-		c.log.SetColorProfile(termenv.ANSI)
-	}
+	c.log = newLogger(&c, color)
 	return c
 }
 
@@ -85,7 +69,7 @@ type redactingWriter struct {
 func (r redactingWriter) Write(lines []byte) (int, error) {
 	var err error
 	if r.json {
-		_, err = r.to.Write(r.redactor.JSON(lines))
+		_, err = r.to.Write(diag.PrintableJSON(r.redactor.JSON(lines)))
 	} else {
 		_, err = io.WriteString(r.to, r.redactor.String(string(lines)))
 	}
@@ -105,7 +89,7 @@ func (c *console) notice(event string, value any, format string, args ...any) {
 func (c *console) emit(to io.Writer, event string, value any, text func(io.Writer)) error {
 	var out bytes.Buffer
 	if c.json {
-		fields, err := report.JSONLine(value)
+		fields, err := diag.JSONLine(value)
 		if err != nil {
 			return err
 		}
@@ -121,7 +105,7 @@ func (c *console) emit(to io.Writer, event string, value any, text func(io.Write
 
 // export prints a value as a JSON line, whatever the format.
 func (c *console) export(value any) error {
-	line, err := report.JSONLine(value)
+	line, err := diag.JSONLine(value)
 	if err != nil {
 		return err
 	}
@@ -130,7 +114,7 @@ func (c *console) export(value any) error {
 
 // exportData is export for the user's own data, which a password such as "admin" must not garble.
 func (c *console) exportData(value any) error {
-	line, err := report.JSONLine(value)
+	line, err := diag.JSONLine(value)
 	if err != nil {
 		return err
 	}

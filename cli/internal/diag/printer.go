@@ -84,7 +84,8 @@ func (p *Printer) Print(list List) {
 			*text = cut(masked(*text, sensitive(p.options.Redactor, *text)))
 		}
 		if p.options.JSON {
-			_, _ = p.w.Write(jsonLine(d))
+			line, _ := JSONLine(d) // it holds only strings and integers
+			_, _ = p.w.Write(line)
 		} else {
 			_, _ = io.WriteString(p.w, p.text(d, quoter.quote(at)))
 		}

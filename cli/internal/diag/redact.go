@@ -179,13 +179,6 @@ func (r *Redactor) jsonString(literal []byte) []byte {
 	if redacted == text {
 		return literal
 	}
-	return bytes.TrimSpace(jsonLine(redacted))
-}
-
-func jsonLine[T string | Diagnostic](value T) []byte {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value) // neither type can fail to encode
-	return line.Bytes()
+	line, _ := JSONLine(redacted) // a string always encodes
+	return bytes.TrimSpace(line)
 }

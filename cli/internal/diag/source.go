@@ -5,9 +5,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -88,27 +85,4 @@ func (s *Source) Span(start, end int) Position {
 	line, _ := slices.BinarySearch(s.starts, start+1)
 	column := start - s.starts[line-1]
 	return Position{File: s.File, Line: line, Column: column + 1, Width: max(1, min(end-start, len(s.Line(line))-column))}
-}
-
-// Printable makes text safe for a terminal. Control characters, newlines and tabs among them,
-// marks that reorder text, and bytes that are not UTF-8 become visible escapes, such as \x1b.
-func Printable(s string) string {
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, isControl) {
-		return s
-	}
-	var out strings.Builder
-	for s != "" {
-		r, size := utf8.DecodeRuneInString(s)
-		if isControl(r) || r == utf8.RuneError {
-			out.WriteString(unquoted(s[:size]))
-		} else {
-			out.WriteRune(r)
-		}
-		s = s[size:]
-	}
-	return out.String()
-}
-
-func isControl(r rune) bool {
-	return unicode.IsControl(r) || IsLineBreak(r) || r > unicode.MaxLatin1 && unicode.Is(unicode.Bidi_Control, r)
 }

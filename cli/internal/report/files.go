@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -123,13 +122,4 @@ func section(b *strings.Builder, redactor *diag.Redactor, title string, rows [][
 			b.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
 		}
 	}
-}
-
-// JSONLine encodes a value as one line, with no escapes for HTML.
-func JSONLine(value any) ([]byte, error) {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return line.Bytes(), err
 }

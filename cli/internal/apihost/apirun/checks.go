@@ -111,7 +111,7 @@ func (r Run) pageChecks(ctx context.Context) (checks []journal.Check, err error)
 				return nil, r.Connections.ExplainStore(err)
 			}
 			for _, page := range pages {
-				line, _ := report.JSONLine(struct {
+				line, _ := diag.JSONLine(struct {
 					Entity string `json:"entity"`
 					apihost.Evidence
 				}{id[0] + "." + id[1], page})
