@@ -191,15 +191,18 @@ func asJSON(body []byte) (registry.JSON, bool) {
 	return value, json.Valid(value) && utf8.Valid(value)
 }
 
-// describe gives a status with the start of its body. The credential is masked before the body is
-// cut, since half of it would no longer be recognised.
+// describe gives a status with the start of its body. Half of a credential would not be recognised and
+// masked later. So one that is known is masked before the cut, and the cut never falls inside a word.
 func describe(status int, body []byte, credential registry.Secret) string {
 	const longest = 200
 	text := string(body)
 	if token := credential.Expose(); token != "" {
 		text = strings.ReplaceAll(text, token, credential.String())
 	}
-	text = strings.Join(strings.Fields(strings.ToValidUTF8(text[:min(len(text), longest)], "")), " ")
+	if len(text) > longest {
+		text = text[:strings.LastIndexAny(text[:longest], " \"\n")+1]
+	}
+	text = strings.Join(strings.Fields(strings.ToValidUTF8(text, "")), " ")
 	return strings.TrimSpace(fmt.Sprintf("%d %s %s", status, http.StatusText(status), text))
 }
 
