@@ -34,3 +34,11 @@ func TestALowCapNeitherHangsNorPanicsWithoutAPlan(t *testing.T) {
 	p.Write(map[string]string{"runtime.yaml": "runtime: {state: {backend: postgres, connection: source}, connections: {source: {max_connections: 1}}}"})
 	p.Run("profile").WantExit(0).WantOutput("300 records") // it uses neither the store nor a snapshot
 }
+
+func TestATargetThatIsSwappedMidRunLeadsToANewPlan(t *testing.T) {
+	t.Parallel()
+	f := newRunsFixture(t, runsTable, `{name: t, from: source.t, sink: target, to: {t: {columns: "*"}}}`)
+	process := f.startSlowly(nil)
+	f.db.Exec("ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old)")
+	process.Wait().WantOutput("start a new run", "next: ferry plan")
+}

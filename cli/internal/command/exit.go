@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 )
@@ -95,6 +96,10 @@ func (s *session) nextAfter(code int, problems diag.List) string {
 	}
 	if problems.Has(diag.SendsUnknown) {
 		return s.Spell("sends", "--unknown", s.run)
+	}
+	// A target or a source that was swapped under the run fails every retry and resume too.
+	if code != exitResumeRefused && slices.ContainsFunc(problems, diag.Diagnostic.NeedsNewRun) {
+		return s.Spell("plan")
 	}
 	switch code {
 	case exitRunFailed:

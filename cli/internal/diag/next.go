@@ -1,5 +1,9 @@
 package diag
 
+import (
+	"strings"
+)
+
 // Advised is a failure that knows which command to type next.
 type Advised struct {
 	error
@@ -15,6 +19,11 @@ func Then(err error, next ...string) error {
 		return nil
 	}
 	return Advised{err, next}
+}
+
+// NeedsNewRun reports whether the only advice for an error is to start a new run.
+func (d Diagnostic) NeedsNewRun() bool {
+	return d.Severity == Error && strings.HasPrefix(d.Help, "start a new run")
 }
 
 // NotWritten is the failure to write a file.
