@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/ferry-migrate/ferry/dev/testkit"
 )
 
 func TestAFollowedRunThatHasLostItsLogIsNotVerified(t *testing.T) {
@@ -41,4 +45,20 @@ func TestATargetThatIsSwappedMidRunLeadsToANewPlan(t *testing.T) {
 	process := f.startSlowly(nil)
 	f.db.Exec("ALTER TABLE t RENAME TO old; CREATE TABLE t (LIKE old)")
 	process.Wait().WantOutput("start a new run", "next: ferry plan")
+}
+
+func TestARepeatedCopyKeepsOneConfig(t *testing.T) {
+	t.Parallel()
+	source, target := testkit.NewPostgres(t), testkit.NewPostgres(t)
+	source.Exec(uxTable)
+	p, work := uxProject(t, source.URL, target.URL), t.TempDir()
+	var resumes [2][]string
+	for i := range resumes {
+		resumes[i] = uxPrinted(t, p.Run("copy", "--tables-only", "--id", "nightly", "--work-dir", work).WantExit(0), "resume")
+	}
+	runsWant(t, "the second command to resume", resumes[1], resumes[0]...)
+	if copies, err := os.ReadDir(filepath.Join(work, "copies")); len(copies) != 1 {
+		t.Errorf("the copies are %v, with %v", copies, err)
+	}
+	p.Run(resumes[1]...).WantExit(0)
 }

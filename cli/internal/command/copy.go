@@ -32,6 +32,7 @@ func (c *copyCommand) Run(ctx context.Context, s *session) error {
 	}
 	s.flags.Config = filepath.Join(s.workDir(), copiesDir, strings.ToLower(rand.Text()[:8]))
 	s.useDirs()
+	generated := s.flags.Config
 	c.live = c.Follow || c.Once
 	if err := s.survey(ctx, c.draftFlags, c.LeaveBehind, s.flags.Config); err != nil {
 		return err
@@ -46,6 +47,10 @@ func (c *copyCommand) Run(ctx context.Context, s *session) error {
 		s.next = ""
 		err = c.runCommand.Run(ctx, s)
 	}
+	if s.flags.Config != generated { // the run has its config from an earlier command
+		_ = os.RemoveAll(generated)
+		_ = placeless(err) // it changes the diagnostics in place
+	}
 	if s.run != "" {
 		return err
 	}
@@ -53,6 +58,24 @@ func (c *copyCommand) Run(ctx context.Context, s *session) error {
 	s.next = help
 	s.discardCopy(workDirIsNew)
 	return placeless(s.inFlagTerms(err))
+}
+
+// runFile, in a copy's config directory, holds the id of the run that the config was written for.
+const runFile = ".run"
+
+// keepOneConfig gives each copy's run one config directory. A repeated `copy --id` generates a config
+// again, to see whether the run's still fits, but the commands that it prints name the first one.
+func (s *session) keepOneConfig() {
+	copies := filepath.Dir(s.flags.Config)
+	entries, _ := os.ReadDir(copies) // at worst, the run gets a second directory
+	for _, entry := range entries {
+		dir := filepath.Join(copies, entry.Name())
+		if run, _ := os.ReadFile(filepath.Join(dir, runFile)); string(run) == s.run {
+			s.flags.Config = dir
+			return
+		}
+	}
+	_ = createFile(filepath.Join(s.flags.Config, runFile), []byte(s.run))
 }
 
 func (s *session) discardCopy(workDirToo bool) {

@@ -41,6 +41,7 @@ func (s *session) Chose(run string) {
 		s.metrics.Watch(run, s.Connections)
 	}
 	if s.draft != nil {
+		s.keepOneConfig()
 		s.offerResume()
 	}
 }
