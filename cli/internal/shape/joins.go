@@ -130,7 +130,7 @@ func (c *compiler) compileJoin(j *joined) bool {
 			bases = append(bases, c.compileJoinKey(j, key))
 		}
 		if j.plan.Many {
-			j.plan.Counted = c.identifies(j.home, bases)
+			j.plan.Counted = !j.hasArrayKey() && c.identifies(j.home, bases)
 			for _, chosen := range j.rel.keyPicks(j.rel.entity.Sampled, c.site) {
 				j.spec.Order = append(j.spec.Order, chosen.index)
 			}
@@ -178,16 +178,22 @@ func (c *compiler) compileJoinKey(j *joined, written config.JoinKey) (basis stri
 	key.Field, key.Guessed, key.Whole, key.Each = name, field.guessed, e.IsWhole(), each
 	key.Column = j.rel.choose(typedForm([]string{name}, described), "", c.site).index
 	j.keys, j.spec.Keys = append(j.keys, v), append(j.spec.Keys, key)
-	if !key.OneToOne || each {
+	if !key.OneToOne {
 		return ""
 	}
 	return op.basis
 }
 
+// hasArrayKey reports whether one of the join's values is an array whose elements are each matched.
+// Such a join may give one row several times, since an array such as [7, 7] may repeat an element.
+func (j *joined) hasArrayKey() bool {
+	return slices.ContainsFunc(j.spec.Keys, func(key join.Key) bool { return key.Each })
+}
+
 // matchesElements reports whether a key's value stands for each of its elements. Only one key of a `many` join can,
 // so among several, a mixed value does only if it is always an array.
 func (j *joined) matchesElements(e *expr.Expr, op *operand) bool {
-	if !j.plan.Many || e.IsWhole() || slices.ContainsFunc(j.spec.Keys, func(key join.Key) bool { return key.Each }) {
+	if !j.plan.Many || e.IsWhole() || j.hasArrayKey() {
 		return false
 	}
 	return op.typ.Kind == core.KindArray || op.typ.Kind == core.KindJSON && (len(j.from.Join.Keys) == 1 || op.always == core.JSONArray || e.IsAsArray())

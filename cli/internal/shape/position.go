@@ -87,7 +87,7 @@ func (c *compiler) identifies(l *level, bases []string) bool {
 		return c.driver.entity.KeyUnique
 	case l.parent == nil:
 		return l.rel.keyIsAmong(l, bases)
-	case l.join == nil || !l.rel.keyIsAmong(l, bases):
+	case l.join == nil || l.join.hasArrayKey() || !l.rel.keyIsAmong(l, bases):
 		return slices.Contains(bases, positionIdentity(l)) && c.identifies(l.parent, bases)
 	default:
 		return l == l.join.level && l.join.plan.Counted || c.identifies(l.parent, bases)
