@@ -42,6 +42,9 @@ func wordCode(width int, word func(time.Time) string) layoutCode {
 // yearOfEra counts the years before 1 from 1 BC.
 func yearOfEra(year int) int { return max(year, 1-year) }
 
+// isoWeekday counts from 1 for Monday to 7 for Sunday.
+func isoWeekday(t time.Time) int { return (int(t.Weekday())+6)%7 + 1 }
+
 var layoutCodes = func() map[string]layoutCode {
 	twelve := digitsCode(2, func(t time.Time) int { return (t.Hour()+11)%12 + 1 })
 	codes := map[string]layoutCode{
@@ -49,7 +52,8 @@ var layoutCodes = func() map[string]layoutCode {
 		"YY":   digitsCode(2, func(t time.Time) int { return yearOfEra(t.Year()) % 100 }),
 		"IYYY": digitsCode(4, func(t time.Time) int { year, _ := t.ISOWeek(); return yearOfEra(year) }),
 		"IW":   digitsCode(2, func(t time.Time) int { _, week := t.ISOWeek(); return week }),
-		"ID":   digitsCode(1, func(t time.Time) int { return (int(t.Weekday())+6)%7 + 1 }),
+		"ID":   digitsCode(1, isoWeekday),
+		"IDDD": digitsCode(3, func(t time.Time) int { _, week := t.ISOWeek(); return 7*(week-1) + isoWeekday(t) }),
 		"Q":    digitsCode(1, func(t time.Time) int { return (int(t.Month()) + 2) / 3 }),
 		"MM":   digitsCode(2, func(t time.Time) int { return int(t.Month()) }),
 		"DDD":  digitsCode(3, time.Time.YearDay), "DD": digitsCode(2, time.Time.Day),
