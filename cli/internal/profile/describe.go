@@ -20,8 +20,6 @@ type place struct {
 
 var plainName = regexp.MustCompile(`^[\pL\pN_$@-]+$`)
 
-var secretName = regexp.MustCompile(`password|passwd|passphrase|passcode|secret|credential|apikey|\b(pass|pwd|pw|pin|otp|totp|salt|hash|jwt|ssn|cvv|cvc|(token|cookie|session)s?|(api|access|private) keys?)\b`)
-
 func (p place) below(step string) place {
 	if p.path != "" {
 		step = "." + step
@@ -34,7 +32,7 @@ func (p place) field(name string) place {
 	if bare := strings.ToLower(strings.TrimLeft(name, "_")); bare != "id" || p.label == "" {
 		p.label = name
 	}
-	p.secret = p.secret || secretName.MatchString(strings.Join(words(name), " "))
+	p.secret = p.secret || namesASecret(name)
 	if !plainName.MatchString(name) {
 		name = `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
 	}
@@ -72,6 +70,7 @@ func (t *taking) describeObjects(n *node, at place) (fields []*Field, others *Ma
 }
 
 func (t *taking) describe(n *node, at place) *tally {
+	at.secret = at.secret || n.holdsSecrets
 	f := &Field{Path: at.path, Present: n.present(), Types: []TypeCount{}, Shapes: describeShapes(n.shapes), Tree: n.tree, Cut: n.cut, Withheld: at.secret}
 	tally := &tally{node: n, entity: at.entity, field: f, label: at.label, inArray: at.inArray, common: max(n.scalars()/commonShare, 1)}
 	t.tallies = append(t.tallies, tally)

@@ -66,6 +66,8 @@ type node struct {
 	tree                    *Tree
 	cut                     bool
 
+	// holdsSecrets is set on a map's values if one of the map's names, such as `password`, suggests a secret.
+	holdsSecrets bool
 	// recent counts its values in the walker's table, during a flush.
 	recent int64
 }
@@ -235,14 +237,23 @@ func (w *walker) makeMap(n *node) {
 
 func (w *walker) absorb(n, child *node) {
 	if count := child.present(); count > 0 {
-		w.addString(n.names, []byte(child.name), count)
+		w.addName(n, []byte(child.name), count)
 	}
 	w.merge(n.values, child)
+}
+
+// addName counts a name of the map n. The values of all its names are described together, so if one name
+// suggests a secret, they are all withheld.
+func (w *walker) addName(n *node, name []byte, count int64) {
+	if shape := w.addString(n.names, name, count); shape == "" && !n.values.holdsSecrets {
+		n.values.holdsSecrets = w.secretNames.has(name)
+	}
 }
 
 // merge moves all that from has into n.
 func (w *walker) merge(n, from *node) {
 	n.ids, n.positions, n.cut = append(n.ids, from.ids...), n.positions+from.positions, n.cut || from.cut
+	n.holdsSecrets = n.holdsSecrets || from.holdsSecrets
 	for i := range from.kinds {
 		n.stats(from.kinds[i].kind).merge(&from.kinds[i])
 	}

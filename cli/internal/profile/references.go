@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
 )
 
 // target is a field that others may refer to: an entity's key, or what a foreign key names.
@@ -88,7 +87,7 @@ func (t *taking) aimAll() {
 			continue
 		}
 		if t.primary[i+1] = t.targetAt(r, r.entity.Key[0]); t.primary[i+1] != nil {
-			noun := strings.Join(words(r.result.Name[strings.LastIndexByte(r.result.Name, '.')+1:]), "")
+			noun := strings.Join(Words(r.result.Name[strings.LastIndexByte(r.result.Name, '.')+1:]), "")
 			byNoun[noun] = append(byNoun[noun], t.primary[i+1])
 		}
 	}
@@ -118,7 +117,7 @@ func (t *taking) aimAll() {
 
 // namedBy returns the targets that a field's name speaks of, as `customer` and `billingCustomerId` do of `customers`.
 func namedBy(field *tally, byNoun map[string][]*target, own *target) []*target {
-	parts := words(field.label)
+	parts := Words(field.label)
 	suffixed := len(parts) > 1 && slices.Contains([]string{"id", "ids", "ref", "refs", "key", "code"}, parts[len(parts)-1])
 	if suffixed {
 		parts = parts[:len(parts)-1]
@@ -135,19 +134,6 @@ func namedBy(field *tally, byNoun map[string][]*target, own *target) []*target {
 		}
 	}
 	return nil
-}
-
-// words splits a name in snake case or camel case, and gives its words in lower case.
-func words(name string) []string {
-	var spaced []rune
-	previous := ' '
-	for _, r := range name {
-		if unicode.IsUpper(r) && unicode.IsLower(previous) {
-			spaced = append(spaced, ' ')
-		}
-		spaced, previous = append(spaced, unicode.ToLower(r)), r
-	}
-	return strings.FieldsFunc(string(spaced), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 }
 
 // plain counts the values that may be references and aren't DBRefs.

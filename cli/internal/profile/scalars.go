@@ -37,13 +37,16 @@ func (w *walker) add(n *node, s scalar) {
 	}
 }
 
-func (w *walker) addString(n *node, text []byte, count int64) {
+// addString counts a string so many times, and returns its shape, which is empty for ordinary text.
+func (w *walker) addString(n *node, text []byte, count int64) Shape {
 	v, characters := w.identify(text)
 	n.stats(kindString).add(count, int64(characters))
-	if l := w.lookOf(text); l.shape != "" {
+	l := w.lookOf(text)
+	if l.shape != "" {
 		n.addShape(l, count)
 	}
 	w.note(n, v, text, count)
+	return l.shape
 }
 
 // identify hashes a string and counts its characters.

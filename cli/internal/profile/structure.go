@@ -6,7 +6,9 @@ import (
 )
 
 // simplify finds the trees and the maps in and below a node, and merges their levels and their values.
-func (w *walker) simplify(n *node) {
+// inSecret means that a field around the node is named like a secret.
+func (w *walker) simplify(n *node, inSecret bool) {
+	inSecret = inSecret || n.holdsSecrets || namesASecret(n.name)
 	if via := levelBelow(n.elements); via != nil {
 		n.tree = &Tree{Via: via.name, Depth: 1}
 		for ; via != nil && via.elements != nil; via = n.elements.byName[n.tree.Via] {
@@ -16,11 +18,11 @@ func (w *walker) simplify(n *node) {
 			n.tree.Depth++
 		}
 	}
-	if w.namesAreData(n) {
+	if w.namesAreData(n) || inSecret && slices.ContainsFunc(n.children, func(child *node) bool { return mayBeASecret(child.name) }) {
 		w.makeMap(n)
 	}
 	for _, inner := range n.inside() {
-		w.simplify(inner)
+		w.simplify(inner, inSecret)
 	}
 }
 
@@ -33,7 +35,7 @@ func (w *walker) simplifyRecord(root *node) {
 		w.makeMap(root)
 	}
 	for _, inner := range root.inside() {
-		w.simplify(inner)
+		w.simplify(inner, false)
 	}
 }
 

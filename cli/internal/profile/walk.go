@@ -28,10 +28,11 @@ type walker struct {
 	seen   table
 	owners []*node
 	// texts holds those of their texts that aren't a part of the batch.
-	texts  []byte
-	folded []byte
-	dates  dateReader
-	out    *spoolWriter
+	texts       []byte
+	folded      []byte
+	dates       dateReader
+	secretNames secretNames
+	out         *spoolWriter
 }
 
 func (w *walker) newNode(name string) *node {
@@ -132,7 +133,7 @@ func (w *walker) child(n *node, name []byte, depth int) *node {
 			return child
 		}
 	}
-	w.addString(n.names, name, 1)
+	w.addName(n, name, 1)
 	return n.values
 }
 

@@ -129,7 +129,7 @@ func toLabel(v *value, labels []string) (expr string, notes []string) {
 	var branches, strays []string
 	var exact, stray int64
 	for _, seen := range v.Commonest {
-		alike := slices.DeleteFunc(slices.Clone(labels), func(label string) bool { return !phrase(words(label)).is(words(seen.Value)) })
+		alike := slices.DeleteFunc(slices.Clone(labels), func(label string) bool { return !phrase(profile.Words(label)).is(profile.Words(seen.Value)) })
 		switch {
 		case seen.Type == profile.String && slices.Contains(labels, seen.Value):
 			exact += seen.Count

@@ -3,27 +3,9 @@ package scaffold
 import (
 	"slices"
 	"strings"
-	"unicode"
 
-	"golang.org/x/text/unicode/norm"
+	"github.com/ferry-migrate/ferry/cli/internal/profile"
 )
-
-// words splits a name in any case style into words in lower case: "avatarURLs" gives avatar and urls.
-func words(name string) (all []string) {
-	outside := func(r rune) bool { return !unicode.In(r, unicode.L, unicode.M, unicode.N) }
-	for _, part := range strings.FieldsFunc(norm.NFC.String(name), outside) {
-		letters, start := []rune(part), 0
-		lowerAt := func(i int) bool { return i < len(letters) && unicode.IsLower(letters[i]) }
-		for i := 1; i < len(letters); i++ {
-			endsInS := lowerAt(i+1) && letters[i+1] == 's' && !lowerAt(i+2)
-			if unicode.IsUpper(letters[i]) && (!unicode.IsUpper(letters[i-1]) || lowerAt(i+1) && !endsInS) {
-				all, start = append(all, strings.ToLower(string(letters[start:i]))), i
-			}
-		}
-		all = append(all, strings.ToLower(string(letters[start:])))
-	}
-	return all
-}
 
 // reservedWords can't name a table or a column in PostgreSQL unless they are quoted.
 var reservedWords = strings.Fields(`all analyse analyze and any array as asc asymmetric authorization binary both case cast check
@@ -35,7 +17,7 @@ var reservedWords = strings.Fields(`all analyse analyze and any array as asc asy
 
 // snake spells a name so that SQL needs no quotes for it. It is blank if the name has no letter or digit.
 func snake(name string) string {
-	name = strings.Join(words(name), "_")
+	name = strings.Join(profile.Words(name), "_")
 	switch {
 	case slices.Contains(reservedWords, name):
 		return name + "_"
@@ -72,7 +54,7 @@ type phrase []string
 
 func phraseOf(names ...string) (p phrase) {
 	for _, name := range names {
-		for _, word := range words(name) {
+		for _, word := range profile.Words(name) {
 			p = append(p, stem(word))
 		}
 	}
