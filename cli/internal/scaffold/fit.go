@@ -20,11 +20,12 @@ type fitter struct {
 
 // source is an entity, with the tables that it fills. Parents come before their children.
 type source struct {
-	listing core.Listing
-	entity  core.Entity
-	phrase  phrase
-	records *rows
-	feeds   []*feed
+	listing  core.Listing
+	entity   core.Entity
+	phrase   phrase
+	profiled *profile.Entity
+	records  *rows
+	feeds    []*feed
 	// alias is set if an expression needs to name the record.
 	alias string
 	// hasUnlisted means that its records may have other fields than were found.
@@ -61,7 +62,7 @@ func (p *Project) Fit(listings []core.Listing, entities []core.Entity, seen *pro
 		}
 		entity, profiled := entities[i], seen.Entities[i]
 		f.sources = append(f.sources, &source{
-			listing: listing, entity: entity, phrase: phraseOf(name), records: recordsOf(entity, profiled),
+			listing: listing, entity: entity, profiled: profiled, phrase: phraseOf(name), records: recordsOf(entity, profiled),
 			hasUnlisted: entity.Schemaless && (profiled.Sampled || profiled.Cut || slices.ContainsFunc(entity.Fields, func(field core.Field) bool { return field.Rest })),
 		})
 	}
@@ -84,12 +85,23 @@ func (p *Project) Fit(listings []core.Listing, entities []core.Entity, seen *pro
 
 // reach spells one of the record's values so that a child can read it.
 func (s *source) reach(v *value) string {
+	if s.alias == "" {
+		s.alias = s.freeAlias()
+	}
+	return s.alias + "." + v.expr
+}
+
+// freeAlias returns a name for the record that none of its fields has, at any depth.
+func (s *source) freeAlias() string {
 	var taken names
 	for _, field := range s.entity.Fields {
 		taken.keep(field.Name)
 	}
-	s.alias = taken.generate("record")
-	return s.alias + "." + v.expr
+	// In a child, `record.name` would mean the alias, and no longer an element's own subdocument `record`.
+	for field := range s.profiled.All() {
+		taken.keep(field.Name)
+	}
+	return taken.generate("record")
 }
 
 // findBuckets takes GridFS's chunks out of the sources, since they are read through their files.

@@ -80,10 +80,21 @@ func (fd *feed) structural(c *existingColumn) string {
 		return "$parent." + reference(c.refersToColumn)
 	case c == fd.toOuter():
 		return "$outer." + reference(fd.table.key[0])
-	case fd.parent != nil && fd.label == nil && c.refersTo != nil && fd.parent.toParent != nil && fd.parent.toParent.refersTo == c.refersTo:
+	case fd.holdsGrandparentsKey(c):
 		return "$parent." + reference(fd.parent.toParent.Name)
 	}
 	return ""
+}
+
+// holdsGrandparentsKey reports whether a column repeats the parent's own foreign key, as `items.user_id` repeats
+// `orders.user_id`. The name must say so too: `items.packed_by` also refers to `users`, but means another user.
+func (fd *feed) holdsGrandparentsKey(c *existingColumn) bool {
+	if fd.parent == nil || fd.label != nil || fd.parent.toParent == nil {
+		return false
+	}
+	above := fd.parent.toParent
+	return c.refersTo == above.refersTo && c.refersToColumn == above.refersToColumn &&
+		(c.phrase.is(above.phrase) || c.refersTo.phrase.endsIn(c.phrase.bare()))
 }
 
 // derived spells a column that no field is named like, if its name says what it is for.

@@ -28,13 +28,18 @@ func (fd *feed) open() []*existingColumn {
 	})
 }
 
-// toOuter returns the column that refers to the row one level up in a tree, or nil.
+// toOuter returns the column that refers to the row one level up in a tree, or nil. Its name must say so, as
+// `parent_id` and `reply_to` do, since a table may refer to itself for other reasons, as with `duplicate_of`.
 func (fd *feed) toOuter() *existingColumn {
 	if fd.rows.recurse == "" || len(fd.table.key) != 1 {
 		return nil
 	}
 	return find(fd.table.columns, func(c *existingColumn) bool {
-		return c.refersTo == fd.table || c.refersTo == nil && c.phrase.isOneOf("parent_id")
+		if c.refersTo == nil {
+			return c.phrase.isOneOf("parent_id")
+		}
+		named := c.phrase.holds(phraseOf("parent")) || c.phrase.holds(phraseOf("reply")) || fd.table.phrase.endsIn(c.phrase.bare())
+		return named && c.refersTo == fd.table && c.refersToColumn == fd.table.key[0]
 	})
 }
 

@@ -131,6 +131,7 @@ func pooled(path string, fields []*profile.Field) *profile.Field {
 		for _, t := range field.Types {
 			if i := slices.IndexFunc(pool.Types, func(other profile.TypeCount) bool { return other.Type == t.Type }); i >= 0 {
 				pool.Types[i].Count += t.Count
+				pool.Types[i].Min, pool.Types[i].Max = "", "" // the first field's range says nothing of the others
 			} else {
 				pool.Types = append(pool.Types, t)
 			}
