@@ -125,6 +125,12 @@ func rangesFor(recordBytes int64) int {
 	return 1 << min(bits.Len64(uint64(max(recordBytes, 0))>>20|8), 12) //nolint:gosec // it isn't negative
 }
 
+// memoryFor is the most memory that is of use for sorting the spool of records of so many bytes. A sort that
+// merges its runs in one pass is no faster with more, and the collector lets the heap grow to thrice what is held.
+func memoryFor(recordBytes int64) int64 {
+	return max(spill.OnePassMemory(recordBytes/2), 2<<20) // a spool is seldom half the size of its records
+}
+
 func (s *spool) close() {
 	if s.sorter.Close(); s.sorted != nil {
 		s.sorted.Close()

@@ -102,7 +102,7 @@ func newTaking(request Request) *taking {
 		t.numbers[t.Names[i]] = uint32(i + 1) //nolint:gosec // there are fewer
 		size += min(entity.Rows, cmp.Or(t.Sample, entity.Rows)) * entity.RowBytes
 	}
-	t.ranges = rangesFor(size)
+	t.ranges, t.Memory = rangesFor(size), min(t.Memory, memoryFor(size))
 	return t
 }
 

@@ -40,6 +40,11 @@ func NewSorter(dir string, memory int64) *Sorter {
 	return &Sorter{dir: dir, memory: memory, held: arena{chunkSize: int(min(memory/16, 1<<20))}}
 }
 
+// OnePassMemory is about the least memory with which a [Sorter] merges so many bytes of records in one pass.
+func OnePassMemory(recordBytes int64) int64 {
+	return int64(math.Sqrt(2 * streamBuffer * float64(max(recordBytes, 0))))
+}
+
 // Add copies a record. Keys may repeat.
 func (s *Sorter) Add(key, value []byte) error {
 	s.mu.Lock()
