@@ -79,7 +79,7 @@ func (s *Sink) Caps() registry.SinkCaps {
 		Indexes:    true,
 
 		FinishesTogether: true,
-		Guards:     true,
+		Guards:           true,
 	}
 	if s.ledger != nil {
 		caps.Strategies = []registry.Strategy{registry.TxnWithState, registry.StagingSwap, registry.CompareThenWrite}
