@@ -46,7 +46,7 @@ type SinkCaps struct {
 	Indexes bool
 	// DeletesUnreadable means that [ChangeTxn.Delete] finds a row whose key ReadBack gave with a [Fault], and so with a null.
 	DeletesUnreadable bool
-	// Guards means that the sink, a [RowScanner], obeys [Attempt].Guards.
+	// Guards means that the sink, a [RowScanner], obeys [Attempt].Guards and, if it is a [Changer], [Load].Guards.
 	Guards bool
 	// FinishesTogether means that Finish may be given the targets of several small flows at once, which saves a commit for each.
 	FinishesTogether bool
@@ -68,6 +68,10 @@ type Load struct {
 	Sequences map[string]map[string]int64
 	// Undo, for a [Keeper]'s PlanUndo and Undo, says what to do to each target, by name.
 	Undo map[string]UndoAction
+	// Guards, for BeginChanges, is empty or has an entry for each target, which is nil if that target needs no guard.
+	// Check must pass for each row that is replaced or deleted, and Commit fails with its error.
+	// A sink with transactions need not note the rows of a target that has no key.
+	Guards []RowGuard
 }
 
 // Attempt is one try at writing a partition into its flow's targets.
@@ -87,7 +91,7 @@ type Attempt struct {
 	Guards []RowGuard
 }
 
-// RowGuard keeps an upsert from changing rows that are not as ferry left them. content is a whole row, as
+// RowGuard keeps an upsert or a sync from changing rows that are not as ferry left them. content is a whole row, as
 // [RowScanner] gives it, and holds only during the call. One goroutine makes the calls.
 type RowGuard interface {
 	// Check must pass before a row is replaced, and before it is deleted as the old child of a parent that has a guard.

@@ -194,6 +194,7 @@ func TestPagesResumeGivesEachRowOnceWhateverHasMoved(t *testing.T) {
 		"edits, replace":          {pagesKey, "ledger", "replace", pagesEdit},
 		"rewrite, replace, index": {pagesIndex, "receipts", "replace", pagesRewrite},
 		"moves, append":           {pagesKey, "receipts", "append", pagesShuffle},
+		"edits, mongo":            {pagesKey, "mongo", "insert", pagesEdit},
 		"moves, mongo":            {pagesKey, "mongo", "insert", pagesShuffle},
 		"edits, mongo, no key":    {"", "mongo", "insert", pagesEdit},
 		"rewrite, mongo":          {pagesKey, "mongo", "insert", pagesRewrite},

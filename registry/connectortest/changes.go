@@ -27,6 +27,9 @@ func changerChecks(sink registry.Sink) []check {
 	if ways := attemptWays(sink.Caps()); len(ways) > 0 && len(ways[0].spec(false).Key) == 0 {
 		checks = append(checks, syncing.check("with no key, a delete removes one row", keylessDeleteRemovesOne))
 	}
+	if sink.Caps().Guards {
+		checks = append(checks, syncing.check("a guard sees each row that is replaced, deleted or put", guardSeesChanges))
+	}
 	if transactional(sink.Caps()) {
 		checks = append(checks, syncing.check("aborted changes leave nothing", abortedChangesLeaveNothing))
 	}

@@ -61,3 +61,29 @@ func guardSeesRows(ctx context.Context, tr *trial, w way) error {
 	}
 	return errors.Join(err, l.holds(ctx, "under a guard", []Record{{1, "changed"}, {2, "theirs"}, {3, "new"}}))
 }
+
+func guardSeesChanges(ctx context.Context, tr *trial, w way) error {
+	theirs := Record{2, "theirs"}
+	l, err := tr.startSync(ctx, []Record{{1, "ours"}, theirs, {4, "ours"}}, false)
+	if err != nil {
+		return err
+	}
+	before, err := tr.scan(ctx, w.spec(true), false)
+	if err != nil {
+		return err
+	}
+	guard := &testGuard{protected: before[2]}
+	l.load.Guards = []registry.RowGuard{guard}
+	if l.change(ctx, []Record{{2, "overwritten"}}, nil, true) == nil || l.change(ctx, nil, []Record{theirs}, true) == nil {
+		return errors.New("a put or a delete of a row that the guard protects must fail")
+	}
+	if err := l.change(ctx, []Record{{1, "changed"}, {3, "new"}}, []Record{{4, "ours"}}, true); err != nil {
+		return err
+	}
+	after, err := tr.scan(ctx, w.spec(true), false)
+	if err == nil && (!slices.Contains(guard.saved, after[1]) || !slices.Contains(guard.saved, after[3])) {
+		return errors.New("the guard must have saved each row that was put, just as ScanRows shows it")
+	}
+	l.load.Guards = nil
+	return errors.Join(err, l.finish(ctx, []Record{{1, "changed"}, theirs, {3, "new"}}))
+}

@@ -117,11 +117,7 @@ func (r *runner) syncMoved(ctx context.Context, flow *plan.Flow, account *journa
 	s := &pipeline.Sync{Pipeline: r.pipe, Journal: r.journal, Flows: []*plan.Flow{flow}, Accounts: map[string]*journal.Account{flow.Name: account}, Phase: phase}
 	// A load takes a changing source as it finds it. Where names repeat, a wanted one may be a rejected record's too.
 	s.TakesNewer = flow.Driver().Entity.KeyUnique
-	s.MayDelete = func(t int, held core.TargetSummary) bool {
-		// With no digests the count shows it, since an application may add rows but must leave the run's alone.
-		wrote := account.Targets[t]
-		return !flow.Targets[t].HadRows && (held == wrote || r.journal.Header.NoVerify && held.Rows == wrote.Rows)
-	}
+	s.IsAsWritten, s.LeavesOthers = r.isAsWritten(s.Accounts), true
 	if err := s.Run(ctx); err != nil {
 		return nil, err
 	}

@@ -62,7 +62,7 @@ func (r *runner) repair(ctx context.Context, flows []*plan.Flow) error {
 	flows = slices.DeleteFunc(slices.Clone(r.plan.Flows), func(flow *plan.Flow) bool { return !slices.Contains(flows, flow) })
 	phase := r.pipe.Progress.Start("repairing "+flows[0].Tie, "records", 0)
 	defer phase.End()
-	s := &pipeline.Sync{Pipeline: r.pipe, Journal: r.journal, Flows: flows, Accounts: accounts, Phase: phase}
+	s := &pipeline.Sync{Pipeline: r.pipe, Journal: r.journal, Flows: flows, Accounts: accounts, Phase: phase, IsAsWritten: r.isAsWritten(accounts)}
 	s.CheckSources = func(ctx context.Context, read map[string]*journal.Account) error {
 		return r.checkSources(ctx, flows, read)
 	}
@@ -118,23 +118,43 @@ func (r *runner) checkRetry() error {
 	return nil
 }
 
-// planRepair stores that the flows are to be synced, unless that could change rows which the run did not write.
+// isAsWritten gives a [pipeline.Sync] its IsAsWritten, which also minds the columns that a flow doesn't write.
+func (r *runner) isAsWritten(accounts map[string]*journal.Account) func(context.Context, *plan.Flow, int) (bool, error) {
+	return func(ctx context.Context, flow *plan.Flow, t int) (bool, error) {
+		target := &flow.Targets[t]
+		if same, err := verify.IsAsWritten(ctx, r.pipe, r.journal, flow, t, accounts); err != nil || !same {
+			return false, err
+		}
+		if !target.FillsUnwritten {
+			unwritten, err := verify.SumUnwritten(ctx, r.pipe, flow, t)
+			return unwritten.Rows == 0, err
+		}
+		// Values that the server fills in, such as a created_at, count as the run's until it ends. After that,
+		// the target's record keeps their sum only for as long as they stay the same.
+		changed := func(h *heldTarget) bool { return h.name() == target.Spec.Name && h.decision.Next.Unwritten == nil }
+		return !r.Was.Finished() || !slices.ContainsFunc(r.steward.writtenBy(flow), changed), nil
+	}
+}
+
+// planRepair stores that the flows are to be synced. If a target has changed it refuses, while the run is still as it was.
 func (r *runner) planRepair(ctx context.Context, flows []*plan.Flow, accounts map[string]*journal.Account) error {
 	var added []core.NewPartitions
 	for _, flow := range flows {
-		account := accounts[flow.Name]
-		if mode := flow.AskedMode(); mode != core.ModeSync && mode != core.ModeReplace && !flow.HoldsOthers() { // an upsert replaces what has its keys
-			changed, err := verify.ChangedTarget(ctx, r.pipe, r.journal, flow, accounts)
-			if err != nil {
-				return err
+		mode := flow.AskedMode()
+		mayDeleteOthers := mode != core.ModeSync && mode != core.ModeReplace && !flow.HoldsOthers()
+		for t, target := range flow.Targets {
+			if !mayDeleteOthers || !r.plan.Leads(flow, t) {
+				continue
 			}
-			if changed != "" {
-				return diag.List{diag.New(diag.EndpointChanged, plan.Place(flow, changed, ""),
-					"`%s` has changed since the run wrote it, so its references and merged rows can't be brought up to date", changed).
+			if same, err := r.isAsWritten(accounts)(ctx, flow, t); err != nil {
+				return err
+			} else if !same {
+				return diag.List{diag.New(diag.EndpointChanged, plan.Place(flow, target.Spec.Name, ""),
+					"`%s` has changed since the run wrote it, or may have, so its references and merged rows can't be brought up to date", target.Spec.Name).
 					WithHelp("a new run with `--mode sync` makes it what the flows give, and loses those changes")}
 			}
 		}
-		added = append(added, syncOf(flow, account))
+		added = append(added, syncOf(flow, accounts[flow.Name]))
 	}
 	return r.pipe.Retry(ctx, "storing the repair", func(ctx context.Context) error { return r.journal.AddPartitions(ctx, added...) })
 }

@@ -98,7 +98,7 @@ func (s *steward) findIDs(ctx context.Context, h *heldTarget) error {
 		return nil
 	}
 	h.want.IDs = s.ids(h.key.Map)
-	h.want.IDs.Guarded, h.want.Tied = s.pipe.GuardsOwnRows(s.journal, h.flow, h.index), h.flow.Tie != ""
+	h.want.IDs.Guarded = s.pipe.GuardsOwnRows(s.journal, h.flow, h.index)
 	last, err := limits.Fetch(ctx, s.pipe.Retrier, "reading the map "+h.key.Map, func(ctx context.Context) (int64, error) {
 		return s.journal.Store.LastID(ctx, h.want.IDs.Stored)
 	})

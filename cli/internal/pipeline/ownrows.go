@@ -54,8 +54,12 @@ func (p *Pipeline) GuardsOwnRows(j *journal.Journal, flow *plan.Flow, t int) boo
 
 // OwnRowsOf does no I/O. The target must be one of [Pipeline.ListsOwnRows].
 func OwnRowsOf(j *journal.Journal, flow *plan.Flow, t int) *OwnRows {
+	return rowList(j, "rows", flow, t)
+}
+
+func rowList(j *journal.Journal, kind string, flow *plan.Flow, t int) *OwnRows {
 	target := flow.Targets[t].Spec.Name
-	return &OwnRows{store: j.Store.(core.BookStore), book: core.Book{Run: j.Run, Name: fmt.Sprintf("rows %q %q", flow.Sink, target)}, target: target}
+	return &OwnRows{store: j.Store.(core.BookStore), book: core.Book{Run: j.Run, Name: fmt.Sprintf("%s %q %q", kind, flow.Sink, target)}, target: target}
 }
 
 // Load readies the list for Has, until Close.
@@ -132,6 +136,8 @@ type rowGuard struct {
 	// allowsAll is the user's --reuse-ids.
 	allowsAll bool
 	unsaved   []byte
+	// hasRefused means that Check has met a row that is not in the list.
+	hasRefused bool
 }
 
 var errNotAsLeft = errors.New("the row with its id is not as ferry left it; if it may be overwritten, start a new run with --reuse-ids")
@@ -151,6 +157,7 @@ func (g *rowGuard) Check(ctx context.Context, content []byte) error {
 	if err != nil || found {
 		return err
 	}
+	g.hasRefused = true
 	return &core.RowError{Target: g.own.target, Err: errNotAsLeft}
 }
 
@@ -167,6 +174,35 @@ func (g *rowGuard) Save(ctx context.Context) error {
 	return err
 }
 
+// rowGuards has an entry for each target, which is nil where there is no guard.
+type rowGuards []*rowGuard
+
+func (g rowGuards) close() {
+	for _, guard := range g {
+		if guard != nil {
+			guard.own.Close()
+		}
+	}
+}
+
+// forSink gives nil if no target has a guard.
+func (g rowGuards) forSink() (guards []core.RowGuard) {
+	for t, guard := range g {
+		if guard == nil {
+			continue
+		}
+		if guards == nil {
+			guards = make([]core.RowGuard, len(g))
+		}
+		guards[t] = guard
+	}
+	return guards
+}
+
+func (p *Pipeline) loadList(ctx context.Context, list *OwnRows, memory int64) error {
+	return p.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) error { return list.Load(ctx, spill.NewSorter(p.Scratch, memory)) })
+}
+
 // loadOwnRows loads the list of each target that needs a guard.
 func (l *Loader) loadOwnRows(ctx context.Context) error {
 	l.own = make([]*OwnRows, len(l.flow.Targets))
@@ -175,10 +211,7 @@ func (l *Loader) loadOwnRows(ctx context.Context) error {
 			continue
 		}
 		l.own[t] = OwnRowsOf(l.journal, l.flow, t)
-		err := l.pipe.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) error {
-			return l.own[t].Load(ctx, spill.NewSorter(l.pipe.Scratch, l.pipe.SortMemory(2*l.pipe.Connections.Workers)))
-		})
-		if err != nil {
+		if err := l.pipe.loadList(ctx, l.own[t], l.pipe.SortMemory(2*l.pipe.Connections.Workers)); err != nil {
 			return err
 		}
 	}
@@ -186,15 +219,12 @@ func (l *Loader) loadOwnRows(ctx context.Context) error {
 }
 
 // guards returns new guards for an attempt, or nil if no target needs one.
-func (l *Loader) guards() (guards []core.RowGuard) {
+func (l *Loader) guards() []core.RowGuard {
+	guards := make(rowGuards, len(l.own))
 	for t, own := range l.own {
-		if own == nil {
-			continue
+		if own != nil {
+			guards[t] = &rowGuard{own: own, allowsAll: l.journal.Header.ReuseIDs}
 		}
-		if guards == nil {
-			guards = make([]core.RowGuard, len(l.own))
-		}
-		guards[t] = &rowGuard{own: own, allowsAll: l.journal.Header.ReuseIDs}
 	}
-	return guards
+	return guards.forSink()
 }

@@ -37,8 +37,11 @@ type Sync struct {
 	CheckSources func(ctx context.Context, read map[string]*journal.Account) error
 	// Watcher is set in a followed run, where no rejection stops a sync.
 	Watcher Watcher
-	// MayDelete, if set, gets the sum of a target's rows. If it returns false, those that no record gives stay.
-	MayDelete func(target int, held core.TargetSummary) bool
+	// IsAsWritten is set for a sync that completes a load, and so must keep to the run's own rows; see sync_own.go.
+	// It reports whether a target holds exactly the rows that the load wrote.
+	IsAsWritten func(ctx context.Context, flow *plan.Flow, target int) (bool, error)
+	// LeavesOthers lets such a sync go on in a keyed target that has other rows too. It then deletes nothing there.
+	LeavesOthers bool
 	// TakesNewer puts a record's rows as they are when it is read again, if all targets have keys. Otherwise a change since the comparison is an error.
 	TakesNewer bool
 
@@ -47,6 +50,8 @@ type Sync struct {
 	giveIDs IDs
 	// settledWith counts the refusals that the tied flows' verdicts have reckoned with.
 	settledWith int
+	// hasApplied means that the sink has been given changes, of which it may have made some.
+	hasApplied bool
 }
 
 // Watcher sees what a sync reads. Its methods are called from several goroutines.
@@ -85,9 +90,8 @@ type syncedTarget struct {
 	key   record.Columns
 	keyed bool
 
-	// held sums the rows that the last comparison found in it.
-	mu   sync.Mutex
-	held core.TargetSummary
+	// allOwn is what [Sync.hasOnlyOwnRows] has found since the last comparison began, or nil.
+	allOwn *bool
 }
 
 // place is that of a target among the flow's own.
@@ -99,7 +103,11 @@ func (s *Sync) Run(ctx context.Context) error {
 	if err := s.open(ctx, s.GivingIDs(s.Journal.Plan)); err != nil {
 		return err
 	}
-	return ExplainTakeover(s.Journal.Run, s.Retry(ctx, "syncing "+s.Flows[0].Name, s.attempt))
+	if err := s.Retry(ctx, "syncing "+s.Flows[0].Name, s.attempt); err != nil {
+		return ExplainTakeover(s.Journal.Run, err)
+	}
+	s.forgetOwnRows(ctx)
+	return nil
 }
 
 // Once syncs the targets of a followed run, with no retries. It needs no Accounts, and records nothing.
@@ -284,10 +292,15 @@ func (s *Sync) round(ctx context.Context, announce func(journal.FlowChanges) err
 			return false, err
 		}
 	}
-	if err := announce(d.changes); err != nil {
+	guards, err := s.guardOthersRows(ctx, d.changes)
+	defer guards.close()
+	if err == nil {
+		err = announce(d.changes)
+	}
+	if err != nil {
 		return false, err
 	}
-	err = s.apply(ctx, puts, d)
+	err = s.apply(ctx, puts, d, guards)
 	if refused, ok := errors.AsType[core.RefusedRows](err); ok {
 		return false, s.refuseRows(ctx, rows, refused)
 	}

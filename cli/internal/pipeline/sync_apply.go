@@ -193,21 +193,32 @@ func anyChange(changes journal.FlowChanges) bool {
 }
 
 // apply hands the sink the changes, if there are any.
-func (s *Sync) apply(ctx context.Context, puts *spill.Table, d *difference) error {
+func (s *Sync) apply(ctx context.Context, puts *spill.Table, d *difference, guards rowGuards) error {
 	if !anyChange(d.changes) {
 		return nil
 	}
-	return s.Change(ctx, s.Journal.Run, s.Flows, func(ctx context.Context, txn core.ChangeTxn) error {
+	s.hasApplied = true
+	err := s.change(ctx, s.Journal.Run, s.Flows, guards.forSink(), func(ctx context.Context, txn core.ChangeTxn) error {
 		if err := s.send(ctx, puts, func(t *syncedTarget) []core.Column { return t.Columns }, txn.Put); err != nil {
 			return err
 		}
 		return s.send(ctx, d.deletes, func(t *syncedTarget) []core.Column { return t.key.Planned() }, txn.Delete)
 	})
+	for t, guard := range guards {
+		if guard != nil && guard.hasRefused {
+			return s.notOwnRows(s.targets[t], "has a row that is not as ferry left it, so the run can't bring that row up to date")
+		}
+	}
+	return err
 }
 
 // Change commits what write gives to the targets of some flows, which share a sink. It never repeats them: their
 // commit may have happened, and only the caller can tell what is then left to do.
 func (p *Pipeline) Change(ctx context.Context, run string, flows []*plan.Flow, write func(context.Context, core.ChangeTxn) error) error {
+	return p.change(ctx, run, flows, nil, write)
+}
+
+func (p *Pipeline) change(ctx context.Context, run string, flows []*plan.Flow, guards []core.RowGuard, write func(context.Context, core.ChangeTxn) error) error {
 	sink := p.Connections.Get(flows[0].Sink)
 	changer, ok := sink.Sink.(core.Changer)
 	if !ok {
@@ -216,7 +227,7 @@ func (p *Pipeline) Change(ctx context.Context, run string, flows []*plan.Flow, w
 	needs := limits.One(sink.Name, 0)
 	needs.Writes = sink.Name
 	return p.Each(ctx, 1, needs, func(ctx context.Context, _ int) error {
-		txn, err := changer.BeginChanges(ctx, core.Load{Run: run, Holder: p.Owner, Targets: plan.TargetsOf(flows), Connections: 1})
+		txn, err := changer.BeginChanges(ctx, core.Load{Run: run, Holder: p.Owner, Targets: plan.TargetsOf(flows), Connections: 1, Guards: guards})
 		if err != nil {
 			return err
 		}

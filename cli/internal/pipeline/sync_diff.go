@@ -113,7 +113,7 @@ func (s *Sync) readRows(ctx context.Context) (*spill.Sieve, error) {
 			if target.flow != flow {
 				continue
 			}
-			target.held = core.TargetSummary{}
+			target.allOwn = nil
 			group.Go(func() error {
 				return diag.Guard(func() error {
 					return s.ReadBack(reading, flow.Flow, t, func(_ context.Context, read func(limits.Emit) error) error {
@@ -150,11 +150,6 @@ func (t *syncedTarget) addOwnRows(sieve *spill.Sieve, batch core.Batch, caps cor
 		}
 		hashes[fault.Row]++ // the value is null in its column, and must not pass for one
 	}
-	t.mu.Lock()
-	for _, hash := range hashes {
-		digest.AddHash(&t.held, hash)
-	}
-	t.mu.Unlock()
 	return sieve.Fill(func(pile *spill.Pile) {
 		var key, value []byte
 		for row, hash := range hashes {
@@ -281,20 +276,10 @@ func (s *Sync) diff(ctx context.Context, sieve *spill.Sieve) (*difference, error
 	defer rows.Close()
 	d := &differ{flows: s.flows, wantedRows: s.sorter(), deletedKeys: s.sorter(), clashing: map[*syncedFlow]*syncedTarget{}}
 	d.spares = func(target *syncedTarget, id []byte) (bool, error) {
-		switch {
-		case s.Watcher != nil:
+		if s.Watcher != nil {
 			return s.Watcher.Spares(ctx, target.flow.Flow, target.flow.place(target), string(id))
-		case s.MayDelete == nil && target.flow.HoldsOthers(): // a repair of an upsert, whose targets have keys
-			return true, nil
-		case s.MayDelete == nil || s.MayDelete(target.index, target.held):
-			return false, nil
-		case target.keyed:
-			return true, nil
-		default: // to keep the row could be to keep an old copy of a record beside the new one
-			return false, diag.List{diag.New(diag.EndpointChanged, plan.Place(target.flow.Flow, target.Spec.Name, ""),
-				"`%s` has no key, and both it and its source have changed, so ferry can't tell which of its rows are the run's", target.Spec.Name).
-				WithHelp("a new run with `--mode sync` makes it what the flow gives, and loses the other rows")}
 		}
+		return s.sparesExtraRows(ctx, target)
 	}
 	defer d.wantedRows.Close()
 	defer d.deletedKeys.Close()

@@ -140,7 +140,7 @@ func (w *writer) write(ctx context.Context, result *shape.Result) error {
 		return err
 	}
 	for t, rows := range record.Without(result.Rows, refused) {
-		if w.journal.Header.NoVerify && w.flow.Tie == "" { // a repair needs the digests
+		if w.journal.Header.NoVerify && w.flow.Tie == "" && !w.partition.Plan.ByPlace { // a sync after the load needs the digests
 			w.summary.Targets[t].Rows += int64(rows.Rows)
 		} else {
 			digest.Add(&w.summary.Targets[t], w.flow.Targets[t].Columns, rows.Batch)

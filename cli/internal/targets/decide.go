@@ -37,8 +37,6 @@ type Want struct {
 	Committed     int64
 	// Writes means that rows are still to be written.
 	Writes bool
-	// Tied means that a repair may write rows again after the load, for `dedupe` or `references`.
-	Tied bool
 	// IDs is set if the target's key comes from id_for.
 	IDs *IDs
 	// ReuseIDs and Force are the user's --reuse-ids and --force.

@@ -57,8 +57,8 @@ func (c situation) vouchesFor(ending Ending) bool {
 		return false
 	case ownsAllRows(c.mode()):
 		return true
-	case c.want.IDs.Guarded: // a repair lists none of its rows
-		return c.want.Tied && ending.Verified && ending.Mapped.Rows == c.want.Committed
+	case c.want.IDs.Guarded: // the run has listed every row that it wrote, so the unlisted ones are someone else's
+		return false
 	case ending.Listed && c.mode() != core.ModeUpsert: // the unlisted rows must be the run's own, which verification has read
 		return ending.Unlisted == c.want.Committed
 	default:

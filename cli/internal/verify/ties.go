@@ -18,17 +18,10 @@ func (v *verifier) refused(ctx context.Context, flow *plan.Flow) (pipeline.Refus
 	return pipeline.DeadLetters(ctx, v.journal, flow, account)
 }
 
-// ChangedTarget names a target of a flow that does not hold just what the run wrote, or gives "".
-func ChangedTarget(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, flow *plan.Flow, accounts map[string]*journal.Account) (string, error) {
-	v := newVerifier(pipe, j, accounts, Options{}, "checking the targets of "+flow.Name)
+// IsAsWritten reports whether a target holds exactly the rows that the run wrote, in the flow's columns.
+func IsAsWritten(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, flow *plan.Flow, t int, accounts map[string]*journal.Account) (bool, error) {
+	v := newVerifier(pipe, j, accounts, Options{}, "checking "+flow.Targets[t].Spec.Name)
 	defer v.progress.End()
-	for t, target := range flow.Targets {
-		if !j.Plan.Leads(flow, t) {
-			continue
-		}
-		if got, err := v.check(flow).sumTarget(ctx, t); err != nil || got != j.Written(accounts, flow, t) {
-			return target.Spec.Name, err
-		}
-	}
-	return "", nil
+	got, err := v.check(flow).sumTarget(ctx, t)
+	return err == nil && got == j.Written(accounts, flow, t), err
 }

@@ -44,6 +44,9 @@ func (s Sink) BeginChanges(ctx context.Context, load registry.Load) (registry.Ch
 	t := &changeTxn{}
 	for i, o := range outlets {
 		o.permit.attempt, o.wasEmpty = rand.Text(), false
+		if load.Guards != nil {
+			o.guard = load.Guards[i]
+		}
 		t.targets = append(t.targets, &changedTarget{outlet: o, index: i})
 	}
 	return t, nil
@@ -171,11 +174,17 @@ func (t *changeTxn) putAll(ctx context.Context, c *changedTarget, from, clashing
 
 func (c *changedTarget) store(ctx context.Context, documents []*document) (failures []failure, err error) {
 	if c.keyless() {
+		if err := c.allowPuts(ctx, documents); err != nil {
+			return nil, err
+		}
 		return c.add(ctx, documents)
-	} else if c.shardKey == nil {
+	} else if c.shardKey == nil && c.guard == nil {
 		return c.replace(ctx, documents)
 	}
 	err = c.lookUpInParts(ctx, documents, func(part []*document) error {
+		if err := c.allowPuts(ctx, part); err != nil {
+			return err
+		}
 		failed, err := c.put(ctx, part)
 		var olds []*document
 		for _, f := range failed {
@@ -206,7 +215,7 @@ func (c *changedTarget) makeWay(ctx context.Context, documents []*document, remo
 			}
 			replaced = append(replaced, d)
 		}
-		return c.removeIDs(ctx, idsOf(replaced), nil)
+		return c.removeOld(ctx, replaced)
 	})
 }
 

@@ -73,7 +73,7 @@ func (c *changedTarget) applyDeletes(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.deletes.each(func(documents []*document) error { return c.removeIDs(ctx, idsOf(documents), nil) })
+	return c.deletes.each(func(documents []*document) error { return c.removeAllowed(ctx, documents) })
 }
 
 // scanKeys reads the collection as Delete would be given it, with each row's _id.
@@ -169,7 +169,7 @@ func (c *changedTarget) deleteWanted(ctx context.Context, wanted map[rowHash]int
 				chosen = append(chosen, d)
 			}
 		}
-		return c.removeHandled(ctx, chosen)
+		return c.removeAllowed(ctx, chosen)
 	}
 	if err == nil {
 		err = unreadable.each(remove)

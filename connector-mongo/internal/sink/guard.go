@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
@@ -70,4 +72,71 @@ func (t *txn) deletable(ctx context.Context, o *outlet, stale []server.Key) (all
 		return err
 	})
 	return allowed, err
+}
+
+// allowPuts is askGuard for a set of changes, where one document that may not be replaced fails them all.
+func (c *changedTarget) allowPuts(ctx context.Context, documents []*document) error {
+	if c.guard == nil {
+		return nil
+	}
+	for _, d := range documents {
+		for i := 0; i < len(d.old) && !d.isUnchanged(); i++ {
+			if err := c.guard.Check(ctx, d.old[i]); err != nil {
+				return err
+			}
+		}
+		c.guard.Note(d.bson)
+		d.checked = true
+	}
+	return c.guard.Save(ctx)
+}
+
+// removeAllowed is removeHandled if the guard, where there is one, lets each stored document go.
+func (c *changedTarget) removeAllowed(ctx context.Context, documents []*document) error {
+	if c.guard != nil && !c.isSeries() {
+		return c.lookUpInParts(ctx, documents, func(part []*document) error { return c.removeOld(ctx, part) })
+	}
+	for i := 0; i < len(documents) && c.guard != nil; i++ { // the handle of a measurement is all of it
+		if err := c.guard.Check(ctx, documents[i].id().Data); err != nil {
+			return err
+		}
+	}
+	return c.removeHandled(ctx, documents)
+}
+
+// removeOld deletes the old versions of documents that were looked up. Under a guard, one that has changed since stays.
+func (c *changedTarget) removeOld(ctx context.Context, documents []*document) error {
+	if c.guard == nil {
+		return c.removeIDs(ctx, idsOf(documents), nil)
+	}
+	// The server compares each document with each version in the list, so the lists are short.
+	const mostVersions, mostBytes = 100, rawbson.MaxSize / 2
+	var ids []server.Key
+	var versions []rawbson.Value
+	size := 0
+	flush := func() error {
+		var unchanged bson.D
+		if size <= mostBytes { // a larger document may not fit in a command
+			unchanged = server.Command("$expr", rawbson.Wrap("$in", arrayOf(textOf("$$ROOT"), rawbson.Wrap("$literal", arrayOf(versions...)))))
+		}
+		err := c.removeIDs(ctx, ids, unchanged)
+		ids, versions, size = nil, nil, 0
+		return err
+	}
+	for _, d := range documents {
+		for _, old := range d.old {
+			err := c.guard.Check(ctx, old)
+			if err == nil && len(ids) > 0 && (len(ids) == mostVersions || size+len(old) > mostBytes) {
+				err = flush()
+			}
+			if err != nil {
+				return err
+			}
+			ids, versions, size = append(ids, server.Key{d.id()}), append(versions, rawbson.Doc(old)), size+len(old)
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	return flush()
 }

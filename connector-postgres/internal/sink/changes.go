@@ -42,6 +42,7 @@ type changes struct {
 type change struct {
 	table
 	place int
+	guard registry.RowGuard // may be nil
 	// puts and deletes are nil until the target has a change. Each numbers its rows from 1.
 	puts, deletes *numberer
 	// scratched means that the temporary tables of both are made.
@@ -120,6 +121,9 @@ func (s *Sink) BeginChanges(ctx context.Context, load registry.Load) (registry.C
 	c := &changes{}
 	for i, t := range tables {
 		c.targets, c.replica = append(c.targets, &change{table: t, place: i, refused: map[int64]bool{}}), c.replica || t.SkipTriggers
+		if load.Guards != nil {
+			c.targets[i].guard = load.Guards[i]
+		}
 	}
 	if len(tables) > 0 && tables[0].plan.Spec.Followed {
 		err = s.openFollowed(ctx, c, request)
@@ -270,7 +274,7 @@ func (c *changes) Commit(ctx context.Context) error {
 	}
 	for _, stage := range [][]func(context.Context) error{
 		{c.flush, c.indexPuts, c.checkCasts},
-		{c.describe, c.findRows},
+		{c.describe, c.findRows, c.askGuards},
 		{c.checkKeys, c.checkLinks, c.checkMore},
 		{c.apply},
 	} {

@@ -69,7 +69,7 @@ func (c *changes) explain(err error) error {
 	return explain("syncing", tables, session.Classify(err))
 }
 
-// tryCommit makes the changes and commits, in one round trip. If the server refuses them, the transaction can go on.
+// tryCommit makes the changes and commits. If the server refuses them, the transaction can go on.
 func (c *changes) tryCommit(ctx context.Context) error {
 	aside, err := c.keysToSetAside(ctx)
 	if err != nil {
@@ -90,7 +90,7 @@ func (c *changes) tryCommit(ctx context.Context) error {
 			after = append(after, "ANALYZE "+t.Name.SQL())
 		}
 	}
-	_, err = books.Exec(ctx, c.Tx, slices.Concat([]string{savepoint}, drops, oneStatement(parts), after, []string{"COMMIT"})...)
+	err = c.commitAfter(ctx, slices.Concat([]string{savepoint}, drops, oneStatement(parts), after))
 	if err == nil {
 		c.Rollback(ctx)
 		return nil

@@ -72,14 +72,57 @@ func (a *attempt) noteWritten(ctx context.Context, l *loader) error {
 	return err
 }
 
+// askGuards shows each guard the rows that the changes will replace or delete. findRows has locked them.
+// A row that another session adds later is not replaced: the insert clashes with it.
+func (c *changes) askGuards(ctx context.Context) error {
+	for _, t := range c.changed() {
+		if t.guard == nil {
+			continue
+		}
+		_, err := c.showWhole(ctx, t.puts.loader, "FROM "+t.Rows()+" r WHERE (tableoid, ctid) IN (SELECT rel, tid FROM "+t.old()+")", func(content []byte) error { return t.guard.Check(ctx, content) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// commitAfter runs the statements that make the changes, has the guards save the new rows, and commits.
+// With no guard, that is one round trip.
+func (c *changes) commitAfter(ctx context.Context, statements []string) error {
+	for _, t := range c.changed() {
+		if t.guard == nil || len(t.plan.Key) == 0 || t.puts.rows == 0 {
+			continue
+		}
+		if statements != nil {
+			if _, err := books.Exec(ctx, c.Tx, statements...); err != nil {
+				return err
+			}
+			statements = nil
+		}
+		_, err := c.showWhole(ctx, t.puts.loader, t.puts.withFreshKeys(), func(content []byte) error {
+			t.guard.Note(content)
+			return nil
+		})
+		if err == nil {
+			err = t.guard.Save(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, err := books.Exec(ctx, c.Tx, append(statements, "COMMIT")...)
+	return err
+}
+
 // showWhole visits the content of some rows, as ScanRows gives it, and counts them.
-func (a *attempt) showWhole(ctx context.Context, l *loader, from string, visit func(content []byte) error) (count int64, err error) {
+func (w *work) showWhole(ctx context.Context, l *loader, from string, visit func(content []byte) error) (count int64, err error) {
 	pin, unpin := session.PinFormats()
-	if err := a.exec(ctx, pin...); err != nil {
+	if err := w.exec(ctx, pin...); err != nil {
 		return 0, err
 	}
-	query := selectWhole(a.PgConn(), a.status[l.Name])
-	rows := a.PgConn().ExecParams(ctx, query.SQL+from, nil, nil, nil, query.ResultFormats)
+	query := selectWhole(w.PgConn(), w.status[l.Name])
+	rows := w.PgConn().ExecParams(ctx, query.SQL+from, nil, nil, nil, query.ResultFormats)
 	refusal := eachContent(rows, "", func(_ int64, content []byte) error {
 		count++
 		return visit(content)
@@ -90,5 +133,5 @@ func (a *attempt) showWhole(ctx context.Context, l *loader, from string, visit f
 	if refusal != nil {
 		return 0, refusal
 	}
-	return count, a.exec(ctx, unpin...)
+	return count, w.exec(ctx, unpin...)
 }
