@@ -7,8 +7,8 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/array"
 )
 
-// Batch is some rows, a column at a time. Its arrays live in Go's heap and need no releasing. Nobody
-// changes them, and they last for good unless a sink says that it [SinkCaps].Borrows. They may be
+// Batch is some rows, held a column at a time. Its arrays live in Go's heap and need no releasing. They never
+// change, unless the sink declares [SinkCaps].Borrows: then their memory is used again after Write. They may be
 // slices of longer arrays, so read them through their methods.
 type Batch struct {
 	Rows    int
@@ -30,7 +30,7 @@ type Fault struct {
 	Record json.RawMessage
 }
 
-// Slice returns rows from to to, less the faults, without copying.
+// Slice returns the rows from from up to to, without copying. The result has no Faults.
 func (b Batch) Slice(from, to int) Batch {
 	columns := make([]arrow.Array, len(b.Columns))
 	for i, column := range b.Columns {
@@ -39,7 +39,7 @@ func (b Batch) Slice(from, to int) Batch {
 	return Batch{Rows: to - from, Columns: columns}
 }
 
-// Take copies the given rows, less the faults, in the given order. Row -1 gives nulls.
+// Take copies the given rows, in the given order. Row -1 gives nulls. The result has no Faults.
 func (b Batch) Take(rows []int32) Batch {
 	columns := make([]arrow.Array, len(b.Columns))
 	for i, column := range b.Columns {

@@ -20,7 +20,7 @@ type Batcher struct {
 	emit        func(Batch) error
 	rows, bytes int
 	faults      []Fault
-	// recycled has the room of batches that nobody needs any more.
+	// recycled holds the buffers of batches that nobody needs any more.
 	recycled chan []room
 }
 

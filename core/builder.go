@@ -184,7 +184,7 @@ func (b *Builder) Truncate(rows int) {
 	}
 }
 
-// room is the slices behind a column, and behind the columns inside it.
+// room is the buffers of a column, and of the columns nested in it.
 type room struct {
 	ints     []int64
 	floats   []float64
@@ -201,7 +201,7 @@ func (b *Builder) room() room {
 	return r
 }
 
-// reuse has an empty builder write over an earlier column of its own.
+// reuse gives an empty builder the buffers of one of its earlier columns.
 func (b *Builder) reuse(r room) {
 	b.ints, b.floats, b.ends, b.data = r.ints[:0], r.floats[:0], r.ends[:min(len(r.ends), 1)], r.data[:0]
 	for i, child := range b.children {
@@ -209,7 +209,7 @@ func (b *Builder) reuse(r room) {
 	}
 }
 
-// regrow gives an empty builder as much new room as its last column needed.
+// regrow gives an empty builder new buffers, as large as its last column needed.
 func (b *Builder) regrow() {
 	b.reserve()
 	for _, child := range b.children {

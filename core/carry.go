@@ -23,7 +23,8 @@ type CarryRequest struct {
 	LeaveBehind LeaveBehind
 	// ReadOnly means that the schema will only be compared, so the plan has no steps.
 	ReadOnly bool
-	// Again is the earlier plan of a followed run that is planned anew. The steps that it still owes are this plan's.
+	// Again is set when a followed run is planned again, and is its earlier plan. The new plan takes over the steps
+	// that are still owed.
 	Again *CarryPlan
 }
 
@@ -48,7 +49,7 @@ type CarryStep struct {
 	Phase CarryPhase `json:"phase"`
 	// Target, in [PhaseLoad], is the target whose rows the step waits for.
 	Target string `json:"target,omitempty"`
-	// After has the places in the plan of earlier steps that must end first. They are of the same Phase and Target.
+	// After has the indexes in Steps of earlier steps that must end first. They have the same Phase and Target.
 	After []int `json:"after,omitempty"`
 	// Shown is what it runs, for `plan --detail`.
 	Shown []string `json:"-"`
@@ -76,11 +77,12 @@ const (
 	StepTTLIndex StepKind = "TTL index"
 )
 
-// Carry is a schema's move. The sink keeps a record of its steps beside the targets, and refuses any plan that would lose
-// those which are owed. A process can die or freeze inside any call, so each must be safe to repeat.
+// Carry is the move of one schema. The sink keeps a log of the steps beside the targets, and refuses any plan that
+// would lose a step which is still owed. A process can die or freeze inside any call, so each must be safe to
+// repeat.
 type Carry interface {
-	// Take comes first on every start and resume. It returns the places of the steps that are still owed.
-	// From then on, calls for the run's earlier holders return [ErrStaleLease].
+	// Take comes first on every start and resume. It returns the indexes of the steps that are still owed. From then
+	// on, calls from the run's earlier holders return [ErrStaleLease].
 	Take(ctx context.Context, job CarryJob) (owed []int, err error)
 	// Do takes a step, and records it. Its problems, such as orphans, fail verification and leave the step owed.
 	// It is called for many steps at once.
@@ -116,11 +118,12 @@ type FollowedCarry interface {
 	Disarm(ctx context.Context, job CarryJob) error
 }
 
-// UnfencedCarry is a [FollowedCarry] whose SyncData copies data that no fence guards. A cutover finds writes to that
-// from its digests, which go by names such as "the large objects".
+// UnfencedCarry is a [FollowedCarry] whose SyncData copies data that the fence can't stop writes to, such as
+// PostgreSQL's large objects. A cutover detects such writes by comparing digests. Each digest has a name for
+// messages, such as "the large objects".
 type UnfencedCarry interface {
 	FollowedCarry
-	// SyncedDigests are those of just what the last SyncData has copied.
+	// SyncedDigests returns the digests of exactly what the last SyncData copied.
 	SyncedDigests() map[string]string
 	// DigestData digests the data as the source has it now. It writes nothing.
 	DigestData(ctx context.Context) (map[string]string, error)

@@ -34,11 +34,12 @@ type ChangeTxn interface {
 	Abort(ctx context.Context)
 }
 
-// RefusedRows is the error of changes that hold rows which the system won't have. The engine rejects their records, and
-// compares again. So it need not list every such row, but each repeat costs a full read.
+// RefusedRows is the error of a [ChangeTxn] that holds rows which the system won't store. Unlike with [Refused],
+// the transaction can't go on. The engine aborts it, rejects those rows' records, and compares again. So the error
+// need not list every such row, but each repeat costs a full read.
 type RefusedRows []RefusedRow
 
-// RefusedRow is one of [RefusedRows]. Of a row that stays as it is and a new one that clashes with it, it is the new one.
+// RefusedRow is one of [RefusedRows]. If a new row clashes with one that is not being changed, name the new one.
 type RefusedRow struct {
 	Target int
 	// Key is one row, as Delete takes it.

@@ -32,8 +32,8 @@ type Entity struct {
 	Filters []Filter `json:"filters,omitempty"`
 	// Whole, if set, describes the native form of a whole record, which an empty path selects.
 	Whole *Native `json:"whole,omitempty"`
-	// Overlaps has the addresses of the other tables whose writing would change these records: what a view
-	// reads, a table's partitions, and the tables that it is a partition of. See [Locator].
+	// Overlaps has the addresses of the other tables that share these records, so that writing one would change them:
+	// the tables that a view reads, a table's partitions, and the tables that it is a partition of. See [Locator].
 	Overlaps []string `json:"overlaps,omitempty"`
 	// Rules are all that it enforces or supplies, and Qualified is the name by which foreign keys refer to it, if that is not Name.
 	// Definition has the rules in System's own terms. They may spell out values, so only plans get them, and they are not stored.

@@ -5,12 +5,12 @@ import (
 	"strings"
 )
 
-// ErrorKind tells the engine what to do about an error. A connector sorts each error once,
-// with [Classify]; the kind survives any wrapping with %w.
+// ErrorKind tells the engine what to do about an error. A connector gives each error its kind once, with
+// [Classify]. The kind survives any wrapping with %w.
 type ErrorKind int
 
 const (
-	// Permanent fails the partition or step with no retry. An unsorted error is permanent.
+	// Permanent fails the partition or step with no retry. An error that was never classified is permanent.
 	Permanent ErrorKind = iota
 	// Transient repeats the partition or step, with backoff, a bounded number of times.
 	Transient
@@ -56,7 +56,8 @@ func KindOf(err error) ErrorKind {
 	return Permanent
 }
 
-// RowError is a [BadRecord] error with what the sink knows of its place.
+// RowError is a [BadRecord] error: the system would not store some row. It says as much as the sink knows of the
+// target and the column. The engine finds the row by repeating the write in halves.
 type RowError struct {
 	Target string
 	Column string // empty if unknown
@@ -81,8 +82,11 @@ type Problem struct {
 	Kind WarningKind `json:"kind,omitempty"`
 }
 
-// Refusal is an error that lists every reason why work can't begin or go on. The engine shows
-// each at its place in the config, and exits 4, or 8 on resume.
+// Refusal is an error that lists every reason why a plan or a command can't go ahead, such as a missing table. The
+// engine shows each at its place in the config, and exits 4, or 8 on resume.
+//
+// It is about the work as a whole. For single rows that a sink can't store, see [RowError], [Refused] and
+// [RefusedRows].
 type Refusal []Problem
 
 func (r Refusal) Error() string {

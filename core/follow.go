@@ -7,17 +7,18 @@ import (
 	"time"
 )
 
-// Follower is a source with a log of its changes, for --follow. The log says only which records are dirty.
-// The engine reads those again with [KeyLookup], in the round's snapshot.
+// Follower is a source with a log of its changes, such as a replication slot or a change stream, for --follow. The
+// log says only which records have changed. The engine reads those again with [KeyLookup], in the round's snapshot.
 //
-// The engine calls PlanLog; OpenLog, before it reads any record; then BeginRound and Acknowledge in turn, from one
-// process at a time; and at last CloseLog. A process can die inside or between any of these.
+// The engine calls PlanLog. It calls OpenLog before it reads any record. Then it calls BeginRound and Acknowledge
+// in turn, from one process at a time, and at last CloseLog. A process can die inside or between any of these.
 type Follower interface {
 	// PlanLog says how far the log covers each of its entries, and writes nothing.
 	// The error is a [Refusal] that lists every missing setting and privilege, each with the statement that mends it.
 	PlanLog(ctx context.Context, log Log) ([]Coverage, error)
-	// OpenLog starts the run's log afresh, in place of any that it has. Every change that a later read doesn't see comes
-	// after the position. It must never make the application's own writes fail. waiting is told who keeps it waiting.
+	// OpenLog starts the run's log, in place of any that it has. Any change that a later read doesn't see must come
+	// after the returned position. It must never make the application's own writes fail. If it has to wait, as for an
+	// old transaction, it calls waiting to say for whom.
 	OpenLog(ctx context.Context, log Log, waiting func(whom string)) (Position, error)
 	// BeginRound takes a snapshot, and holds one connection until the round's Close. ctx bounds only the call, which may use one more.
 	// from may be older than the last position that a round gave, but not than the last one acknowledged.
@@ -88,7 +89,7 @@ type Round interface {
 	Close()
 }
 
-// Changed is some changes to one of a log's entries. They may come in any order.
+// Changed is a batch of changes from the log, all to one of its entries. They may come in any order.
 type Changed struct {
 	// Entry is an index into the log's Entries.
 	Entry int
@@ -124,11 +125,12 @@ type LogState struct {
 	Window time.Duration `json:"window,omitempty"`
 }
 
-// Fencer is a [Follower] that can stop the writes to a log's entities, for cutover. A fence outlives the process, and
-// stops sessions that are already open. Every method is safe to repeat.
+// Fencer is a [Follower] that can stop the writes to a log's entities, for cutover. A fence outlives the process,
+// and also stops sessions that are already open. Every method is safe to repeat.
 //
-// A process may be frozen before a call, and make it after another has taken over. So where the source can, it keeps
-// the log's Cutover with the fence, and returns [ErrStaleLease] for a call of an earlier one, and for closing a fence that was lifted.
+// A process may freeze before a call, and make it after another process has taken over. To guard against that, a
+// source should store the log's Cutover with the fence if it can. It then returns [ErrStaleLease] for a call with a
+// lower Cutover, and for an attempt to close a fence that was lifted.
 type Fencer interface {
 	// PlanFence says what the fence is, a line for each step, and writes nothing. The error is a [Refusal] if it could not hold.
 	PlanFence(ctx context.Context, log Log) ([]string, error)
@@ -142,19 +144,22 @@ type Fencer interface {
 
 // Receiver is a [Changer] that can keep targets current while their source is followed.
 //
-// For a spec that is Followed, it takes changes in every mode but append, from FinishKeys on. It keeps the target's foreign
-// keys, triggers and expiry aside until Arm, where it may, and owes them. The engine's order is Prepare, the load,
-// any Publish, FinishKeys, a round, Finish, more rounds, Arm, and Complete. Sets of changes may be open side by side, on different keys.
+// If a spec is Followed, the sink takes changes from FinishKeys on, in every mode but append. Where it may, it
+// postpones the target's foreign keys, triggers and expiry until Arm, and lists them as owed steps.
+//
+// The engine's order is: Prepare, the load, any Publish, FinishKeys, a round, Finish, more rounds, Arm, and
+// Complete. Several change transactions may be open at once, on different keys.
 type Receiver interface {
 	Changer
-	// FinishKeys builds only what finding rows by key needs. Other unique indexes wait for Finish, since a load from
-	// a changing source can hold a passing duplicate.
+	// FinishKeys builds only the indexes that find rows by key. Other unique indexes wait for Finish, since a load
+	// from a changing source can hold a duplicate value until the first round removes it.
 	FinishKeys(ctx context.Context, load Load) error
 	// ReadBackKeys is ReadBack for the rows with these keys, given as to [ChangeTxn].Delete. The target has a key.
 	ReadBackKeys(ctx context.Context, target TargetPlan, keys Batch, limits BatchLimits, emit func(Batch) error) error
-	// Arm makes the targets fit for the application, in time that doesn't grow with them: it sets sequences, and puts back what was
-	// kept aside, without validating it. sources has, by target, its spec's Source as it is now, unless it is Carried. It is safe to repeat.
+	// Arm makes the targets fit for the application, in time that doesn't grow with their size. It sets sequences, and
+	// puts back what was postponed without validating it. By target, sources has the spec's Source as it is now,
+	// unless the target is Carried. It is safe to repeat.
 	Arm(ctx context.Context, load Load, sources map[string]Entity) error
-	// Disarm sets aside again whatever Arm has put back. It is safe to repeat, and without an Arm.
+	// Disarm postpones again whatever Arm has put back. It is safe to repeat, and to call without an Arm.
 	Disarm(ctx context.Context, load Load) error
 }

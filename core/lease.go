@@ -35,7 +35,7 @@ type WriteSummary struct {
 	Joined map[string]int64 `json:"joined,omitempty"`
 	// Adjusted counts the rows that were merged or skipped and the references that were set to null, by kind.
 	Adjusted map[string]int64 `json:"adjusted,omitempty"`
-	// Moved means that the read ended in [ErrMoved], so the flow may lack records.
+	// Moved means that the read ended in [ErrMoved], so the flow's targets may lack some records.
 	Moved bool `json:"moved,omitempty"`
 	// Snapshot is the ID of the snapshot that the records were read in, if any.
 	Snapshot   string      `json:"snapshot,omitempty"`

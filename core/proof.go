@@ -34,7 +34,8 @@ type ServerProbe interface {
 	// Server says how the server is reached and which history it has, such as its host, port and timeline. It is stored and
 	// shown: no secrets. A resume that finds another needs --accept-changes, and is verified by a full comparison.
 	Server(ctx context.Context) (string, error)
-	// Signal raises a signal that shows only on this server, until lower is called. It stores nothing.
+	// Signal leaves a temporary mark, such as an advisory lock, that shows only on this server until lower is called.
+	// With Sees, it tells whether two connections lead to one server. It stores nothing.
 	Signal(ctx context.Context, signal int64) (lower func(), err error)
 	// Sees reports whether a signal that another connection raised shows here. It is also true if
 	// either server may be a live replica of the other.

@@ -8,21 +8,25 @@ import (
 	"slices"
 )
 
-// Keeper is a sink that keeps a [TargetRecord] beside each target, where runs with any state store see it.
-// For other sinks the engine keeps the record in the state store.
+// Keeper is a sink that keeps a [TargetRecord] beside each target, where every run sees it, whatever its state
+// store. For other sinks, the engine keeps the target record in the state store.
 //
-// The engine alone decides, from what Inspect tells it, whether a target may be loaded, resumed or undone.
-// So a Keeper's Prepare, PlanUndo and Undo need not compare a target with its plan. It has three duties in return:
+// The engine alone decides whether a target may be loaded, resumed or undone, from what Inspect tells it. So a
+// Keeper's Prepare, PlanUndo and Undo need not compare a target with its plan. A Keeper has three duties instead:
 //
-//   - Every call that changes a target first calls [TargetState.Confirm], while it holds whatever makes SwapRecords wait.
-//   - Prepare skips a target whose record has Prepared. For the others it sets Prepared, together with its own changes.
-//   - Publish skips a target whose record has Published. For the others it sets Published, together with the swap.
+//   - Every call that changes a target first calls [TargetState.Confirm], while it holds a lock that makes
+//     SwapRecords wait.
+//   - Prepare skips a target whose target record has Prepared. For the others it sets Prepared, together with its
+//     own changes.
+//   - Publish skips a target whose target record has Published. For the others it sets Published, together with the
+//     swap.
 type Keeper interface {
 	// Inspect describes targets as they are now, in the order asked. It writes and creates nothing.
 	Inspect(ctx context.Context, requests []InspectRequest) ([]TargetState, error)
-	// SwapRecords stores each record if the stored one's Turn is one less, and otherwise returns [ErrRecordChanged].
-	// It may have stored some of the others. Where the Holder changes, the earlier holder commits nothing once
-	// this has returned: SwapRecords waits briefly for that process's transactions, and then ends them.
+	// SwapRecords is a compare-and-swap. It stores each target record if the stored one's Turn is one less. Otherwise
+	// it returns [ErrRecordChanged], and may have stored some of the others. If the Holder changes, the earlier holder
+	// must be unable to commit once this has returned. So SwapRecords waits briefly for that process's transactions,
+	// and then ends them.
 	SwapRecords(ctx context.Context, records []TargetRecord) error
 	// Records returns all the records in the connection's database. It writes and creates nothing.
 	Records(ctx context.Context) ([]TargetRecord, error)
@@ -48,7 +52,7 @@ type TargetState struct {
 	Record TargetRecord
 }
 
-// TargetShape tells one table from another that has had its name.
+// TargetShape tells a table from an earlier one of the same name, and shows whether its columns have changed.
 type TargetShape struct {
 	// Identity changes when the target is dropped and made again. It is empty if the target is absent.
 	// Where tables have no identity, Prepare may give the target one, and until then any other text will do.
@@ -62,11 +66,12 @@ func (s TargetShape) Holds(earlier TargetShape) bool {
 	return s.Identity == earlier.Identity && !slices.ContainsFunc(earlier.Columns, func(column string) bool { return !slices.Contains(s.Columns, column) })
 }
 
-// TargetRecord is what is known of a target across runs.
+// TargetRecord is ferry's note about a target, which lasts across runs: who wrote it last, and how far they got. It
+// is not a record in the usual sense of a source's row.
 type TargetRecord struct {
 	// Target is the target's name, in a spelling that Inspect takes.
 	Target string `json:"target"`
-	// Turn counts the record's changes, the sink's own included.
+	// Turn is a version number. It goes up by one with each change, the sink's own included.
 	Turn int64 `json:"turn"`
 	// Run is the last run that took the target, and Holder the one process that may change it.
 	Run    string `json:"run,omitempty"`
@@ -75,7 +80,7 @@ type TargetRecord struct {
 	Prepared *TargetShape `json:"prepared,omitempty"`
 	// Published means that Run's staged rows were swapped in.
 	Published bool `json:"published,omitempty"`
-	// Owed are the steps that may have been put off and not yet done.
+	// Owed are the postponed indexes and constraints that may not have been built yet.
 	Owed []Step `json:"owed,omitempty"`
 	// Engine is the engine's own part. A sink that builds a record from its format 1 leaves it empty.
 	Engine json.RawMessage `json:"engine,omitempty"`
@@ -107,7 +112,8 @@ func (s TargetState) Confirm(name, holder string) error {
 	return Refusal{{Subject: name, Message: fmt.Sprintf("`%s` %s since this run prepared it", name, change), Help: "start a new run"}}
 }
 
-// Step is something that a sink puts off until after the load. It must be safe to do when it is done already.
+// Step is something that a sink postpones until after the load, such as building an index. Doing it a second time
+// must be harmless.
 type Step struct {
 	// Kind and Name identify the step within its target.
 	Kind StepKind `json:"kind"`
@@ -167,7 +173,7 @@ type IDReserver interface {
 
 // Reservation is the result of [IDReserver.ReserveIDs].
 type Reservation struct {
-	// Generates is false for a target that is absent, or generates no rising ids. Then nothing was reserved.
+	// Generates is false if the target is absent, or has no sequence that counts upwards. Then nothing was reserved.
 	Generates bool
 	// Was is the highest id that the target could have generated before the call.
 	Was int64

@@ -22,11 +22,12 @@ type Rule struct {
 	Alias string
 	// Fields are the top-level fields that it reads or governs.
 	Fields []string
-	// Fills, if set, is a field whose value it computes from Fields, and so gives away.
+	// Fills, if set, is a field that the rule computes from Fields, as a generated column does. Its value can reveal
+	// theirs.
 	Fills string
 	// Constant marks one of [Defaults] that is the same for every row, so that `or_default` can take it.
 	Constant bool
-	// Needs are the functions and tables that it is left behind with.
+	// Needs are the functions and tables that it depends on. If one of them is left behind, so is the rule.
 	Needs []RuleID
 	// Index and ForeignKey describe it to sinks of other systems. Each is nil if the rule has no such form.
 	Index      *Index

@@ -20,15 +20,17 @@ type Sink interface {
 	// Plan decides on all of a run's targets in this connection, in the order given. It writes
 	// nothing. If the load can't work, the error is a [Refusal] that lists every reason.
 	Plan(ctx context.Context, specs []TargetSpec) ([]TargetPlan, error)
-	// Prepare makes all the targets ready. It returns a [Refusal], and changes nothing, if one is not
-	// as Plan saw it or as this run left it: filled or taken by another run, made anew, or short of
-	// the rows that committed counts for it, by name. It must not take long on a large target.
-	// A [Keeper] leaves all those checks to the engine.
+	// Prepare makes all the targets ready, as by creating them. It must not take long on a large target.
+	//
+	// It returns a [Refusal], and changes nothing, if a target is not as Plan saw it or as this run left it. That is
+	// so if another run has filled or taken it, if it was dropped and made again, or if it has fewer rows than
+	// committed says. committed counts the rows that the run has written so far, by target name. A [Keeper] leaves all
+	// those checks to the engine.
 	Prepare(ctx context.Context, load Load, committed map[string]int64) error
 	// Begin starts an attempt. It waits for or ends any earlier attempt at the partition. If one of
 	// those committed and its rows are kept, the error is a [*Committed].
 	Begin(ctx context.Context, attempt Attempt) (SinkTxn, error)
-	// Finish builds what was put off for one flow's targets, such as keys and indexes.
+	// Finish builds what was postponed for one flow's targets, such as keys and indexes.
 	Finish(ctx context.Context, load Load) error
 }
 
@@ -61,8 +63,9 @@ type Load struct {
 	Targets []TargetPlan
 	// Connections is how many the call may hold at once; at least one.
 	Connections int
-	// Reserved, for Complete, has the last id that `id_for` has given for a target's key. Some are of
-	// records that were rejected or merely referred to, so the target must not generate them.
+	// Reserved is set for Complete. By target, it has the last id that `id_for` has given out for the key. The target
+	// must not generate any id up to that one, even where no row has it: the record may have been rejected, or only
+	// referred to.
 	Reserved map[string]int64
 	// Sequences, for Complete, has what each [SequenceReader] said after the load, by the name of its connection.
 	Sequences map[string]map[string]int64
@@ -80,19 +83,20 @@ type Attempt struct {
 	Lease   Lease
 	// Holder is the process in whose name the attempt is made; see [Keeper].
 	Holder string
-	// CheckLease returns [ErrStaleLease] if the lease was superseded. A sink with no ledger calls it
-	// in Begin, while it holds whatever keeps other attempts at the partition out. A ledger's sink need not.
+	// CheckLease returns [ErrStaleLease] if a later attempt has the partition. A sink with no ledger must call it in
+	// Begin, while it holds the lock that keeps other attempts out. With a ledger, the commit makes that check.
 	CheckLease func(ctx context.Context) error
-	// Careful asks that each Write stand alone: it reports its own bad rows, deferred checks included,
-	// and if it does, leaves none of its rows and leaves the transaction usable.
+	// Careful is set when the engine is looking for bad records. Each Write must then report its own bad rows,
+	// including those that a deferred constraint would catch. A Write that fails must leave none of its rows, and
+	// leave the transaction usable, as with a savepoint.
 	Careful bool
 	// Guards, for an upsert by `id_for`, has an entry for each target, which is nil if that target needs no guard.
 	// It is empty otherwise, and for a sink that doesn't declare [SinkCaps].Guards.
 	Guards []RowGuard
 }
 
-// RowGuard keeps an upsert or a sync from changing rows that are not as ferry left them. content is a whole row, as
-// [RowScanner] gives it, and holds only during the call. One goroutine makes the calls.
+// RowGuard keeps an upsert or a sync from changing rows that someone else has written. content is a whole row, as
+// [RowScanner] gives it, and is valid only during the call. One goroutine makes the calls.
 type RowGuard interface {
 	// Check must pass before a row is replaced, and before it is deleted as the old child of a parent that has a guard.
 	// The sink makes sure that the row stays as it is until then. A [*RowError] rejects the record that would change it.
@@ -106,10 +110,10 @@ type RowGuard interface {
 // SinkTxn is an attempt in progress. One goroutine calls Write any number of times, then
 // Commit or Abort. After a failed Commit it calls Abort too.
 type SinkTxn interface {
-	// Write takes the rows of some records: an entry, perhaps empty, for each target. Unless the
-	// attempt is careful, it may return before they are stored, and their error come from a later
-	// call. A row that the system refuses gives a [BadRecord] error, at best a [*RowError].
-	// A sink with no transactions returns [Refused] instead.
+	// Write takes the rows of some records, with an entry for each target, which may be empty. Unless the attempt is
+	// careful, it may return before they are stored, and a later call may return their error. A row that the system
+	// refuses gives a [BadRecord] error, preferably a [*RowError]. A sink with no transactions returns [Refused]
+	// instead.
 	Write(ctx context.Context, rows []Rows) error
 	// Commit makes the rows durable, with the summary: through the ledger, or in a receipt for
 	// [Committed]. If it can't tell whether it did, the error is [OutcomeUnknown].
@@ -121,16 +125,21 @@ type SinkTxn interface {
 // Rows is a batch for one target, with the columns of its plan.
 type Rows struct {
 	Batch
-	// Records numbers the record that each row came from, alike in all targets of a Write. It never decreases.
+	// Records has the number of the source record that each row came from. A parent's row and its children's rows have
+	// the same number. The numbers never decrease.
 	Records []int32
 }
 
-// Committed is the error of a Begin that found the partition already written.
+// Committed is the error of a Begin that found the partition already written. The engine counts the partition as
+// done, with this summary.
 type Committed struct{ Summary WriteSummary }
 
 func (*Committed) Error() string { return "the partition is already written" }
 
-// Refused is the error of a Write that stored the rows of every record but these, and can go on.
+// Refused is the error of a [SinkTxn.Write] that has stored the rows of every record but these. The engine rejects
+// these records, and the attempt goes on. It is for sinks with no transactions.
+//
+// It is not a [Refusal], which stops the whole command. A sync uses [RefusedRows] in its place.
 type Refused []RefusedRecord
 
 // RefusedRecord is one record of which a sink refused a row.
@@ -193,11 +202,11 @@ type MaxFinder interface {
 type Undoer interface {
 	// PlanUndo says what Undo would do, a line for each step, and writes nothing.
 	PlanUndo(ctx context.Context, load Load) ([]string, error)
-	// Undo gets only targets that were absent or empty. It removes those that the run created, empties
-	// the others, and restores what the run set aside. It is safe to repeat. Like PlanUndo, it returns
-	// a [Refusal] if a target is no longer the run's, or something else has come to depend on it.
+	// Undo gets only targets that were absent or empty. It removes those that the run created, empties the others, and
+	// restores the indexes and constraints that the run postponed. It is safe to repeat. Like PlanUndo, it returns a
+	// [Refusal] if a target is no longer the run's, or something else has come to depend on it.
 	//
-	// A [Keeper] gets every target that the run has prepared, does what [Load].Undo says, and leaves the records
-	// to the engine. It refuses only for what depends on a target, and for [TargetState.ConfirmHolder].
+	// A [Keeper] gets every target that the run has prepared, does what [Load].Undo says, and leaves the target
+	// records to the engine. It refuses only if something depends on a target, or [TargetState.ConfirmHolder] fails.
 	Undo(ctx context.Context, load Load) error
 }

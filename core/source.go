@@ -15,11 +15,12 @@ type Locator interface {
 	Locate(ctx context.Context, name string) (string, error)
 }
 
-// Source reads entities. The engine calls Discover; then, for each entity that drives a flow,
-// perhaps [Narrower.Narrow], and Partition; then Read for each partition: many at once, any of them
-// more than once, and perhaps from another process. Every method must be safe for concurrent use,
-// return soon after ctx ends, and, Discover apart, hold one connection at most. Errors are sorted
-// by [ErrorKind].
+// Source reads entities. The engine calls Discover. Then, for each flow's main source, it may call
+// [Narrower.Narrow], and calls Partition. Then it calls Read for each partition: many at once, any of them more
+// than once, and perhaps from another process.
+//
+// Every method must be safe for concurrent use, and return soon after ctx ends. All but Discover hold one
+// connection at most. Errors are classified by [ErrorKind].
 type Source interface {
 	Locator
 	// Discover describes the entities, in the order asked. If any is missing or can't be read
@@ -40,29 +41,32 @@ type EntityRequest struct {
 	// may not exist; a source for which it costs something need describe only those and the key.
 	All    bool
 	Fields []string
-	// JoinKeys are those of Fields by which a join finds records. A record whose key didn't fit would
-	// be missed rather than rejected, so their types must not come from a sample.
+	// JoinKeys are those of Fields by which a join finds records. Their types must come from all the records and not
+	// from a sample, since the join would silently miss a record whose key has another type.
 	JoinKeys []string
 	// Live means that the entity will be followed, and is set in the [Entity]. Documents may then gain fields, so "*" needs a catch-all.
 	Live bool
-	// Glance means that whole records will be read whatever their fields are, so a schemaless source need look at only a few.
+	// Glance means that records will be copied whole, whatever their fields are. So a schemaless source need sample
+	// only a few.
 	Glance bool
 	// IdentityOnly means that only Name and Identity are wanted, quickly, as on resume.
 	IdentityOnly bool
 }
 
-// PartitionGoal says how to cut. A connector may ignore all but the size. The rest lets it read in the
-// order of its storage, where ranges of a key would each visit most of that.
+// PartitionGoal says how to cut an entity. A connector may ignore all but the size. The other fields let it cut by
+// physical position, which is faster when a table's rows are not stored in key order.
 type PartitionGoal struct {
 	// Rows and Bytes are the size to aim for: whichever is reached first.
 	Rows  int64
 	Bytes int64
-	// Passing means that the parts are read at once and not stored, so a larger one risks no progress.
+	// Passing means that the parts are read right away and not stored, as for verification. They may be larger, since
+	// no progress depends on them.
 	Passing bool
 	// ByPlace allows a source to give parts that are [Partition].ByPlace. Snapshot is the one that they will first be read in, if any.
 	ByPlace  bool
 	Snapshot string
-	// Loose allows a sink to give parts that miss or repeat a row which is written meanwhile. The caller would notice.
+	// Loose allows a sink's parts to miss or repeat a row that is written during the read. The caller detects that by
+	// itself.
 	Loose bool
 }
 
@@ -75,12 +79,14 @@ type Partition struct {
 	Fields []string `json:"-"`
 	// Rows is an estimate.
 	Rows int64 `json:"rows,omitempty"`
-	// ByPlace means that Bounds say where records are stored, which a write can change. Reading it may end in [ErrMoved].
+	// ByPlace means that Bounds are physical positions, such as a range of pages, and not keys. A write can move a
+	// record to another part, so reading this one may end in [ErrMoved].
 	ByPlace bool `json:"by_place,omitempty"`
 }
 
-// ErrMoved ends the read of a part that is [Partition].ByPlace, unless the source can prove that the parts still hold
-// every record. What it has emitted, perhaps nothing, no other part gives. The engine finds the rest by a sync, or by loading again.
+// ErrMoved ends the read of a [Partition].ByPlace part if records may have moved since the parts were cut. The read
+// may have emitted some records first, but only ones that no other part will give. The engine finds the missing
+// ones by a sync, or by loading again.
 var ErrMoved = errors.New("records have moved since the source was partitioned")
 
 // ReadRequest asks for the records of one partition.

@@ -67,23 +67,24 @@ type RunStore interface {
 type RunInfo struct {
 	ID      string
 	Created time.Time
-	// Owner is the process whose claim on the run has not expired, if any.
+	// Owner is the process that owns the run, if there is one whose time has not run out.
 	Owner *Owner
 }
 
-// OwnerStore keeps processes out of each other's way. An owner's claims and leases all last
-// until its time runs out, so one renewal keeps them all, and never waits on a partition's row.
+// OwnerStore lets only one process at a time own a run and its targets. An owner has one expiry time for all that
+// it owns and all its leases. So one renewal keeps them all, and never waits for a partition's commit.
 type OwnerStore interface {
-	// Claim gives owner a run, which need not exist yet, and the addresses of its targets, all or
-	// nothing, for ttl. It dismisses expired owners in its way; a live one gives a [*Held].
+	// Claim makes owner the owner of a run and of the addresses of its targets, all or nothing, for ttl. The run need
+	// not exist yet. An expired owner of any of them is dismissed, and a live one gives a [*Held].
 	Claim(ctx context.Context, owner Owner, run string, addresses []string, ttl time.Duration) error
 	// Renew extends an owner's time, even if it ran out. A dismissed owner gets [ErrStaleLease].
 	Renew(ctx context.Context, ownerID string, ttl time.Duration) error
-	// Dismiss ends an owner's claims and supersedes its leases.
+	// Dismiss takes away all that an owner has, and makes its leases stale.
 	Dismiss(ctx context.Context, ownerID string) error
 }
 
-// Owner is a process that works on a run.
+// Owner is a process that works on a run, as the state store knows it. A target knows that process as its Holder;
+// see [TargetRecord].
 type Owner struct {
 	ID   string `json:"id"`
 	Host string `json:"host"`
@@ -92,11 +93,11 @@ type Owner struct {
 	Lock string `json:"lock"`
 }
 
-// Held is the error of a claim that a live owner is in the way of.
+// Held is the error of a call that wants a run, a target or a partition which another live owner has.
 type Held struct {
 	Owner Owner
 	Run   string
-	// Address is empty if the claim was for the owner's own run.
+	// Address is the target that the other owner has. It is empty if both want the same run.
 	Address   string
 	ExpiresIn time.Duration
 }
@@ -138,13 +139,15 @@ type NewPartitions struct {
 // PlannedPartition is a partition as the engine stores it.
 type PlannedPartition struct {
 	Partition
-	// Retries, if set, is the index of an earlier partition: this one holds only its dead letters.
+	// Retries, if set, is the index of an earlier partition. This partition holds only the dead letters of that one.
 	Retries *int `json:"retries,omitempty"`
 	// AlsoRetries are further such partitions.
 	AlsoRetries []int `json:"also_retries,omitempty"`
-	// Syncs means that it stands for a sync of the whole flow, whose summary takes the place of all the earlier ones.
+	// Syncs means that this is no range of the source, but a sync of the whole flow. Its summary replaces those of all
+	// the earlier partitions.
 	Syncs bool `json:"syncs,omitempty"`
-	// Restages means that it stands for emptying the staged targets. The earlier partitions count for nothing, and the later ones wait for it.
+	// Restages means that this is no range of the source, but the step that empties the staged targets so that the
+	// load can begin again. The earlier partitions no longer count, and the later ones wait for it.
 	Restages bool `json:"restages,omitempty"`
 }
 

@@ -29,8 +29,8 @@ const (
 	UpsertByKey Strategy = "UpsertByKey"
 	// StagingSwap loads a staging area, safely, which a [Publisher] then swaps in. It serves replace.
 	StagingSwap Strategy = "StagingSwap"
-	// ClaimThenSend stores a claim for each row, sends it once, and stores a receipt. Only the
-	// engine's host for API drivers offers it. It serves insert and append.
+	// ClaimThenSend stores a claim for each row, sends it once, and stores a receipt. The engine uses it for API
+	// connectors, and no sink offers it. It serves insert and append.
 	ClaimThenSend Strategy = "ClaimThenSend"
 	// CompareThenWrite has a [Changer] write what differs. A repeat compares again. It serves sync.
 	CompareThenWrite Strategy = "CompareThenWrite"
@@ -59,8 +59,8 @@ type TargetSpec struct {
 	Indexes []TargetIndex `json:"indexes,omitempty"`
 	// Whole means that the columns are all of Source's fields, unchanged, and no others.
 	Whole bool `json:"whole,omitempty"`
-	// Exhaustive means that the columns stand for all the fields of documents, so a field that no
-	// document has any longer drops out of them. An upsert should not keep its old values.
+	// Exhaustive means that the columns come from all the fields that the source's documents have now. A field that no
+	// document has any longer is then not among them, and an upsert should not keep its old values.
 	Exhaustive bool `json:"exhaustive,omitempty"`
 	// ReadOnly means that the target will only be read back, for `ferry compare`. Plan should refuse nothing
 	// that only a write would need, such as a privilege, an index or a primary. Mode is then one that allows rows.
@@ -71,14 +71,15 @@ type TargetSpec struct {
 	RowSecurity bool `json:"row_security,omitempty"`
 	// Followed means that the run follows its source until a cutover; see [Receiver].
 	Followed bool `json:"followed,omitempty"`
-	// Carried means that a [Carrier] makes the target with all its rules, before Prepare, or that an earlier run's did.
-	// Plan plans only the rows, and if the target is absent, takes it to be like Source.
+	// Carried means that a [Carrier] creates the target with all its rules before Prepare, or did so in an earlier
+	// run. Plan then plans only the rows. If the target is absent, Plan assumes that it will be like Source.
 	Carried bool `json:"carried,omitempty"`
-	// Inherited are the steps that an unfinished run owes on this very target. A [Keeper] adds them to the
+	// Inherited are the postponed steps that an unfinished run still owes on this target. A [Keeper] adds them to the
 	// plan's Owes, and does them with its own. Only Plan gets them.
 	Inherited []Step `json:"-"`
-	// Source is the entity of whose records each gives one row at most, or nil. Like the names in
-	// its Detail, it belongs to the connection named SourceConnection. Only Plan gets it.
+	// Source is the entity that this target is copied from. It is nil if one record can give several rows, as under
+	// unnest. It belongs to the connection named SourceConnection, and so do the names in its Detail. Only Plan gets
+	// it.
 	Source           *Entity `json:"-"`
 	SourceConnection string  `json:"-"`
 }
@@ -132,14 +133,17 @@ type TargetPlan struct {
 	Key     []string `json:"key,omitempty"`
 	Exists  bool     `json:"exists,omitempty"`
 	HadRows bool     `json:"had_rows,omitempty"`
-	// Unloaded is ignored. The engine learns who has loaded a target from its [TargetRecord].
+	// Unloaded is ignored, and is here only so that connectors which set it still compile. The engine learns who has
+	// loaded a target from its [TargetRecord].
 	Unloaded bool `json:"unloaded,omitempty"`
-	// Owes are the steps that Prepare puts off or sets aside, and Finish or Complete does.
+	// Owes are the indexes and constraints that Prepare postpones, and that Finish or Complete builds.
 	Owes []Step `json:"owes,omitempty"`
-	// FillsUnwritten means that the system gives new rows values outside Columns that are not constant, such as the time.
+	// FillsUnwritten means that the system computes values for columns that the flow doesn't write, such as a
+	// created_at that defaults to now(). Constant defaults don't count.
 	FillsUnwritten bool `json:"fills_unwritten,omitempty"`
-	// Rules says what becomes of the rules of Spec.Source. The engine takes one that is not listed for lost, counts those
-	// in Exceptions, and refuses a plain copy that loses any. RowSecurity means that the target has it, or will.
+	// Rules says what becomes of each rule of Spec.Source. A rule that is not listed counts as lost. The engine adds
+	// lost rules to Exceptions, and refuses a plain copy that loses any. RowSecurity means that the target has row
+	// security, or will get it.
 	Rules       map[RuleID]RuleFate `json:"-"`
 	RowSecurity bool                `json:"row_security,omitempty"`
 	// Exceptions go into the verdict.
@@ -168,13 +172,15 @@ type Column struct {
 	// Default, if the spec's column asks for it, is the text of the constant that the column has as its default.
 	// The engine puts it in place of a null.
 	Default *string `json:"default,omitempty"`
-	// ServerDefault takes the place of Default where the target computes the default, and needs a key. Batches then keep their nulls, despite NotNull.
-	// For a null the sink leaves the value of the row that has the key, or else computes one. That value is not verified.
+	// ServerDefault is set in place of Default if the target computes the default, as with now(). The target needs a
+	// key. Batches then keep their nulls, despite NotNull. For a null, the sink keeps the value that the row with that
+	// key has, or has the server compute one for a new row. That value is not verified.
 	ServerDefault bool `json:"server_default,omitempty"`
-	// Computed means that the target computes the column from others, which the flow changes. The source's value
-	// is then not read: batches have nulls in its place, and reading back must give nulls too.
+	// Computed marks a generated column whose inputs the flow changes, so the source's value would be wrong. That
+	// value is not read. Batches have nulls in its place, and reading back must give nulls too.
 	Computed bool `json:"computed,omitempty"`
-	// Loose means that the target holds some different texts equal, as it would if it ignored case. Only Plan's caller gets it.
+	// Loose means that the target treats some different texts as equal, as a case-insensitive collation does. It is
+	// not stored.
 	Loose bool `json:"-"`
 }
 

@@ -43,7 +43,8 @@ type Scoped[Pool any] struct {
 	Classify func(error) error
 }
 
-// Ledger records a partition as done on the sink's own transaction.
+// Ledger stores a partition's done-record in the sink's own transaction, so that the rows and the progress commit
+// together.
 type Ledger[Conn any] interface {
 	// RecordDone is called just before COMMIT. If it fails the sink must roll back and return the
 	// error, which is [ErrStaleLease] if the lease was superseded.
@@ -71,7 +72,7 @@ type Manifest struct {
 	Roles   Roles  `json:"roles"`
 	// Schemes are the URL schemes that `ferry init` and `ferry copy` give to this connector, as its `url` option.
 	Schemes []string `json:"schemes,omitempty"`
-	// API is set by a connector whose endpoints are drivers.
+	// API is set by an API connector, which builds a [Pager] and a [Sender] in place of a source and a sink.
 	API *API `json:"api,omitempty"`
 }
 

@@ -6,7 +6,7 @@
 // [Sink], or both. Sources fill batches through a [Batcher], and every error is sorted once with
 // [Classify]. Package connectortest checks the result against the contract.
 //
-// # Writing a driver
+// # Writing an API connector
 //
 // For a system without transactions, declare an [API] in the manifest and build a [Pager], a
 // [Sender], or both. The engine hosts them, and owns approval, claims, receipts and checkpoints.

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Profile is the version of the driver interfaces that this release hosts.
+// Profile is the version of the interfaces for API connectors that this release supports.
 const Profile = 1
 
 // API is what the manifest of a connector for a system without transactions declares.
@@ -33,9 +33,12 @@ const (
 	Delete Operation = "delete"
 )
 
-// Driver is what pagers and senders share. A driver keeps no ledger and declares no success: the
-// host decides what is asked, when and how often. Every method must be safe for concurrent use
-// and return soon after ctx ends. Errors are sorted by [ErrorKind], or are a [*Throttled].
+// Driver is what a [Pager] and a [Sender] share. It is the base of an API connector, and not a database's client
+// library. The connector keeps no progress of its own: the engine, called the host here, decides what is asked,
+// when and how often.
+//
+// Every method must be safe for concurrent use and return soon after ctx ends. Errors are classified by
+// [ErrorKind], or are a [*Throttled].
 type Driver interface {
 	// Locate gives the physical target of a name, as [Locator] says, with no I/O.
 	Locator
@@ -110,7 +113,8 @@ type Sender interface {
 	// driver or by its client. Any answer is a response. An error means that the outcome is unknown,
 	// unless it wraps [ErrNotSent].
 	Send(ctx context.Context, credential Secret, send Send) (Response, error)
-	// Project says what a response proves. After an error the host keeps the response, and asks again on resume.
+	// Project interprets a response: it says whether the request was applied. If it returns an error, the host keeps
+	// the response, and asks again on resume.
 	Project(send Send, response Response) (Result, error)
 }
 
@@ -157,8 +161,9 @@ type Send struct {
 	// Version is the one that was previewed, for an update or a delete. A driver makes the request
 	// conditional on it if the system allows.
 	Version string
-	// Repeat means that an earlier send with this key may have been applied. Then only an answer
-	// that speaks for that one too may be projected as [Rejected].
+	// Repeat means that an earlier send with this key may have been applied. Project may then give [Rejected] only if
+	// the answer proves that the earlier send was not applied either. A 409, for example, may be that send's own
+	// doing.
 	Repeat bool
 }
 

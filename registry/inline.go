@@ -1,7 +1,7 @@
 package registry
 
-// The compiler inlines a method of a package that a connector does not import only if a package in
-// between has inlined it too. These are the ones that connectors call for each value.
+// This function is never called. Connectors call these methods for each value, and don't import package core. The
+// compiler inlines a method of such a package only if a package in between, like this one, has inlined it too.
 var _ = func(b *Builder) {
 	b.Int(0)
 	b.Float(0)

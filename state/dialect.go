@@ -1,9 +1,11 @@
-// Package state implements [registry.StateStore] once, over SQL. Packages pgstate and sqlitestate
-// bind it to a driver; to bind another, implement [Dialect] and call [Open] from a
-// [registry.StateBackend].
+// Package state implements [registry.StateStore] once, over SQL. Packages pgstate and sqlitestate bind it to a
+// driver. To bind another, implement [Dialect] and call [Open] from a [registry.StateBackend].
 //
-// Every change is one list of statements that decide in SQL what to do, so it takes one round
-// trip, and no transaction of the store's waits for the process that began it.
+// Every change is one list of statements that make their decisions in SQL. So it takes one round trip, and a
+// process that freezes never leaves a transaction of the store's open.
+//
+// format.go has the tables and their migrations. owners.go lets one process at a time own a run, and leases.go lets
+// one attempt commit a partition. ids.go has the maps of `id_for`, and books.go the entries of API connectors.
 package state
 
 import (

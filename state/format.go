@@ -13,8 +13,8 @@ var migrations = [...][]string{{
 	`create table @format (version bigint primary key)`,
 	`create table @runs (run text primary key, serial bigint not null, created bigint not null)`,
 	`create table @run_values (run text, name text, value {bytes} not null, primary key (run, name))`,
-	// A term lasts from an owner's first claim to its dismissal. Leases name the term, so an owner
-	// that comes back under the same id does not get them back.
+	// A term is a random id that lasts from when an owner first takes a run until it is dismissed. Leases name the
+	// term, so an owner that comes back under the same id does not get its old leases back.
 	`create table @owners (owner text primary key, term text not null, process {bytes} not null, expires bigint not null)`,
 	`create table @claims (resource {bytes} primary key, run text not null, owner text not null)`,
 	// A partition is done once it has a summary. term is null unless it is leased.

@@ -8,9 +8,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// The fence: a lease is in force while its epoch is the partition's and its owner's term lasts.
-// Raising the epoch and recording the partition as done both hold the partition's lock until
-// they commit, so whichever comes second sees the first.
+// A lease is in force while its epoch is the partition's latest and its owner has not been dismissed.
+// Raising the epoch and marking the partition as done both hold the partition's lock until they
+// commit, so whichever comes second sees the first.
 const (
 	atPartition = `run = $1 and flow = $2 and part = $3`
 	inForce     = atPartition + ` and epoch = $4 and summary is null and term in (select term from @owners)`
@@ -31,14 +31,14 @@ func (s *store) onLease(text string, lease registry.Lease, more ...any) Statemen
 
 func (s *store) Acquire(ctx context.Context, id registry.PartitionID, ownerID string) (registry.Lease, error) {
 	lease := registry.Lease{PartitionID: id}
-	object := func() error {
+	checkRight := func() error {
 		var obstacle error
 		if err := s.read(ctx, s.obstacleTo(id, ownerID, &obstacle)); err != nil {
 			return err
 		}
 		return obstacle
 	}
-	err := s.writeUnless(ctx, object, partitionLock(id), s.sql(`
+	err := s.writeUnless(ctx, checkRight, partitionLock(id), s.sql(`
 		update @partitions
 		set epoch = epoch + 1, term = (select term from @owners where owner = $4), failed = 0, `+startAttempt+`
 		where `+atPartition+` and summary is null
@@ -49,7 +49,7 @@ func (s *store) Acquire(ctx context.Context, id registry.PartitionID, ownerID st
 		return lease, nil
 	}
 	if err == nil {
-		err = object()
+		err = checkRight()
 	}
 	if err != nil {
 		return registry.Lease{}, err
@@ -89,7 +89,8 @@ func (s *store) CheckLease(ctx context.Context, lease registry.Lease) error {
 	return staleUnless(found, err)
 }
 
-// writeAs writes under a partition's lock. A lease that was superseded evicts nobody.
+// writeAs writes under a partition's lock. If the lock is busy and the lease is stale, it fails and ends nobody's
+// connection.
 func (s *store) writeAs(ctx context.Context, lease registry.Lease, statements ...Statement) error {
 	return s.writeUnless(ctx, func() error { return s.CheckLease(ctx, lease) }, partitionLock(lease.PartitionID), statements...)
 }

@@ -14,11 +14,11 @@ const (
 	addressClaim = "a"
 )
 
-// ownersLock guards owners and claims. No partition's commit holds it, so none can delay a
-// claim, a renewal or a dismissal.
+// ownersLock guards the tables `owners` and `claims`. No partition's commit takes it, so a slow commit can't delay
+// Claim, Renew or Dismiss.
 const ownersLock Lock = "owners"
 
-// rivals are the claims of others on the resources in $1, when the owner is $2.
+// rivals selects the rows of other owners than $2 for the runs and targets in $1.
 const rivals = `
 	@claims c join @owners o on o.owner = c.owner
 	where c.owner <> $2 and c.resource in (select item from {list})`
@@ -81,7 +81,8 @@ func timeLeft(microseconds int64) time.Duration {
 	return time.Duration(max(microseconds, 0)) * time.Microsecond
 }
 
-// staleUnless is the result of a statement that finds its row only while a lease or a term lasts.
+// staleUnless returns ErrStaleLease if a statement found no row. It is for statements that match only while a lease
+// or an owner is current.
 func staleUnless(found int64, err error) error {
 	if err == nil && found == 0 {
 		return registry.ErrStaleLease

@@ -25,8 +25,8 @@ func (s *store) AddPartitions(ctx context.Context, run string, flows ...registry
 	return s.write(ctx, lockIn(run, "partitions"), statements...)
 }
 
-// addPartitions puts all the plans in one list. A flow's row has its name, its first index,
-// how many plans come before its own, and where those end.
+// addPartitions makes one insert for several flows. All their partitions go in one list. Each flow has a row of
+// values: its name, its first partition's index, and where its part of the list starts and ends.
 func (s *store) addPartitions(run string, flows []registry.NewPartitions) (Statement, error) {
 	var plans List
 	var rows []string

@@ -75,16 +75,17 @@ func (s *store) update(ctx context.Context, lock Lock, statements ...Statement) 
 	return s.write(ctx, lock, statements...)
 }
 
-// writeUnless calls object before it ends the connection of the lock's holder. An error from it
-// means that the holder has the better right, and ends the write.
-func (s *store) writeUnless(ctx context.Context, object func() error, lock Lock, statements ...Statement) error {
+// writeUnless is write with a check. If the lock is busy, it calls checkRight before it ends the connection that
+// holds the lock. An error from that means that the other connection has the better right, and the write fails with
+// it.
+func (s *store) writeUnless(ctx context.Context, checkRight func() error, lock Lock, statements ...Statement) error {
 	if err := s.upgrade(ctx); err != nil {
 		return err
 	}
-	return s.commit(ctx, object, lock, statements)
+	return s.commit(ctx, checkRight, lock, statements)
 }
 
-func (s *store) commit(ctx context.Context, object func() error, lock Lock, statements []Statement) error {
+func (s *store) commit(ctx context.Context, checkRight func() error, lock Lock, statements []Statement) error {
 	for evictions := 0; ; evictions++ {
 		err := s.db.Write(ctx, lock, statements)
 		if !errors.Is(err, ErrBusy) {
@@ -93,8 +94,8 @@ func (s *store) commit(ctx context.Context, object func() error, lock Lock, stat
 		if evictions == maxEvictions {
 			return registry.Classify(registry.Transient, err)
 		}
-		if object != nil {
-			if err := object(); err != nil {
+		if checkRight != nil {
+			if err := checkRight(); err != nil {
 				return err
 			}
 		}

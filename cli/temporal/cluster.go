@@ -40,7 +40,7 @@ func (c *cluster) checkNamespace(ctx context.Context, name string) error {
 func (c *cluster) Lead(ctx context.Context, job cli.FleetJob) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	// Decide for the workflow here too, so that it can be cancelled or refused when no worker is left.
+	// Run the workflow's code in this process too, so that it can be cancelled or refused when no worker is left.
 	decider := c.newWorker(c.queue, 0, stop)
 	registerWorkflows(decider)
 	if err := decider.Start(); err != nil {

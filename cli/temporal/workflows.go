@@ -29,7 +29,8 @@ const (
 	partitionTries = 24
 )
 
-// leaders is the queue of the activities that lead, so that none takes a partition's slot.
+// leaders names the task queue of the activities that lead runs. They have their own, so that a leader never takes
+// a partition's slot.
 func leaders(queue string) string { return queue + "-leaders" }
 
 func activityOptions(job cli.FleetJob, tries int32) workflow.ActivityOptions {

@@ -1,5 +1,8 @@
-// Package rest is a ferry connector for APIs that speak JSON over HTTP. It is written as a third
-// party would write one: it imports only package registry, and is a driver that ferry hosts.
+// Package rest is a ferry connector for APIs that speak JSON over HTTP. It is written as a third party would write
+// one, and imports only package registry.
+//
+// This file has the options. pages.go reads, as a [registry.Pager]. requests.go turns rows into requests and
+// send.go sends them, as a [registry.Sender]. client.go has the HTTP that they share.
 package rest
 
 import (
@@ -142,7 +145,7 @@ func (c *checker) checkPath(path string, at ...string) {
 		"a path must start with `/`, and be written as in a URL, with no `#` or space", at...)
 }
 
-// checkHeader takes the name, so that no header has two jobs.
+// checkHeader checks a header's name and marks it as taken, so that no header is used for two things.
 func (c *checker) checkHeader(name string, taken map[string]bool, at ...string) {
 	c.check(isToken(name), "this is not a header's name", at...)
 	c.check(!taken[strings.ToLower(name)], "this header has another job", at...)

@@ -35,7 +35,8 @@ func (d *driver) Account(ctx context.Context, credential registry.Secret) (strin
 	return "", fmt.Errorf("GET %s: the answer names no account at `%s`", a.url, d.Options.Account.Field)
 }
 
-// fingerprint stands for a token in the state and in reports, so it is slow to guess from.
+// fingerprint names the account of a token, for the state and for reports. It uses a slow hash, so that the token
+// is hard to guess from it.
 func (d *driver) fingerprint(credential registry.Secret) (string, error) {
 	token := credential.Expose()
 	if token == "" {

@@ -1,7 +1,10 @@
-// Package sqlite is a ferry connector for SQLite files: a source and a sink that can also hold
-// ferry's state. It is written as a third party would write it, against package registry alone.
+// Package sqlite is a ferry connector for SQLite files: a source and a sink that can also hold ferry's state. It is
+// written as a third party would write it, against package registry alone.
 //
 //	registry.WithState(sqlite.Connector{}, sqlitestate.Backend{})
+//
+// For a source, read source.go and read.go. For a sink, read plan.go, sink.go and txn.go. The optional abilities
+// are in records.go (target records), changes.go (sync) and undo.go.
 package sqlite
 
 import (

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-const bookkeeping = `
+const createOwnTables = `
 	create table if not exists _ferry_records (name text collate nocase primary key, record text not null);
 	create table if not exists _ferry_receipts (
 		run text, flow text, part integer, summary blob not null, primary key (run, flow, part))`
@@ -110,7 +110,7 @@ func (s sink) Inspect(ctx context.Context, requests []registry.InspectRequest) (
 // returns. SQLite can't end another process's transaction: while a frozen one is open, this fails as transient.
 func (s sink) SwapRecords(ctx context.Context, records []registry.TargetRecord) error {
 	return s.update(ctx, func(tx *sql.Tx) error {
-		if _, err := tx.ExecContext(ctx, bookkeeping); err != nil {
+		if _, err := tx.ExecContext(ctx, createOwnTables); err != nil {
 			return err
 		}
 		for _, record := range records {

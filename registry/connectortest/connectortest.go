@@ -1,12 +1,11 @@
 // Package connectortest checks a connector against the contracts of package registry.
 //
-// Call [Options] for every connector, [Source] and [Sink] for the roles that it has, [Follower] if its
-// source is one, and [Ledger] if it can hold state; for a connector with an API, [Driver] takes the place of those three.
-// Each runs its checks as subtests. A check is left out only if it is about
-// an ability that the connector does not declare.
+// Call [Options] for every connector, and [Source] and [Sink] for the roles that it has. Call [Follower] if its
+// source is one, and [Ledger] if it can hold state. For an API connector, call Options and [Driver] only. Each runs
+// its checks as subtests. A check is left out only if it is about an ability that the connector does not declare.
 //
-// Records go in and out through a [System], which uses the system's own driver, so a mistake that
-// a connector makes in both directions can't hide.
+// Records go in and out through a [System], which uses the system's own driver, so a mistake that a connector makes
+// in both directions can't hide.
 package connectortest
 
 import (
@@ -74,7 +73,7 @@ type trial struct {
 	closers []func() error
 	// runs and processes count those that were started, to name the next.
 	runs, processes int
-	// responder is set if the connector is a driver.
+	// responder is set for an API connector.
 	responder *responder
 }
 
@@ -133,7 +132,8 @@ func goroutinesWith(label string) string {
 	return strings.Join(slices.DeleteFunc(stacks, func(stack string) bool { return !strings.Contains(stack, label) }), "\n\n")
 }
 
-// unlabelled runs one of the author's callbacks, whose driver's goroutines are not the connector's.
+// unlabelled runs one of the test's own callbacks without the goroutine label, so that goroutines which it starts
+// don't count as the connector's leaks.
 func unlabelled(ctx context.Context, call func() error) error {
 	pprof.SetGoroutineLabels(context.Background())
 	defer pprof.SetGoroutineLabels(ctx)

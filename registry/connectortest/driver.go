@@ -84,7 +84,7 @@ func (tr *trial) driverChecks() ([]check, error) {
 	return append(checks, s.checks()...), nil
 }
 
-// responder stands before a service.
+// responder is a proxy in front of a service. It counts requests, and can replace an answer with a fault.
 type responder struct {
 	Service
 	// elsewhere is the URL of another origin.

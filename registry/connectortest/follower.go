@@ -107,13 +107,13 @@ func (f *following) remove(ctx context.Context, id int64) error {
 	return during("the test's Delete", unlabelled(ctx, func() error { return f.Delete(ctx, entityName, id) }))
 }
 
-// dirt is what a round gave.
-type dirt struct {
+// dirtyKeys are the keys that a round gave as changed.
+type dirtyKeys struct {
 	ids []int64
 	all bool
 }
 
-func (d *dirt) add(c registry.Changed) error {
+func (d *dirtyKeys) add(c registry.Changed) error {
 	if c.Entry != 1 || c.Kind != registry.Dirty && c.Kind != registry.AllDirty {
 		return fmt.Errorf("a change is of the kind %d, for the entry %d; want Dirty or AllDirty, for the entry 1", c.Kind, c.Entry)
 	}
@@ -129,7 +129,7 @@ func (d *dirt) add(c registry.Changed) error {
 }
 
 // round runs a round and moves the position. meanwhile, if given, is called before the changes are read.
-func (f *following) round(ctx context.Context, meanwhile func(registry.Round) error) (d dirt, _ error) {
+func (f *following) round(ctx context.Context, meanwhile func(registry.Round) error) (d dirtyKeys, _ error) {
 	beginning, begun := context.WithCancel(ctx)
 	round, err := f.follower().BeginRound(beginning, f.log, f.at)
 	if begun(); err != nil {

@@ -231,7 +231,7 @@ func (l *loading) finish(ctx context.Context, want []Record) error {
 			}
 		}
 	}
-	return errors.Join(l.holds(ctx, "at the end", want), l.settle(ctx))
+	return errors.Join(l.holds(ctx, "at the end", want), l.clearOwed(ctx))
 }
 
 func (tr *trial) holds(ctx context.Context, when string, want []Record) error {

@@ -80,7 +80,7 @@ func (l *loading) takeOver(ctx context.Context) error {
 	return l.swap(ctx, func(record *registry.TargetRecord, _ registry.TargetPlan) { record.Holder = l.load.Holder })
 }
 
-// settle notes that the run owes nothing more.
-func (l *loading) settle(ctx context.Context) error {
+// clearOwed notes that the run owes no more steps.
+func (l *loading) clearOwed(ctx context.Context) error {
 	return l.swap(ctx, func(record *registry.TargetRecord, _ registry.TargetPlan) { record.Owed = nil })
 }

@@ -144,8 +144,9 @@ func newTableIsRefused(ctx context.Context, tr *trial, w way) error {
 	return wantError[registry.Refusal]("Prepare of a target that was made anew", l.resume(ctx, 0))
 }
 
-// overtake starts a run, and has a second fill its target. It returns the first, or nil if the sink refuses the second.
-func (tr *trial) overtake(ctx context.Context, w way, rows []Record) (*loading, error) {
+// fillByAnotherRun starts a run, and has a second run fill its target. It returns the first, or nil if the sink
+// refuses the second.
+func (tr *trial) fillByAnotherRun(ctx context.Context, w way, rows []Record) (*loading, error) {
 	first, err := tr.start(ctx, w.spec(true))
 	if err != nil {
 		return nil, err
@@ -157,7 +158,7 @@ func (tr *trial) overtake(ctx context.Context, w way, rows []Record) (*loading, 
 }
 
 func takenTargetIsRefused(ctx context.Context, tr *trial, w way) error {
-	first, err := tr.overtake(ctx, w, records(1, 10))
+	first, err := tr.fillByAnotherRun(ctx, w, records(1, 10))
 	if first == nil || err != nil {
 		return err
 	}

@@ -98,7 +98,7 @@ func undoFollowsAction(ctx context.Context, tr *trial, w way) error {
 }
 
 func undoLeavesOthers(ctx context.Context, tr *trial, w way) error {
-	first, err := tr.overtake(ctx, w, records(1, 10))
+	first, err := tr.fillByAnotherRun(ctx, w, records(1, 10))
 	if first == nil || err != nil {
 		return err
 	}

@@ -30,7 +30,8 @@ func (Backend) Open(pool registry.Scoped[*pgxpool.Pool]) (registry.StateStore, r
 // patience is how long a write waits for a lock, and how long the holder may stall.
 const patience = `'2s'`
 
-// noTimeout goes first and alone, since on a new connection even planning a query takes a while.
+// noTimeout is a statement of its own, and goes first. On a new connection, even planning the next query could
+// exceed a short statement_timeout.
 const noTimeout = `set local statement_timeout = 0`
 
 // settings undoes what else a role or a server may have set. A stronger synchronous_commit is kept.
@@ -94,7 +95,7 @@ func (d dialect) key(lock state.Lock) string {
 	return `hashtextextended(` + literal("ferry state "+d.schema+" "+string(lock)) + `, 0)`
 }
 
-// taking is settings, and then a lock.
+// taking returns the statement that applies the settings and takes a lock.
 func (d dialect) taking(lock state.Lock) string {
 	return settings + `, pg_advisory_xact_lock(` + d.key(lock) + `)`
 }

@@ -18,10 +18,10 @@ const (
 	chunkBytes   = 4 << 20
 )
 
-// errLost means that an entry was changed by someone else since it was read.
-var errLost = errors.New("another process changed the entry first")
+// errEntryChanged means that someone else changed an entry after it was read.
+var errEntryChanged = errors.New("another process changed the entry first")
 
-// book is a book of the store, with retries.
+// book is a [core.Book] whose calls to the state store are retried.
 type book struct {
 	core.Book
 	env *Env
@@ -70,7 +70,8 @@ func (b book) swap(ctx context.Context, changes ...core.Change) (made []bool, er
 	return made, err
 }
 
-// change makes a change to a value of this package's, all of which encode.
+// change encodes a value as a change to the entry whose stamp is was. All of this package's values encode without
+// error.
 func change(key core.EntryKey, was uint64, value any) core.Change {
 	encoded, _ := json.Marshal(value)
 	return rawChange(key, was, encoded)
@@ -90,9 +91,9 @@ func decode[T any](entry core.Entry) (value T, err error) {
 	return value, err
 }
 
-// scribe commits the changes of many goroutines in groups: those that arrive during one commit
-// share the next. So the cost of a commit does not limit the rate of sends.
-type scribe struct {
+// groupWriter commits the changes of many goroutines in groups. Those that arrive during one commit share the next,
+// so the time that a commit takes doesn't limit the rate of sends.
+type groupWriter struct {
 	book
 	committing sync.Mutex
 
@@ -108,8 +109,8 @@ type group struct {
 	done    chan struct{}
 }
 
-// write returns once the change is durable, or with [errLost].
-func (s *scribe) write(ctx context.Context, c core.Change) error {
+// write returns once the change is durable. It returns [errEntryChanged] if the change was not made.
+func (s *groupWriter) write(ctx context.Context, c core.Change) error {
 	s.mu.Lock()
 	g, leads := s.open, false
 	if g == nil || g.keys[c.Key] {
@@ -125,12 +126,12 @@ func (s *scribe) write(ctx context.Context, c core.Change) error {
 	}
 	<-g.done
 	if g.err == nil && !g.made[n] {
-		return errLost
+		return errEntryChanged
 	}
 	return g.err
 }
 
-func (s *scribe) commit(ctx context.Context, g *group) {
+func (s *groupWriter) commit(ctx context.Context, g *group) {
 	defer close(g.done)
 	s.committing.Lock()
 	defer s.committing.Unlock()

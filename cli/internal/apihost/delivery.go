@@ -16,25 +16,27 @@ import (
 )
 
 const (
-	// After an interruption, a send under way has sendGrace to be answered, and its answer storeGrace to be stored.
+	// After Ctrl-C, a send under way gets sendGrace to be answered, and its answer gets storeGrace to be stored.
 	sendGrace  = 3 * time.Second
 	storeGrace = 5 * time.Second
-	// leastDoubts is how many rows in a row may end as unknown before sending stops.
-	leastDoubts = 20
-	// longestDetail bounds what is kept of a system's words.
+	// longestUnknownStreak is how many consecutive rows may end as unknown before sending stops. With a high
+	// concurrency, the limit is twice that instead.
+	longestUnknownStreak = 20
+	// longestDetail is the most bytes that are stored of an API's message.
 	longestDetail = 500
 )
 
 var errUnknown = errors.New("the send's outcome is unknown")
 
-// delivery takes one approved row to a receipt, a rejection or unknown.
+// delivery sends one approved row. It ends with a receipt, a rejection, or the state Unknown.
 //
-// No row is applied twice because:
-//   - the driver's Send is called only in transmit, once, after a claim is durable;
-//   - a claim replaces exactly the entry that was read, so of two claimants only one goes on;
-//   - a claim is itself the state Unknown, so a crash at any point leaves nothing that looks unsent;
-//   - Unknown becomes Unsent only on the system's word or a person's, and only once no claimant can
-//     still send. Short of that it is sent again only under its idempotency key, while that lasts.
+// No row is applied twice, because:
+//   - Only transmit calls the connector's Send. It calls it once, after a claim is durable.
+//   - A claim is a compare-and-swap on the row's entry. If two processes claim a row, only one goes on.
+//   - The claim sets the state to Unknown, so after a crash a row that may have been sent never looks unsent.
+//   - Unknown goes back to Unsent only if the API or a person says that the request was not applied, and no process
+//     that claimed it can still send it. Otherwise the row is sent again only under the same idempotency key, and
+//     only while the API remembers that key.
 type delivery struct {
 	*txn
 	row
@@ -42,7 +44,7 @@ type delivery struct {
 	approved approved
 	entry    entry
 	stamp    uint64
-	// sends counts this delivery's own, and unanswered those of them that proved nothing.
+	// sends counts the sends of this delivery, and unanswered those whose outcome stayed unknown.
 	sends, unanswered int
 }
 
@@ -52,18 +54,21 @@ func (d *delivery) take(stored core.Entry) (err error) {
 	return err
 }
 
-// run starts nothing new once ctx ends. What has been claimed goes on until a little after lasting ends.
-func (d *delivery) run(ctx, lasting context.Context) error {
+// run delivers the row. It uses three contexts. ctx ends as soon as any row fails the partition, and then no new
+// request starts. partitionCtx ends only when the whole partition is interrupted, so a request under way is not cut
+// off by another row's failure. storeCtx, made in deliver, lasts a little longer still, so that the answer can be
+// stored.
+func (d *delivery) run(ctx, partitionCtx context.Context) error {
 	for {
-		err := d.deliver(ctx, lasting)
-		if !errors.Is(err, errLost) {
+		err := d.deliver(ctx, partitionCtx)
+		if !errors.Is(err, errEntryChanged) {
 			return err
 		}
-		// That was a row with the same key in another partition, or a process that took over.
+		// Either another partition has a row with the same key, or another process has taken over.
 		if err := d.attempt.CheckLease(ctx); err != nil {
 			return err
 		}
-		entries, err := d.target.ledger.get(ctx, d.key)
+		entries, err := d.target.sendLog.get(ctx, d.key)
 		if err == nil {
 			err = d.take(entries[0])
 		}
@@ -73,15 +78,15 @@ func (d *delivery) run(ctx, lasting context.Context) error {
 	}
 }
 
-func (d *delivery) deliver(ctx, lasting context.Context) error {
-	storing, stop := lingering(lasting, storeGrace)
+func (d *delivery) deliver(ctx, partitionCtx context.Context) error {
+	storeCtx, stop := withGrace(partitionCtx, storeGrace)
 	defer stop()
-	if err := d.adopt(storing); err != nil {
+	if err := d.assign(storeCtx); err != nil {
 		return err
 	}
 	for d.entry.State != Sent {
 		if d.entry.State == Unknown {
-			if err := d.inquire(ctx, storing); err != nil || d.entry.State == Sent {
+			if err := d.findOutcome(ctx, storeCtx); err != nil || d.entry.State == Sent {
 				return err
 			}
 		}
@@ -93,22 +98,23 @@ func (d *delivery) deliver(ctx, lasting context.Context) error {
 				return err
 			}
 		}
-		result, by, err := d.transmit(ctx, lasting, storing)
+		result, by, err := d.transmit(ctx, partitionCtx, storeCtx)
 		if err != nil {
 			return err
 		}
 		if result.Outcome == registry.Unknown || by == "" {
 			d.unanswered++
 		}
-		if err := d.conclude(storing, result, by); err != nil {
+		if err := d.conclude(storeCtx, result, by); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// adopt makes the entry this row's and this partition's, or says why it is another's.
-func (d *delivery) adopt(storing context.Context) error {
+// assign ties the row's entry to this run and partition. It rejects the row if another partition of the run has the
+// entry, or a later preview has replaced the request.
+func (d *delivery) assign(storeCtx context.Context) error {
 	lease := d.attempt.Lease
 	switch d.approved.stateOf(&d.entry, d.target.Account) {
 	case Superseded:
@@ -130,17 +136,17 @@ func (d *delivery) adopt(storing context.Context) error {
 			d.entry.Sender = cmp.Or(d.entry.Sender, d.entry.Run)
 		}
 		d.entry.Run, d.entry.Partition = lease.Run, lease.Index
-		return d.store(storing)
+		return d.store(storeCtx)
 	}
 	if d.entry.Partition != lease.Index {
-		return errTwin
+		return errDuplicate
 	}
 	return nil
 }
 
-func (d *delivery) store(storing context.Context) error {
+func (d *delivery) store(storeCtx context.Context) error {
 	c := change(d.key, d.stamp, d.entry.toStore())
-	err := d.target.ledger.write(storing, c)
+	err := d.target.sendLog.write(storeCtx, c)
 	if err == nil {
 		d.stamp = c.Stamp
 	}
@@ -151,11 +157,11 @@ func (d *delivery) send() registry.Send {
 	return registry.Send{Request: d.request, Target: d.target.Name, Key: d.entry.Key, Version: d.entry.Version, Repeat: d.entry.Repeat}
 }
 
-// onWire does something while it has one of the connection's places.
-func (s *Sink) onWire(ctx context.Context, do func() error) error {
+// withSlot calls do once fewer requests are under way than the connection's concurrency allows.
+func (s *Sink) withSlot(ctx context.Context, do func() error) error {
 	select {
-	case s.wire <- struct{}{}:
-		defer func() { <-s.wire }()
+	case s.slots <- struct{}{}:
+		defer func() { <-s.slots }()
 	case <-ctx.Done():
 	}
 	if ctx.Err() != nil {
@@ -164,19 +170,20 @@ func (s *Sink) onWire(ctx context.Context, do func() error) error {
 	return do()
 }
 
-// transmit makes the last checks, stores a claim, and sends once. by is empty if nothing answered.
-func (d *delivery) transmit(ctx, lasting, storing context.Context) (result registry.Result, by string, err error) {
-	err = d.onWire(ctx, func() error {
-		credential, err := d.clear(ctx)
+// transmit makes the last checks, stores a claim, and sends once. by says what gave the result, and is empty if no
+// answer came.
+func (d *delivery) transmit(ctx, partitionCtx, storeCtx context.Context) (result registry.Result, by string, err error) {
+	err = d.withSlot(ctx, func() error {
+		credential, err := d.precheck(ctx)
 		if err != nil {
 			return err
 		}
-		if err := d.claim(storing); err != nil {
+		if err := d.claim(storeCtx); err != nil {
 			return err
 		}
-		sending, stop := lingering(lasting, sendGrace)
+		sending, stop := withGrace(partitionCtx, sendGrace)
 		defer stop()
-		response, failure := d.driver.Send(sending, credential, d.send())
+		response, failure := d.sender.Send(sending, credential, d.send())
 		d.sends, d.entry.Claimants = d.sends+1, d.otherClaimants()
 		if failure = cmp.Or(failure, tooLarge("response", len(response.Body), d.api.MaxResponseBytes)); failure != nil {
 			if result.Detail = failure.Error(); errors.Is(failure, registry.ErrNotSent) {
@@ -185,19 +192,20 @@ func (d *delivery) transmit(ctx, lasting, storing context.Context) (result regis
 			return nil
 		}
 		d.entry.Response = &response
-		result, by, err = d.project(storing)
-		d.holdOff(result.Wait) // before the next row takes this place
+		result, by, err = d.project(storeCtx)
+		d.holdOff(result.Wait) // before the next row takes this slot
 		return err
 	})
 	return result, by, err
 }
 
-// clear checks what may have changed since the preview, and returns the credential to send with.
-func (d *delivery) clear(ctx context.Context) (registry.Secret, error) {
-	if doubts := d.doubts.Load(); doubts >= int64(max(leastDoubts, 2*d.limits.Concurrency)) {
-		return registry.Secret{}, d.stopped("%d sends in a row ended as unknown", doubts)
+// precheck makes sure that neither the object nor the account has changed since the preview, and returns the
+// credential to send with.
+func (d *delivery) precheck(ctx context.Context) (registry.Secret, error) {
+	if unknownStreak := d.unknownStreak.Load(); unknownStreak >= int64(max(longestUnknownStreak, 2*d.limits.Concurrency)) {
+		return registry.Secret{}, d.stopped("%d sends in a row ended as unknown", unknownStreak)
 	}
-	// A repeat can't be held to the version, which its own first send may have changed.
+	// A repeated send skips this check, since its own first send may have changed the object's version.
 	if d.target.Operation != registry.Create && d.entry.State == Unsent {
 		switch version, err := d.observe(ctx, d.request); {
 		case err != nil:
@@ -208,14 +216,14 @@ func (d *delivery) clear(ctx context.Context) (registry.Secret, error) {
 			return registry.Secret{}, reject("the object has changed since the preview")
 		}
 	}
-	credential, err := d.turn(ctx, d.driver)
+	credential, err := d.awaitTurn(ctx, d.sender)
 	if err != nil {
 		return credential, err
 	}
-	return credential, d.checkAuthority(ctx, credential)
+	return credential, d.checkAccount(ctx, credential)
 }
 
-func (d *delivery) checkAuthority(ctx context.Context, credential registry.Secret) error {
+func (d *delivery) checkAccount(ctx context.Context, credential registry.Secret) error {
 	account, err := d.accountOf(ctx, credential)
 	if err != nil {
 		return fmt.Errorf("could not learn the account of `%s`: %w", d.name, err)
@@ -224,14 +232,14 @@ func (d *delivery) checkAuthority(ctx context.Context, credential registry.Secre
 }
 
 func (s *Sink) observe(ctx context.Context, request registry.Request) (version string, err error) {
-	err = s.ask(ctx, s.driver, "observing "+request.Address, func(credential registry.Secret) (err error) {
-		version, err = s.driver.(registry.Observer).Observe(ctx, credential, request) // registration has checked
+	err = s.ask(ctx, s.sender, "observing "+request.Address, func(credential registry.Secret) (err error) {
+		version, err = s.sender.(registry.Observer).Observe(ctx, credential, request) // registration has checked
 		return err
 	})
 	return version, err
 }
 
-func (d *delivery) claim(storing context.Context) error {
+func (d *delivery) claim(storeCtx context.Context) error {
 	e := &d.entry
 	if e.Repeat = e.State == Unknown; !e.Repeat {
 		e.Key, e.First = rand.Text(), time.Now().UTC()
@@ -240,24 +248,24 @@ func (d *delivery) claim(storing context.Context) error {
 	}
 	e.State, e.Response, e.Receipt = Unknown, nil, Receipt{Detail: "the process ended before it stored an answer"}
 	e.Claimants = append(d.otherClaimants(), d.claimant)
-	return d.store(storing)
+	return d.store(storeCtx)
 }
 
-// otherClaimants are those who may yet send. This process has no send of the row under way.
+// otherClaimants returns the other processes that have claimed the row and may still send it.
 func (d *delivery) otherClaimants() []core.Owner {
 	return slices.DeleteFunc(d.entry.Claimants, func(o core.Owner) bool { return o.ID == d.claimant.ID || d.env.Liveness(o) == Gone })
 }
 
-// project reads the entry's response. One that is understood is stored with its receipt, in one
-// commit. Any other is saved as it is, so that a later process can finish it without sending.
-func (d *delivery) project(storing context.Context) (result registry.Result, by string, err error) {
+// project asks the connector what the entry's response means. If the connector can't tell, the response is stored
+// as it is, so that a later process can read it without sending again.
+func (d *delivery) project(storeCtx context.Context) (result registry.Result, by string, err error) {
 	err = diag.Guard(func() (err error) {
-		result, err = d.driver.Project(d.send(), *d.entry.Response)
+		result, err = d.sender.Project(d.send(), *d.entry.Response)
 		return err
 	})
 	if err != nil {
-		d.entry.Detail = d.keep("the connector could not read the response: " + err.Error())
-		if err := d.store(storing); err != nil {
+		d.entry.Detail = d.forStorage("the connector could not read the response: " + err.Error())
+		if err := d.store(storeCtx); err != nil {
 			return result, "", err
 		}
 		return result, "", core.Classify(core.Permanent, fmt.Errorf("the response for %s is saved, and the connector could not read it: %w", d.approved.Label, err))
@@ -268,18 +276,19 @@ func (d *delivery) project(storing context.Context) (result registry.Result, by 
 	return result, byResponse, nil
 }
 
-// inquire settles an unknown send without sending, if a saved response or the system's lookup can.
-func (d *delivery) inquire(ctx, storing context.Context) error {
+// findOutcome tries to learn the outcome of an unknown send without sending: from a stored response, or else by a
+// lookup in the API.
+func (d *delivery) findOutcome(ctx, storeCtx context.Context) error {
 	if d.entry.Response != nil {
-		result, by, err := d.project(storing)
+		result, by, err := d.project(storeCtx)
 		if err == nil {
-			err = d.conclude(storing, result, by)
+			err = d.conclude(storeCtx, result, by)
 		}
 		if err != nil || d.entry.State != Unknown {
 			return err
 		}
 	}
-	recoverer, ok := d.driver.(registry.Recoverer)
+	recoverer, ok := d.sender.(registry.Recoverer)
 	if !ok {
 		return nil
 	}
@@ -288,9 +297,9 @@ func (d *delivery) inquire(ctx, storing context.Context) error {
 		return nil
 	}
 	var result registry.Result
-	err := d.onWire(ctx, func() error {
-		return d.ask(ctx, d.driver, "looking up "+d.approved.Label, func(credential registry.Secret) (err error) {
-			if err = d.checkAuthority(ctx, credential); err == nil {
+	err := d.withSlot(ctx, func() error {
+		return d.ask(ctx, d.sender, "looking up "+d.approved.Label, func(credential registry.Secret) (err error) {
+			if err = d.checkAccount(ctx, credential); err == nil {
 				result, err = recoverer.LookUp(ctx, credential, identity)
 			}
 			return err
@@ -299,18 +308,18 @@ func (d *delivery) inquire(ctx, storing context.Context) error {
 	if err != nil || result.Outcome == registry.Unknown {
 		return err
 	}
-	return d.conclude(storing, result, byLookup)
+	return d.conclude(storeCtx, result, byLookup)
 }
 
 // conclude stores what a result proves. It returns nil if the row is sent, or may be tried again.
-func (d *delivery) conclude(storing context.Context, result registry.Result, by string) error {
+func (d *delivery) conclude(storeCtx context.Context, result registry.Result, by string) error {
 	e := &d.entry
-	e.Receipt = Receipt{At: time.Now().UTC(), Object: d.keep(result.Object), Detail: d.keep(result.Detail)}
+	e.Receipt = Receipt{At: time.Now().UTC(), Object: d.forStorage(result.Object), Detail: d.forStorage(result.Detail)}
 	if e.Response != nil {
 		e.Digest, e.Response = digestOf(e.Response.Body), nil
 	}
 	e.Claimants = d.otherClaimants()
-	// That a repeat was turned away says nothing of the send before it.
+	// If the API turns a repeat away, as with a 429, the first send may still have been applied.
 	speaksForAll := !e.Repeat || by == byLookup || result.Outcome == registry.Rejected
 	switch {
 	case result.Outcome == registry.Applied:
@@ -318,11 +327,11 @@ func (d *delivery) conclude(storing context.Context, result registry.Result, by 
 	case result.Outcome != registry.Unknown && speaksForAll && len(e.Claimants) == 0:
 		e.State, e.By = Unsent, by
 	}
-	if err := d.store(storing); err != nil {
+	if err := d.store(storeCtx); err != nil {
 		return err
 	}
 	if e.State != Unknown {
-		d.doubts.Store(0)
+		d.unknownStreak.Store(0)
 	}
 	if err := d.checkWait(result.Wait); err != nil && e.State != Sent {
 		return d.stopped("%v", err)
@@ -343,7 +352,7 @@ func (d *delivery) conclude(storing context.Context, result registry.Result, by 
 
 func (d *delivery) giveUp() error {
 	if d.sends > 0 {
-		d.doubts.Add(1)
+		d.unknownStreak.Add(1)
 	}
 	return errUnknown
 }
@@ -353,8 +362,8 @@ func (d *delivery) stopped(format string, args ...any) error {
 		WithHelp("mend the cause and resume; no row is applied twice")}
 }
 
-// keep makes a system's words fit to store.
-func (d *delivery) keep(text string) string {
+// forStorage redacts an API's message, and then cuts it to size.
+func (d *delivery) forStorage(text string) string {
 	text = d.env.Redactor.String(text)
 	return strings.ToValidUTF8(text[:min(len(text), longestDetail)], "")
 }

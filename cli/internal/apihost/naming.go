@@ -14,6 +14,9 @@ import (
 // A ledger knows a created row by its key or its values. If a flow came to give others, every row
 // would look new, so each flow's way of naming its rows is stored beside the ledger.
 
+// naming says how a flow's created rows are recognised in the send log: by their key, or by all their values. If
+// the flow's key or columns changed, every row would look new and be sent again. So the naming is stored, and a
+// preview refuses another.
 func naming(target *core.TargetPlan) string {
 	if len(target.Key) > 0 {
 		return "the key (" + strings.Join(slices.Sorted(slices.Values(target.Key)), ", ") + ")"
@@ -44,7 +47,7 @@ func (s *Sink) checkNaming(ctx context.Context, address string, target *core.Tar
 	if err != nil || was == "" || was == naming(target) || s.operations[target.Spec.Name] != registry.Create {
 		return err
 	}
-	return s.env.ledgerOf(address).scan(ctx, core.EntryKey{}, func(entries []core.Entry) error {
+	return s.env.sendLogOf(address).scan(ctx, core.EntryKey{}, func(entries []core.Entry) error {
 		for _, stored := range entries {
 			if e, err := decode[entry](stored); err != nil || e.State != Unsent {
 				return diag.List{diag.New(diag.PreviewOutdated, diag.Position{},

@@ -31,7 +31,7 @@ type Target struct {
 	Operation  registry.Operation `json:"operation"`
 	Address    string             `json:"address"`
 	Account    string             `json:"account"`
-	// Digest covers each row's request, version and turn.
+	// Digest covers each row's request, version and serial number.
 	Digest string    `json:"digest"`
 	Book   core.Book `json:"book,omitzero"`
 }
@@ -57,9 +57,9 @@ type Sample struct {
 	Body    string            `json:"body,omitempty"`
 }
 
-// DraftOptions are the command line's say in a preview.
+// DraftOptions are the command line's settings for a preview.
 type DraftOptions struct {
-	// Again gives rows that have a receipt another turn.
+	// Again also approves the rows that already have a receipt.
 	Again   bool
 	Samples int
 	// Refuse is told of each row that is not approved.
@@ -83,9 +83,9 @@ type draftRow struct {
 	key core.EntryKey
 	approved
 	state State
-	// undone means that what its receipt stands for has been taken back.
+	// undone means that the row has a receipt, but ferry has since done the opposite, such as delete what it created.
 	undone bool
-	// rows counts those that share the place, which is one unless they are refused for it.
+	// rows counts the records that gave this key. If there are several, they are all refused.
 	rows int
 }
 
@@ -154,7 +154,8 @@ func (d *Draft) Store(ctx context.Context) (_ Summary, err error) {
 	return d.summary, err
 }
 
-// place takes all the rows that have one key.
+// place queues all the rows that have one key. Rows that share a real key are refused. Identical rows of a target
+// with no key are numbered, and each is sent.
 func (d *Draft) place(ctx context.Context, alike draftRow) error {
 	places := min(alike.rows, 1)
 	switch {
@@ -189,7 +190,7 @@ func (d *Draft) flush(ctx context.Context) error {
 	for i, r := range rows {
 		keys[i] = r.key
 	}
-	entries, err := d.sink.env.ledgerOf(d.summary.Address).get(ctx, keys...)
+	entries, err := d.sink.env.sendLogOf(d.summary.Address).get(ctx, keys...)
 	if err == nil && d.summary.Operation != registry.Update {
 		err = d.findUndone(ctx, rows, entries)
 	}
@@ -233,7 +234,7 @@ func (d *Draft) findUndone(ctx context.Context, rows []*draftRow, entries []core
 	if len(keys) == 0 {
 		return nil
 	}
-	opposites, err := d.sink.env.ledgerOf(d.summary.Address).get(ctx, keys...)
+	opposites, err := d.sink.env.sendLogOf(d.summary.Address).get(ctx, keys...)
 	for i, stored := range opposites {
 		e, err := decode[entry](stored)
 		sent[i].undone = err == nil && e.State == Sent && e.At.After(when[i]) && (d.summary.Operation == registry.Create || e.Object == sent[i].Label)
@@ -241,7 +242,8 @@ func (d *Draft) findUndone(ctx context.Context, rows []*draftRow, entries []core
 	return err
 }
 
-// decide gives a row its turn, in the light of what earlier runs sent, and observes its object.
+// decide compares a row with what earlier runs sent, and then approves it, skips it or refuses it. For an update or
+// a delete, it also notes the object's version.
 func (d *Draft) decide(ctx context.Context, r *draftRow, stored core.Entry) error {
 	e, err := decode[entry](stored)
 	if err != nil || r.Refused != "" {
@@ -285,7 +287,7 @@ func (d *Draft) count(r *draftRow) {
 		s.Unknown++
 	default:
 		s.Requests++
-		s.Footprint += int64(d.sink.driver.Footprint(r.Request))
+		s.Footprint += int64(d.sink.sender.Footprint(r.Request))
 		if len(s.Samples) < d.Samples {
 			s.Samples = append(s.Samples, Sample{r.Label, r.Request.Method, r.Request.Address, r.Request.Header, string(r.Request.Body)})
 		}
@@ -294,8 +296,8 @@ func (d *Draft) count(r *draftRow) {
 
 func (e *Env) previews() book { return book{core.Book{Name: "previews"}, e} }
 
-// Seal makes stored drafts into a preview that can be approved, and returns its digest.
-func (e *Env) Seal(ctx context.Context, targets []Target) (string, error) {
+// StorePreview makes stored drafts into a preview that can be approved, and returns its digest.
+func (e *Env) StorePreview(ctx context.Context, targets []Target) (string, error) {
 	hash := sha256.New()
 	for _, t := range targets {
 		_, _ = fmt.Fprintf(hash, "%q %q %q %q %q %s\n", t.Connection, t.Name, t.Operation, t.Address, t.Account, t.Digest)
@@ -309,9 +311,9 @@ func (e *Env) Seal(ctx context.Context, targets []Target) (string, error) {
 	return preview.Digest, err
 }
 
-// Discard frees the room of drafts that were not sealed. If it can't, they are merely never used.
+// Discard deletes drafts that did not become a preview. It ignores errors, since a draft that stays is never used.
 func (e *Env) Discard(ctx context.Context, targets []Target) {
-	ctx, stop := lingering(ctx, sendGrace)
+	ctx, stop := withGrace(ctx, sendGrace)
 	defer stop()
 	if store, ok := e.Store.(core.BookStore); ok {
 		for _, t := range targets {

@@ -34,7 +34,8 @@ type builder struct {
 	operation registry.Operation
 	// identity has the key's columns, of which the last selects the object to update or delete.
 	identity []int
-	// inOrder has all the columns, and byName the same in an order that no edit of the flow changes.
+	// These are lists of column indexes. inOrder has all the columns in the flow's order. byName and identityByName
+	// are sorted by name, so that reordering a flow's columns changes no digest.
 	inOrder, byName, identityByName []int
 }
 
@@ -51,12 +52,12 @@ func (s *Sink) builderFor(target *core.TargetPlan) builder {
 	return b
 }
 
-// keyFor is the place in a ledger of a row that has an identity.
+// keyFor returns the send log's key for a row that has an identity.
 func keyFor(operation registry.Operation, identity string) core.EntryKey {
 	return numbered(sha256.Sum256(fmt.Appendf(nil, "%s %s", operation, identity)), 0)
 }
 
-// build has the driver make a row's request, and checks that it would do what the row says.
+// build has the connector make a row's request, and checks that the request would do what the row says.
 func (b builder) build(batch core.Batch, n int) (row, error) {
 	facts := registry.Facts{Operation: b.operation, Target: b.target.Spec.Name}
 	if b.operation != registry.Create {
@@ -81,15 +82,15 @@ func (b builder) build(batch core.Batch, n int) (row, error) {
 	}
 
 	given := facts
-	given.Values = bytes.Clone(facts.Values) // the driver may keep it, and must not change what it is held to
+	given.Values = bytes.Clone(facts.Values) // the connector must not be able to change what its request is checked against
 	var err error
-	if r.request, err = b.sink.driver.Request(given); err != nil {
+	if r.request, err = b.sink.sender.Request(given); err != nil {
 		return r, err
 	}
 	if err := tooLarge("request", len(r.request.Body), b.sink.api.MaxRequestBytes); err != nil {
 		return r, err
 	}
-	actual, err := b.sink.driver.Facts(facts.Target, r.request)
+	actual, err := b.sink.sender.Facts(facts.Target, r.request)
 	if err != nil {
 		return r, fmt.Errorf("the connector can't say what its request would do: %w", err)
 	}
@@ -121,7 +122,8 @@ func (b builder) identityOf(batch core.Batch, n int, columns []int) string {
 	return string(value)
 }
 
-// keyPart spells an ObjectId the same whether or not its field is mixed, which other documents decide.
+// keyPart returns one column of a key as JSON. An ObjectId is always its plain string. Otherwise a row's key would
+// change when some other document made the field mixed, and so Extended JSON.
 func (b builder) keyPart(batch core.Batch, n, column int) core.JSON {
 	t := b.target.Columns[column].Type
 	value := core.JSON(core.AppendJSON(nil, t, batch.Columns[column], n))

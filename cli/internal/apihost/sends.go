@@ -25,9 +25,9 @@ type Send struct {
 	RequestKey string `json:"request_key,omitempty"`
 	Receipt
 
-	ledger book
-	stored core.Entry
-	entry  entry
+	sendLog book
+	stored  core.Entry
+	entry   entry
 }
 
 // Sender is the run that got the row's receipt.
@@ -35,15 +35,15 @@ func (s *Send) Sender() string { return cmp.Or(s.entry.Sender, s.entry.Run) }
 
 // EachSend visits the rows of a previewed target. visit may call the store.
 func (e *Env) EachSend(ctx context.Context, target Target, visit func(*Send) error) error {
-	ledger := e.ledgerOf(target.Address)
+	sendLog := e.sendLogOf(target.Address)
 	return book{target.Book, e}.scan(ctx, core.EntryKey{}, func(previewed []core.Entry) error {
 		keys := make([]core.EntryKey, len(previewed))
 		for i := range previewed {
 			keys[i] = previewed[i].Key
 		}
-		entries, err := ledger.get(ctx, keys...)
+		entries, err := sendLog.get(ctx, keys...)
 		for i := 0; i < len(previewed) && err == nil; i++ {
-			send := &Send{Target: target.Name, ledger: ledger, stored: entries[i]}
+			send := &Send{Target: target.Name, sendLog: sendLog, stored: entries[i]}
 			if err = send.read(previewed[i], target.Account); err == nil {
 				err = visit(send)
 			}
@@ -70,8 +70,8 @@ func (s *Send) read(previewed core.Entry, account string) error {
 	return nil
 }
 
-// CheckClaimants refuses to call an unknown send unsent while a process may yet send it. If
-// vouched, a person has seen to those that ferry can't see.
+// CheckClaimants refuses to mark an unknown send as unsent while a process that claimed it may still send it.
+// vouched means that the user has made sure that such processes on other machines have ended.
 func (e *Env) CheckClaimants(send *Send, vouched bool) diag.List {
 	for _, owner := range send.entry.Claimants {
 		problem := diag.New(diag.ClaimantAlive, diag.Position{}, "process %d on %s claimed %s of `%s`, and may yet send it", owner.PID, owner.Host, send.Key, send.Target)
@@ -88,14 +88,14 @@ func (e *Env) CheckClaimants(send *Send, vouched bool) diag.List {
 // Resolve records what a person found of unknown sends.
 func Resolve(ctx context.Context, sends []*Send, state State) error {
 	for len(sends) > 0 {
-		ledger := sends[0].ledger
+		sendLog := sends[0].sendLog
 		var changes []core.Change
-		for len(sends) > 0 && sends[0].ledger == ledger && len(changes) < chunkEntries {
+		for len(sends) > 0 && sends[0].sendLog == sendLog && len(changes) < chunkEntries {
 			e := sends[0].entry
 			e.State, e.Claimants, e.Response, e.Receipt = state, nil, nil, Receipt{By: ByPerson, At: time.Now().UTC()}
 			changes, sends = append(changes, change(sends[0].stored.Key, sends[0].stored.Stamp, e.toStore())), sends[1:]
 		}
-		made, err := ledger.swap(ctx, changes...)
+		made, err := sendLog.swap(ctx, changes...)
 		if err != nil {
 			return err
 		}

@@ -14,24 +14,25 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// accountLifetime is how long it is believed, without asking again, that one credential acts as one account.
+// accountLifetime is how long the account of a credential is cached.
 const accountLifetime = 2 * time.Second
 
-// Sink hosts a sender. Each of its flows has one target, and each record one row at most.
+// Sink is a [core.Sink] over a connector's sender. Each of its flows has one target, and each record gives one row
+// at most.
 type Sink struct {
-	*Line
-	driver     registry.Sender
+	*Pacer
+	sender     registry.Sender
 	operations map[string]registry.Operation
-	// wire has a place for each request that may be under way, whatever its partition.
-	wire chan struct{}
-	// doubts counts the latest rows in a row that ended as unknown.
-	doubts atomic.Int64
+	// slots bounds the requests under way, over all partitions.
+	slots chan struct{}
+	// unknownStreak counts how many of the latest rows have ended as unknown, with no other outcome between them.
+	unknownStreak atomic.Int64
 
 	// claimant and targets are set by Prepare.
 	claimant core.Owner
 	targets  map[string]*liveTarget
 
-	authority struct {
+	lastAccount struct {
 		sync.Mutex
 		credential, account string
 		asked               time.Time
@@ -42,18 +43,18 @@ type Sink struct {
 type liveTarget struct {
 	Target
 	preview     book
-	ledger      *scribe
+	sendLog     *groupWriter
 	keyLifetime time.Duration
 	copies      copies
 }
 
 // NewSink does no I/O. operations has each target's, by name.
-func NewSink(line *Line, driver registry.Sender, operations map[string]registry.Operation) *Sink {
-	return &Sink{Line: line, driver: driver, operations: operations, wire: make(chan struct{}, line.limits.Concurrency)}
+func NewSink(pacer *Pacer, sender registry.Sender, operations map[string]registry.Operation) *Sink {
+	return &Sink{Pacer: pacer, sender: sender, operations: operations, slots: make(chan struct{}, pacer.limits.Concurrency)}
 }
 
 func (s *Sink) Locate(ctx context.Context, name string) (string, error) {
-	return s.driver.Locate(ctx, name)
+	return s.sender.Locate(ctx, name)
 }
 
 func (*Sink) Caps() core.SinkCaps {
@@ -62,24 +63,24 @@ func (*Sink) Caps() core.SinkCaps {
 
 // Account asks whom the connection's credential acts as.
 func (s *Sink) Account(ctx context.Context) (account string, err error) {
-	credential, err := s.turn(ctx, s.driver)
+	credential, err := s.awaitTurn(ctx, s.sender)
 	if err != nil {
 		return "", err
 	}
-	return s.driver.Account(ctx, credential)
+	return s.sender.Account(ctx, credential)
 }
 
-// accountOf is Account for a send, which must not double the requests.
+// accountOf is Account with a cache, so that checking before each send doesn't double the number of requests.
 func (s *Sink) accountOf(ctx context.Context, credential registry.Secret) (string, error) {
-	a := &s.authority
+	a := &s.lastAccount
 	a.Lock()
 	defer a.Unlock()
 	if a.credential == credential.Expose() && time.Since(a.asked) < accountLifetime {
 		return a.account, nil
 	}
 	var account string
-	err := s.ask(ctx, s.driver, "asking `"+s.name+"` for the account", func(registry.Secret) (err error) {
-		account, err = s.driver.Account(ctx, credential)
+	err := s.ask(ctx, s.sender, "asking `"+s.name+"` for the account", func(registry.Secret) (err error) {
+		account, err = s.sender.Account(ctx, credential)
 		return err
 	})
 	if err == nil {
@@ -96,7 +97,7 @@ func (s *Sink) Plan(ctx context.Context, specs []core.TargetSpec) ([]core.Target
 	plans := make([]core.TargetPlan, len(specs))
 	var refusal core.Refusal
 	for i, spec := range specs {
-		mapping, err := s.driver.Mapping(spec.Name)
+		mapping, err := s.sender.Mapping(spec.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -156,7 +157,7 @@ func (s *Sink) CheckRows(target *core.TargetPlan, batch core.Batch) (faults []co
 	return faults
 }
 
-// Prepare takes up the run's approval. It does not call the system.
+// Prepare loads the run's approved preview. It does not call the API.
 func (s *Sink) Prepare(ctx context.Context, load core.Load, _ map[string]int64) error {
 	preview, err := s.env.Preview(ctx, s.env.Approval)
 	if err != nil {
@@ -171,12 +172,12 @@ func (s *Sink) Prepare(ctx context.Context, load core.Load, _ map[string]int64) 
 		if err := s.saveNaming(ctx, target.Address, &plan); err != nil {
 			return err
 		}
-		mapping, err := s.driver.Mapping(target.Name)
+		mapping, err := s.sender.Mapping(target.Name)
 		if err != nil {
 			return err
 		}
 		targets[target.Name] = &liveTarget{
-			Target: target, preview: book{target.Book, s.env}, ledger: &scribe{book: s.env.ledgerOf(target.Address)}, keyLifetime: mapping.KeyLifetime,
+			Target: target, preview: book{target.Book, s.env}, sendLog: &groupWriter{book: s.env.sendLogOf(target.Address)}, keyLifetime: mapping.KeyLifetime,
 		}
 	}
 	runs, err := s.env.Store.Runs(ctx)
@@ -187,14 +188,15 @@ func (s *Sink) Prepare(ctx context.Context, load core.Load, _ map[string]int64) 
 	if i < 0 || runs[i].Owner == nil {
 		return core.Classify(core.Transient, errors.New("this process's claim on the run has lapsed"))
 	}
-	// Should that be a process that has taken over, no lease of ours is in force, and nothing is claimed in its name.
+	// The owner may be another process that has taken the run over. Our leases are then stale, so no row is claimed in
+	// its name.
 	s.claimant, s.targets = *runs[i].Owner, targets
 	return nil
 }
 
 // Match finds a target in a preview, and checks that it is still the same place and operation.
 func (s *Sink) Match(ctx context.Context, preview *Preview, name string) (Target, error) {
-	address, err := s.driver.Locate(ctx, name)
+	address, err := s.sender.Locate(ctx, name)
 	if err != nil {
 		return Target{}, err
 	}
@@ -229,7 +231,7 @@ func (s *Sink) Begin(_ context.Context, attempt core.Attempt) (core.SinkTxn, err
 	if target == nil {
 		return nil, errors.New("only the process that owns a run may send its requests")
 	}
-	return &txn{Sink: s, target: target, attempt: attempt, builder: s.builderFor(&attempt.Targets[0]), met: map[core.EntryKey]int{}}, nil
+	return &txn{Sink: s, target: target, attempt: attempt, builder: s.builderFor(&attempt.Targets[0]), seen: map[core.EntryKey]int{}}, nil
 }
 
 // Finish has nothing to do: each send is final.

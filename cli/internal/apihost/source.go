@@ -12,17 +12,20 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Source hosts a pager. In a run it reads each page once and stores it, and partitions are ranges
-// of stored pages: so a resume, a count and a verification never need the API to repeat itself.
+// Source is a [core.Source] over a connector's pager. In a run it reads each page once and stores it, and a
+// partition is a range of stored pages. So a resume, a count and a verification never depend on the API giving the
+// same pages twice.
 type Source struct {
-	*Line
-	driver registry.Pager
+	*Pacer
+	pager registry.Pager
 	// walking has a mutex for each entity, so that flows which share one read it once.
 	walking sync.Map
 }
 
 // NewSource does no I/O.
-func NewSource(line *Line, driver registry.Pager) *Source { return &Source{Line: line, driver: driver} }
+func NewSource(pacer *Pacer, pager registry.Pager) *Source {
+	return &Source{Pacer: pacer, pager: pager}
+}
 
 // pageRange is a partition's bounds.
 type pageRange struct {
@@ -31,7 +34,8 @@ type pageRange struct {
 	To   int       `json:"to"`
 }
 
-// In an entity's book, all records come before all evidence, which is read by itself.
+// In an entity's book, the keys of all records sort before those of all evidence, so the evidence can be scanned
+// alone.
 func recordsKey(page int) core.EntryKey  { return numbered(core.EntryKey{1}, page) }
 func evidenceKey(page int) core.EntryKey { return numbered(core.EntryKey{2}, page) }
 
@@ -40,14 +44,14 @@ func (s *Source) pagesOf(entity string) book {
 }
 
 func (s *Source) Locate(ctx context.Context, name string) (string, error) {
-	return s.driver.Locate(ctx, name)
+	return s.pager.Locate(ctx, name)
 }
 
 func (s *Source) Discover(_ context.Context, requests []core.EntityRequest) ([]core.Entity, error) {
 	entities := make([]core.Entity, len(requests))
 	var problems core.Refusal
 	for i, request := range requests {
-		declared, err := s.driver.Entity(request.Name)
+		declared, err := s.pager.Entity(request.Name)
 		if refusal, ok := errors.AsType[core.Refusal](err); ok {
 			problems = append(problems, refusal...)
 		} else if err != nil {
@@ -90,7 +94,7 @@ func (s *Source) Partition(ctx context.Context, entity core.Entity, goal core.Pa
 	return parts, nil
 }
 
-// checkpoint carries on from the last stored page, and returns the evidence of them all.
+// checkpoint reads and stores the pages after the last stored one, and returns the evidence of all pages.
 func (s *Source) checkpoint(ctx context.Context, entity core.Entity) ([]Evidence, error) {
 	lock, _ := s.walking.LoadOrStore(entity.Name, &sync.Mutex{})
 	lock.(*sync.Mutex).Lock()
@@ -108,7 +112,7 @@ func (s *Source) checkpoint(ctx context.Context, entity core.Entity) ([]Evidence
 		}
 		made, err := s.pagesOf(entity.Name).swap(ctx, s.sealed(rawChange(recordsKey(evidence.Page), 0, stored.Bytes())), s.sealed(change(evidenceKey(evidence.Page), 0, evidence)))
 		if err == nil && !made[0] {
-			return core.Classify(core.Transient, errLost)
+			return core.Classify(core.Transient, errEntryChanged)
 		}
 		pages = append(pages, evidence)
 		return err
@@ -116,7 +120,7 @@ func (s *Source) checkpoint(ctx context.Context, entity core.Entity) ([]Evidence
 	return pages, err
 }
 
-// sealed keeps a page, or its cursors, from being read in a target's database.
+// sealed encrypts a page or its evidence if the run asks for that, so that it can't be read in a target's database.
 func (s *Source) sealed(c core.Change) core.Change {
 	if s.env.SealPages {
 		c.Value = []byte(s.env.Key.Seal(string(c.Value)))
@@ -150,7 +154,7 @@ func (s *Source) Evidence(ctx context.Context, entity string) (pages []Evidence,
 	return pages, err
 }
 
-// Count is that of the records in the pages.
+// Count counts the records in the pages.
 func (s *Source) Count(ctx context.Context, entity core.Entity) (count int64, err error) {
 	add := func(page Evidence, _ []core.JSON) error {
 		count += page.Records

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -15,15 +14,15 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// txn is an attempt at a partition. Nothing in it can be rolled back: what makes a repeat safe is
-// each row's entry in the ledger.
+// txn is an attempt at a partition. Nothing in it can be rolled back. A repeat is safe because each row has an
+// entry in the send log.
 type txn struct {
 	*Sink
 	target  *liveTarget
 	attempt core.Attempt
 	builder builder
-	// met counts the rows so far by key.
-	met map[core.EntryKey]int
+	// seen counts the partition's rows so far, by key.
+	seen map[core.EntryKey]int
 
 	mu      sync.Mutex
 	refused core.Refused
@@ -37,17 +36,17 @@ func (r rejection) Error() string { return r.cause }
 
 func reject(format string, args ...any) error { return rejection{fmt.Sprintf(format, args...)} }
 
-var errTwin = reject("another record gives the same row or key, and the preview approved only one")
+var errDuplicate = reject("another record gives the same row or key, and the preview approved only one")
 
 func (t *txn) Write(ctx context.Context, rows []core.Rows) error {
 	t.refused = nil
 	group, starting := errgroup.WithContext(ctx)
-	// Those beyond the wire's places are storing receipts, or are ready to take a place.
+	// There are more goroutines than slots, so that the slots stay busy while some goroutines store receipts.
 	group.SetLimit(4 * max(t.limits.Concurrency, 16))
 	var failure error
 	for from := 0; from < rows[0].Rows && failure == nil && starting.Err() == nil; from += chunkEntries {
 		var deliveries []*delivery
-		deliveries, failure = t.look(starting, rows[0], from, min(from+chunkEntries, rows[0].Rows))
+		deliveries, failure = t.deliveriesFor(starting, rows[0], from, min(from+chunkEntries, rows[0].Rows))
 		for _, d := range deliveries {
 			group.Go(func() error { return t.note(d, diag.Guard(func() error { return d.run(starting, ctx) })) })
 		}
@@ -59,7 +58,8 @@ func (t *txn) Write(ctx context.Context, rows []core.Rows) error {
 	return t.refused
 }
 
-// note keeps what concerns one row alone, and returns what must stop the partition.
+// note stores an outcome that concerns only one row: a rejection or an unknown send. It returns any other error,
+// which stops the partition.
 func (t *txn) note(d *delivery, err error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -74,8 +74,9 @@ func (t *txn) note(d *delivery, err error) error {
 	return err
 }
 
-// look rebuilds the requests of some rows, and returns those that the preview has, with their entries.
-func (t *txn) look(ctx context.Context, rows core.Rows, from, to int) ([]*delivery, error) {
+// deliveriesFor builds the requests of some rows again. It returns a delivery for each that matches the preview,
+// and rejects the others.
+func (t *txn) deliveriesFor(ctx context.Context, rows core.Rows, from, to int) ([]*delivery, error) {
 	if err := t.attempt.CheckLease(ctx); err != nil {
 		return nil, err
 	}
@@ -100,7 +101,7 @@ func (t *txn) look(ctx context.Context, rows core.Rows, from, to int) ([]*delive
 			return nil, err
 		}
 	}
-	entries, err := t.target.ledger.get(ctx, keys...)
+	entries, err := t.target.sendLog.get(ctx, keys...)
 	for i := 0; i < len(admitted) && err == nil; i++ {
 		err = admitted[i].take(entries[i])
 	}
@@ -110,7 +111,7 @@ func (t *txn) look(ctx context.Context, rows core.Rows, from, to int) ([]*delive
 	return admitted, nil
 }
 
-// admit compares a row with the preview, and finds its place there.
+// admit checks that a row is the one that was previewed. Of identical rows, it gives each its own key.
 func (t *txn) admit(ctx context.Context, d *delivery, previewed core.Entry) (err error) {
 	if d.approved, err = decode[approved](previewed); err != nil {
 		return err
@@ -125,11 +126,11 @@ func (t *txn) admit(ctx context.Context, d *delivery, previewed core.Entry) (err
 	case !sameRequest(d.approved.Request, d.request):
 		return reject("the row's request is not the one that was previewed")
 	}
-	nth := t.met[d.key]
-	t.met[d.key]++
+	nth := t.seen[d.key]
+	t.seen[d.key]++
 	if d.approved.Copies == 0 {
 		if nth > 0 {
-			return errTwin
+			return errDuplicate
 		}
 		return nil
 	}
@@ -153,76 +154,7 @@ func (t *txn) Commit(context.Context, core.WriteSummary) error {
 	if len(t.unknown) == 0 {
 		return nil
 	}
-	return t.env.Unsettled(diag.List{UnknownSends(t.env.Run, t.target.Name, t.unknown)})
+	return t.env.NeedsPerson(diag.List{UnknownSends(t.env.Run, t.target.Name, t.unknown)})
 }
 
 func (*txn) Abort(context.Context) {}
-
-// copies shares the places of identical rows out among a run's partitions, so that a partition
-// that is repeated finds the places that it had, and no place serves two rows.
-type copies struct {
-	mu     sync.Mutex
-	groups map[core.EntryKey]*places
-}
-
-type places struct {
-	taken map[int][]int // by partition
-	free  []int
-}
-
-// place returns the number of the place for a partition's nth row with a key.
-func (c *copies) place(ctx context.Context, t *txn, key core.EntryKey, count, nth int) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p := c.groups[key]
-	if p == nil {
-		var err error
-		if p, err = readPlaces(ctx, t, key, count); err != nil {
-			return 0, err
-		}
-		if c.groups == nil {
-			c.groups = map[core.EntryKey]*places{}
-		}
-		c.groups[key] = p
-	}
-	partition := t.attempt.Lease.Index
-	if nth == len(p.taken[partition]) && len(p.free) > 0 {
-		p.taken[partition], p.free = append(p.taken[partition], p.free[0]), p.free[1:]
-	}
-	if nth >= len(p.taken[partition]) {
-		return 0, reject("there are more rows like this one than the %d that were previewed", count)
-	}
-	return p.taken[partition][nth], nil
-}
-
-func readPlaces(ctx context.Context, t *txn, key core.EntryKey, count int) (*places, error) {
-	p := &places{taken: map[int][]int{}}
-	var unsent []int // these go last, so that fewer rows than were previewed never cause more sends
-	for from := 0; from < count; from += chunkEntries {
-		keys := make([]core.EntryKey, min(chunkEntries, count-from))
-		for i := range keys {
-			keys[i] = numbered(key, from+i)
-		}
-		entries, err := t.target.ledger.get(ctx, keys...)
-		if err != nil {
-			return nil, err
-		}
-		for i, stored := range entries {
-			switch e, err := decode[entry](stored); {
-			case err != nil:
-				return nil, err
-			case e.State == "" || e.State == Unsent:
-				unsent = append(unsent, from+i)
-			case e.Run == t.attempt.Lease.Run:
-				p.taken[e.Partition] = append(p.taken[e.Partition], from+i)
-			default:
-				p.free = append(p.free, from+i)
-			}
-		}
-	}
-	p.free = append(p.free, unsent...)
-	return p, nil
-}
-
-// labelOfCopy tells identical rows apart.
-func labelOfCopy(label string, n int) string { return label + "-" + strconv.Itoa(n+1) }

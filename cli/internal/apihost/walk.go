@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Evidence is what a page was, before anything was made of it.
+// Evidence describes a page as the API gave it.
 type Evidence struct {
 	Page    int    `json:"page"`
 	Cursor  string `json:"cursor"`
@@ -28,7 +28,7 @@ type Evidence struct {
 	Unseen []string `json:"unseen,omitempty"`
 }
 
-// walker is a way through an entity's pages.
+// walker goes through an entity's pages in order.
 type walker struct {
 	*Source
 	entity         string
@@ -38,8 +38,8 @@ type walker struct {
 	cursors map[string]int
 }
 
-// walk visits the pages after those given, and returns nil only once it has passed the last.
-// A page that shows something to be wrong is not visited.
+// walk visits the pages that come after before, and returns nil only once it has visited the last. A page that
+// fails a check, such as of the API's total, is not visited.
 func (s *Source) walk(ctx context.Context, entity core.Entity, before []Evidence, visit func(Evidence, []core.JSON) error) error {
 	w := &walker{Source: s, entity: entity.Name, cursors: map[string]int{}}
 	for _, field := range entity.Fields {
@@ -72,9 +72,9 @@ func (w *walker) next(ctx context.Context) (Evidence, []core.JSON, error) {
 		return Evidence{}, nil, fmt.Errorf("it is beyond the budget of %d pages", w.limits.MaxPages)
 	}
 	var page registry.Page
-	err := w.ask(ctx, w.driver, fmt.Sprintf("reading page %d of `%s`", w.last.Page+1, w.entity), func(credential registry.Secret) (err error) {
+	err := w.ask(ctx, w.pager, fmt.Sprintf("reading page %d of `%s`", w.last.Page+1, w.entity), func(credential registry.Secret) (err error) {
 		hide, show := placeholders(credential)
-		page, err = w.driver.Page(ctx, credential, w.entity, show.Replace(w.last.Next))
+		page, err = w.pager.Page(ctx, credential, w.entity, show.Replace(w.last.Next))
 		page.Next = hide.Replace(page.Next)
 		return err
 	})

@@ -1,5 +1,9 @@
-// Package command is the command line: it parses arguments, calls the engine's stages in turn,
-// and turns what comes of them into output and an exit code.
+// Package command is the command line. It parses arguments, calls the engine, prints the results and picks the exit
+// code.
+//
+// To add a command, add a struct with a Run method to grammar, and examples to help.go. A command gets a session,
+// which holds the engine and the console. All output goes through that console, which redacts it. exit.go turns an
+// error into an exit code and the command to type next. draft.go generates the config that `init` and `copy` use.
 package command
 
 import (

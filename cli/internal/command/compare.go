@@ -50,8 +50,9 @@ func (c *compareCommand) Run(ctx context.Context, s *session, parsed *kong.Conte
 	return placeless(s.inFlagTerms(err))
 }
 
-// takesURL reports whether to go by --from rather than a config, as any of these flags asks. A config usually reads
-// the same variables as --from and --to do, so those alone count only if there is no config.
+// takesURL reports whether a command should use --from and not a config. It should if any of the named flags is on
+// the command line. SOURCE_URL alone is not enough while there is a config, since a config usually reads that
+// variable too.
 func takesURL(s *session, parsed *kong.Context, from string, flags ...string) bool {
 	given := slices.ContainsFunc(parsed.Path, func(step *kong.Path) bool { return step.Flag != nil && slices.Contains(flags, step.Flag.Name) })
 	_, err := os.Stat(s.flags.Config)

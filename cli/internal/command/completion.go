@@ -10,6 +10,8 @@ import (
 	"github.com/alecthomas/kong"
 )
 
+// completionCommand writes its scripts from kong's model of the command line. The libraries for kong are built on
+// posener/complete, which has no descriptions, and serves zsh only through its emulation of bash.
 type completionCommand struct {
 	Shell string `arg:"" enum:"bash,zsh,fish" help:"bash, zsh or fish."`
 }

@@ -17,15 +17,15 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/progress"
 )
 
-// console is the only way out of the process for words: results to stdout, all else to stderr,
-// and everything but exported data through the redactor.
+// console does all of the process's printing. Results go to stdout, and all else to stderr. Everything but exported
+// data is redacted.
 type console struct {
 	stdout, stderr       io.Writer
 	json, quiet, verbose bool
 	redactor             *diag.Redactor
 	printer              *diag.Printer
 	log                  *log.Logger
-	// screen is where the bars go, if there are any, and terminal whether results go to one.
+	// screen shows the progress bars, and is nil if there are none. terminal means that stdout is a terminal.
 	screen   *progress.Screen
 	terminal bool
 }
@@ -60,7 +60,7 @@ func (l *lockedWriter) Write(p []byte) (int, error) {
 	return l.w.Write(p)
 }
 
-// redactingWriter takes whole lines.
+// redactingWriter redacts what it writes. Each write must be whole lines, so that no secret is split between two.
 type redactingWriter struct {
 	*console
 	to io.Writer
@@ -76,7 +76,8 @@ func (r redactingWriter) Write(lines []byte) (int, error) {
 	return len(lines), err
 }
 
-// result prints a result: as a JSON line of value's fields after "event", or else as text writes it.
+// result prints a result. With --format json that is one line, with "event" and then value's fields. Otherwise text
+// writes it.
 func (c *console) result(event string, value any, text func(io.Writer)) error {
 	return c.emit(c.stdout, event, value, text)
 }
@@ -112,7 +113,8 @@ func (c *console) export(value any) error {
 	return c.writeData(c.redactor.JSON(line))
 }
 
-// exportData is export for the user's own data, which a password such as "admin" must not garble.
+// exportData is export without redaction. It is for the user's own data, which a password such as "admin" would
+// garble.
 func (c *console) exportData(value any) error {
 	line, err := diag.JSONLine(value)
 	if err != nil {
@@ -135,7 +137,7 @@ func (c *console) warn(warnings ...diag.Diagnostic) {
 	}
 }
 
-// print prints diagnostics. Where a plan has the same to say of many tables, a person gets the first few.
+// print prints diagnostics. If a plan gives the same advice about many tables, text output has only the first few.
 func (c *console) print(problems diag.List) {
 	const mostAlike = 10
 	alike, omitted := map[[2]string]int{}, int64(0)

@@ -129,14 +129,15 @@ func (s *session) flowAt(at diag.Position) (found *config.Flow) {
 	return found
 }
 
-// offerResume says how to go on with a copy, before there is any need.
+// offerResume prints the command that resumes a copy. It does so at the start, since a killed process prints
+// nothing.
 func (s *session) offerResume() {
 	offer := struct {
 		Command   string              `json:"command"`
 		Config    string              `json:"config"`
 		Variables []scaffold.Variable `json:"variables"`
 	}{s.Spell("resume", s.run), s.flags.Config, s.draft.Variables()}
-	// It holds no secret, and has to work even if the password is a word such as "ferry".
+	// The command holds no secret. It must stay whole even if the password is a word in it, such as "ferry".
 	s.redactor.Protect(offer.Command, offer.Config)
 	s.notice("resume", offer, "to resume this copy if it stops:\n  first: %s\n  then:  %s", s.draft.exports(), diag.Printable(offer.Command))
 }

@@ -62,6 +62,7 @@ func (s *session) exitCode(problems diag.List) int {
 	return lowest
 }
 
+// exitFor maps a diagnostic's code to an exit code. From F05xx to F08xx, that is the code's second digit.
 func (s *session) exitFor(code diag.Code) int {
 	switch code {
 	case diag.Bug:

@@ -9,7 +9,8 @@ type metricsFlag struct {
 	Metrics string `placeholder:"HOST:PORT" help:"Serve Prometheus metrics at /metrics, and a health check at /healthz."`
 }
 
-// serveMetrics comes before a command writes anything, so that a busy port costs nothing.
+// serveMetrics starts the metrics server. A command calls it before it writes anything, so that a busy port fails
+// it with nothing done.
 func (s *session) serveMetrics(flag metricsFlag) (err error) {
 	if flag.Metrics == "" || s.metrics != nil {
 		return nil

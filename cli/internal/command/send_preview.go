@@ -2,7 +2,6 @@ package command
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ferry-migrate/ferry/cli/internal/apihost/apirun"
-	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 )
 
@@ -40,7 +38,7 @@ func writePreview(w io.Writer, p apirun.Previewed, next string) {
 		rows = append(rows, row)
 	}
 	report.WriteTable(w, rows)
-	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, diag.Printable(fmt.Sprintf(format, args...))) }
+	line := report.LinePrinter(w)
 	for _, flow := range p.Flows {
 		line("")
 		line("%s: to %s, as %s", flow.Flow, flow.Address, flow.Account)

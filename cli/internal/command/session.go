@@ -58,8 +58,8 @@ func (s *session) useDirs() {
 	s.ConfigDir, s.WorkDir = s.flags.Config, engine.WorkDir{Path: s.workDir(), Chosen: s.flags.WorkDir != ""}
 }
 
-// hideURLs masks those words that may hold a password. A URL in the wrong place gets quoted back,
-// and no connector has been asked about it.
+// hideURLs masks the whole of each word that may hold a password. It is for a URL that was given where none
+// belongs, such as to --config, and that an error would quote back.
 func (s *session) hideURLs(words ...string) {
 	for _, word := range words {
 		if _, rest, isURL := strings.Cut(word, "://"); isURL && strings.Contains(rest, "@") || strings.Contains(word, "password=") {
@@ -174,7 +174,7 @@ func (s *session) Spell(words ...string) string {
 	return strings.Join(words, " ")
 }
 
-// Flags leads a command line to this session's config and work directory, from any directory.
+// Flags returns the flags that make a command use this session's config and work directory, from any directory.
 func (s *session) Flags() string {
 	flags := " -c " + shellQuote(absolute(s.flags.Config))
 	if s.flags.WorkDir != "" {

@@ -2,16 +2,13 @@ package command
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"time"
 
-	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/engine"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
-	"github.com/ferry-migrate/ferry/core"
 )
 
 type statusCommand struct {
@@ -69,43 +66,5 @@ func (s *session) listRuns(ctx context.Context) error {
 		} else {
 			report.WriteTable(w, rows)
 		}
-	})
-}
-
-type deadLettersCommand struct {
-	runArgument
-}
-
-func (c *deadLettersCommand) Run(ctx context.Context, s *session) error {
-	if err := s.validate(engine.Overrides{}); err != nil {
-		return err
-	}
-	if s.json {
-		return s.exportDeadLetters(ctx, c.RunID)
-	}
-	r, err := s.Status(ctx, c.RunID, false)
-	if err != nil {
-		return err
-	}
-	return s.result("", nil, func(w io.Writer) {
-		_, _ = fmt.Fprintf(w, "run %s has %s\n", r.Run, report.Plural(r.Rejected, "dead letter"))
-		if r.Rejected > 0 {
-			report.WriteCauses(w, r.DeadLetters)
-			_, _ = fmt.Fprintf(w, "\nexport them: %s\nonce they are mended: %s\n",
-				diag.Printable(s.Spell("dead-letters", r.Run, "--format", "json")), diag.Printable(s.Spell("retry", "--dead-letters", r.Run)))
-		}
-	})
-}
-
-func (s *session) exportDeadLetters(ctx context.Context, prefix string) error {
-	return s.EachDeadLetter(ctx, prefix, func(flow string, letter core.Rejection) error {
-		return s.exportData(struct {
-			Flow   string          `json:"flow"`
-			Key    json.RawMessage `json:"key"`
-			Target string          `json:"target"`
-			Column string          `json:"column"`
-			Cause  string          `json:"cause"`
-			Record json.RawMessage `json:"record"`
-		}{flow, keyAsJSON(letter.Key), letter.Target, letter.Column, s.redactor.String(letter.Cause), letter.Record})
 	})
 }

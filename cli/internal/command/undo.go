@@ -56,7 +56,8 @@ func writeSteps(w io.Writer, doing string, steps []string) {
 	}
 }
 
-// needYes stops a command that has shown its steps, unless --yes was given. Either way, that command with --yes comes next.
+// needYes stops a command that has shown its steps, unless --yes was given. In both cases, a failure will suggest
+// the same command with --yes.
 func (s *session) needYes(yes bool, words ...string) error {
 	if s.next = s.Spell(append(words, "--yes")...); yes {
 		return nil

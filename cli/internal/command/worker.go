@@ -12,10 +12,6 @@ type workerCommand struct {
 	metricsFlag
 }
 
-func (*workerCommand) Help() string {
-	return "Example:\n\n  ferry worker --temporal localhost:7233"
-}
-
 func (c *workerCommand) Run(ctx context.Context, s *session) error {
 	if err := s.serveMetrics(c.metricsFlag); err != nil {
 		return err

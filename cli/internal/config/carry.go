@@ -18,7 +18,7 @@ type carrySpec struct {
 	To   word `json:"to" jsonschema:"required" jsonschema_description:"The connection that gets it."`
 }
 
-func (c Carry) record() []string { return []string{c.From.Value, c.To.Value} }
+func (c Carry) hashed() []string { return []string{c.From.Value, c.To.Value} }
 
 func (c Carry) roles(connection string) registry.Roles {
 	switch connection {

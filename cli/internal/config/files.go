@@ -60,15 +60,16 @@ func (l *loader) standardFile(name string) string {
 	if len(found) == 0 {
 		return ""
 	}
-	l.claim(found[0])
-	if len(found) > 1 && l.claim(found[1]) {
+	l.markRead(found[0])
+	if len(found) > 1 && l.markRead(found[1]) {
 		l.add(diag.New(diag.DuplicateName, diag.Position{File: found[1]}, "there is both %s.yaml and %s.yml", name, name).WithHelp("keep one"))
 	}
 	return found[0]
 }
 
-// claim reports whether a file is new to the config, under whatever name.
-func (l *loader) claim(file string) bool {
+// markRead notes that a file is part of the config. It reports whether the file is new, whichever path or link
+// leads to it.
+func (l *loader) markRead(file string) bool {
 	file = realPath(file)
 	isNew := !l.read[file]
 	l.read[file] = true
@@ -85,12 +86,13 @@ func realPath(file string) string {
 	return file
 }
 
-func (l *loader) unclaimed(files []string) []string {
-	return slices.DeleteFunc(files, func(file string) bool { return !l.claim(file) })
+// keepUnread returns the files that are new to the config, and marks them as read.
+func (l *loader) keepUnread(files []string) []string {
+	return slices.DeleteFunc(files, func(file string) bool { return !l.markRead(file) })
 }
 
 func (l *loader) flowFiles() []string {
-	return l.unclaimed(l.glob(filepath.Join(l.config.Dir, "flows"), "**"))
+	return l.keepUnread(l.glob(filepath.Join(l.config.Dir, "flows"), "**"))
 }
 
 func (l *loader) includedFiles(includes []word) (files []string, allFound bool) {
@@ -98,7 +100,7 @@ func (l *loader) includedFiles(includes []word) (files []string, allFound bool) 
 	for _, include := range includes {
 		matches := l.matchInclude(include)
 		allFound = allFound && len(matches) > 0
-		fresh := l.unclaimed(slices.Clone(matches))
+		fresh := l.keepUnread(slices.Clone(matches))
 		if len(fresh) == 0 && len(matches) > 0 {
 			l.add(include.node.errorf(diag.IncludedTwice, "`%s` names only what is read already", include.text).WithHelp("remove this entry"))
 		}
@@ -185,7 +187,7 @@ func isYAML(name string) bool {
 
 // warnOfStrayFiles catches a misspelt runtime.yaml, whose settings would be lost in silence.
 func (l *loader) warnOfStrayFiles() {
-	for _, file := range l.unclaimed(l.glob(l.config.Dir, "*")) {
+	for _, file := range l.keepUnread(l.glob(l.config.Dir, "*")) {
 		d := diag.New(diag.FileNotRead, diag.Position{File: file}, "`%s` is not part of the config", filepath.Base(file)).
 			WithHelp("move it under flows/, or name it in `include:`")
 		l.add(l.suggest(d, filepath.Base(file), []string{"connections.yaml", "runtime.yaml"}))

@@ -27,14 +27,14 @@ func (l *loader) addFlows(specs []flowSpec, runtime runtimeSpec) {
 			l.flows[name.text], order = &specs[i], append(order, name.text)
 		}
 	}
-	claims := map[[2]string]claim{}
+	writers := map[[2]string]firstWriter{}
 	for i := range specs {
 		spec := &specs[i]
 		flow := l.flow(spec, runtime)
 		if l.flows[spec.Name.text] != spec {
 			continue
 		}
-		l.claimTargets(flow, claims)
+		l.checkSharedTargets(flow, writers)
 		if len(flow.From) > 0 {
 			l.config.Flows = append(l.config.Flows, flow)
 		}
@@ -82,19 +82,20 @@ func (l *loader) flow(spec *flowSpec, runtime runtimeSpec) *Flow {
 	return flow
 }
 
-// claim is the first flow that writes a target.
-type claim struct {
+// firstWriter is the first flow that writes a target.
+type firstWriter struct {
 	flow   *Flow
 	target *Target
 }
 
-// claimTargets lets flows share a target if they agree on its key, on what to do with rows that have one, and on the mode.
-func (l *loader) claimTargets(flow *Flow, claims map[[2]string]claim) {
+// checkSharedTargets lets several flows write one target only if they agree on its key, on `dedupe` and on the
+// mode.
+func (l *loader) checkSharedTargets(flow *Flow, writers map[[2]string]firstWriter) {
 	for _, target := range flow.To {
 		key := [2]string{flow.Sink.Value, target.Name.Value}
-		first, taken := claims[key]
+		first, taken := writers[key]
 		if !taken || flow.Sink.Value == "" {
-			claims[key] = claim{flow, target}
+			writers[key] = firstWriter{flow, target}
 			continue
 		}
 		first.target.Shared, target.Shared = true, true
@@ -123,7 +124,7 @@ type flowReader struct {
 	someAliasesLost bool
 }
 
-// sources returns nothing if the driver is broken.
+// sources returns the entries of `from`, or nothing if the main source has an error.
 func (r *flowReader) sources() []From {
 	specs := r.spec.From.Sources
 	if len(specs) == 0 {
@@ -197,15 +198,16 @@ func (r *flowReader) join(spec sourceSpec) *Join {
 	return join
 }
 
-// misspells reports whether a key's absence from n is explained by an error that is already reported.
+// misspells reports whether n lacks a key only because of an error that is already reported, such as a typo in that
+// key.
 func misspells(n *node, key string) bool {
 	return n.kind != mapNode || slices.ContainsFunc(n.children, func(child *node) bool {
 		return diag.Nearest(child.key.text(), []string{key}) != ""
 	})
 }
 
-// inOrder returns names and all that they lead to, each after those that its edges name and
-// otherwise in the order given. It reports each edge that closes a cycle.
+// inOrder sorts names topologically: each comes after those that its edges name, and otherwise they keep their
+// order. It reports each edge that closes a cycle.
 func inOrder(names []string, edges func(string) []word, report func(edge word, cycle string)) []string {
 	const done, longestShown = -1, 20
 	var order, stack []string

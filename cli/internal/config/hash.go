@@ -9,11 +9,11 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// record is part of what is hashed. Its keys are sorted, and an empty value is left out, so a
-// setting added in a later version does not change the hash of a config that does not use it.
-type record map[string]any
+// hashed is one part of the config, in the form that is hashed. Its keys are sorted and its empty values left out,
+// so a setting that a later version adds does not change the hash of a config that does not use it.
+type hashed map[string]any
 
-func (r record) MarshalJSON() ([]byte, error) {
+func (r hashed) MarshalJSON() ([]byte, error) {
 	set := map[string]json.RawMessage{}
 	for key, value := range r {
 		encoded, err := json.Marshal(value)
@@ -31,37 +31,37 @@ func (r record) MarshalJSON() ([]byte, error) {
 // its defaults filled in, before substitution. It leaves out file layout, the order of flows and
 // connections, descriptions, secrets, the error policy and all that only tunes speed.
 func (c *Config) Hash() string {
-	params, connections, flows := record{}, record{}, record{}
+	params, connections, flows := hashed{}, hashed{}, hashed{}
 	for _, param := range c.Params {
 		params[param.Name.Value] = []string{core.Type{Kind: param.Kind}.String(), param.Value}
 	}
 	for _, connection := range c.Connections {
-		connections[connection.Name.Value] = record{"type": connection.Type.Value, "options": connection.written}
+		connections[connection.Name.Value] = hashed{"type": connection.Type.Value, "options": connection.written}
 	}
 	for _, flow := range c.Flows {
-		flows[flow.Name.Value] = flow.record()
+		flows[flow.Name.Value] = flow.hashed()
 	}
-	encoded, _ := json.Marshal(record{ // it holds only maps, lists, text, booleans and checked numbers
+	encoded, _ := json.Marshal(hashed{ // it holds only maps, lists, text, booleans and checked numbers
 		"name": c.Name, "params": params, "connections": connections, "flows": flows, "leave_behind": sortedValues(c.LeaveBehind),
-		"carry": each(c.Carries, Carry.record), "state": []string{c.Runtime.State.Backend.Value, c.Runtime.State.Connection.Value},
+		"carry": each(c.Carries, Carry.hashed), "state": []string{c.Runtime.State.Backend.Value, c.Runtime.State.Connection.Value},
 	})
 	sum := sha256.Sum256(encoded)
 	return hex.EncodeToString(sum[:])
 }
 
-func (f *Flow) record() record {
-	expect := record{}
+func (f *Flow) hashed() hashed {
+	expect := hashed{}
 	for _, expectation := range f.Expect {
 		expect[expectation.Name.Value] = expectation.Expr.text()
 	}
-	return record{
-		"from": each(f.From, From.record), "sink": f.Sink.Value, "mode": f.Mode, "where": f.Where.text(),
-		"depends_on": sortedValues(f.DependsOn), "to": each(f.To, (*Target).record), "expect": expect,
+	return hashed{
+		"from": each(f.From, From.hashed), "sink": f.Sink.Value, "mode": f.Mode, "where": f.Where.text(),
+		"depends_on": sortedValues(f.DependsOn), "to": each(f.To, (*Target).hashed), "expect": expect,
 	}
 }
 
-func (f From) record() record {
-	r := record{"connection": f.Connection, "entity": f.Entity, "as": f.As.Value}
+func (f From) hashed() hashed {
+	r := hashed{"connection": f.Connection, "entity": f.Entity, "as": f.As.Value}
 	r["fields"] = each(f.Fields, func(field Field) []string { return []string{field.Path.Value, field.Type.Value} })
 	if f.Join != nil {
 		r["many"], r["per"] = f.Join.Many, f.Join.Per.Value
@@ -70,30 +70,30 @@ func (f From) record() record {
 	return r
 }
 
-func (t *Target) record() record {
+func (t *Target) hashed() hashed {
 	values := func(names []Name) []string { return each(names, Name.value) }
-	return record{
+	return hashed{
 		"recurse": t.Recurse.text(), "unique": each(t.Unique, values), "indexes": each(t.Indexes, values),
 		"name": t.Name.Value, "key": each(t.Key, Name.value), "parent": t.Parent.Value, "operation": t.Operation.Value,
-		"unnest": t.Unnest.text(), "where": t.Where.text(), "columns": each(t.Columns, Column.record),
-		"dedupe": t.Dedupe.record(),
+		"unnest": t.Unnest.text(), "where": t.Where.text(), "columns": each(t.Columns, Column.hashed),
+		"dedupe": t.Dedupe.hashed(),
 	}
 }
 
-func (c Column) record() record {
-	r := record{"name": c.Name.Value, "expr": c.Expr.text(), "type": c.Type.Value, "nullable": c.Nullable}
+func (c Column) hashed() hashed {
+	r := hashed{"name": c.Name.Value, "expr": c.Expr.text(), "type": c.Type.Value, "nullable": c.Nullable}
 	r["references"], r["on_orphan"] = c.References.Value, c.OnOrphan.Value
 	if c.Star != nil {
 		r["except"] = sortedValues(c.Star.Except)
 	}
-	r["document"] = each(c.Document, Column.record)
+	r["document"] = each(c.Document, Column.hashed)
 	if c.OrDefault {
 		r["or_default"] = true
 	}
 	if c.Nest != nil {
 		r["nest"], r["where"] = c.Nest.Alias.Value, c.Nest.Where.text()
 		r["expr"] = c.Nest.Expr.text()
-		r["order_by"], r["columns"] = each(c.Nest.OrderBy, (*Expr).text), each(c.Nest.Columns, Column.record)
+		r["order_by"], r["columns"] = each(c.Nest.OrderBy, (*Expr).text), each(c.Nest.Columns, Column.hashed)
 	}
 	return r
 }

@@ -37,10 +37,11 @@ type loader struct {
 	aliased  int
 	read     map[string]bool // the real paths of the files
 
-	// These hold the broken entries too, so that what names one gets no error of its own.
+	// These also hold entries that have errors, so that a reference to one of those gets no second error.
 	connections map[string]declaredConnection
 	flows       map[string]*flowSpec
-	// A file or an entry that could not be read may have declared any name.
+	// These are set when a file or an entry could not be read. It may have declared any name, so unknown names are
+	// then not reported.
 	someConnectionsLost, someFlowsLost bool
 }
 
@@ -155,7 +156,8 @@ func (l *loader) add(d diag.Diagnostic) {
 	l.problems.Add(d)
 }
 
-// suggest does nothing once errors are dropped, or a config in which all is wrong would compare each name with all others.
+// suggest adds "did you mean" to a diagnostic. It stops once errors are no longer kept, since a config that is
+// wrong throughout would otherwise compare each name with all the others.
 func (l *loader) suggest(d diag.Diagnostic, name string, candidates []string) diag.Diagnostic {
 	if l.errors >= maxErrors || len(name) > maxNameBytes {
 		return d

@@ -1,4 +1,9 @@
-// Package config loads a ferry/ directory into a model in which every value knows its place.
+// Package config loads a ferry/ directory into a [Config], in which every value knows its file and line.
+//
+// [Load] parses each file into nodes (parse.go), decodes those into the structs of spec.go (decode.go), and checks
+// them against each other to build the model (flows.go, targets.go, connections.go). To add a key, add a field in
+// spec.go and in the model, and to hash.go if it affects the data. [Schemas] and [Reference] are generated from
+// spec.go. secrets.go keeps passwords out of the lines that errors quote.
 package config
 
 import (
@@ -95,7 +100,7 @@ type Limits struct {
 // Flow is an entry of `flows:`.
 type Flow struct {
 	Name Name
-	// From has the driver first, then the joins.
+	// From has the main source first, then the joins.
 	From      []From
 	Sink      Name
 	Mode      core.Mode
@@ -119,9 +124,9 @@ type From struct {
 	// Entity is all that follows the first dot, as the connector's Discover takes it.
 	Entity string
 	At     diag.Position
-	// As is empty only for a driver.
+	// As may be empty only for the main source.
 	As   Name
-	Join *Join // nil for the driver
+	Join *Join // nil for the main source
 	// Fields are those that `fields:` declares.
 	Fields []Field
 }
@@ -129,7 +134,7 @@ type From struct {
 // Field declares the type of a document's field, whose Path has dots between its names.
 type Field struct{ Path, Type Name }
 
-// Join is a left join to the driver or to an earlier join.
+// Join is a left join to the main source or to an earlier join.
 type Join struct {
 	Many bool
 	Keys []JoinKey

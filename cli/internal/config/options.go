@@ -121,9 +121,9 @@ func (l *loader) substitute(n *node) (text string, ok bool) {
 	return text, ok
 }
 
-// typed gives text the JSON type that its schema wants. If it can't be that, it stays text, for
-// the connector to refuse. Where the schema takes text as well, or says nothing, only what is
-// plainly a number or a boolean becomes one.
+// typed converts an option's text to the JSON type that its schema wants. Text that doesn't convert stays text, for
+// the connector to refuse. If the schema also allows text, or says nothing, only an unquoted number or boolean is
+// converted.
 func typed(text string, n *node, s shape) any {
 	numeric := s.allows("integer") || s.allows("number")
 	logical := s.allows("boolean")

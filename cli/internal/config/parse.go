@@ -21,8 +21,8 @@ const (
 	// once more for each aliasedBytes of it.
 	maxAliased   = 1_000_000
 	aliasedBytes = 64
-	// maxMarks bounds the values of a file before it is parsed, since each takes hundreds of bytes
-	// then. All but the first are brought in by one of the marks.
+	// maxMarks bounds the number of values in a file before it is parsed, since the parser takes hundreds of bytes for
+	// each. Every value but the first needs one of the characters in marks.
 	maxMarks = 1_000_000
 	marks    = ",:-?[{"
 )

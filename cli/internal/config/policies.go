@@ -44,11 +44,11 @@ func (f *dedupeForms) model(target *node) *Dedupe {
 	return dedupe
 }
 
-func (d *Dedupe) record() record {
+func (d *Dedupe) hashed() hashed {
 	if d == nil {
 		return nil
 	}
-	return record{"on": true, "order_by": each(d.OrderBy, (*Expr).text)}
+	return hashed{"on": true, "order_by": each(d.OrderBy, (*Expr).text)}
 }
 
 // Refers reports whether the column has `references` or `on_orphan`.

@@ -10,10 +10,9 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 )
 
-// A diagnostic quotes its line, and a broken config is just where a secret is least likely to be
-// in a field that is marked as one. So a value among the connections is shown only if it is known
-// to be harmless, and a hidden one takes the rest of its line with it: what YAML read as a comment
-// may be the end of a password.
+// A diagnostic quotes its line of the config. In a broken config, a secret may well be under a misspelt
+// key, or in the wrong place. So a value in a connection is shown only if it is known to be harmless.
+// A hidden value hides the rest of its line too, since what YAML read as a comment may be the end of a password.
 
 // conceal keeps n, and all that it holds, out of quoted lines.
 func (l *loader) conceal(n *node) { l.concealRaw(n.source, n.raw) }
@@ -47,8 +46,8 @@ var (
 	connectionWord = regexp.MustCompile(`(?im)^[\s"'{]*connections|^[ -]{0,5}(type|url|password):`)
 )
 
-// harmlessTypo reports whether the value of an unknown key may be shown, given the harmless key
-// that it is nearest to. A short key is near to too much.
+// harmlessTypo reports whether the value of an unknown key may be shown, because the key looks like a typo of
+// meant, which holds no secret. Keys of up to four letters don't count, since they are near to too many others.
 func harmlessTypo(key, meant string) bool {
 	return meant != "" && (len(key) > 4 || len(meant) > 4) && (!secretWord.MatchString(key) || secretWord.MatchString(meant))
 }
@@ -75,7 +74,8 @@ func (r *optionReader) shapeAt(n *node) shape {
 	return r.shapeAt(n.parent).of(n)
 }
 
-// splitAtComma spots the `cd` of {password: ab,cd}, which YAML reads as a key and no message may name.
+// splitAtComma reports whether a key is really the end of a value with a comma. YAML reads {password: ab,cd} as
+// having a key `cd`, which no message may show.
 func splitAtComma(n *node, siblings shape) bool {
 	start, _ := n.key.extent()
 	before := start

@@ -6,8 +6,9 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 )
 
-// alignSharedTargets gives the flows that write one target the columns of the one that has the most, in that order.
-// That flow must name them all, so a misspelled name is left for the plan to refuse, and makes no second column.
+// alignSharedTargets gives all the flows that write one target the same columns: those of the flow that has the
+// most, in its order. A flow with a column that the widest one lacks is left alone for the plan to refuse, so a
+// typo never adds a column.
 func alignSharedTargets(flows []*Flow) {
 	shares := map[[2]string][]*Target{}
 	for _, flow := range flows {

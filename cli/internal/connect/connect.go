@@ -1,4 +1,7 @@
-// Package connect builds a config's connections and its state store. It does no I/O.
+// Package connect builds a config's connections and its state store, with no I/O.
+//
+// [Build] returns a [Set]. It wraps API connectors with package apihost, so that the engine sees only sources and
+// sinks. [Connection.Explain] and [Set.ExplainStore] turn their errors into diagnostics.
 package connect
 
 import (
@@ -23,7 +26,8 @@ type Connection struct {
 	At       diag.Position
 	// HoldsState means that the state store is on this connection.
 	HoldsState bool
-	// GivesIDs means that id_for takes ids from a target here, while partitions hold their connections.
+	// GivesIDs means that id_for takes ids from a target's sequence here. That needs a connection besides those of the
+	// partitions.
 	GivesIDs bool
 	// Max is the most connections that the process may have open at once.
 	Max int
@@ -39,7 +43,7 @@ type Set struct {
 	Store core.StateStore
 	// StateFile is the path of Store, if that is a file.
 	StateFile string
-	// Hosts is shared by the connections whose endpoints are drivers.
+	// Hosts is shared by the connections to APIs.
 	Hosts *apihost.Env
 	// Workers is how many partitions are worked on at once.
 	Workers int

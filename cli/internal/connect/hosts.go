@@ -14,8 +14,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// host gives a connection's drivers the form of a source and a sink, and checks that its flows ask
-// only for what the connector declares.
+// host wraps an API connector's pager as a source and its sender as a sink. It also checks that the flows ask only
+// for what the connector declares.
 func (s *Set) host(cfg *config.Config, c *Connection) (problems diag.List) {
 	operations := map[string]registry.Operation{}
 	for _, flow := range cfg.Flows {
@@ -35,29 +35,29 @@ func (s *Set) host(cfg *config.Config, c *Connection) (problems diag.List) {
 			}
 		}
 	}
-	drivers := c.Drivers()
-	if len(drivers) == 0 {
+	endpoints := c.APIEndpoints()
+	if len(endpoints) == 0 {
 		return problems
 	}
-	line := apihost.NewLine(s.Hosts, c.Name, *c.Manifest.API, drivers[0].Limits())
+	pacer := apihost.NewPacer(s.Hosts, c.Name, *c.Manifest.API, endpoints[0].Limits())
 	if c.Pager != nil {
-		c.Source = apihost.NewSource(line, c.Pager)
+		c.Source = apihost.NewSource(pacer, c.Pager)
 	}
 	if c.Sender != nil {
-		c.Sink = apihost.NewSink(line, c.Sender, operations)
+		c.Sink = apihost.NewSink(pacer, c.Sender, operations)
 	}
 	return problems
 }
 
-// Drivers returns those of the connection's endpoints that are hosted.
-func (c *Connection) Drivers() (drivers []registry.Driver) {
+// APIEndpoints returns the connection's sender and pager, or nothing if it is not to an API.
+func (c *Connection) APIEndpoints() (endpoints []registry.Driver) {
 	if c.Sender != nil {
-		drivers = append(drivers, c.Sender)
+		endpoints = append(endpoints, c.Sender)
 	}
 	if c.Pager != nil {
-		drivers = append(drivers, c.Pager)
+		endpoints = append(endpoints, c.Pager)
 	}
-	return drivers
+	return endpoints
 }
 
 func operationOf(target *config.Target) registry.Operation {

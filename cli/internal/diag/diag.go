@@ -1,5 +1,11 @@
-// Package diag is how ferry tells users what is wrong: diagnostics with stable codes and places,
-// their text and JSON forms, and the redaction that all output passes through.
+// Package diag is how ferry tells users what is wrong, and keeps secrets out of what it prints.
+//
+// To report a problem, call [New] with one of the codes in codes_*.go. A [List] of them is an error, and [Explain]
+// makes one from any other error. [Then] adds the command to type next. A [Printer] shows them as text, with the
+// config's line, or as JSON.
+//
+// All output passes through a [Redactor], which masks secrets however they are escaped, and then through
+// [Printable] or [PrintableJSON], which escape control characters.
 package diag
 
 import (

@@ -154,7 +154,8 @@ func (p *Printer) text(d Diagnostic, quoted *quotation) string {
 	return out.String()
 }
 
-// indented keeps the lines of s, but so that none can pass for the start of a diagnostic.
+// indented escapes s and indents all its lines but the first, so that none can look like the start of another
+// diagnostic.
 func indented(s, indent string) string {
 	lines := strings.Split(s, "\n")
 	for i, line := range lines {

@@ -31,7 +31,7 @@ type cell struct {
 type quoter struct {
 	redactor *Redactor
 	sources  map[string]*Source
-	// The last line is kept, since a file written on one line has all its errors there.
+	// The last line's cells are cached, since a file that is written on one line has all its errors there.
 	line  sourceLine
 	cells []cell
 }

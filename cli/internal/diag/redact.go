@@ -59,8 +59,8 @@ func (r *Redactor) Protect(words ...string) {
 	}
 }
 
-// Conceal keeps a [Printer] from quoting a file's line from at onwards. It is for text that may be
-// a secret though its value is not known, as in a file that did not parse.
+// Conceal has a [Printer] mask a file's line from at onwards when it quotes it. It is for text that may be a secret
+// although its value is not known, as in a file that did not parse.
 func (r *Redactor) Conceal(at Position) {
 	if r == nil {
 		return

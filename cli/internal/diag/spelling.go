@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 )
 
-// spelling is a secret as the ways to write each of its characters. Encoders disagree on which
-// characters they escape, so any mix of the ways is a match.
+// spelling is a secret, as a list of the ways to write each of its characters. For example, @ may be %40 or \u0040.
+// Encoders disagree on which characters they escape, so any mix of the ways is a match.
 type spelling []*character
 
 type character struct {
@@ -83,7 +83,8 @@ func (s spelling) matches(text string) iter.Seq2[int, int] {
 	}
 }
 
-// longestAt follows every reading at once, since `%` and `\` are both characters and the starts of escapes.
+// longestAt returns the end of the longest match that begins at start, or start if there is none. It tracks all
+// possible matches at once, since `%` and `\` may be either plain characters or the start of an escape.
 func (s spelling) longestAt(text string, start int) int {
 	ends, next := append(make([]int, 0, 8), start), make([]int, 0, 8)
 	for _, c := range s {

@@ -1,9 +1,9 @@
-// Package fleet is the seam between the engine and a scheduler that spreads a run over machines.
-// Package cli gives its names to the outside.
+// Package fleet is the contract between the engine and a scheduler that spreads a run over machines. Package cli
+// exports its types under aliases.
 //
-// One worker leads a run: it does all that a local run does, but has the scheduler hand each
-// partition to some worker. If it dies, another worker leads, which is a resume. What comes of a
-// job is kept in the state store, so no row, key or secret ever passes through the scheduler.
+// One worker leads a run. It does all that a local run does, but has the scheduler hand each partition to some
+// worker. If the leader dies, another worker resumes the run. Results and errors are kept in the state store, so no
+// row or password passes through the scheduler. A job does carry the key with which its run encrypts masked values.
 package fleet
 
 import (

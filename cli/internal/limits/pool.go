@@ -1,5 +1,10 @@
-// Package limits shares out what a process has (workers, connections, memory and the right to read
-// so many rows a second) among loading, verifying and dry runs, and repeats what fails for a while.
+// Package limits shares out a process's workers, connections, memory and rate limits among loading, verifying and
+// dry runs.
+//
+// To run tasks side by side, use [Pool.Each], or [Pool.Reserve] for one at a time. To pass batches from a reader to
+// a writer within the memory budget, use [Pool.Stream]. To keep to rows_per_sec, use [Pool.Throttle] and
+// [Pool.ThrottleSource]. To repeat a call after a transient error, use [Retrier.Retry], which also goes on with
+// fewer workers when a server runs out of connections.
 package limits
 
 import (
@@ -20,13 +25,14 @@ import (
 )
 
 const (
-	// A batch this size stays in a core's cache from the source's bytes to the sink's.
+	// A batch of this size stays in a CPU's cache all the way from the source to the sink.
 	largestBatch  = 512 << 10
 	smallestBatch = 16 << 10
-	// mostAhead keeps a worker busy across a continent.
+	// mostAhead is the most bytes that a source may prefetch. It is enough to hide the latency of a server on another
+	// continent.
 	mostAhead = 8 << 20
-	// copies is how many times over a record is held in each stage: as the driver's bytes and in
-	// growing arrays when read; as read, shaped and encoded when written.
+	// copies is how many copies of a record each stage holds at once. Reading holds the driver's bytes and arrays that
+	// are growing. Writing holds the record as read, as shaped and as encoded.
 	copies = 3
 	// A partition between these sizes is worth its commit, and quick to repeat.
 	leastPartitionBytes = 16 << 20
@@ -35,8 +41,8 @@ const (
 
 // Pool is the resources of one process.
 //
-// Nothing deadlocks on them, because a task reserves all that it needs before it starts, always in
-// one order, and what it takes later (room for a batch) is held only by batches that can be written.
+// Tasks can't deadlock on them. A task reserves all that it needs before it starts, and always in the same order.
+// The only thing that it takes later is memory for a batch, which is freed as soon as that batch is written.
 type Pool struct {
 	Retrier
 	Config   *config.Config
@@ -52,7 +58,8 @@ type Pool struct {
 	largestBatch *atomic.Int64
 }
 
-// budget is a number of bytes to share. A task that wants more than there is gets all of it, alone.
+// budget is a number of bytes to share. A task that wants more than the whole budget gets all of it, and so runs
+// alone.
 type budget struct {
 	size int64
 	free *semaphore.Weighted
@@ -83,13 +90,13 @@ func NewPool(cfg *config.Config, connections *connect.Set, logger *log.Logger, b
 	return p
 }
 
-// SortMemory is the memory for each of so many sorts at once.
+// SortMemory returns the memory that each sort may use, when so many run at once.
 func (p *Pool) SortMemory(sorts int) int64 {
 	return p.Config.Runtime.MemoryBudget / 4 / int64(max(sorts, 1))
 }
 
-// Goal is the size of the partitions in which a flow reads an entity, or its targets back. An entity
-// of few, large records is still cut finely enough to keep every worker busy.
+// Goal returns the size of the partitions in which a flow reads an entity, or reads its targets back. An entity of
+// few, large records is still cut finely enough to keep every worker busy.
 func (p *Pool) Goal(flow *config.Flow, entity core.Entity) core.PartitionGoal {
 	each := (entity.Rows/int64(p.Connections.Workers) + 1) * entity.RowBytes
 	return core.PartitionGoal{Rows: flow.PartitionRows, Bytes: min(max(each, leastPartitionBytes), mostPartitionBytes)}
@@ -108,7 +115,7 @@ type Needs struct {
 // RowBytes is the room to keep for one record of an entity.
 func RowBytes(entity core.Entity) int64 { return max(entity.RowBytes, entity.LargestRowBytes, 1) }
 
-// One is the needs of a task that reads from one connection.
+// One returns the needs of a task that reads from one connection.
 func One(connection string, rowBytes int64) Needs {
 	return Needs{Connections: map[string]int{connection: 1}, RowBytes: rowBytes}
 }
@@ -206,7 +213,8 @@ func (p *Pool) Alter(ctx context.Context, sink, what string, call func(ctx conte
 	})
 }
 
-// Share is the pool with one of so many shares of the throttles, as a fleet's worker has it.
+// Share returns a view of the pool whose rate limits are divided by shares. A fleet uses it so that all its workers
+// together keep to the limits.
 func (p *Pool) Share(shares int) *Pool {
 	shared := *p
 	shared.throttles = newThrottles(p.Config.Runtime, shares)

@@ -15,8 +15,8 @@ import (
 
 const firstWait = 100 * time.Millisecond
 
-// Unsettled is the error of a partition that can't be done until a person acts, and that need not
-// hold up the others.
+// Unsettled is the error of a partition that can't be done until a person acts, as when an API's send is unknown.
+// The flow's other partitions go on.
 type Unsettled struct{ diag.List }
 
 func (u Unsettled) Unwrap() error { return u.List }
@@ -47,13 +47,13 @@ func (r Retrier) Retry(ctx context.Context, what string, call func(context.Conte
 		switch {
 		case err == nil || ctx.Err() != nil || !Transient(err):
 			return err
-		case crowded(err) && task != nil && task.retrying: // the retry around this one lets go of its connections first
+		case outOfConnections(err) && task != nil && task.retrying: // the outer Retry must free its connections first
 			return err
-		case crowded(err) && r.makeRoom(ctx, task, workers, err):
+		case outOfConnections(err) && r.makeRoom(ctx, task, workers, err):
 			try-- // this can happen only once for each worker
 			continue
 		case try == retry.RestartTries:
-			// So that a retry around this one does not begin all over.
+			// An outer Retry must not start all over.
 			return core.Classify(core.Permanent, err)
 		}
 		if err := (retry.Backoff{First: firstWait, Log: r.Log}).Wait(ctx, what, try, err); err != nil {
@@ -71,7 +71,8 @@ func Fetch[T any](ctx context.Context, r Retrier, what string, call func(context
 	return value, err
 }
 
-// Briefly allows a last word with the store, even if ctx has ended or the store is what failed.
+// Briefly returns a context of a few seconds that outlives ctx. It is for a last write to the state store after an
+// interruption or a failure.
 func Briefly(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 }

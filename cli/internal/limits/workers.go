@@ -16,7 +16,7 @@ type workers struct {
 
 	mu    sync.Mutex
 	count int
-	// retiring is how many of the busy workers go away when their tasks let go of them.
+	// retiring is how many busy workers are to be dropped when their tasks end.
 	retiring int
 }
 
@@ -44,7 +44,8 @@ func (w *workers) size() int {
 	return w.count
 }
 
-// shrink retires one worker after so many proved too many. Tasks that fail together thus cost only one.
+// shrink drops one worker if there are still from of them. So when several tasks fail at once, only one worker is
+// dropped.
 func (w *workers) shrink(from int) (shrunk bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -57,10 +58,12 @@ func (w *workers) shrink(from int) (shrunk bool) {
 	return true
 }
 
-// holding is a task's hold on its worker. A task's goroutines give the worker up one at a time.
+// holding marks a task that has a worker. The mutex lets only one of the task's goroutines at a time give that
+// worker up and wait for another.
 type holding struct {
 	sync.Mutex
-	// retrying marks the calls made inside a [Retrier.Retry], which may hold connections and locks.
+	// retrying is set for calls inside a [Retrier.Retry]. The outer call may hold connections and locks, so an inner
+	// one must not wait for a worker.
 	retrying bool
 }
 
@@ -71,10 +74,11 @@ func Holding(ctx context.Context) context.Context {
 	return context.WithValue(ctx, holdingKey{}, &holding{})
 }
 
-func crowded(err error) bool { return errors.Is(err, core.ErrTooManyConnections) }
+func outOfConnections(err error) bool { return errors.Is(err, core.ErrTooManyConnections) }
 
-// makeRoom answers a server's refusal of one more connection, which came while there were so many
-// workers. It reports whether there are fewer now.
+// makeRoom reacts to a server that has refused one more connection. It closes idle connections, drops a worker, and
+// makes the task wait for a worker again. workers is their count when the call began. It reports whether there are
+// fewer now.
 func (r Retrier) makeRoom(ctx context.Context, task *holding, workers int, cause error) (fewer bool) {
 	// A source's idle connections can count against the same limit as the sink's.
 	r.Connections.CloseIdle()
@@ -97,11 +101,12 @@ func (r Retrier) makeRoom(ctx context.Context, task *holding, workers int, cause
 	return true
 }
 
-// Once makes one try at a call that a fleet will repeat. It too goes on with fewer workers if the server asks for that.
+// Once makes one try at a call that a fleet's scheduler will repeat. Like Retry, it drops a worker if the server is
+// out of connections.
 func (r Retrier) Once(ctx context.Context, call func(context.Context) error) error {
 	workers := r.workers.size()
 	err := call(ctx)
-	if crowded(err) {
+	if outOfConnections(err) {
 		r.makeRoom(ctx, nil, workers, err)
 	}
 	return err

@@ -19,7 +19,8 @@ import (
 const (
 	// readEvery bounds the load that scrapes put on the databases.
 	readEvery = time.Second
-	// readTimeout, with that for the sources' logs, stays under the ten seconds that Prometheus gives a scrape.
+	// readTimeout bounds a read of the state store. Together with the time to ask the sources about their logs, it
+	// stays under the ten seconds that Prometheus gives a scrape.
 	readTimeout = 3 * time.Second
 )
 

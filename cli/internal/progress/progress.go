@@ -1,5 +1,7 @@
-// Package progress shows how far each phase of a command has come: as live bars on a terminal, and
-// elsewhere as a line every few seconds.
+// Package progress shows how far each phase of a command has come: as bars on a terminal, and otherwise as a line
+// in the log every few seconds.
+//
+// Call [Board.Start] to begin a phase, [Phase.Add] as work is done, and [Phase.End] at its end.
 package progress
 
 import (
@@ -49,7 +51,7 @@ type Phase struct {
 	total      int64
 	count      atomic.Int64
 
-	// The board's goroutine keeps the rest.
+	// Only the board's goroutine uses the fields below.
 	seen          int64
 	looked, moved time.Time
 	rate          float64

@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// A phase shows once it is this old, and the row for steps stays this long after the last of
-	// them, so that hundreds of short ones don't flicker.
-	settle, linger = 400 * time.Millisecond, time.Second
+	// So that hundreds of short phases don't flicker, a phase shows only once it is showAfter old, and the row for
+	// steps stays for linger after the last one ends.
+	showAfter, linger = 400 * time.Millisecond, time.Second
 	// A phase that has not moved for this long has no rate.
 	stall = 3 * time.Second
-	// memory is about how far back a rate looks.
-	memory   = 15 * time.Second
-	mostRows = 5
+	// rateWindow is about how far back a rate looks.
+	rateWindow = 15 * time.Second
+	mostRows   = 5
 )
 
 // row is a phase as it is shown at one moment.
@@ -37,7 +37,7 @@ func (b *Board) rows(now time.Time) (rows []row) {
 	var steps []*Phase
 	for _, phase := range b.phases {
 		switch {
-		case now.Sub(phase.started) < settle:
+		case now.Sub(phase.started) < showAfter:
 		case phase.unit == "":
 			steps = append(steps, phase)
 		case len(rows) < mostRows:
@@ -59,11 +59,12 @@ func (b *Board) rows(now time.Time) (rows []row) {
 	return rows
 }
 
-// look brings the phase's rate up to date: at first it is the mean, and later it favours what is recent.
+// look updates the phase's rate, and returns its row. The rate starts as the mean, and later gives more weight to
+// recent work.
 func (p *Phase) look(now time.Time) row {
 	count, interval, elapsed := p.count.Load(), now.Sub(p.looked), now.Sub(p.started)
 	if interval > 0 {
-		weight := min(interval.Seconds()/min(elapsed, memory).Seconds(), 1)
+		weight := min(interval.Seconds()/min(elapsed, rateWindow).Seconds(), 1)
 		p.rate += weight * (float64(max(count-p.seen, 0))/interval.Seconds() - p.rate)
 	}
 	if count != p.seen {

@@ -48,7 +48,8 @@ func (a above) Write(p []byte) (int, error) {
 	return a.w.Write(p)
 }
 
-// clear ends the bars, since mpb itself would write a line only at its next frame, and only to the terminal.
+// clear erases the bars, so that other output can be written at once. mpb's own way to print above its bars waits
+// for the next frame, and can't write to stdout.
 func (s *Screen) clear() {
 	if s.bars != nil {
 		s.bars.Shutdown()

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -41,7 +40,7 @@ func PlannedCarries(p *plan.Plan) (carries []PlannedCarry) {
 
 // WriteCarries prints the steps of each schema, one by one or counted by kind, and what will differ from the source.
 func WriteCarries(w io.Writer, p *plan.Plan, detailed bool) {
-	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, diag.Printable(fmt.Sprintf(format, args...))) }
+	line := LinePrinter(w)
 	for _, c := range p.Carries {
 		_, _ = fmt.Fprintln(w)
 		line("carry %s to %s: %s", c.From, c.To, Plural(int64(len(c.Steps)), "step"))
@@ -57,7 +56,7 @@ func WriteCarries(w io.Writer, p *plan.Plan, detailed bool) {
 			{core.PhaseLoad, loaded}, {core.PhaseAfter, after}, {core.PhaseVerified, last},
 		} {
 			steps := slices.DeleteFunc(slices.Clone(c.Steps), func(step core.CarryStep) bool { return step.Phase != phase.phase })
-			var kinds census
+			var kinds tally
 			for _, step := range steps {
 				kinds.add("× " + string(step.Kind))
 			}

@@ -81,7 +81,7 @@ func (r *Report) followingExceptions() (all []core.Exception) {
 	return append(all, core.Exception{Kind: "not_cut_over", One: "not cut over yet"})
 }
 
-// followedTotals keeps what the load did apart from what came after it.
+// followedTotals gives the load's count and the count of changes separately.
 func (r *Report) followedTotals() string {
 	f := r.Following
 	totals := fmt.Sprintf("%s applied, %s, in %s", Plural(f.Changes, "change"), Plural(r.Rejected, "dead letter"), r.Took())

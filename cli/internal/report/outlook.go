@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// smallLag is what cutover needs under its default --timeout: half of it.
+	// smallLag is the most lag with which a cutover starts under its default --timeout. It is half of that timeout.
 	smallLag = 15 * time.Second
-	// lagNoise is by how much the lag varies in a run that keeps up, since an idle one stores its position once a second.
+	// lagNoise is how much the lag varies in a run that keeps up. An idle run stores its position only once a second.
 	lagNoise = 2 * time.Second
 	// rateSpan is how far back the rate looks.
 	rateSpan       = 10 * time.Second
@@ -92,7 +92,8 @@ func InspectLogs(ctx context.Context, connections *connect.Set, j *journal.Journ
 	return inspected
 }
 
-// Lag is the longest that a change can have waited by now. Before the first round, that is since the run began.
+// Lag returns the longest time that a change can have waited to be applied. Before the first round, that is the age
+// of the run.
 func Lag(j *journal.Journal, now time.Time) time.Duration {
 	since := j.Following.AsOf
 	if since.IsZero() {
@@ -101,7 +102,8 @@ func Lag(j *journal.Journal, now time.Time) time.Duration {
 	return max(now.Sub(since), 0) // the process that follows may have another clock
 }
 
-// overdue reports whether the round under way has let the lag pass that of the last one.
+// overdue reports whether the lag is now clearly higher than at the last sample, which means that the current round
+// is slow or stuck.
 func overdue(samples []journal.LagSample, lag time.Duration) bool {
 	return len(samples) == 0 || lag > samples[len(samples)-1].Lag+lagNoise
 }

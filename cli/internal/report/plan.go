@@ -163,7 +163,7 @@ func WriteMaps(w io.Writer, planned []PlannedMap) {
 // only what is worth knowing about it.
 func WritePlan(w io.Writer, name string, flows []PlannedFlow, detailed bool) {
 	var records, targets int64
-	var states, strategies, changes census
+	var states, strategies, changes tally
 	rows := [][]string{{"flow", "from", "records", "to"}}
 	for _, flow := range flows {
 		row := []string{flow.Name, flow.From, humanize.Comma(flow.EstimatedRows)}
@@ -225,13 +225,13 @@ func writeNotes(w io.Writer, flows []PlannedFlow) {
 	}
 }
 
-// census counts texts, and keeps the order in which they first came.
-type census struct {
+// tally counts texts, and keeps them in the order in which they first came.
+type tally struct {
 	texts  []string
 	counts []int64
 }
 
-func (c *census) add(text string) {
+func (c *tally) add(text string) {
 	if i := slices.Index(c.texts, text); i >= 0 {
 		c.counts[i]++
 	} else {
@@ -239,7 +239,7 @@ func (c *census) add(text string) {
 	}
 }
 
-func (c *census) join(separator string) string {
+func (c *tally) join(separator string) string {
 	parts := make([]string, len(c.texts))
 	for i, text := range c.texts {
 		parts[i] = humanize.Comma(c.counts[i]) + " " + text
@@ -259,7 +259,7 @@ func (t PlannedTarget) state() string {
 }
 
 func (f PlannedFlow) write(w io.Writer, detailed bool) {
-	line := func(format string, args ...any) { _, _ = fmt.Fprintln(w, diag.Printable(fmt.Sprintf(format, args...))) }
+	line := LinePrinter(w)
 	if detailed {
 		line("  strategy: %s", strategyText(f.Strategy, f.Fallback))
 	}

@@ -1,4 +1,8 @@
-// Package report says how a run stands: on a terminal, and in the files that a run leaves.
+// Package report says how a run stands.
+//
+// [Build] reads a [Report] from the state store. [Report.WriteText] prints it, and [Report.WriteFiles] saves it as
+// JSON, Markdown and HTML. verdict.go words its last line. For a followed run, [Report.LookAhead] adds the lag and
+// what stands in the way of cutover. [WritePlan] prints a plan.
 package report
 
 import (
@@ -13,7 +17,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Killed is the status of a run whose process went without a word.
+// Killed is the status of a run whose process ended without storing an outcome, as after kill -9.
 const Killed journal.Status = "killed"
 
 // Report is all that is known of a run. Its JSON form is report.json.
@@ -133,7 +137,7 @@ type Partition struct {
 	Attempts []core.AttemptRecord `json:"attempts"`
 }
 
-// StatusOf tells a run that is going on from one whose process has gone.
+// StatusOf returns a run's stored status, or Killed if that is "running" and no process is at work on it.
 func StatusOf(header journal.Header, live bool) journal.Status {
 	if header.Status == journal.Running && !live {
 		return Killed

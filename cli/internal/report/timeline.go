@@ -26,7 +26,7 @@ type timeline struct {
 	Lanes  []lane
 	// Merged means that some lane does not show its attempts one by one.
 	Merged bool
-	// Setbacks are the first attempts that came to nothing, of so many.
+	// Setbacks are the first attempts that did not commit, and AllSetbacks counts them all.
 	Setbacks    []attempt
 	AllSetbacks int
 	Partitions  int

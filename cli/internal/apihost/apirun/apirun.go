@@ -19,7 +19,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Run is a run's dealings with APIs.
+// Run is the part of a run that deals with APIs.
 type Run struct {
 	*journal.Journal
 	Connections *connect.Set
@@ -31,12 +31,12 @@ type Run struct {
 	MakeDir func() (string, error)
 }
 
-// Attach tells the hosts of drivers which run they serve.
+// Attach tells the API sources and sinks which run they serve.
 func (r Run) Attach() {
 	hosts := r.Connections.Hosts
 	hosts.Run, hosts.Approval, hosts.Liveness = r.Journal.Run, r.Header.Approval, r.Liveness
 	hosts.Key, hosts.SealPages = r.Privacy.Key, r.Seals()
-	hosts.Unsettled = func(problems diag.List) error { return limits.Unsettled{List: problems} }
+	hosts.NeedsPerson = func(problems diag.List) error { return limits.Unsettled{List: problems} }
 	hosts.Log = r.Log
 }
 
@@ -44,7 +44,7 @@ func sendingFlows(p *plan.Plan) []*plan.Flow {
 	return slices.DeleteFunc(slices.Clone(p.Flows), func(flow *plan.Flow) bool { return flow.Strategy != core.ClaimThenSend })
 }
 
-// hostOf is for one of the sendingFlows.
+// hostOf returns the sink of a flow, which must be one of the sendingFlows.
 func hostOf(connections *connect.Set, flow *plan.Flow) *apihost.Sink {
 	return connections.Get(flow.Sink).Sink.(*apihost.Sink)
 }
@@ -60,7 +60,8 @@ func (r Run) KeepHere(onFleet bool) error {
 		WithHelp("run that flow on one machine, and the others with --flow")}
 }
 
-// Approve lets a new run begin only if a stored preview has its targets in APIs, as they are now.
+// Approve lets a new run begin only if a stored preview has each of its API targets, with the same address,
+// operation and account.
 func (r Run) Approve(ctx context.Context, digest string, onFleet bool) error {
 	flows := sendingFlows(r.Plan)
 	if len(flows) == 0 {
@@ -105,7 +106,7 @@ func (r Run) matchPreview(ctx context.Context, flows []*plan.Flow, digest string
 	return nil
 }
 
-// Settle ends a loaded run's dealings with APIs. It sends nothing, and reads from no source.
+// Settle makes the final checks of a loaded run, and has its API connectors clean up. It sends nothing, and reads from no source.
 func (r Run) Settle(ctx context.Context) ([]journal.Check, error) {
 	checks, err := r.Checks(ctx)
 	if err != nil {
@@ -113,7 +114,7 @@ func (r Run) Settle(ctx context.Context) ([]journal.Check, error) {
 	}
 	var failures diag.List
 	for _, c := range r.Connections.All {
-		if len(c.Drivers()) == 0 || !slices.ContainsFunc(r.Plan.Flows, func(flow *plan.Flow) bool { return flow.Uses(c.Name) }) {
+		if len(c.APIEndpoints()) == 0 || !slices.ContainsFunc(r.Plan.Flows, func(flow *plan.Flow) bool { return flow.Uses(c.Name) }) {
 			continue
 		}
 		check, err := r.cleanUp(ctx, c)
@@ -125,13 +126,14 @@ func (r Run) Settle(ctx context.Context) ([]journal.Check, error) {
 	return checks, diag.Then(failures.Err(), "resume", r.Journal.Run)
 }
 
-// cleanUp closes a connection's drivers. A failure stays on record, and shows in the report once it is mended.
+// cleanUp has a connection's pager and sender release what the run held. A failure is stored, so that the report
+// mentions it after a later try has succeeded.
 func (r Run) cleanUp(ctx context.Context, c *connect.Connection) ([]journal.Check, error) {
 	name := fmt.Sprintf("cleanup/%q", c.Name)
 	var failure error
-	for _, driver := range c.Drivers() {
+	for _, endpoint := range c.APIEndpoints() {
 		if failure == nil {
-			failure = diag.Guard(func() error { return driver.Close(ctx) })
+			failure = diag.Guard(func() error { return endpoint.Close(ctx) })
 		}
 	}
 	if failure != nil {

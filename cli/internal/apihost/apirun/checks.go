@@ -60,7 +60,8 @@ func (r Run) receiptChecks(ctx context.Context) (checks []journal.Check, err err
 	}
 	var unknown diag.List
 	for _, flow := range flows {
-		// No partition meets a row that has changed or gone since it was claimed.
+		// A claimed row that has since changed or left the source is in no partition, so only the send log shows that it
+		// is unknown.
 		t, target := tallies[flow.Name], flow.Targets[0].Spec.Name
 		if len(t.unknown) > 0 {
 			unknown.Add(apihost.UnknownSends(r.Journal.Run, target, t.unknown))

@@ -7,7 +7,8 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 )
 
-// CountSends completes a run's report from the ledger, which has each receipt before its partition is done.
+// CountSends adds the counts of sends to a report. They come from the send log, which also has the receipts of
+// partitions that are not done.
 func (r Run) CountSends(ctx context.Context, into *report.Report) error {
 	counts := map[string]*report.Sends{}
 	for _, flow := range sendingFlows(r.Plan) {

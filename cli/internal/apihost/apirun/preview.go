@@ -52,7 +52,7 @@ func Preview(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, options
 	problems := judgePreview(p, shown.Flows)
 	if err != nil || problems.HasErrors() {
 		hosts.Discard(ctx, drafts)
-	} else if shown.Digest, err = hosts.Seal(ctx, drafts); err != nil {
+	} else if shown.Digest, err = hosts.StorePreview(ctx, drafts); err != nil {
 		err = pipe.Connections.ExplainStore(err)
 	}
 	return shown, problems, err

@@ -27,7 +27,7 @@ func (r Run) EachSend(ctx context.Context, visit func(flow string, send *apihost
 	return nil
 }
 
-// Finding is what a person found of some unknown sends.
+// Finding is what a person found out about some unknown sends, by looking in the API's system.
 type Finding struct {
 	Keys []string
 	// Flow may be empty, unless several flows have an unknown send with one of the keys.
