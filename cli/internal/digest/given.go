@@ -52,11 +52,3 @@ func Differing(source, target []byte) (places []int) {
 	return places
 }
 
-// Counterweight is what a target's row weighs against a source's, which weighs its hash. Equal rows cancel out,
-// unless they have given values to compare too.
-func (g Given) Counterweight(hash uint64) uint64 {
-	if len(g) > 0 {
-		return hash
-	}
-	return -hash
-}

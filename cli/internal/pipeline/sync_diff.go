@@ -154,7 +154,7 @@ func (t *syncedTarget) addOwnRows(sieve *spill.Sieve, batch core.Batch, caps cor
 		var key, value []byte
 		for row, hash := range hashes {
 			key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash, given, row), keys, row)
-			pile.Add(key, value, given.Counterweight(hash))
+			pile.Add(key, value, hash, len(given) == 0) // the hash leaves given values out
 		}
 	})
 }
@@ -188,7 +188,7 @@ func (s *Sync) addSourceRows(ctx context.Context, sieve *spill.Sieve, flow *sync
 				if value = append(binary.AppendUvarint(value, uint64(len(names[from]))), names[from]...); keys != nil {
 					value = keys[from].Append(value)
 				}
-				pile.Add(key, value, hash)
+				pile.Add(key, value, hash, false)
 			}
 		})
 		if err != nil {

@@ -14,7 +14,7 @@ import (
 // Sieve collects records from two sides that are mostly alike, and sorts only those that may differ.
 // Its methods are safe for concurrent use.
 //
-// Each record has a weight, such as a row's hash on one side and its negative on the other. Keys are hashed into
+// A record weighs a hash of itself on one side, and the negative of that on the other. Keys are hashed into
 // buckets, and a bucket whose weights add up to zero is left out. So of one key, all records are kept or none.
 type Sieve struct {
 	dir    string
@@ -40,11 +40,13 @@ const tagSize = 12
 // storedPile is where a pile's tags and records are in the file.
 type storedPile struct{ tags, records section }
 
-// Add copies a record.
-func (p *Pile) Add(key, value []byte, weight uint64) {
-	hash := xxh3.Hash(key)
-	weight *= hash | 1 // so that the weights of two keys don't cancel out
-	p.tags = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(p.tags, uint32(hash>>32)), weight)
+// Add copies a record. One that cancels is alike to one that doesn't, if they have the same key and hash.
+func (p *Pile) Add(key, value []byte, hash uint64, cancels bool) {
+	weight := xxh3.HashSeed(key, hash) | 1 // never zero
+	if cancels {
+		weight = -weight
+	}
+	p.tags = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(p.tags, uint32(xxh3.Hash(key))), weight)
 	p.records = append(append(appendHeader(p.records, key, value), key...), value...)
 }
 

@@ -16,13 +16,17 @@ func TestASieveKeepsAllRecordsOfEachKeyThatDiffers(t *testing.T) {
 		for first := 0; first < keys; first += 100 {
 			err := sieve.Fill(func(pile *Pile) {
 				for n := first; n < first+100; n++ {
-					key, weight := fmt.Sprint("key", n), random.Uint64()
-					weights := []uint64{weight, -weight}
-					if other := [][]uint64{{weight}, {weight, 1 - weight}, {weight, -weight, -weight}}; random.IntN(100) == 0 {
-						weights, differs[key] = other[random.IntN(len(other))], true
+					type record struct {
+						hash    uint64
+						cancels bool
 					}
-					for _, weight := range weights {
-						pile.Add([]byte(key), []byte("value of "+key), weight)
+					key, hash := fmt.Sprint("key", n), random.Uint64N(3)
+					all := []record{{hash, false}, {hash, true}}
+					if other := [][]record{all[:1], all[1:], {all[0], {hash + 1, true}}, {all[0], all[1], all[1]}}; random.IntN(100) == 0 {
+						all, differs[key] = other[random.IntN(len(other))], true
+					}
+					for _, r := range all {
+						pile.Add([]byte(key), []byte("value of "+key), r.hash, r.cancels)
 						records[key]++
 					}
 				}

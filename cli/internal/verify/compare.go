@@ -140,11 +140,7 @@ func (c *comparison) add(from side, batch core.Batch) error {
 			if c.strays != nil && from == inTarget {
 				value = append(append(value, 0), c.strays.childKey.Text(batch, row)...)
 			}
-			weight := hash
-			if from == inTarget && !c.counts {
-				weight = given.Counterweight(hash)
-			}
-			pile.Add(key, value, weight)
+			pile.Add(key, value, hash, from == inTarget && !c.counts && len(given) == 0) // the hash leaves given values out
 		}
 	})
 }
