@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/ferry-migrate/ferry/dev/servers"
@@ -63,6 +64,11 @@ func TestPagesOfACollectionAreReadAboutOnceInEachPass(t *testing.T) {
 // pagesMongoRun kills a run out of MongoDB, and resumes it after a change.
 func pagesMongoRun(t *testing.T, source *testkit.Mongo, flags []string, change func()) {
 	pagesFill(t, source, pagesRows, 512)
+	pagesMongoResume(t, source, flags, change)
+}
+
+// pagesMongoResume is pagesMongoRun for a collection that is filled already.
+func pagesMongoResume(t *testing.T, source *testkit.Mongo, flags []string, change func()) {
 	j := &pagesJob{t: t, table: testkit.NewPostgres(t), runtime: "partition_rows: 500, batch_rows: 100, " + dbSinksState + ", "}
 	j.Project = dbJob{from: source.URL, to: j.table.URL}.project(t, dbFlow("insert", "t", "t", "key: [id], columns: {id: _id, n: n}"))
 	run := j.kill(flags...)
@@ -113,6 +119,25 @@ func TestPagesOfAReplicaSetResume(t *testing.T) {
 		_, err := server.Primary(t.Context())
 		dbMust(t, err)
 	})
+}
+
+func TestPagesOfAReplicaSetOutliveATransactionThatWasOpenWhenTheyWereCut(t *testing.T) {
+	t.Parallel()
+	source := testkit.NewMongoOn(t, pagesMongoServer(t, servers.MongoOptions{Members: 1}).URL)
+	pagesFill(t, source, pagesRows, 512)
+	session, err := source.Database.Client().StartSession()
+	dbMust(t, err)
+	defer session.EndSession(t.Context())
+	dbMust(t, session.StartTransaction())
+	collection, open := source.Database.Collection("t"), mongo.NewSessionContext(t.Context(), session)
+	first, err := collection.FindOneAndDelete(open, bson.M{"n": 0}).Raw()
+	dbMust(t, err)
+	_, err = collection.InsertOne(open, first)
+	dbMust(t, err)
+	// This one is stored after the transaction's copy, so the last range has room for that.
+	_, err = collection.InsertOne(t.Context(), bson.M{"_id": "last", "n": -1})
+	dbMust(t, err)
+	pagesMongoResume(t, source, nil, func() { dbMust(t, session.CommitTransaction(t.Context())) })
 }
 
 func TestPagesOfACollectionKeepEveryByte(t *testing.T) {

@@ -28,6 +28,9 @@ type Database struct {
 	// opening differs for each call of Open.
 	opening string
 
+	// reinsertWatches has a *reinsertWatch for each collection that is read by ranges of record ids.
+	reinsertWatches sync.Map
+
 	mu      sync.Mutex
 	session *session // the attempt to connect that is under way, or that succeeded
 }

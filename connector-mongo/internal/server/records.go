@@ -22,6 +22,8 @@ type recordRange struct {
 	Last  int64  `json:"last"`
 	Top   int64  `json:"top"`
 	Reign string `json:"reign"`
+	// Cut is the cluster time just after Top was read, or zero on a standalone server. See reinserts.go.
+	Cut bson.Timestamp `json:"cut,omitzero"`
 }
 
 const (
@@ -138,12 +140,19 @@ func (db *Database) recordRanges(ctx context.Context, of Collection, rows, count
 	if err != nil {
 		return nil, err
 	}
+	now, err := db.Now(ctx)
+	if err == nil && !now.Time.IsZero() { // every range must see the writes so far, and the change stream show the later ones
+		err = db.Watch(now.Time).Settle(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
 	cuts, err := db.recordCuts(ctx, of, top, rows, count)
 	if err != nil {
 		return nil, err
 	}
 	var parts []registry.Partition
-	records := recordRange{Top: top, Reign: reign}
+	records := recordRange{Top: top, Reign: reign, Cut: now.Time}
 	for _, cut := range append(cuts, top) {
 		if cut < top {
 			if cut, err = db.startNear(ctx, of, cut); err != nil {
@@ -189,6 +198,11 @@ func after(record int64) bson.D {
 
 // scanRecords is Scan for a range of records. Of the clauses it takes only a projection that includes top-level fields.
 func (db *Database) scanRecords(ctx context.Context, from Collection, records recordRange, clauses bson.D, pace Pace, visit func([]byte) error) error {
+	if moved, err := db.mayHaveReinserted(ctx, from, records.Cut); err != nil {
+		return err
+	} else if moved {
+		return registry.ErrMoved
+	}
 	// The reign is checked once the cursor is open, since a cursor stays with its server.
 	checked := false
 	checkReign := func() error {
@@ -221,6 +235,11 @@ func (db *Database) scanRecords(ctx context.Context, from Collection, records re
 		return registry.Classify(registry.Transient, fmt.Errorf("beginning a scan: %w", err))
 	} else if err != nil && !errors.Is(err, errPastEnd) {
 		return err
+	}
+	if moved, err := db.mayHaveReinserted(ctx, from, records.Cut); err != nil {
+		return err
+	} else if moved { // another range may have given one of these documents too, so the repeat gives none
+		return registry.Classify(registry.Transient, errReinserted)
 	}
 	if from.At.Time.IsZero() { // a followed collection's new documents come through its log
 		if top, err := db.endRecord(ctx, from, -1); err != nil {

@@ -66,13 +66,20 @@ type Event struct {
 	Collection, RenamedTo []byte
 	// ID is that of the changed document, and absent if the whole collection has changed.
 	ID rawbson.Value
+	// Time is the same for all the events of a transaction.
+	Time   bson.Timestamp
+	Insert bool
 }
 
 // Events passes on the changes to some collections that come after one time, up to and including another.
 // An event is valid only during the call. The last one is that of a dropped database, if there is one.
 func (db *Database) Events(ctx context.Context, names []string, after bson.Timestamp, until Moment, visit func(Event) error) error {
-	r := &eventReader{db: db, names: names, covered: after, until: until, visit: visit}
-	for r.covered.Before(until.Time) {
+	return (&eventReader{db: db, names: names, covered: after, until: until, visit: visit}).readAll(ctx)
+}
+
+func (r *eventReader) readAll(ctx context.Context) error {
+	after := r.covered
+	for r.covered.Before(r.until.Time) {
 		if err := r.read(ctx); r.visitErr != nil {
 			return r.visitErr
 		} else if HasCode(err, historyCodes...) {
@@ -87,6 +94,8 @@ func (db *Database) Events(ctx context.Context, names []string, after bson.Times
 type eventReader struct {
 	db    *Database
 	names []string
+	// only, if set, is a filter that the events of those collections must match too.
+	only bson.D
 	// All events up to covered have been passed on.
 	covered  bson.Timestamp
 	until    Moment
@@ -110,9 +119,10 @@ func (r *eventReader) read(ctx context.Context) error {
 		upTo = now.Time
 	}
 	among := Command("$in", r.names)
+	ofCollection := append(Command("ns.coll", among), r.only...)
 	stages := bson.A{
-		Command("$match", Command("$or", bson.A{Command("ns.coll", among), Command("to.coll", among), Command("operationType", "dropDatabase")})),
-		Command("$project", Command("clusterTime", 1, "in", "$ns.coll", "to", "$to.coll", "id", "$documentKey._id")),
+		Command("$match", Command("$or", bson.A{ofCollection, Command("to.coll", among), Command("operationType", "dropDatabase")})),
+		Command("$project", Command("clusterTime", 1, "operationType", 1, "in", "$ns.coll", "to", "$to.coll", "id", "$documentKey._id")),
 	}
 	opts := options.ChangeStream().SetStartAtOperationTime(&bson.Timestamp{T: r.covered.T, I: r.covered.I + 1}).SetBatchSize(eventsPerBatch).SetMaxAwaitTime(streamAwait)
 	return r.db.openStream(ctx, stages, opts, upTo, func(ctx context.Context, stream *mongo.ChangeStream) error {
@@ -140,11 +150,12 @@ func (r *eventReader) read(ctx context.Context) error {
 
 func (r *eventReader) take(event rawbson.Value) error {
 	var e Event
-	var at bson.Timestamp
 	for it := rawbson.Walk(event.Data); it.Next(); {
 		switch string(it.Name()) {
 		case "clusterTime":
-			at = timestamp(it.Value())
+			e.Time = timestamp(it.Value())
+		case "operationType":
+			e.Insert = string(it.Value().Text()) == "insert"
 		case "in":
 			e.Collection = it.Value().Text()
 		case "to":
@@ -153,11 +164,11 @@ func (r *eventReader) take(event rawbson.Value) error {
 			e.ID = it.Value()
 		}
 	}
-	if at.After(r.until.Time) {
+	if e.Time.After(r.until.Time) {
 		r.covered = r.until.Time
 		return nil
 	}
-	if r.covered = justBefore(at); e.Collection == nil { // the stream ends here, and nothing after it can matter
+	if r.covered = justBefore(e.Time); e.Collection == nil { // the stream ends here, and nothing after it can matter
 		r.covered = r.until.Time
 	}
 	return r.visit(e)
