@@ -34,11 +34,13 @@ func (t *txn) askGuard(ctx context.Context, o *outlet, documents []*document) (a
 	return allowed, o.guard.Save(ctx)
 }
 
+// statementRoom is enough for all of an update or delete statement but the documents and the _id in it.
+const statementRoom = 1 << 10
+
 // replacesOnlyOld reports whether a replacement can carry the document's old version. Under a shard key the server
 // starts a new document with more than its _id, and two large versions don't fit in one statement.
 func (w *writer) replacesOnlyOld(d *document) bool {
-	const room = 1 << 10 // for the rest of the statement
-	return d.checked && w.shardKey == nil && len(oldVersion(d).Data)+len(d.bson)+len(d.id().Data)+room < rawbson.MaxSize
+	return d.checked && w.shardKey == nil && len(oldVersion(d).Data)+len(d.bson)+len(d.id().Data)+statementRoom < rawbson.MaxSize
 }
 
 // oldVersion is what an upsert starts from, which for a new document is its _id alone.
@@ -51,27 +53,46 @@ func oldVersion(d *document) rawbson.Value {
 
 // ifStillOld is an expression that gives the new document, or else a text, which fails with [server.CodeNotADocument].
 func ifStillOld(d *document) rawbson.Value {
-	unchanged := rawbson.Wrap("$eq", arrayOf(textOf("$$ROOT"), rawbson.Wrap("$literal", oldVersion(d))))
-	return rawbson.Wrap("$cond", arrayOf(unchanged, rawbson.Wrap("$literal", rawbson.Doc(d.bson)), textOf("changed")))
+	return rawbson.Wrap("$cond", arrayOf(rootEquals(oldVersion(d)), rawbson.Wrap("$literal", rawbson.Doc(d.bson)), textOf("changed")))
 }
 
-// deletable leaves out the old children that the guard won't let go. Their parent is written by now, so they
-// stay, and verification names them.
-func (t *txn) deletable(ctx context.Context, o *outlet, stale []server.Key) (allowed []server.Key, _ error) {
+// rootEquals is an expression that is true if the stored document equals the given one.
+func rootEquals(document rawbson.Value) rawbson.Value {
+	return rawbson.Wrap("$eq", arrayOf(textOf("$$ROOT"), rawbson.Wrap("$literal", document)))
+}
+
+// guardsChildren reports whether the guard must be asked before an old child in this outlet is deleted.
+func (t *txn) guardsChildren(o *outlet) bool {
 	parent := slices.IndexFunc(t.outlets, func(other *outlet) bool { return other.plan.Spec.Name == o.plan.Spec.Parent })
-	if o.guard == nil || t.outlets[parent].guard == nil {
-		return stale, nil
-	}
-	err := t.FindKeys(ctx, o.collection, idPath, stale, nil, server.Pace{}, func(stored []byte) error {
+	return o.guard != nil && t.outlets[parent].guard != nil
+}
+
+// pruneGuarded deletes the old children that the guard allows, with their descendants. The others stay, since
+// their parent is written by now, and verification names them.
+func (t *txn) pruneGuarded(ctx context.Context, o *outlet, stale []server.Key, ofParents bson.D) error {
+	var allowed spool
+	defer allowed.close()
+	err := t.FindKeys(ctx, o.collection, idPath, stale, server.Command("filter", ofParents), server.Pace{}, func(stored []byte) error {
 		err := o.guard.Check(ctx, stored)
 		if err == nil {
-			allowed = append(allowed, server.Key{rawbson.Doc(slices.Clone(stored)).Field("_id")})
+			return allowed.add(stored)
 		} else if registry.KindOf(err) == registry.BadRecord {
 			return nil
 		}
 		return err
 	})
-	return allowed, err
+	if err != nil {
+		return err
+	}
+	return allowed.each(func(documents []*document) error {
+		if err := t.pruneBelow(ctx, o, idsOf(documents)); err != nil {
+			return err
+		}
+		if err := t.checkLease(ctx); err != nil {
+			return err
+		}
+		return o.removeUnchanged(ctx, documents)
+	})
 }
 
 // allowPuts is askGuard for a set of changes, where one document that may not be replaced fails them all.

@@ -51,20 +51,25 @@ func (t *txn) prune(ctx context.Context, o *outlet, parents []server.Key) error 
 	for _, ofParents := range server.Matching(parentPaths(o.plan), parents) {
 		stale, err := t.staleIDs(ctx, o, ofParents, written)
 		if err == nil {
-			stale, err = t.deletable(ctx, o, stale)
-		}
-		if err == nil {
-			err = t.pruneBelow(ctx, o, stale)
-		}
-		if err == nil {
-			// The filter spares a child that another partition has just moved to its own parent.
-			err = t.deleteIDs(ctx, o, stale, ofParents)
+			err = t.deleteStale(ctx, o, stale, ofParents)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// deleteStale deletes old children and their descendants. The filter ofParents spares a child that another
+// partition has just moved to a parent of its own.
+func (t *txn) deleteStale(ctx context.Context, o *outlet, stale []server.Key, ofParents bson.D) error {
+	if t.guardsChildren(o) {
+		return t.pruneGuarded(ctx, o, stale, ofParents)
+	}
+	if err := t.pruneBelow(ctx, o, stale); err != nil {
+		return err
+	}
+	return t.deleteIDs(ctx, o, stale, ofParents)
 }
 
 // deleteIDs removes the documents of those ids that also match a filter, unless a newer attempt has come.

@@ -63,11 +63,11 @@ func (w *writer) restore(ctx context.Context, changes []change) (refused []chang
 		landed := len(d.old) == 1 && bytes.Equal(fingerprint(d.old[0]), changes[i].written)
 		if halfMoved := len(d.old) == 0 && w.shardKey != nil; changes[i].old != nil && (landed || halfMoved) {
 			replaced = append(replaced, d)
-		} else if landed {
-			added = append(added, d)
+		} else if landed && valueAt(d.old[0], "_id").Equal(changes[i].id) { // under a collation, "A" finds another record's "a"
+			added = append(added, &document{bson: d.old[0]})
 		}
 	}
-	if err := w.removeIDs(ctx, idsOf(added), nil); err != nil {
+	if err := w.removeUnchanged(ctx, added); err != nil {
 		return nil, err
 	}
 	failures, err := w.put(ctx, replaced)

@@ -134,13 +134,17 @@ func (w *writer) send(ctx context.Context, how bulk, documents []*document) (fai
 		list, _ := rawbson.Begin(w.list[:0])
 		count := 0
 		for count < min(len(documents), maxCommandDocuments) && (count == 0 || len(list)+len(documents[count].bson) < maxCommandBytes) {
-			list = how.append(rawbson.AppendIndex(list, rawbson.Document, count), documents[count])
-			count++
+			// A statement can be far larger than its document, since it may carry the old version too.
+			longer := how.append(rawbson.AppendIndex(list, rawbson.Document, count), documents[count])
+			if count > 0 && len(longer) > maxCommandBytes {
+				break
+			}
+			list, count = longer, count+1
 		}
 		w.list = rawbson.End(list, 0)
 		arguments := server.Command(how.list, rawbson.Value{Type: rawbson.Array, Data: w.list})
 		// Older servers don't know this option, so it is sent only where it matters.
-		bypass := slices.ContainsFunc(documents[:count], hasEmptyTimestamp)
+		bypass := how.command != "delete" && slices.ContainsFunc(documents[:count], hasEmptyTimestamp)
 		if bypass {
 			arguments = server.With(arguments, "bypassEmptyTsReplacement", true)
 		}
@@ -209,4 +213,22 @@ func (w *writer) removeIDs(ctx context.Context, ids []server.Key, also bson.D) e
 		}
 	}
 	return nil
+}
+
+// removeUnchanged takes documents as they were read from the collection, and deletes those that nobody has changed since.
+func (w *writer) removeUnchanged(ctx context.Context, documents []*document) error {
+	failures, err := w.send(ctx, bulk{"delete", "deletes", func(dst []byte, d *document) []byte {
+		condition := textOf("$$permit")
+		if len(d.bson)+len(d.id().Data)+statementRoom < rawbson.MaxSize { // or else it is deleted by its _id alone
+			condition = rawbson.Wrap("$and", arrayOf(condition, rootEquals(rawbson.Doc(d.bson))))
+		}
+		dst, statement := rawbson.Begin(dst)
+		dst, query := rawbson.Begin(rawbson.AppendName(dst, rawbson.Document, "q"))
+		dst = rawbson.End(rawbson.AppendField(appendEquals(dst, "_id", d.id()), "$expr", condition), query)
+		return rawbson.End(rawbson.AppendInt32(rawbson.AppendName(dst, rawbson.Int32, "limit"), 0), statement)
+	}}, documents)
+	if err == nil && len(failures) > 0 {
+		return failures[0].cause
+	}
+	return err
 }
