@@ -40,6 +40,17 @@ func AppendArray(dst []byte, values []Value) []byte {
 	return End(dst, start)
 }
 
+// Without returns a copy of a document that lacks the fields of one name.
+func Without(document []byte, name string) []byte {
+	rest, start := Begin(make([]byte, 0, len(document)))
+	for it := Walk(document); it.Next(); {
+		if string(it.Name()) != name {
+			rest = AppendField(rest, it.Name(), it.Value())
+		}
+	}
+	return End(rest, start)
+}
+
 // Wrap returns a document with one field.
 func Wrap(name string, v Value) Value { return Doc(End(AppendField(make([]byte, 4), name, v), 0)) }
 

@@ -6,6 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -35,8 +36,10 @@ func (t *txn) removeInserted(ctx context.Context) error {
 	if t.first || t.upserts() {
 		return nil
 	}
-	earlier := server.Command("_id.run", t.lease.Run, "_id.flow", t.lease.Flow, "_id.partition", t.lease.Index, "_id.epoch", server.Command("$lt", t.lease.Epoch))
 	for _, o := range slices.Backward(t.outlets) {
+		// A piece's _id starts with these fields, so the index finds the partition's lists among all the others.
+		partition := partitionID(o.plan.Spec.Name, t.lease)
+		earlier := server.Command("_id", server.Command("$gt", partition, "$lt", server.With(partition, "epoch", t.lease.Epoch)))
 		shared, err := t.listedByOthersToo(ctx, o, earlier)
 		if err != nil {
 			return err
@@ -83,7 +86,9 @@ func (t *txn) listedByOthersToo(ctx context.Context, o *outlet, ours bson.D) (ma
 }
 
 // name tells a change by its _id and its new version.
-func (c change) name() string { return string(c.id.AppendNative(slices.Clone(c.written))) }
+func (c change) name() string {
+	return string(c.id.AppendNative(rawbson.AppendInt64(nil, int64(c.written))))
+}
 
 // forgetInserted comes when every partition is done. Where two records may give one key, the list stays for a retry.
 func (s Sink) forgetInserted(ctx context.Context, load registry.Load) error {

@@ -30,25 +30,31 @@ type piece struct {
 	Data   []byte
 }
 
+// encodeChanges gives a flat BSON document, which is small since a load lists every document that it inserts. Each change
+// is a field "" with the _id, a field "w" with the fingerprint and, if there was an old version, a field "o" with that.
 func encodeChanges(changes []change) []byte {
-	data, start := rawbson.Begin(nil)
+	const usualBytes = 25 // with an ObjectId
+	data, start := rawbson.Begin(make([]byte, 0, usualBytes*(len(changes)+1)))
 	for _, c := range changes {
-		var entry int
-		data, entry = rawbson.Begin(rawbson.AppendName(data, rawbson.Document, ""))
-		data = rawbson.AppendField(data, "_id", c.id)
-		data = rawbson.AppendBinary(rawbson.AppendName(data, rawbson.Binary, "written"), rawbson.SubtypeGeneric, c.written)
+		data = rawbson.AppendField(data, "", c.id)
+		data = rawbson.AppendInt64(rawbson.AppendName(data, rawbson.Int64, "w"), int64(c.written))
 		if c.old != nil {
-			data = rawbson.AppendField(data, "old", rawbson.Doc(c.old))
+			data = rawbson.AppendField(data, "o", rawbson.Doc(c.old))
 		}
-		data = rawbson.End(data, entry)
 	}
 	return rawbson.End(data, start)
 }
 
 func decodeChanges(data []byte) (changes []change) {
 	for it := rawbson.Walk(data); it.Next(); {
-		_, written := it.Value().Field("written").Binary()
-		changes = append(changes, change{id: it.Value().Field("_id"), old: it.Value().Field("old").Data, written: written})
+		switch name := string(it.Name()); {
+		case name == "":
+			changes = append(changes, change{id: it.Value()})
+		case name == "w" && changes != nil:
+			changes[len(changes)-1].written = uint64(it.Value().Int())
+		case name == "o" && changes != nil:
+			changes[len(changes)-1].old = it.Value().Data
+		}
 	}
 	return changes
 }

@@ -1,10 +1,10 @@
 package sink
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"slices"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
@@ -16,23 +16,20 @@ type change struct {
 	// old is nil if the document is new.
 	old []byte
 	// written is the fingerprint of the new version.
-	written []byte
+	written uint64
 }
 
-// fingerprint leaves out the _id, which the server may move or spell in another way.
-func fingerprint(document []byte) []byte {
-	hash := sha256.New()
-	var field []byte
-	for it := rawbson.Walk(document); it.Next(); {
-		if string(it.Name()) != "_id" {
-			field = rawbson.AppendField(field[:0], it.Name(), it.Value())
-			hash.Write(field)
-		}
+// fingerprint hashes a document without its _id, which the server may move to the front or spell in another way.
+func fingerprint(document []byte) uint64 {
+	const lengthBytes = 4
+	if it := rawbson.Walk(document); it.Next() && string(it.Name()) == "_id" {
+		return xxh3.Hash(document[lengthBytes+1+len("_id\x00")+len(it.Value().Data):])
 	}
-	return hash.Sum(nil)[:16]
+	return xxh3.Hash(rawbson.Without(document, "_id")[lengthBytes:])
 }
 
-func changesOf(documents []*document) (changes []change) {
+func changesOf(documents []*document) []change {
+	changes := make([]change, 0, len(documents))
 	for _, d := range documents {
 		if d.isUnchanged() {
 			continue
@@ -60,7 +57,7 @@ func (w *writer) restore(ctx context.Context, changes []change) (refused []chang
 	}
 	var added, replaced []*document
 	for i, d := range slices.Backward(documents) {
-		landed := len(d.old) == 1 && bytes.Equal(fingerprint(d.old[0]), changes[i].written)
+		landed := len(d.old) == 1 && fingerprint(d.old[0]) == changes[i].written
 		if halfMoved := len(d.old) == 0 && w.shardKey != nil; changes[i].old != nil && (landed || halfMoved) {
 			replaced = append(replaced, d)
 		} else if landed && valueAt(d.old[0], "_id").Equal(changes[i].id) { // under a collation, "A" finds another record's "a"

@@ -16,7 +16,7 @@ import (
 // for each document below the size at which the server starts to leave their causes out.
 const (
 	maxCommandBytes     = 8 << 20
-	maxCommandDocuments = 2000
+	maxCommandDocuments = 2048
 )
 
 // writer changes a collection's documents in the name of a target's holder. It is not safe for concurrent use.
