@@ -59,8 +59,8 @@ func TestTableHasMediansAndRatios(t *testing.T) {
 		{contender: contender{name: floorName}, samples: []sample{{1, 1, 1, 1}}, err: errors.New("wrong")},
 	})
 	want := [][]string{
-		{"w", baseline, "2.00", "1.00 to 9.00", "1.00", "", "2.00", "40", "1.50"},
-		{"w", "peer", "5.00", "4.00 to 6.00", "2.50", "", "1.50", "15", ""},
+		{"w", baseline, "2.00", "1.00 to 9.00", "1.00 (1.00 to 1.00)", "", "2.00", "40", "1.50"},
+		{"w", "peer", "5.00", "4.00 to 6.00", "2.33 (0.67 to 4.00)", "", "1.50", "15", ""},
 		{"w", floorName, "failed or wrong", "", "", "", "", "", ""},
 	}
 	if !reflect.DeepEqual(got, want) {

@@ -37,7 +37,7 @@ func tableRows(workload string, results []result) (rows [][]string) {
 		if i < 0 {
 			return ""
 		}
-		return fmt.Sprintf("%.2f", median(r.sorted(seconds))/median(results[i].sorted(seconds)))
+		return r.over(results[i])
 	}
 	for _, r := range results {
 		if r.err != nil {
@@ -54,6 +54,16 @@ func tableRows(workload string, results []result) (rows [][]string) {
 		})
 	}
 	return rows
+}
+
+// over divides the time of each turn by another contender's in the same turn, and gives the median with the range.
+func (r result) over(other result) string {
+	ratios := make([]float64, min(len(r.samples), len(other.samples)))
+	for i := range ratios {
+		ratios[i] = r.samples[i].seconds / other.samples[i].seconds
+	}
+	slices.Sort(ratios)
+	return fmt.Sprintf("%.2f (%.2f to %.2f)", median(ratios), ratios[0], ratios[len(ratios)-1])
 }
 
 func (r result) sorted(figure func(sample) float64) []float64 {
