@@ -8,11 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/engine"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 )
@@ -22,6 +24,9 @@ type compareCommand struct {
 	leaveFlags
 	paramFlags
 	Flow []string `placeholder:"NAME" sep:"none" help:"Take only this flow. Repeatable."`
+
+	// unloadable means that the comparison found records which no run could load.
+	unloadable bool
 }
 
 func (c *compareCommand) Run(ctx context.Context, s *session, parsed *kong.Context) error {
@@ -44,7 +49,7 @@ func (c *compareCommand) Run(ctx context.Context, s *session, parsed *kong.Conte
 		err = c.compare(ctx, s)
 	}
 	if problems, _ := errors.AsType[diag.List](err); problems.Has(diag.RowsDiffer) {
-		s.next = s.app.Name + " copy --mode sync, with the same flags"
+		s.next = s.app.Name + " copy " + strings.Join(c.remedy(), " ") + ", with the same flags"
 		return placeless(err)
 	}
 	return placeless(s.inFlagTerms(err))
@@ -64,10 +69,19 @@ func (c *compareCommand) compare(ctx context.Context, s *session) error {
 		return err
 	}
 	err := s.Compare(ctx, plan.Options{Flows: c.Flow, LeaveBehind: c.LeaveBehind, Known: s.draft.known()}, func(found engine.Comparison) error {
+		c.unloadable = slices.ContainsFunc(found.Checks, func(check journal.Check) bool { return check.Name == journal.RecordsCheck })
 		return s.result("comparison", found, func(w io.Writer) { report.WriteComparison(w, found.Verification) })
 	})
 	if problems, _ := errors.AsType[diag.List](err); problems.Has(diag.RowsDiffer) {
-		return diag.Then(err, "run", "--mode", "sync")
+		return diag.Then(err, append([]string{"run"}, c.remedy()...)...)
 	}
 	return err
+}
+
+// remedy gives the flags of the command to try when rows differ. No sync mends a record that can't be loaded.
+func (c *compareCommand) remedy() []string {
+	if c.unloadable {
+		return []string{"--dry-run"}
+	}
+	return []string{"--mode", "sync"}
 }

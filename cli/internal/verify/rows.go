@@ -155,7 +155,7 @@ func (c *flowCheck) judge(ctx context.Context, t int, got core.TargetSummary, fo
 		if target := c.flow.Targets[t]; target.Spec.ReadOnly && !target.Exists {
 			check.Detail = fmt.Sprintf("`%s` does not exist", name)
 		}
-		if !c.hasRun() {
+		if !c.hasRun() && c.now.unloadable.Count == 0 {
 			check.Help = "a run with `--mode sync` makes it match"
 		}
 	case found.others.Count == 0 && !c.heldOthers(t) && got != c.wantInAll(t):
