@@ -113,7 +113,7 @@ func (w *world) expectResume(c *command) {
 		c.must("the run was undone, or an undo has begun", 4, 8)
 	case w.atomic() && !ownsAllRows(r.mode) && len(only(w.now.rows, peopleTable)) < r.wrote:
 		c.must("rows that the run committed are gone", 4, 8)
-	case r.overtaken && r.wrote > 0:
+	case r.writtenOver && r.wrote > 0:
 		c.must("another run has taken the target", 4, 8)
 	case r.loaded && c.verb == "resume" && r.disturbed, r.finished && r.disturbed:
 		// There may be nothing left to do.
@@ -121,7 +121,7 @@ func (w *world) expectResume(c *command) {
 		c.must("rule 5: the source is another table", 4, 8)
 	case remade, w.lostColumn(r):
 		c.must("rule 5: the target is another table, or has other columns", 4, 8)
-	case r.overtaken && w.later(w.last, r) && w.last.finished:
+	case r.writtenOver && w.later(w.last, r) && w.last.finished:
 		c.must("another run has taken the target since this one was planned", 4, 8)
 	case r.wrote > partitionRows && !ownsAllRows(r.mode) && w.empty():
 		c.must("rows that the run committed are gone", 4, 8)
@@ -144,17 +144,17 @@ func (w *world) expectUndo(c *command) {
 		c.must("the run is undone already", 0)
 	case !c.force && slices.ContainsFunc(own, hadRows):
 		c.must("rule 7: some of the run's rows would stay", 4)
-	case !c.force && r.overtaken && len(own) > 0:
+	case !c.force && r.writtenOver && len(own) > 0:
 		c.must("another run has written to the target since", 4)
 	case len(own) > 0 && !slices.ContainsFunc(own, hadRows) && w.later(w.last, r) && w.last.prepared && !w.last.loaded && !w.last.undoing:
 		c.must("rule 3: a run that has not finished has the target", 4)
 	case !c.force && r == w.last && r.prepared && !r.undoing && r.generation != w.generation && w.now.columns[peopleTable] != nil:
 		c.must("rule 5: the target is another table", 4)
-	case !c.force && created && !r.undoing && !r.overtaken && len(own) > 0 && len(w.now.columns[peopleTable]) > len(r.columns[peopleTable]):
+	case !c.force && created && !r.undoing && !r.writtenOver && len(own) > 0 && len(w.now.columns[peopleTable]) > len(r.columns[peopleTable]):
 		c.must("the table has gained a column", 4)
 
 	case w.hasVotes(), r != w.last, len(written(r.found.rows)) > 0:
-	case c.force && !r.overtaken && r.prepared:
+	case c.force && !r.writtenOver && r.prepared:
 		c.must("the target was empty before the run, which is the last", 0)
 	case r.disturbed, r.mended, w.stamped && w.appMade && r.interrupted:
 	default:

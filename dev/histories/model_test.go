@@ -72,8 +72,8 @@ type run struct {
 	undoTried bool
 	// disturbed means that since the run began, the source or the target was changed by something else. Mending a bad record counts apart.
 	disturbed, mended bool
-	// overtaken means that a later run has changed rows, or finished.
-	overtaken bool
+	// writtenOver means that a later run has changed rows, or finished.
+	writtenOver bool
 }
 
 // command is a command line, and then its process.
@@ -273,11 +273,11 @@ func (w *world) learnTaking(c *command, exit int, changed bool) {
 	for _, other := range w.runs {
 		if other != r {
 			other.disturbed = true
-			other.overtaken = other.overtaken || c.loads() && (changed || exit == 0 && w.later(r, other))
+			other.writtenOver = other.writtenOver || c.loads() && (changed || exit == 0 && w.later(r, other))
 		}
 	}
 	if c.loads() {
-		w.last, r.overtaken = r, r.overtaken && !changed && exit != 0
+		w.last, r.writtenOver = r, r.writtenOver && !changed && exit != 0
 	} else if changed {
 		w.mapTouched = true
 	}

@@ -33,7 +33,7 @@ func (e *Engine) buildReport(ctx context.Context, j *journal.Journal, live bool)
 	return r, e.apis(j).CountSends(ctx, r)
 }
 
-// liveness goes by a process's lock, whose file is removed only once it has stopped sending.
+// liveness tells whether a process may still be sending, by its lock file. A process removes that file only after it has stopped.
 func liveness(owner core.Owner) apihost.Liveness {
 	if host, err := os.Hostname(); err != nil || owner.Host != host || owner.Lock == "" {
 		return apihost.Unseen

@@ -10,8 +10,9 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// checkChildren refuses a generated flow that would leave a child target behind, as when no document has its array any longer.
-// The flow's earlier targets are in the plan of the run that its first target's record names.
+// checkChildren refuses a generated flow that no longer writes a child table which it wrote before. That happens when no document
+// has the array any more, and it would leave stale children behind. The earlier targets are found in the plan of the run that last
+// wrote the flow's first target.
 func (e *Engine) checkChildren(ctx context.Context, p *plan.Plan, knows func(run string) bool) (problems diag.List, _ error) {
 	earlier := map[string]*journal.Journal{}
 	for _, flow := range p.Flows {

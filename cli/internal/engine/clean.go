@@ -78,8 +78,8 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	return true, nil
 }
 
-// holdingRuns returns the followed runs that still hold on to a source, and the steps that let it go.
-// Those that are cut over count only if endedToo, since the fence is all that keeps an application from its old database.
+// holdingRuns returns the followed runs that still have a slot or a fence on a source, and the steps that remove those. Runs that
+// are cut over count only if endedToo, since their fence is all that keeps an application from writing to its old database.
 func (e *Engine) holdingRuns(ctx context.Context, runs []core.RunInfo, endedToo bool) (open []*journal.Journal, steps []string, _ error) {
 	for _, run := range runs {
 		j, err := journal.Open(ctx, e.Connections.Store, run.ID)
@@ -128,7 +128,8 @@ func liveRuns(runs []core.RunInfo) (problems diag.List) {
 	return problems
 }
 
-// planCleaning adds a connection's parts, and returns its steps and the runs that owe one of their own.
+// planCleaning adds what is to be cleaned in a connection to parts. It returns the steps to show, and a refusal for each target
+// that is still owed an index or a constraint.
 func (e *Engine) planCleaning(ctx context.Context, c *connect.Connection, parts *[]cleaning) (steps []string, owed diag.List, _ error) {
 	for _, endpoint := range []core.Locator{c.Source, c.Sink} {
 		if cleaner, ok := endpoint.(core.Cleaner); ok {

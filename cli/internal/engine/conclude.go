@@ -13,7 +13,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// conclude verifies a loaded run, and records its verdict. checks are those that the load has made.
+// conclude verifies a loaded run, and stores its verdict. checks are those that the sinks made during the load.
 func (r *runner) conclude(ctx context.Context, checks []journal.Check) error {
 	hosted, err := r.engine.apis(r.journal).Settle(ctx)
 	if err != nil {
@@ -35,7 +35,8 @@ func (r *runner) conclude(ctx context.Context, checks []journal.Check) error {
 	if err := r.concludeCarries(ctx, verification); err != nil {
 		return err
 	}
-	// The journal first: a crash in between leaves a run that looks unfinished to others, which is the safe side.
+	// The journal is stored before the targets' records. After a crash in between, other runs take this one for unfinished, which is
+	// safe.
 	if err := r.engine.record(ctx, r.pipe, r.journal, journal.StatusAfter(verification), verification); err != nil {
 		return err
 	}
@@ -46,9 +47,10 @@ func (r *runner) conclude(ctx context.Context, checks []journal.Check) error {
 	return nil
 }
 
-// leaveUnfinished notes what a failed run has left. Without that, an undo merely asks for --force, and a new run for --reuse-ids.
+// leaveUnfinished notes in the targets' records what a failed run has written. It may fail unnoticed: an undo then asks for
+// --force, and a new run for --reuse-ids.
 func (r *runner) leaveUnfinished(ctx context.Context) {
-	if !r.prepared || r.plan.Follow || !slices.ContainsFunc(r.steward.targets, func(h *heldTarget) bool { return h.key != nil || targets.SumsUnwritten(h.want.Target) }) {
+	if !r.prepared || r.plan.Follow || !slices.ContainsFunc(r.decider.targets, func(h *heldTarget) bool { return h.key != nil || targets.SumsUnwritten(h.want.Target) }) {
 		return
 	}
 	if endings, err := r.sumLeft(ctx); err == nil {
@@ -56,11 +58,12 @@ func (r *runner) leaveUnfinished(ctx context.Context) {
 	}
 }
 
-// sumLeft sums what this process has left in the targets, by which later commands know the rows for ferry's.
-// It comes before verification, which then vouches for those very rows.
+// sumLeft takes digests of what this process leaves in the targets. Later commands compare with them to tell whether anyone else
+// has written there. It runs before verification, so that an application's write can't get into a digest and also escape
+// verification.
 func (r *runner) sumLeft(ctx context.Context) (endings map[*heldTarget]targets.Ending, err error) {
 	endings = map[*heldTarget]targets.Ending{}
-	for _, h := range r.steward.targets {
+	for _, h := range r.decider.targets {
 		var ending targets.Ending
 		if h.want.Writes && targets.SumsUnwritten(h.want.Target) && h.decision.Next.Unwritten != nil {
 			ending.Unwritten = new(targets.Fingerprint)
@@ -76,16 +79,18 @@ func (r *runner) sumLeft(ctx context.Context) (endings map[*heldTarget]targets.E
 	return endings, nil
 }
 
-// sumMapped also brings up to date what the sum must agree with: the rows committed, and the target's sequence.
+// sumMapped sums the rows whose keys come from id_for. It also refreshes what [targets.End] checks that sum against: the count of
+// committed rows, and the position of the target's sequence.
 func (r *runner) sumMapped(ctx context.Context, h *heldTarget, ending *targets.Ending) error {
 	rows, err := verify.ScanMapped(ctx, r.pipe, r.journal, h.flow, h.index, false)
 	if err != nil {
 		return err
 	}
 	ending.Mapped, ending.Unlisted, ending.Listed = &rows.Sum, rows.Unlisted, r.pipe.ListsOwnRows(r.journal, h.flow, h.index)
-	// Verification reads only the flow's columns. Where every row is the run's, any other value is someone else's.
+	// Verification reads only the flow's columns. If every row is the run's and the server fills in nothing, a value in another column
+	// was written by someone else.
 	if target := h.want.Target; rows.Unlisted > 0 && !target.FillsUnwritten && (!target.HadRows || h.flow.Mode == core.ModeReplace) {
-		if ending.Annotated, err = verify.HasAnnotated(ctx, r.pipe, r.plan, h.flow, h.index); err != nil {
+		if ending.HasOthersValues, err = verify.HasUnwrittenValues(ctx, r.pipe, r.plan, h.flow, h.index); err != nil {
 			return err
 		}
 	}
@@ -97,12 +102,12 @@ func (r *runner) sumMapped(ctx context.Context, h *heldTarget, ending *targets.E
 		}
 		h.want.Committed += account.Targets[share.Target].Rows
 	}
-	return r.steward.findIDs(ctx, h)
+	return r.decider.findIDs(ctx, h)
 }
 
 // forgetOwnRows removes a finished run's lists of ferry's rows, unless a retry may need them. A list that stays does no harm.
 func (r *runner) forgetOwnRows(ctx context.Context) {
-	listed := slices.DeleteFunc(slices.Clone(r.steward.targets), func(h *heldTarget) bool { return !r.pipe.ListsOwnRows(r.journal, h.flow, h.index) })
+	listed := slices.DeleteFunc(slices.Clone(r.decider.targets), func(h *heldTarget) bool { return !r.pipe.ListsOwnRows(r.journal, h.flow, h.index) })
 	if len(listed) == 0 || r.recall(ctx) != nil {
 		return
 	}
@@ -116,11 +121,11 @@ func (r *runner) forgetOwnRows(ctx context.Context) {
 	}
 }
 
-// leave records in the targets how the run has ended. verification is nil if nothing was checked.
+// leave stores in the targets' records how the run has ended. verification is nil if nothing was checked.
 func (r *runner) leave(ctx context.Context, endings map[*heldTarget]targets.Ending, finished bool, verification *journal.Verification) error {
-	err := r.steward.update(ctx, func(h *heldTarget) targets.Record {
+	err := r.decider.update(ctx, func(h *heldTarget) targets.Record {
 		ending := endings[h]
-		ending.Finished, ending.Settled = finished, finished && !verification.Failed(h.flow.Name, h.name(), journal.KeysCheck)
+		ending.Finished, ending.StepsDone = finished, finished && !verification.Failed(h.flow.Name, h.name(), journal.KeysCheck)
 		ending.Verified = verification != nil && !verification.Partial
 		ending.Mismatched = verification.Failed(h.flow.Name, h.name(), journal.RowsCheck)
 		return targets.End(h.record, h.want, ending)

@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// partitionSmall partitions the small flows that wait for no other, so that they share one commit.
+// partitionSmall partitions all the small flows that can start at once, so that the state store commits once for them all.
 func (r *runner) partitionSmall(ctx context.Context) error {
 	flows := slices.DeleteFunc(slices.Clone(r.plan.Flows), func(flow *plan.Flow) bool {
 		driver := flow.Driver()
@@ -34,7 +34,8 @@ func (r *runner) partitionSmall(ctx context.Context) error {
 	return nil
 }
 
-// partition cuts up the drivers of some flows, each once in the life of a run, and returns their accounts.
+// partition cuts the main sources of some flows into partitions, stores those, and returns the flows' accounts. A flow is cut only
+// once in a run: a resume uses the stored partitions.
 func (r *runner) partition(ctx context.Context, flows ...*plan.Flow) (map[string]*journal.Account, error) {
 	planned := make([]core.NewPartitions, len(flows))
 	group, cutting := errgroup.WithContext(ctx)

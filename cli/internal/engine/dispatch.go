@@ -95,7 +95,8 @@ func (r *runner) dispatch(ctx context.Context, flow *plan.Flow, task pipeline.Ta
 	return halted, err
 }
 
-// sourcesToLoad is all that a worker reads for a flow. Each settles a tie by itself, and they agree only if they read the same rows.
+// sourcesToLoad lists every source that a worker reads for a flow. For a tied flow that includes the sources of the whole tie:
+// each worker decides the orphans and dedupe winners by itself, so all must read them in the same snapshots.
 func (r *runner) sourcesToLoad(flow *plan.Flow) (sources []plan.Source) {
 	if len(flow.Policies) == 0 {
 		return flow.Sources

@@ -15,7 +15,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/seal"
 )
 
-// own does something to a run while no other process can. busy is the code to refuse with.
+// own calls do while this process owns the run. If a live process has it, own refuses with the code busy.
 func (e *Engine) own(ctx context.Context, j *journal.Journal, busy diag.Code, do func(ctx context.Context, pipe *pipeline.Pipeline) error) error {
 	if err := e.unseal(j, true); err != nil {
 		return err
@@ -27,7 +27,7 @@ func (e *Engine) own(ctx context.Context, j *journal.Journal, busy diag.Code, do
 	}
 	scratch := filepath.Join(e.WorkDir.ofRun(j.Run), "scratch")
 	pipe := e.pipeline(filepath.Join(scratch, rand.Text()))
-	ownership, owned, err := claimRun(ctx, pipe, j, locks, busy)
+	ownership, owned, err := takeRun(ctx, pipe, j, locks, busy)
 	if err != nil {
 		return err
 	}
@@ -46,8 +46,8 @@ func (e *Engine) own(ctx context.Context, j *journal.Journal, busy diag.Code, do
 	return err
 }
 
-// carryOut takes a run to its end, here or on a fleet, and reports. begin stores the run, or makes
-// it ready to go on, once it is ours.
+// carryOut takes a run to its end, here or on a fleet, and reports on it. Once this process owns the run it calls begin, which
+// stores a new run or marks a stored one as running.
 func (e *Engine) carryOut(ctx context.Context, j *journal.Journal, how order, begin func(context.Context) error) error {
 	busy := diag.TargetBusy
 	if how.Resumed {
@@ -83,7 +83,7 @@ func (e *Engine) carryOut(ctx context.Context, j *journal.Journal, how order, be
 	return e.carryOut(ctx, j, how, func(ctx context.Context) error { return j.SetStatus(ctx, journal.Running) })
 }
 
-// order is how a command wants a run to be carried out.
+// order says how a command wants a run to be carried out. A fleet's leader gets it as JSON.
 type order struct {
 	goal
 	Run string `json:"run"`
@@ -95,9 +95,9 @@ type order struct {
 	DeadLetters       bool `json:"dead_letters,omitempty"`
 	NoVerify          bool `json:"no_verify,omitempty"`
 	FailOnDeadLetters bool `json:"-"`
-	// Key is the run's, for a fleet, whose workers have no secret in common.
+	// Key is the run's encryption key. It is sent to a fleet, since the workers share no secret.
 	Key seal.Key `json:"key,omitempty"`
-	// Was and Ended are how a resumed run stood before.
+	// Was and Ended are the status and end time of a resumed run before this command. A refusal puts them back.
 	Was   journal.Status `json:"was,omitempty"`
 	Ended time.Time      `json:"ended,omitzero"`
 }
@@ -157,14 +157,14 @@ func (r *runner) toGoal(ctx context.Context) error {
 
 // recordStatus stores a run's status, and keeps its verification.
 func (e *Engine) recordStatus(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, status journal.Status) error {
-	verification, err := limits.Fetch(ctx, pipe.Retrier, "reading the run's state", j.Verification)
+	verification, err := readState(ctx, pipe.Retrier, j.Verification)
 	if err != nil {
-		return e.Connections.ExplainStore(err)
+		return err
 	}
 	return e.record(ctx, pipe, j, status, verification)
 }
 
-// takenOver reports whether the run has become another process's to report on.
+// takenOver reports whether ctx ended because another process took the run over. This one must then store and report nothing more.
 func takenOver(ctx context.Context) bool {
 	_, ok := errors.AsType[diag.List](context.Cause(ctx))
 	return ok
@@ -194,4 +194,13 @@ func (e *Engine) record(ctx context.Context, pipe *pipeline.Pipeline, j *journal
 		return e.Connections.ExplainStore(err)
 	}
 	return nil
+}
+
+// readState reads from the state store, with retries. Its error is a diagnostic.
+func readState[T any](ctx context.Context, retrier limits.Retrier, read func(context.Context) (T, error)) (T, error) {
+	value, err := readState(ctx, retrier, read)
+	if err != nil {
+		return value, err
+	}
+	return value, nil
 }

@@ -1,7 +1,27 @@
-// Package engine is a run's whole life: it plans, starts, resumes, retries, verifies and undoes it.
-// It prints nothing, so a test can call it with no terminal.
+// Package engine carries out ferry's commands on a run: it plans, starts, resumes, retries, verifies and undoes it. It prints
+// nothing, so a test can call it with no terminal.
 //
-// Start at load.go, which takes a run from its plan to its last step.
+// # The path of a run
+//
+// [Engine.Start] (start.go) plans a run, and [Engine.Resume] (resume.go) opens a stored one. From there they share one path, every
+// step of which can be repeated:
+//
+//  1. drive.go and owner.go make this process the run's only owner.
+//  2. take.go takes the targets, or refuses to.
+//  3. load.go schedules the flows. For each, cut.go makes the partitions and flow.go loads them.
+//  4. publish.go swaps in a replacement or runs a sync, once the sources have passed their checks.
+//  5. conclude.go verifies the run, and notes in each target's record what the run left there.
+//  6. present.go writes the reports.
+//
+// # Where to change something
+//
+//   - What a second run, a resume or an undo may do to a target: the rules are in package targets. decider.go only gathers the
+//     evidence that they ask for, and stores their decisions.
+//   - Syncs that complete a load: repair.go for `dedupe` and `references`, and moved.go for records that moved while they were
+//     read.
+//   - A live source: follow.go and cutover.go. A whole schema: carry.go.
+//   - Workers on other machines: fleet.go submits a run, dispatch.go hands out its partitions, and worker.go serves them.
+//   - Taking things back: undo.go and clean.go.
 package engine
 
 import (
@@ -38,10 +58,10 @@ type Settings struct {
 	Observer  Observer
 }
 
-// Observer hears what a person should, as it happens.
+// Observer is told what the user should see, as it happens.
 type Observer interface {
 	Warn(warnings diag.List)
-	// Chose names the run that the command is about, once there is one.
+	// Chose gives the id of the run that the command works on, as soon as that is known.
 	Chose(run string)
 	// Began is called when work on that run begins.
 	Began() error
@@ -57,7 +77,7 @@ type Observer interface {
 	Alert(warning diag.Diagnostic)
 	// Spell writes out a command line for this config, for advice.
 	Spell(words ...string) string
-	// Flags are those that lead a command line to this config from any directory, each after a space.
+	// Flags returns the flags with which a command finds this config from any directory, such as " -c /srv/ferry".
 	Flags() string
 }
 
@@ -131,7 +151,7 @@ func (e *Engine) check(problems diag.List) error {
 	return problems.Err()
 }
 
-// pipeline shares out the process's resources. Closing it removes scratch.
+// pipeline makes a pipeline with the config's limits. Closing it removes the directory scratch.
 func (e *Engine) pipeline(scratch string) *pipeline.Pipeline {
 	return pipeline.New(limits.NewPool(e.Config, e.Connections, e.Log, e.Progress, scratch), e.Redactor)
 }

@@ -24,7 +24,7 @@ func (e *Engine) onFleet(ctx context.Context, j *journal.Journal) bool {
 		return false
 	}
 	leading, err := e.Fleet.Leading(ctx, j.Run)
-	return leading && err == nil // if in doubt, the run's claim decides
+	return leading && err == nil // if in doubt, taking the run will show
 }
 
 // await has the fleet carry a run out, waits for it, and reports as if it had been local.
@@ -49,14 +49,14 @@ func (e *Engine) await(ctx context.Context, j *journal.Journal, how order) error
 		}
 		return e.present(ctx, j, how, fleetFailure(failure))
 	}
-	failures, err := limits.Fetch(ctx, e.retrier(), "reading the run's state", func(ctx context.Context) (_ diag.List, err error) {
+	failures, err := readState(ctx, e.retrier(), func(ctx context.Context) (_ diag.List, err error) {
 		if j.Header, err = journal.ReadHeader(ctx, j.Store, j.Run); err != nil {
 			return nil, err
 		}
 		return j.Outcome(ctx)
 	})
 	if err != nil {
-		return e.Connections.ExplainStore(err)
+		return err
 	}
 	if failures != nil {
 		return e.present(ctx, j, how, failures)

@@ -17,7 +17,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// smallFlow is the size, in records, below which a commit of the store's is a large part of a flow's cost.
+// smallFlow is the number of records below which a flow spends much of its time on commits to the state store.
 const smallFlow = 10_000
 
 // loadFlow takes one flow from partitioning to publishing. If the run is stopping, it returns
@@ -76,7 +76,8 @@ func (r *runner) loadRest(ctx context.Context, flow *plan.Flow, account *journal
 	}
 }
 
-// countAlready notes what a target with no key has before the flow appends to it.
+// countAlready counts, before an append to a target with no key, the rows there that already equal one of the flow's. Verification
+// needs that count to show that the rows were added.
 func (r *runner) countAlready(ctx context.Context, flow *plan.Flow) error {
 	counts, err := verify.CountAlready(ctx, r.pipe, r.journal, flow)
 	if err != nil || counts == nil {
@@ -101,7 +102,7 @@ func (r *runner) loadPartitions(ctx context.Context, flow *plan.Flow, account *j
 	defer loader.Close()
 
 	var inFlight sync.WaitGroup
-	unsettled := make([]diag.List, len(account.Partitions))
+	awaiting := make([]diag.List, len(account.Partitions))
 	for _, partition := range r.toDo(account) {
 		release, err := r.pipe.Reserve(ctx, loader.Needs())
 		if err != nil {
@@ -115,19 +116,20 @@ func (r *runner) loadPartitions(ctx context.Context, flow *plan.Flow, account *j
 			defer release()
 			err := diag.Guard(func() error { return loader.Load(limits.Holding(ctx), partition) })
 			if waiting, ok := errors.AsType[limits.Unsettled](err); ok {
-				unsettled[partition.Index] = waiting.List
+				awaiting[partition.Index] = waiting.List
 			} else if err != nil {
 				r.fail(ctx, pipeline.PartitionFailure(flow, partition.Index, err))
 			}
 		})
 	}
 	inFlight.Wait()
-	if waiting := slices.Concat(unsettled...); len(waiting) > 0 {
+	if waiting := slices.Concat(awaiting...); len(waiting) > 0 {
 		return waiting
 	}
 	return nil
 }
 
+// toDo lists the partitions that are not done, in the order in which to load them.
 func (r *runner) toDo(account *journal.Account) []core.PartitionState {
 	var pending, failed []core.PartitionState
 	for _, partition := range account.Partitions {
@@ -145,8 +147,8 @@ func (r *runner) toDo(account *journal.Account) []core.PartitionState {
 	return slices.Concat(pending, failed)
 }
 
-// checkDeadLetters applies `max_errors` to the whole flow. Each partition has applied it already,
-// but to a count that lacked those committed by other processes or not yet recorded.
+// checkDeadLetters applies `max_errors` to the whole flow. Each partition has checked it too, but could not count the dead letters
+// that other processes were committing.
 func (r *runner) checkDeadLetters(ctx context.Context, flow *plan.Flow) error {
 	policy := flow.Config
 	if policy.OnError != config.DeadLetter || r.DeadLetters && r.plan.Repairs(flow) { // the repair applies it
@@ -164,6 +166,7 @@ func (r *runner) account(ctx context.Context, flow *plan.Flow) (*journal.Account
 	return limits.Fetch(ctx, r.pipe.Retrier, "reading the run's state", func(ctx context.Context) (*journal.Account, error) { return r.journal.Account(ctx, flow) })
 }
 
+// finish builds the indexes and constraints that were postponed for a loaded flow.
 func (r *runner) finish(ctx context.Context, flow *plan.Flow, partitions int) error {
 	if err := r.checkDeadLetters(ctx, flow); err != nil {
 		return err

@@ -20,7 +20,7 @@ import (
 type runner struct {
 	order
 	engine  *Engine
-	steward *steward
+	decider *decider
 	carries []*carrying
 	// fleet, if set, has other processes load the partitions.
 	fleet   dispatcher
@@ -38,10 +38,10 @@ type runner struct {
 	stopping atomic.Bool
 	// unread counts the flows that have yet to read their sources.
 	unread atomic.Int64
-	// caps is held by the flow whose fleet is using the caps and throttles.
+	// caps lets only one flow at a time load on a fleet, where a connection cap or a throttle applies.
 	caps sync.Mutex
 
-	// sharing guards filled, which has the partitions of each loaded flow that shares a target.
+	// sharing guards filled. That counts the partitions of each flow which shares a target, once the flow is loaded.
 	sharing sync.Mutex
 	filled  map[*plan.Flow]int
 
@@ -108,7 +108,8 @@ func (r *runner) recall(ctx context.Context) error {
 	})
 }
 
-// addRetries comes after prepare, so that a refusal leaves the run as it was.
+// addRetries stores the partitions that read the dead letters again. It comes after prepare, so that a refusal leaves the run as
+// it was.
 func (r *runner) addRetries(ctx context.Context) error {
 	if !r.DeadLetters {
 		return nil
@@ -240,7 +241,8 @@ func (r *runner) complete(ctx context.Context) (checks []journal.Check, _ error)
 	return checks, nil
 }
 
-// alter makes one call about all the targets of some flows, which share a sink.
+// alter makes one call to a sink, such as Prepare or Finish, for all the targets of some flows. It retries the call, and notes it
+// as a step of the run.
 func (r *runner) alter(ctx context.Context, doing string, flows []*plan.Flow, call func(context.Context, core.Load) error) error {
 	if len(flows) == 0 {
 		return nil

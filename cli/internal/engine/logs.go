@@ -45,7 +45,7 @@ func (e *Engine) liftFences(ctx context.Context, j *journal.Journal) error {
 
 // letGo leaves a run's sources as they were before it.
 func (e *Engine) letGo(ctx context.Context, j *journal.Journal) error {
-	// A cutover that wakes late can then no longer say that the application may move.
+	// Storing the state first shuts out a frozen cutover, which could otherwise wake and tell the application to move.
 	state := j.Following
 	if state.Phase.Ended() {
 		state.Phase = journal.PhaseReopened

@@ -12,8 +12,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// mayCutByPlace reports whether a flow may be cut by where its records are stored. The order of its records must
-// not matter, and there must be a way to get those that move before they are read.
+// mayCutByPlace reports whether a flow may be cut into ranges of storage, such as pages, in place of ranges of its key. The order
+// of its records must not matter, and there must be a way to fetch those that move before they are read.
 func (r *runner) mayCutByPlace(flow *plan.Flow) bool {
 	anyTarget := func(is func(core.TargetPlan) bool) bool { return slices.ContainsFunc(flow.Targets, is) }
 	idsByOrder := len(flow.Mapping.IDMaps()) > 0 && !r.plan.CanNumber(flow)
@@ -31,7 +31,7 @@ func (r *runner) mayCutByPlace(flow *plan.Flow) bool {
 		return restages
 	}
 	_, changes := sink.(core.Changer)
-	// Such a sink may keep its own list of the run's keys, to which a sync adds nothing.
+	// For such a target the sink may track the keys that the run has written, and a sync would not add to that list.
 	listsKeys := anyTarget(func(target core.TargetPlan) bool {
 		return !target.Spec.KeyUnique && (flow.Mode == core.ModeUpsert || target.Exists && len(target.Spec.Key) > 0)
 	})
@@ -39,8 +39,8 @@ func (r *runner) mayCutByPlace(flow *plan.Flow) bool {
 	return changes && !listsKeys && (!flow.HoldsOthers() || flow.Mode == core.ModeUpsert && len(flow.Targets) == 1)
 }
 
-// fetchMoved completes a loaded flow whose partitions left out records that had moved, and returns its account.
-// No record was loaded twice, since a source gives only those that it can prove to be where they were.
+// fetchMoved completes a flow whose partitions left out records that had moved in storage, and returns its account. No record was
+// loaded twice, since a source gives only those that provably have not moved.
 func (r *runner) fetchMoved(ctx context.Context, flow *plan.Flow) (*journal.Account, error) {
 	account, err := r.account(ctx, flow)
 	switch {
@@ -55,7 +55,8 @@ func (r *runner) fetchMoved(ctx context.Context, flow *plan.Flow) (*journal.Acco
 	}
 }
 
-// loadAgain begins a replacement anew, since a sync can't reach staged rows. It cuts by key, so that once is enough.
+// loadAgain starts a `replace` over, since a sync can't write to staging tables. This time it cuts by key, so moved records are no
+// problem.
 func (r *runner) loadAgain(ctx context.Context, flow *plan.Flow, account *journal.Account) (*journal.Account, error) {
 	r.pipe.Log.Info("records have moved in the source since the load began, so it begins again", "flow", flow.Name)
 	again, err := r.cut(ctx, flow, false)
@@ -115,7 +116,8 @@ func (r *runner) syncMoved(ctx context.Context, flow *plan.Flow, account *journa
 	phase := r.pipe.Progress.Start("syncing "+flow.Name, "records", flow.Driver().Entity.Rows)
 	defer phase.End()
 	s := &pipeline.Sync{Pipeline: r.pipe, Journal: r.journal, Flows: []*plan.Flow{flow}, Accounts: map[string]*journal.Account{flow.Name: account}, Phase: phase}
-	// A load takes a changing source as it finds it. Where names repeat, a wanted one may be a rejected record's too.
+	// Like a load, this sync takes a changing record as it finds it. That needs a unique key, or it could take the rows of a rejected
+	// record with the same name.
 	s.TakesNewer = flow.Driver().Entity.KeyUnique
 	s.IsAsWritten, s.LeavesOthers = r.isAsWritten(s.Accounts), true
 	if err := s.Run(ctx); err != nil {

@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	// renewals is how many times a claim is renewed within its time to live.
+	// renewals is how many times an owner renews its lease on a run within `runtime.lease`.
 	renewals = 5
 	// dyingTime is how long a process that was just killed may take to go.
 	dyingTime = 300 * time.Millisecond
 )
 
-// waitForOwner is given to [claimRun] in place of a code to refuse with, to have it wait for a live owner.
+// waitForOwner is given to [takeRun] in place of a code to refuse with, to have it wait for a live owner.
 const waitForOwner diag.Code = ""
 
 // ownership is a process's hold on a run and its targets.
@@ -39,10 +39,10 @@ type ownership struct {
 	stopped chan struct{}
 }
 
-// claimRun claims a run and its targets, and renews the claim until Release. The context that it
-// returns ends if another process takes over. busy is the code to refuse with; if it is
-// [waitForOwner], a live process is waited for.
-func claimRun(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, lockDir string, busy diag.Code) (*ownership, context.Context, error) {
+// takeRun makes this process the owner of a run and its targets, and renews that lease until Release. The context that it returns
+// ends if another process takes over. If a live process has the run, takeRun refuses with the code busy, or waits if that is
+// [waitForOwner].
+func takeRun(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, lockDir string, busy diag.Code) (*ownership, context.Context, error) {
 	o := &ownership{pipe: pipe, store: j.Store, run: j.Run, stopped: make(chan struct{})}
 	o.ID, o.PID = rand.Text(), os.Getpid()
 	o.Host, _ = os.Hostname() // with none, a dead process is merely waited out
@@ -53,8 +53,8 @@ func claimRun(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, 
 		_ = os.Remove(o.Lock)
 		o.Lock = ""
 	}
-	if err := o.claim(ctx, j, busy); err != nil {
-		o.dismiss() // the claim may have been stored all the same
+	if err := o.acquire(ctx, j, busy); err != nil {
+		o.dismiss() // the lease may have been stored despite the error
 		return nil, nil, pipe.Connections.ExplainStore(err)
 	}
 	ctx, o.stop = context.WithCancelCause(ctx)
@@ -62,7 +62,7 @@ func claimRun(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, 
 	return o, ctx, nil
 }
 
-func (o *ownership) claim(ctx context.Context, j *journal.Journal, busy diag.Code) error {
+func (o *ownership) acquire(ctx context.Context, j *journal.Journal, busy diag.Code) error {
 	var addresses []string
 	for _, flow := range j.Plan.Flows {
 		addresses = append(addresses, flow.Addresses...)
@@ -83,7 +83,7 @@ func (o *ownership) claim(ctx context.Context, j *journal.Journal, busy diag.Cod
 			_ = os.Remove(held.Owner.Lock)
 			continue
 		case busy != waitForOwner && (known || sameOwner && held.ExpiresIn > last.ExpiresIn):
-			return refusal(held, busy)
+			return refuseLive(held, busy)
 		case !sameOwner:
 			o.pipe.Log.Info("waiting to see whether another process is alive", "pid", held.Owner.PID, "host", held.Owner.Host, "at_most", held.ExpiresIn.Round(time.Second).String())
 		}
@@ -103,8 +103,8 @@ func isLive(info core.RunInfo) bool {
 	return !dead
 }
 
-// isDead asks the system whether a process on this machine has let go of its lock, or does so
-// within the wait. Of any other process it can't be known, but by watching its claim.
+// isDead reports whether a process has released its lock file, or does so within the wait. known is false for a process on another
+// machine, which can only be judged by whether it renews its lease.
 func isDead(owner core.Owner, wait time.Duration) (dead, known bool) {
 	if host, err := os.Hostname(); err != nil || owner.Host != host || filepath.Base(owner.Lock) != owner.ID+".lock" {
 		return false, false
@@ -118,7 +118,7 @@ func isDead(owner core.Owner, wait time.Duration) (dead, known bool) {
 	}
 }
 
-func refusal(held *core.Held, code diag.Code) diag.List {
+func refuseLive(held *core.Held, code diag.Code) diag.List {
 	problem := diag.New(code, diag.Position{}, "run %s is live, in process %d on %s", held.Run, held.Owner.PID, held.Owner.Host)
 	if held.Address != "" {
 		problem.Message += ", and is writing " + held.Address
@@ -137,7 +137,7 @@ func (o *ownership) renew(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		// A renewal that fails is not fatal: the claim stays ours until another process asks for it.
+		// A failed renewal is not fatal: the run stays ours until another process takes it.
 		callCtx, cancel := context.WithTimeout(ctx, ttl)
 		if err := o.Confirm(callCtx); err != nil {
 			o.pipe.Log.Debug("could not renew the claim", "cause", err.Error())
@@ -146,7 +146,7 @@ func (o *ownership) renew(ctx context.Context) {
 	}
 }
 
-// Confirm renews the claim now. If another process has taken over, it ends the owned context.
+// Confirm renews the lease now. If another process has taken over, it ends the context that takeRun returned.
 func (o *ownership) Confirm(ctx context.Context) error {
 	err := o.store.Renew(ctx, o.ID, o.pipe.Config.Runtime.Lease)
 	if errors.Is(err, core.ErrStaleLease) {

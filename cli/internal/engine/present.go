@@ -10,8 +10,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 )
 
-// present shows a run's summary and leaves its reports. It returns the failure that it was
-// given, or else what verification found.
+// present shows a run's summary and writes its reports. It returns failure if that is set, and otherwise the checks that failed.
 func (e *Engine) present(ctx context.Context, j *journal.Journal, how order, failure error) error {
 	if takenOver(ctx) || how.refused(failure) {
 		return failure
@@ -21,23 +20,23 @@ func (e *Engine) present(ctx context.Context, j *journal.Journal, how order, fai
 		defer cancel()
 		if r, err := e.buildReport(ctx, j, true); err == nil {
 			r.Failure = failure.Error()
-			_ = e.publish(r) // the failure matters more
+			_ = e.writeReport(r) // the failure matters more
 		}
 		return failure
 	}
-	r, err := limits.Fetch(ctx, e.retrier(), "reading the run's state", func(ctx context.Context) (*report.Report, error) { return e.buildReport(ctx, j, true) })
+	r, err := readState(ctx, e.retrier(), func(ctx context.Context) (*report.Report, error) { return e.buildReport(ctx, j, true) })
 	if err != nil {
-		return e.Connections.ExplainStore(err)
+		return err
 	}
-	unpublished := e.publish(r)
+	unwritten := e.writeReport(r)
 	if err := e.check(diagnose(j.Plan, r.Verification)); err != nil {
 		return err
 	}
 	if blockers := blockingRejections(j); how.Once && blockers != nil {
 		return diag.Then(blockers, "dead-letters", j.Run)
 	}
-	if unpublished != nil || r.Rejected == 0 {
-		return unpublished
+	if unwritten != nil || r.Rejected == 0 {
+		return unwritten
 	}
 	count := report.Plural(r.Rejected, "record")
 	if how.FailOnDeadLetters {
@@ -46,8 +45,8 @@ func (e *Engine) present(ctx context.Context, j *journal.Journal, how order, fai
 	return e.check(diag.List{diag.New(diag.DeadLettersKept, diag.Position{}, "%s set aside as dead letters", count).WithHelp("see them with: %s", e.Observer.Spell("dead-letters", j.Run))})
 }
 
-// publish leaves a report's files, and shows it.
-func (e *Engine) publish(r *report.Report) error {
+// writeReport writes a report's files, and shows it.
+func (e *Engine) writeReport(r *report.Report) error {
 	dir := e.WorkDir.ofRun(r.Run)
 	if unwritten := r.WriteFiles(dir, e.Redactor); unwritten != nil {
 		_ = e.Observer.Report(r, "") // one failure to write is enough to tell

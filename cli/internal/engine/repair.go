@@ -16,10 +16,12 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// loadAndRepair is loadFlow, after which the last of some tied flows repairs them all.
+// loadAndRepair loads a flow. If it is the last of some tied flows to finish, it then repairs them all.
 //
-// Tied flows are loaded as if the sink would refuse no record. If it does refuse one, that record's keys go to other
-// records or leave orphans, and a retry that mends it changes them back. A sync of the whole tie sees to both.
+// Flows are tied when one's records decide another's rows, through `dedupe` or `references`. They are loaded on the assumption
+// that the sink accepts every record. Suppose that it refuses the record which won a dedupe: the runner-up should then be loaded,
+// or the rows that refer to that key become orphans. A retry that mends the record reverses that. The repair handles both by
+// syncing all the tied flows.
 func (r *runner) loadAndRepair(ctx context.Context, flow *plan.Flow) error {
 	if r.plan.Repairs(flow) && r.accounts[flow.Name].Syncing() {
 		r.haveRead(1)
@@ -73,7 +75,8 @@ func (r *runner) repair(ctx context.Context, flows []*plan.Flow) error {
 	return err
 }
 
-// needsRepair reports whether there are dead letters to retry, or any that the load did not reckon with.
+// needsRepair reports whether there are dead letters to retry, or any that the load did not foresee when it picked winners and
+// orphans.
 func (r *runner) needsRepair(ctx context.Context, flows []*plan.Flow, accounts map[string]*journal.Account) (bool, error) {
 	first := flows[0]
 	switch partitions := accounts[first.Name].Partitions; {
@@ -86,13 +89,14 @@ func (r *runner) needsRepair(ctx context.Context, flows []*plan.Flow, accounts m
 	case r.Was.Finished(), partitions[len(partitions)-1].Plan.Syncs:
 		return false, nil
 	case !slices.ContainsFunc(flows, func(flow *plan.Flow) bool { return flow.Mode != core.ModeSync || flow.Group != first.Group }):
-		return false, nil // one sync has settled them all
+		return false, nil // they were loaded by one sync, which needs no repair
 	}
 	verdicts, err := r.pipe.Settle(ctx, r.plan, first.Tie, r.pipe.GivingIDs(r.plan))
 	return err == nil && slices.ContainsFunc(flows, func(flow *plan.Flow) bool { return accounts[flow.Name].Rejected != verdicts.Rejected(flow.Name) }), err
 }
 
-// mayRegainParents reports whether a flow has orphans that were not rejected, and whose parents a retry outside its tie may have written.
+// mayRegainParents reports whether a flow has nulled or skipped orphans whose parents may exist by now, because a retry of
+// another, untied flow has loaded them.
 func (r *runner) mayRegainParents(flow *plan.Flow) bool {
 	adjusted := r.accounts[flow.Name].Adjusted
 	return adjusted[shape.Nulled]+adjusted[shape.Skipped] > 0 && slices.ContainsFunc(r.plan.Upstream(flow), func(other *plan.Flow) bool {
@@ -102,7 +106,8 @@ func (r *runner) mayRegainParents(flow *plan.Flow) bool {
 	})
 }
 
-// checkRetry refuses a retry that would have to change rows which were written among others, since those can't be told apart.
+// checkRetry refuses a retry that would have to change the run's rows in a target that also has older ones, since the two can't be
+// told apart.
 func (r *runner) checkRetry() error {
 	hasLetters := func(flow *plan.Flow) bool { return r.accounts[flow.Name].Rejected > 0 }
 	for _, flow := range r.plan.Flows {
@@ -132,7 +137,7 @@ func (r *runner) isAsWritten(accounts map[string]*journal.Account) func(context.
 		// Values that the server fills in, such as a created_at, count as the run's until it ends. After that,
 		// the target's record keeps their sum only for as long as they stay the same.
 		changed := func(h *heldTarget) bool { return h.name() == target.Spec.Name && h.decision.Next.Unwritten == nil }
-		return !r.Was.Finished() || !slices.ContainsFunc(r.steward.writtenBy(flow), changed), nil
+		return !r.Was.Finished() || !slices.ContainsFunc(r.decider.writtenBy(flow), changed), nil
 	}
 }
 

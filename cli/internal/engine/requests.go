@@ -16,10 +16,10 @@ import (
 // pollEvery is how often the process that follows a run, and one that asks something of it, look at the state store.
 const pollEvery = 100 * time.Millisecond
 
-// longestSilence is how long a process that asks for something may go without a beat, before it counts as gone.
+// longestSilence is how long a requesting process may go without a heartbeat before it counts as gone.
 const longestSilence = 2 * time.Second
 
-// serve carries out what another process asks for, if that is still waiting.
+// serve carries out a verification or a cutover that another process has requested, if that process is still waiting.
 func (f *following) serve(ctx context.Context) error {
 	if time.Since(f.polled) < 2*pollEvery {
 		return nil
@@ -62,9 +62,9 @@ func (f *following) serve(ctx context.Context) error {
 func (f *following) stillAsked(ctx context.Context) error {
 	var first int64
 	for began, looks := time.Now(), 0; f.serving != ""; looks++ {
-		request, err := limits.Fetch(ctx, f.pipe.Retrier, "reading the run's state", f.journal.Asked)
+		request, err := readState(ctx, f.pipe.Retrier, f.journal.Asked)
 		if err != nil {
-			return f.pipe.Connections.ExplainStore(err)
+			return err
 		}
 		if request.ID == f.serving {
 			if first = cmp.Or(first, request.Beat); request.Beat != first {
@@ -81,7 +81,8 @@ func (f *following) stillAsked(ctx context.Context) error {
 	return nil
 }
 
-// request has the process that follows a run carry a request out, and waits. It reports false if there is none, or if that ends first.
+// request asks the process that follows a run to verify it or cut it over, and waits for the answer. It reports false if there is
+// no such process, or if that ends first.
 func (e *Engine) request(ctx context.Context, j *journal.Journal, cutover *journal.Cutover) (served bool, _ error) {
 	request, moved := journal.Request{ID: rand.Text(), Cutover: cutover}, false
 	phase := e.Progress.Start("waiting for the process that follows", "", 0)

@@ -86,12 +86,12 @@ func (e *Engine) Resume(ctx context.Context, run string, options ResumeOptions) 
 		return err
 	}
 	restoring := plan.Options{RequireExactlyOnce: options.RequireExactlyOnce, NoVerify: options.NoVerify || j.Header.NoVerify}
-	// A followed run can always go on from what there is now, by comparing.
+	// With --accept-changes, a followed run starts over from the current source and target by comparing them.
 	afresh := options.AcceptChanges && j.Following.Phase.HasRounds() && !j.Following.Phase.Ended()
 	problems := j.Plan.Restore(ctx, e.Config, e.Connections, restoring)
 	replan := j.Following.Phase.HasRounds() && (problems.Has(diag.EndpointChanged) || problems.Has(diag.ConfigChanged))
 	replan = replan || afresh && !problems.HasErrors() && j.Plan.LogRefused(ctx, e.Connections, j.Run)
-	// Only a new plan can tell what else a carried schema has got.
+	// A carried schema may have new objects, which only a new plan finds.
 	if replan = replan || afresh && len(j.Plan.Carries) > 0; replan && afresh {
 		err, changes = e.replan(ctx, j), append(changes, "the run was planned anew")
 	} else if err = e.check(problems); replan {

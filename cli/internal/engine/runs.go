@@ -25,8 +25,8 @@ func (e *Engine) OpenRun(ctx context.Context, prefix string) (*journal.Journal, 
 	return j, info, e.unseal(j, false)
 }
 
-// Status says how a run stands, also while a process is at work on it. With outlook, it adds that of an open,
-// followed run, for which it asks the sources.
+// Status reports on a run, even while a process is working on it. With outlook it also asks the sources of a followed run how far
+// behind it is, and whether it could be cut over.
 func (e *Engine) Status(ctx context.Context, run string, outlook bool) (*report.Report, error) {
 	j, info, err := e.OpenRun(ctx, run)
 	if err != nil {

@@ -22,7 +22,8 @@ const (
 	shortestSecret = 20
 )
 
-// key returns the key for a purpose, from a secret that is on no target. If there is none yet, it makes one or returns nil.
+// key derives a key for a purpose from the secret, which is never stored on a target. If there is no secret, it makes one if
+// create is set, and otherwise returns nil.
 func (e *Engine) key(purpose string, create bool) (seal.Key, error) {
 	secret, from := "", secretVariable
 	if e.LookupEnv != nil {
@@ -49,7 +50,7 @@ func (e *Engine) key(purpose string, create bool) (seal.Key, error) {
 	return seal.Derive(secret, purpose), nil
 }
 
-// makeSecret returns the secret that is then at path. Of two processes that make one at once, both get the first's.
+// makeSecret stores a new secret at path, and returns what is there afterwards. If two processes race, both get the first one's.
 func (w WorkDir) makeSecret(path string) ([]byte, error) {
 	dir, err := w.Make()
 	if err != nil {

@@ -7,7 +7,8 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 )
 
-// finishLoaded finishes a flow that has been loaded. One that shares a target waits for the others that write it, and the last of them finishes it.
+// finishLoaded builds the postponed indexes and constraints of a loaded flow. If several flows write one target, the last to be
+// loaded does that for them all.
 func (r *runner) finishLoaded(ctx context.Context, flow *plan.Flow, partitions int) error {
 	finish := func(flow *plan.Flow, partitions int) error {
 		if r.finished[flow.Name] == partitions || r.plan.Follow {

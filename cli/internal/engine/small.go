@@ -12,8 +12,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// mostTogether is how many small flows, or steps of theirs, all the workers have in open transactions at once.
-// Each holds a few locks, and a server has room for only so many.
+// mostTogether limits how many small flows, or steps of theirs, are finished in open transactions at once. Each holds a few locks,
+// and a server's lock table is small.
 const mostTogether = 100
 
 func isSmall(flow *plan.Flow, partitions int) bool {

@@ -14,10 +14,10 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/verify"
 )
 
-// PlanOptions are the command line's say in a plan.
+// PlanOptions are the flags that bear on a plan.
 type PlanOptions struct {
 	plan.Options
-	// ReuseIDs takes the rows that have ids from an id_for map for ferry's own.
+	// ReuseIDs lets the run overwrite any row whose id is in an id_for map, whoever wrote it.
 	ReuseIDs bool
 	// Generated means that the config was just written from the source, so its targets follow the documents.
 	Generated bool
@@ -106,7 +106,7 @@ func (e *Engine) findNamed(ctx context.Context, name string) (run string, stored
 	return run, header.Format > 0, err
 }
 
-// repeat answers a command that has named its run before: it resumes that run or, if it has finished, gives its result again.
+// repeat handles a command whose --id names a stored run. It resumes that run or, if it has finished, gives its result again.
 func (e *Engine) repeat(ctx context.Context, run string, options StartOptions) error {
 	j, _, err := e.OpenRun(ctx, run)
 	if err != nil {
@@ -141,7 +141,8 @@ func chosenFlows(p *plan.Plan) (names []string) {
 	return names
 }
 
-// noteSources records in a plan where its connections lead, and how its sources stand if the run will check them.
+// noteSources stores in a plan which servers its connections lead to. If the run will check its sources, it also marks how they
+// stand now.
 func (e *Engine) noteSources(ctx context.Context, p *plan.Plan, noVerify bool) error {
 	if _, problems := p.NoteServers(ctx, e.Connections); problems != nil {
 		return problems

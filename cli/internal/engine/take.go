@@ -14,11 +14,11 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// checkTargets refuses a plan that could spoil what is in its targets. It writes nothing.
+// checkTargets applies the rules for second runs to a plan, so that `plan` refuses what `run` would. It writes nothing.
 func (e *Engine) checkTargets(ctx context.Context, p *plan.Plan, options PlanOptions) error {
 	pipe := e.pipeline(e.WorkDir.passing("plan"))
 	defer pipe.Close()
-	s, err := e.newSteward(ctx, pipe, &journal.Journal{Store: e.Connections.Store, Plan: p}, targets.Want{Command: targets.Plan, ReuseIDs: options.ReuseIDs})
+	s, err := e.newDecider(ctx, pipe, &journal.Journal{Store: e.Connections.Store, Plan: p}, targets.Want{Command: targets.Plan, ReuseIDs: options.ReuseIDs})
 	if err != nil {
 		return err
 	}
@@ -41,8 +41,8 @@ func (e *Engine) checkTargets(ctx context.Context, p *plan.Plan, options PlanOpt
 	return nil
 }
 
-// adoptPlanned starts from what the planner saw, if this process made the plan.
-func (s *steward) adoptPlanned() {
+// adoptPlanned reuses the records and evidence that the planner gathered, if this process made the plan.
+func (s *decider) adoptPlanned() {
 	for _, h := range s.targets {
 		if h.flow.Records != nil {
 			h.record, h.seen, h.counts = h.flow.Records[h.index], h.flow.Seen[h.index], true
@@ -53,8 +53,9 @@ func (s *steward) adoptPlanned() {
 	}
 }
 
-// checkReferredMaps looks at the targets whose ids the run refers to, and which it doesn't write.
-func (s *steward) checkReferredMaps(ctx context.Context) error {
+// checkReferredMaps covers the targets that the run doesn't write, but refers to through id_for. It refuses if one got its ids
+// from a map that this state store lacks.
+func (s *decider) checkReferredMaps(ctx context.Context) error {
 	p := s.journal.Plan
 	var problems diag.List
 	for _, name := range slices.Sorted(maps.Keys(p.IDMaps)) {
@@ -76,7 +77,7 @@ func (s *steward) checkReferredMaps(ctx context.Context) error {
 	return problems.Err()
 }
 
-// take makes the run's targets this process's to write, or refuses.
+// take makes this process the holder of the run's targets, or refuses. It decides on them all before it stores any decision.
 func (r *runner) take(ctx context.Context) (err error) {
 	want := targets.Want{Command: targets.Start, ReuseIDs: r.journal.Header.ReuseIDs, Writes: true}
 	if r.Resumed || r.fleet != nil && r.begun() {
@@ -85,10 +86,10 @@ func (r *runner) take(ctx context.Context) (err error) {
 	if r.journal.Following.Replanned {
 		want.Command, want.ReuseIDs = targets.Retake, true
 	}
-	if r.steward, err = r.engine.newSteward(ctx, r.pipe, r.journal, want); err != nil {
+	if r.decider, err = r.engine.newDecider(ctx, r.pipe, r.journal, want); err != nil {
 		return err
 	}
-	s := r.steward
+	s := r.decider
 	s.adoptPlanned()
 	account := func() {
 		s.account(r.accounts)
@@ -101,7 +102,7 @@ func (r *runner) take(ctx context.Context) (err error) {
 	account()
 	s.beforeCounting = func(ctx context.Context) error {
 		defer account()
-		if err := s.settleReceipts(ctx, r.accounts); err != nil {
+		if err := s.recoverReceipts(ctx, r.accounts); err != nil {
 			return err
 		}
 		return r.recall(ctx)
@@ -128,25 +129,26 @@ func (r *runner) begun() bool {
 	return slices.ContainsFunc(r.plan.Flows, func(flow *plan.Flow) bool { return r.accounts[flow.Name].Begun() })
 }
 
-// settleReceipts has the state store learn of every partition that a sink has committed.
-func (s *steward) settleReceipts(ctx context.Context, accounts map[string]*journal.Account) error {
+// recoverReceipts marks as done the partitions that a sink committed just before a process died. The counts of committed rows are
+// right only after that.
+func (s *decider) recoverReceipts(ctx context.Context, accounts map[string]*journal.Account) error {
 	for _, flow := range s.journal.Plan.Flows {
 		if s.journal.Following.Phase.HasRounds() || !accounts[flow.Name].Begun() {
 			continue
 		}
 		held := s.writtenBy(flow)
-		// Before Prepare, only an undo may ask a sink that keeps no record.
+		// A sink that keeps no records may not be asked before Prepare, except by an undo.
 		if len(held) == 0 || held[0].seen.Blind && held[0].want.Command != targets.Undo {
 			continue
 		}
 		err := core.ErrStaleLease
 		if h := held[0]; h.seen.Blind || h.record.Holder == s.pipe.Owner {
-			err = s.pipe.SettleReceipts(ctx, s.journal, flow, accounts[flow.Name])
+			err = s.pipe.RecoverReceipts(ctx, s.journal, flow, accounts[flow.Name])
 		}
 		if _, refused := errors.AsType[core.Refusal](err); err != nil && !refused && !errors.Is(err, core.ErrStaleLease) {
 			return err
 		}
-		// A target that is not as it was is for the decision to explain. It may hold rows that the state store has not learned of.
+		// If the sink refused, the decision will explain why. The target may then hold rows that the state store does not know of.
 		for _, h := range held {
 			h.want.Atomic = h.want.Atomic && err == nil
 		}
@@ -154,22 +156,22 @@ func (s *steward) settleReceipts(ctx context.Context, accounts map[string]*journ
 	return nil
 }
 
-// reserveIDs keeps the targets from generating ids that their maps have given. Until then an application may have
-// taken one, so where that was possible the rows are looked at again.
+// reserveIDs moves each target's sequence past the ids that its map has given. If one had to move, an application may have taken
+// such an id already, so the target's rows are checked again.
 func (r *runner) reserveIDs(ctx context.Context) error {
 	moved, err := r.passIDs(ctx)
 	if err != nil || len(moved) == 0 {
 		return err
 	}
-	for _, h := range r.steward.targets {
+	for _, h := range r.decider.targets {
 		if h.key != nil && moved[h.key.Map] {
 			h.seen.Mapped = nil
 		}
 	}
-	if err := r.steward.inspect(ctx); err != nil {
+	if err := r.decider.inspect(ctx); err != nil {
 		return err
 	}
-	return r.steward.decide(ctx)
+	return r.decider.decide(ctx)
 }
 
 // passIDs moves the targets' generators past each map's ids, and returns the maps for which one had to move.

@@ -12,7 +12,6 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/connect"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
-	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
@@ -30,7 +29,8 @@ type UndoPlan struct {
 	Remains []string `json:"remains,omitempty"`
 }
 
-// Undo takes a run back out of its targets, and returns its status then. approve gets the plan, and its error leaves that undone.
+// Undo takes a run's rows back out of its targets, and returns the run's new status. approve gets the plan first, and if it
+// returns an error nothing is changed.
 func (e *Engine) Undo(ctx context.Context, run string, force bool, approve func(UndoPlan) error) (journal.Status, error) {
 	j, _, err := e.OpenRun(ctx, run)
 	if err != nil {
@@ -98,25 +98,25 @@ type undoing struct {
 	*Engine
 	journal *journal.Journal
 	pipe    *pipeline.Pipeline
-	steward *steward
+	steward *decider
 	carries []*carrying
 }
 
 func (u *undoing) decide(ctx context.Context, force bool) (err error) {
-	if u.steward, err = u.newSteward(ctx, u.pipe, u.journal, targets.Want{Command: targets.Undo, Force: force}); err != nil {
+	if u.steward, err = u.newDecider(ctx, u.pipe, u.journal, targets.Want{Command: targets.Undo, Force: force}); err != nil {
 		return err
 	}
 	s := u.steward
 	var accounts map[string]*journal.Account
 	account := func(ctx context.Context) (err error) {
-		if accounts, err = limits.Fetch(ctx, u.pipe.Retrier, "reading the run's state", u.journal.Accounts); err != nil {
-			return u.Connections.ExplainStore(err)
+		if accounts, err = readState(ctx, u.pipe.Retrier, u.journal.Accounts); err != nil {
+			return err
 		}
 		s.account(accounts)
 		return nil
 	}
 	s.beforeCounting = func(ctx context.Context) error {
-		if err := s.settleReceipts(ctx, accounts); err != nil {
+		if err := s.recoverReceipts(ctx, accounts); err != nil {
 			return err
 		}
 		return account(ctx)

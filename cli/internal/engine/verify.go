@@ -59,8 +59,8 @@ func (e *Engine) Verify(ctx context.Context, run string) error {
 	})
 }
 
-// verifyOptions says how a run's own checks go. --as-of-start holds only for a process that has read everything itself:
-// an earlier one's snapshots are gone.
+// verifyOptions returns the options for a run's own checks. --as-of-start applies only if this process has read every record in
+// one snapshot, since the snapshots of an earlier process are gone.
 func (r *runner) verifyOptions(accounts map[string]*journal.Account) verify.Options {
 	_, single := r.pipe.Snapshots.Single()
 	asOfStart := r.journal.Header.AsOfStart && single
@@ -105,8 +105,8 @@ type Comparison struct {
 	*journal.Verification
 }
 
-// Compare holds the targets against what the flows give, with no run, and writes to neither side.
-// It passes what it found to show, and fails if anything differs.
+// Compare checks the targets against what the flows give. It needs no run, and writes to neither side. It passes what it found to
+// show, and fails if anything differs.
 func (e *Engine) Compare(ctx context.Context, options plan.Options, show func(Comparison) error) error {
 	options.ReadOnly, options.Binary = true, e.Binary
 	phase := e.Progress.Start("planning and inferring types", "", 0)

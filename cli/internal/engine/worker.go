@@ -30,7 +30,7 @@ func (e *Engine) Serve(ctx context.Context) error {
 	return fleetFailure(err)
 }
 
-// bystander observes a run that a worker serves, and which is not what the worker's command is about.
+// bystander is the observer of a run that a worker serves. It keeps that run's id out of the worker's own messages and advice.
 type bystander struct{ Observer }
 
 func (bystander) Chose(string) {}
@@ -54,7 +54,7 @@ func (r *servedRun) Close() {
 	r.Engine.Close()
 }
 
-// errUndone is no fault of the worker's.
+// errUndone means that the run was undone. The worker drops it, and goes on serving.
 var errUndone = errors.New("the run was undone")
 
 func (w *worker) open(ctx context.Context, id string, key seal.Key) (*servedRun, error) {

@@ -19,7 +19,7 @@ type Account struct {
 	// Snapshots counts the snapshots in which the records were read.
 	Snapshots int
 
-	// retried has the partitions whose dead letters a later one has dealt with.
+	// retried has the partitions whose dead letters no longer count, because a later partition has read those records again.
 	retried map[int]bool
 	// live means that the dead letters are those that the rounds keep.
 	live bool
@@ -69,7 +69,7 @@ func (j *Journal) Accounts(ctx context.Context) (map[string]*Account, error) {
 	}
 	accounts := make(map[string]*Account, len(j.Plan.Flows))
 	for _, flow := range j.Plan.Flows {
-		accounts[flow.Name] = j.tally(flow, byFlow[flow.Name])
+		accounts[flow.Name] = j.addUp(flow, byFlow[flow.Name])
 	}
 	return accounts, nil
 }
@@ -77,7 +77,7 @@ func (j *Journal) Accounts(ctx context.Context) (map[string]*Account, error) {
 // Account returns the account of one flow.
 func (j *Journal) Account(ctx context.Context, flow *plan.Flow) (*Account, error) {
 	partitions, err := j.partitions(ctx, flow.Name)
-	return j.tally(flow, partitions), err
+	return j.addUp(flow, partitions), err
 }
 
 // Untouched is the account of a flow whose partitions have just been stored.
@@ -86,11 +86,12 @@ func (j *Journal) Untouched(flow *plan.Flow, planned []core.PlannedPartition) *A
 	for i, part := range planned {
 		partitions[i] = core.PartitionState{PartitionID: core.PartitionID{Run: j.Run, Flow: flow.Name, Index: i}, Plan: part, Status: core.PartitionPending}
 	}
-	return j.tally(flow, partitions)
+	return j.addUp(flow, partitions)
 }
 
-// tally adds up a flow's partitions, which are in the order of their indexes.
-func (j *Journal) tally(flow *plan.Flow, partitions []core.PartitionState) *Account {
+// addUp adds up a flow's partitions, which are in the order of their indexes. A finished sync, or a new start of a `replace`,
+// covers the whole source, so it cancels all the partitions before it.
+func (j *Journal) addUp(flow *plan.Flow, partitions []core.PartitionState) *Account {
 	a := &Account{Partitions: partitions, retried: map[int]bool{}}
 	nothing := func() core.WriteSummary {
 		return core.WriteSummary{Targets: make([]core.TargetSummary, len(flow.Targets)), Joined: map[string]int64{}, Adjusted: map[string]int64{}}

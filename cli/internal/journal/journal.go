@@ -1,4 +1,11 @@
-// Package journal is the engine's record of a run, kept in the state store.
+// Package journal keeps a run in the state store, so that any process can report on it or go on with it.
+//
+//   - journal.go has the run's [Header] and plan, and names.go finds a run by its id or name.
+//   - account.go adds up a flow's partitions, and lists its dead letters.
+//   - verification.go has the last verdict, changes.go the counts of a sync, and steps.go the timeline.
+//   - following.go, liveletters.go and requests.go are for a followed run, and fleet.go for a fleet.
+//   - privacy.go and letters.go keep masked values out of the target's database. Any new text that may quote the source must be
+//     stored through hide.
 package journal
 
 import (
@@ -27,7 +34,7 @@ const (
 	finishedPrefix    = "finished/"
 )
 
-// Status is how a run stood when a process last said.
+// Status is the state of a run as its last process stored it.
 type Status string
 
 // The statuses of a run. One that is Running with no live owner was killed.
@@ -52,7 +59,7 @@ func (s Status) Finished() bool { return s == Loaded || s == Verified || s == Mi
 // TakenBack reports whether the run has been undone as far as it can be.
 func (s Status) TakenBack() bool { return s == Undone || s == PartlyUndone }
 
-// Header is the small part of a run's record.
+// Header is the part of a run that is small enough to read for a list of runs.
 type Header struct {
 	Format int    `json:"format"`
 	Name   string `json:"name"`

@@ -47,7 +47,8 @@ func (j *Journal) Unseal(privacy Privacy) {
 // Seals reports whether what goes into the state store must be sealed.
 func (j *Journal) Seals() bool { return j.Privacy.Exposed && j.Plan.Masks() }
 
-// hide makes a message fit for the state store. Any message may quote a value, as servers' do.
+// hide encrypts a message for the state store, if a flow may be masking values. Any message may quote one, as a server's errors
+// do.
 func (j *Journal) hide(text string) string {
 	if !j.Seals() {
 		return text

@@ -130,8 +130,8 @@ func (j *Journal) KeyChecks(sink string, problems []core.Problem) []Check {
 	return checks
 }
 
-// Include adds what a sink found while it completed its targets. That names the rows at fault,
-// so it takes the place of any check that found the same target's keys broken.
+// Include adds the checks that a sink made while it completed its targets. A failed one names the rows at fault, so it replaces
+// verification's own check of the same keys.
 func (v *Verification) Include(checks []Check) {
 	for _, found := range checks {
 		v.Checks = slices.DeleteFunc(v.Checks, func(check Check) bool {

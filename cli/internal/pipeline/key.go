@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Key is a record's or a row's key, apart from any batch. The zero Key stands for one that could not be read.
+// Key is the key of a record or a row, copied out of its batch. The zero Key stands for one that could not be read.
 type Key struct {
 	// ID is equal exactly when two keys are.
 	ID string
@@ -95,7 +95,7 @@ func SplitKeys(batch core.Batch, first int, types []core.Type) (rest core.Batch,
 	return rest, KeysOf(ofKeys, types)
 }
 
-// ShapeKeyed shapes some records, and passes on each result with the keys of its own.
+// ShapeKeyed shapes some records, and passes on each result together with the keys of the records in it.
 func ShapeKeyed(ctx context.Context, transformer *shape.Transformer, records core.Batch, keys []Key, consume func(*shape.Result, []Key) error) error {
 	return transformer.Apply(ctx, records, func(result *shape.Result) error {
 		ours := keys[:result.Source.Rows]

@@ -25,8 +25,9 @@ func HashRow(content []byte) (hash RowHash) {
 	return hash
 }
 
-// OwnRows lists the rows of a target keyed by id_for that a run knows to be ferry's: those that it found as ferry
-// had left them, and those that it has upserted. The list is in the state store, and only grows.
+// OwnRows lists, by their hashes, the rows of a target that a run knows to be ferry's: those that it found as ferry had left them,
+// and those that it has written under a guard. An upsert by id_for keeps one, and so does a sync that completes a load. The list
+// is in the state store, and only grows.
 type OwnRows struct {
 	store  core.BookStore
 	book   core.Book
@@ -130,10 +131,10 @@ func (o *OwnRows) Adopt(ctx context.Context, rows *spill.Table) error {
 // Forget removes the list.
 func (o *OwnRows) Forget(ctx context.Context) error { return o.store.DropBook(ctx, o.book) }
 
-// rowGuard is one attempt's [core.RowGuard].
+// rowGuard is a [core.RowGuard] that allows changes only to the rows in a list. It serves one transaction.
 type rowGuard struct {
 	own *OwnRows
-	// allowsAll is the user's --reuse-ids.
+	// allowsAll means that the user has asked to overwrite any row, as with --reuse-ids. The guard then only lists what is written.
 	allowsAll bool
 	unsaved   []byte
 	// hasRefused means that Check has met a row that is not in the list.

@@ -101,8 +101,8 @@ func (l *Loader) Needs() limits.Needs {
 	return limits.Needs{Connections: l.flow.Holds(), Writes: l.flow.Sink, RowBytes: limits.RowBytes(l.flow.Driver().Entity)}
 }
 
-// mostPassingRejections is how many records a followed load may reject under any policy. A changing source gives passing
-// clashes and orphans, so the policy is applied at cutover; but a flow that rejects this many is simply wrong.
+// mostPassingRejections is how many records a followed load may reject, whatever its policy. A changing source causes clashes and
+// orphans that later changes mend, so the policy is applied only at cutover. But a flow that rejects this many is simply wrong.
 const mostPassingRejections = 10_000
 
 // errDismissed means that the process in whose name leases are taken has lost the run.
@@ -115,7 +115,8 @@ func (l *Loader) Load(ctx context.Context, partition core.PartitionState) error 
 	return ExplainTakeover(l.journal.Run, err)
 }
 
-// try makes an attempt under a new lease and, if the sink refuses some row, a careful one to find it.
+// try makes an attempt under a new lease. If the sink refuses some row, it makes a second, careful attempt that finds the records
+// at fault.
 func (l *Loader) try(ctx context.Context, partition core.PartitionState, careful *bool) error {
 	for {
 		lease, err := l.journal.Store.Acquire(ctx, partition.PartitionID, l.pipe.Owner)
@@ -174,7 +175,8 @@ func (l *Loader) attempt(ctx context.Context, lease core.Lease, partition core.P
 	return err
 }
 
-// commit counts a partition's dead letters in first, so that two partitions can't both slip under the limit.
+// commit adds a partition's dead letters to the flow's count before it commits, so that two partitions can't both slip under
+// `max_errors`.
 func (l *Loader) commit(ctx context.Context, txn core.SinkTxn, partition core.PartitionState, summary core.WriteSummary) error {
 	if l.inFleet && summary.Rejected > 0 {
 		account, err := l.journal.Account(ctx, l.flow)

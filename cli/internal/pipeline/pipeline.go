@@ -1,6 +1,12 @@
-// Package pipeline reads, shapes, writes and commits records: a partition of them, or those with some keys.
+// Package pipeline moves records: it reads them from a source, shapes them into rows, and commits those to a sink.
 //
-// Start at partition.go, which is why a partition is written once.
+//   - To load a partition exactly once, see [Loader] in partition.go. writer.go is one attempt at it, and receipts.go finds a
+//     commit that a killed process did not report.
+//   - To make a target equal to its source, see [Sync] in sync.go. sync_diff.go compares, and sync_apply.go writes.
+//   - To keep from overwriting an application's rows, see ownrows.go for a load and sync_own.go for a sync.
+//   - To read a source or a target, see read.go. keys.go looks records up by key, and snapshots.go keeps the snapshots open.
+//   - For id_for, see ids.go and numbering.go. For `dedupe` and `references`, see settle.go.
+//   - For a fleet's workers, see member.go.
 package pipeline
 
 import (

@@ -10,8 +10,9 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// SettleReceipts records the partitions of a flow that were committed by a process which died before it could.
-func (p *Pipeline) SettleReceipts(ctx context.Context, j *journal.Journal, flow *plan.Flow, account *journal.Account) error {
+// RecoverReceipts marks as done the partitions that the sink committed just before their process died. The sink has a receipt for
+// each, which the state store has not heard of.
+func (p *Pipeline) RecoverReceipts(ctx context.Context, j *journal.Journal, flow *plan.Flow, account *journal.Account) error {
 	if c := p.Connections.Get(flow.Sink); !c.Atomic() || c.CommitsWithState() || flow.Mode == core.ModeSync {
 		return nil
 	}
@@ -19,7 +20,7 @@ func (p *Pipeline) SettleReceipts(ctx context.Context, j *journal.Journal, flow 
 		if partition.Status == core.PartitionDone || len(partition.Attempts) == 0 || partition.Plan.Syncs || partition.Plan.Restages {
 			continue
 		}
-		err := p.Alter(ctx, flow.Sink, "looking for a receipt", func(ctx context.Context, _ int) error { return p.settleReceipt(ctx, j, flow, partition) })
+		err := p.Alter(ctx, flow.Sink, "looking for a receipt", func(ctx context.Context, _ int) error { return p.recoverReceipt(ctx, j, flow, partition) })
 		if err != nil {
 			return fmt.Errorf("partition %d of `%s`: %w", partition.Index, flow.Name, err)
 		}
@@ -27,7 +28,7 @@ func (p *Pipeline) SettleReceipts(ctx context.Context, j *journal.Journal, flow 
 	return nil
 }
 
-func (p *Pipeline) settleReceipt(ctx context.Context, j *journal.Journal, flow *plan.Flow, partition core.PartitionState) error {
+func (p *Pipeline) recoverReceipt(ctx context.Context, j *journal.Journal, flow *plan.Flow, partition core.PartitionState) error {
 	store := p.Connections.Store
 	lease, err := store.Acquire(ctx, partition.PartitionID, p.Owner)
 	if _, done := errors.AsType[*core.Committed](err); done {

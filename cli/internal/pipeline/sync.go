@@ -22,10 +22,11 @@ import (
 
 // Sync makes the targets of a group of flows hold exactly what the flows give, and writes only the rows that differ.
 //
-// It compares the keys and hashes of both sides, reads again the records whose rows differ, and hands the sink
-// one set of changes. A record that the sink refuses, or that has another's key, is rejected, and loses its rows;
-// since that can orphan others, the comparison is then repeated. Nothing but the targets says how far a sync has
-// got, so after a crash it simply begins again.
+// It works in passes. A pass compares the keys and hashes of both sides, reads again the records whose rows differ, and hands the
+// sink one set of changes. If the sink refuses a record, or two records have one key, the record is rejected and loses its rows.
+// That can orphan other rows, so another pass follows.
+//
+// A sync stores no progress. After a crash it begins again, and finds fewer differences.
 type Sync struct {
 	*Pipeline
 	Journal *journal.Journal
@@ -42,13 +43,14 @@ type Sync struct {
 	IsAsWritten func(ctx context.Context, flow *plan.Flow, target int) (bool, error)
 	// LeavesOthers lets such a sync go on in a keyed target that has other rows too. It then deletes nothing there.
 	LeavesOthers bool
-	// TakesNewer puts a record's rows as they are when it is read again, if all targets have keys. Otherwise a change since the comparison is an error.
+	// TakesNewer says what to do if a record has changed between the comparison and its second reading: write its new rows, if all
+	// targets have keys. Otherwise that is an error.
 	TakesNewer bool
 
 	flows   []*syncedFlow
 	targets []*syncedTarget
 	giveIDs IDs
-	// settledWith counts the refusals that the tied flows' verdicts have reckoned with.
+	// settledWith is how many refused records were known when the tied flows' orphans and dedupe winners were last decided.
 	settledWith int
 	// hasApplied means that the sink has been given changes, of which it may have made some.
 	hasApplied bool
@@ -73,7 +75,8 @@ type syncedFlow struct {
 	transformer *shape.Transformer
 	screen      record.Screen
 	lease       *core.Lease // nil if an earlier process has recorded the flow
-	// refused has, by name, why records must be rejected although they can be shaped: a cause for each record.
+	// refused has the records that can be shaped but must be rejected, as an earlier pass found. It maps a name to one cause for each
+	// such record, since records of a source with no unique key can share a name.
 	refused map[string][]*core.RowError
 
 	mu sync.Mutex
@@ -116,8 +119,8 @@ func (s *Sync) Once(ctx context.Context, unequal func(flow *plan.Flow, target st
 	defer s.close()
 	err := s.open(ctx, s.GivingIDs(s.Journal.Plan))
 	wrote := false
-	for settled := false; err == nil && !settled; {
-		settled, err = s.round(ctx, func(changes journal.FlowChanges) error {
+	for done := false; err == nil && !done; {
+		done, err = s.pass(ctx, func(changes journal.FlowChanges) error {
 			wrote = wrote || anyChange(changes)
 			return nil
 		})
@@ -232,8 +235,8 @@ func (s *Sync) attempt(ctx context.Context) (err error) {
 	}
 	name := fmt.Sprint(cmp.Or(s.Flows[0].Group, s.Flows[0].Tie, s.Flows[0].Name), "/", turn)
 	earlier, err := s.Journal.SavedChanges(ctx, name)
-	for settled := false; err == nil && !settled; {
-		settled, err = s.round(ctx, func(changes journal.FlowChanges) error {
+	for done := false; err == nil && !done; {
+		done, err = s.pass(ctx, func(changes journal.FlowChanges) error {
 			// An attempt that was stopped has made some of its changes, which this one no longer finds.
 			changes = atLeast(changes, earlier)
 			if !s.Connections.Get(s.Flows[0].Sink).Atomic() {
@@ -250,6 +253,7 @@ func (s *Sync) attempt(ctx context.Context) (err error) {
 	return err
 }
 
+// atLeast raises each count of changes to that in earlier.
 func atLeast(changes, earlier journal.FlowChanges) journal.FlowChanges {
 	for flow, targets := range earlier {
 		for t, was := range targets {
@@ -260,8 +264,9 @@ func atLeast(changes, earlier journal.FlowChanges) journal.FlowChanges {
 	return changes
 }
 
-// round compares, and then either changes the targets or finds more records to reject. announce gets the changes before they are made.
-func (s *Sync) round(ctx context.Context, announce func(journal.FlowChanges) error) (settled bool, err error) {
+// pass compares both sides, and then either changes the targets (done is true) or finds more records to reject. announce gets the
+// changes before they are made.
+func (s *Sync) pass(ctx context.Context, announce func(journal.FlowChanges) error) (done bool, err error) {
 	if err := s.resettle(ctx); err != nil {
 		return false, err
 	}
@@ -316,10 +321,11 @@ func (s *Sync) read() map[string]*journal.Account {
 	return accounts
 }
 
-// findMisattachments has the next round reject the rows that refer to a key which two records had. It reports whether there are new such keys.
+// findMisattachments looks for keys that two records had. A row that refers to such a key may belong to the rejected record, so
+// the next pass rejects it too. It reports whether it found new keys.
 func (s *Sync) findMisattachments(ctx context.Context) (more bool, _ error) {
 	if s.Watcher != nil {
-		return false, nil // a round knows a clash only while it lasts, and couldn't take such rejections back
+		return false, nil // following can't tell when such a clash ends, so it could never take these rejections back
 	}
 	read := s.read()
 	count := func(all []record.Misattachment) (values int) {
@@ -345,8 +351,8 @@ func (s *Sync) findMisattachments(ctx context.Context) (more bool, _ error) {
 	return more, nil
 }
 
-// refusal is a record to reject in the next round.
-type refusal struct {
+// refusedRecord is a record to reject in the next pass.
+type refusedRecord struct {
 	flow   *syncedFlow
 	target *syncedTarget
 	name   string
@@ -354,10 +360,10 @@ type refusal struct {
 	key    Key
 }
 
-// refusals are by the ordinal of the record, so that one with several bad rows counts once.
-type refusals map[uint64]refusal
+// refusedRecords are keyed by the record's ordinal, so that one with several bad rows counts once.
+type refusedRecords map[uint64]refusedRecord
 
-func (s *Sync) refuse(found refusals) {
+func (s *Sync) refuse(found refusedRecords) {
 	for _, r := range found {
 		r.cause.Target = r.target.Spec.Name
 		r.flow.refused[r.name] = append(r.flow.refused[r.name], r.cause)
@@ -381,12 +387,12 @@ func (s *Sync) refuseRows(ctx context.Context, sieve *spill.Sieve, refused core.
 		return err
 	}
 	defer rows.Close()
-	found := refusals{}
+	found := refusedRecords{}
 	for i, row := range refused {
 		target, taken := s.targets[row.Target], false
 		err := rows.Find(keys[i], func(value []byte) error {
 			if entry := readEntry(value); entry.side == inSource && !taken && found[entry.ordinal()].cause == nil {
-				found[entry.ordinal()], taken = refusal{flow: s.flows[entry.flow()], target: target, name: string(entry.name()), cause: row.Cause}, true
+				found[entry.ordinal()], taken = refusedRecord{flow: s.flows[entry.flow()], target: target, name: string(entry.name()), cause: row.Cause}, true
 			}
 			return nil
 		})
@@ -403,7 +409,7 @@ func (s *Sync) refuseRows(ctx context.Context, sieve *spill.Sieve, refused core.
 
 func (s *Sync) sorter() *spill.Sorter { return spill.NewSorter(s.Scratch, s.sortMemory()) }
 
-// sortMemory is for each of the four sorts that a round has at once.
+// sortMemory is for each of the four sorts that a pass has at once.
 func (s *Sync) sortMemory() int64 {
 	groups := min(s.Connections.Workers, len(s.Journal.Plan.Flows)-len(s.Flows)+1)
 	return s.SortMemory(4 * groups)

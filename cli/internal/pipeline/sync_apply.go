@@ -21,7 +21,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// lookupShare is the share of a flow's records, as one in so many, from which reading them all is quicker than looking some up.
+// lookupShare decides how to read records again: by key if at most one in so many is wanted, and otherwise by a full scan.
 const lookupShare = 5
 
 // wantedRow is a row to put, as the comparison saw it.
@@ -212,8 +212,8 @@ func (s *Sync) apply(ctx context.Context, puts *spill.Table, d *difference, guar
 	return err
 }
 
-// Change commits what write gives to the targets of some flows, which share a sink. It never repeats them: their
-// commit may have happened, and only the caller can tell what is then left to do.
+// Change commits one set of changes to the targets of some flows, which share a sink. It does not retry, since a failed commit may
+// have happened all the same, and only the caller can tell what is left to do.
 func (p *Pipeline) Change(ctx context.Context, run string, flows []*plan.Flow, write func(context.Context, core.ChangeTxn) error) error {
 	return p.change(ctx, run, flows, nil, write)
 }

@@ -33,8 +33,9 @@ const (
 	inSource
 )
 
-// entry is a row as it is sorted: its side, its hash, its given values and a payload. For a target's row that is its key's
-// values. For a source's it is the ordinal, the flow and the name of its record and, in a followed run, its [Key].
+// entry is a row as the comparison sorts it. given has the hashes of the columns with a server default, which hash leaves out. The
+// payload of a target's row is its key's values. That of a source's row identifies its record: an ordinal, the flow, the name and,
+// in a followed run, the [Key].
 type entry struct {
 	side           side
 	hash           uint64
@@ -201,8 +202,8 @@ func (s *Sync) addSourceRows(ctx context.Context, sieve *spill.Sieve, flow *sync
 	return nil
 }
 
-// account adds a result to its flow's summary, and returns the records in it that an earlier round refused.
-// A watcher gets the dead letters, in place of the summary.
+// account adds a result to its flow's summary, and returns the records in it that an earlier pass refused. If there is a watcher,
+// the dead letters are returned for it and left out of the summary.
 func (s *Sync) account(flow *syncedFlow, result *shape.Result, names []string, refused map[string][]*core.RowError) (dropped []int32, letters map[int32]core.Rejection, _ error) {
 	flow.mu.Lock()
 	defer flow.mu.Unlock()
@@ -232,14 +233,14 @@ func (s *Sync) account(flow *syncedFlow, result *shape.Result, names []string, r
 
 // difference is what must change in the targets.
 type difference struct {
-	// wanted has, by flow and name, the records to read again: with a target and a hash for each row to put.
-	// deletes has the keys to delete, by target.
+	// wanted lists the records to read again, by flow and name, with a [wantedRow] for each row to put. deletes has the keys to
+	// delete, by target.
 	wanted, deletes *spill.Table
 	// puts counts the rows to put, by flow.
 	puts    []int64
 	changes journal.FlowChanges
 	// duplicates are the records that have another's key. If there are any, the rest is void.
-	duplicates refusals
+	duplicates refusedRecords
 }
 
 func (d *difference) close() {
@@ -254,13 +255,13 @@ type differ struct {
 	wantedRows, deletedKeys *spill.Sorter
 	// spares reports whether a row that no record gives must stay.
 	spares func(target *syncedTarget, id []byte) (bool, error)
-	// clashing is, by flow, the first target in which records share a key. A clash of parents repeats in their
-	// children, and the same record must lose both.
+	// clashing has, for each flow, the first target in which two records had one key. Only clashes in that target count in this pass:
+	// two parents that clash also clash in their children, and the same record must lose in both.
 	clashing map[*syncedFlow]*syncedTarget
 
 	target *syncedTarget
 	key    []byte
-	// held counts the target's rows with the key that no source row has equalled, and own is one of them.
+	// held counts the target's rows with the current key that no source row has matched, and own is one of them.
 	held int64
 	own  entry
 	// given is the source's row with the key, if any.
@@ -283,7 +284,7 @@ func (s *Sync) diff(ctx context.Context, sieve *spill.Sieve) (*difference, error
 	}
 	defer d.wantedRows.Close()
 	defer d.deletedKeys.Close()
-	d.puts, d.changes, d.duplicates = make([]int64, len(s.flows)), journal.FlowChanges{}, refusals{}
+	d.puts, d.changes, d.duplicates = make([]int64, len(s.flows)), journal.FlowChanges{}, refusedRecords{}
 	for _, flow := range s.flows {
 		d.changes[flow.Name] = make([]journal.Changes, len(flow.targets))
 	}
@@ -348,11 +349,11 @@ func (d *differ) duplicate(row entry) {
 	if d.clashing[flow] = cmp.Or(d.clashing[flow], d.target); d.clashing[flow] == d.target {
 		cause := &core.RowError{Duplicate: d.target.Key, Err: errors.New("another record has the same key")}
 		name, key := row.record()
-		d.duplicates[row.ordinal()] = refusal{flow, d.target, string(name), cause, CutKey(key)}
+		d.duplicates[row.ordinal()] = refusedRecord{flow, d.target, string(name), cause, CutKey(key)}
 	}
 }
 
-// endKey settles what is left of a key's rows.
+// endKey decides, once all rows of a key have been seen, whether to insert, update or delete.
 func (d *differ) endKey() error {
 	switch {
 	case d.target == nil, d.hasGiven && d.held == 1 && d.given.isHeldBy(d.own):

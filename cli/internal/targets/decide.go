@@ -21,7 +21,7 @@ const (
 	Undo
 )
 
-// Want is a command's business with one target.
+// Want is what a command wants to do to one target, and how far its run has got there.
 type Want struct {
 	Command Command
 	// Run is the run that the command is about, and Holder this process. Plan has neither.
@@ -31,8 +31,8 @@ type Want struct {
 	Target        *core.TargetPlan
 	// Planned is nil for a plan of format 1.
 	Planned *Planned
-	// Begun means that the run has made an attempt at the target, and Committed counts the rows that it is known to have written.
-	// With Atomic, an attempt that did not commit left no rows.
+	// Begun means that the run has tried to write the target. Atomic means that an attempt which did not commit left no rows.
+	// Committed counts the rows that the run is known to have written.
 	Begun, Atomic bool
 	Committed     int64
 	// Writes means that rows are still to be written.
@@ -52,13 +52,16 @@ type Planned struct {
 
 // Seen is what a sink says of a target now.
 type Seen struct {
-	// Blind means that the sink is no [core.Keeper]. It tells nothing of shape or rows, and compares them with the plan itself.
+	// Blind means that the sink is not a [core.Keeper], so the target's shape and row counts are unknown here. Such a sink compares
+	// them with the plan itself, in Prepare.
 	Blind bool
 	Shape core.TargetShape
-	// Rows and Staged, if Counted, go up to the rows that the run has committed, or to 1.
+	// Rows and Staged count the rows of the target and of its staging table, if Counted. Counting stops at the number that the run has
+	// committed, or at 1 if that is more.
 	Counted      bool
 	Rows, Staged int64
-	// The rest is nil until a decision asks for it.
+	// These are nil until a decision asks for them. Mapped sums the rows whose ids are in the run's id_for map, and Unwritten those
+	// with values outside the flow's columns.
 	Mapped, Unwritten *Fingerprint
 	Contents          *Contents
 	// Unlisted comes with Mapped. It counts the mapped rows that are not in the run's list of ferry's rows.
@@ -68,7 +71,8 @@ type Seen struct {
 // Evidence is something that a decision must know, and that takes reading the target.
 type Evidence int
 
-// The kinds of evidence, named after their fields in [Seen].
+// The kinds of evidence. Counts fills Rows and Staged in [Seen], ReadBack fills Contents, and the others fill the fields of their
+// names.
 const (
 	Enough Evidence = iota
 	Counts
@@ -77,11 +81,13 @@ const (
 	ReadBack
 )
 
-// Decision is one of: a refusal; a step to take before deciding again; or the next record.
+// Decision is one of three things: a refusal; a request (ShutOut or Ask), after which the caller decides again; or leave to go
+// ahead, with the record to store as Next.
 type Decision struct {
 	Refusal *Refusal
-	// Fence asks to swap in Next, which only shuts the last holder out, and then to look at the target afresh.
-	Fence bool
+	// ShutOut asks the caller to store Next, which changes only the holder, and then to inspect the target again. After that the
+	// earlier holder can commit nothing more.
+	ShutOut bool
 	// Ask is evidence to add to Seen.
 	Ask Evidence
 
@@ -90,7 +96,7 @@ type Decision struct {
 	Adopt bool
 	// Undo is what an undo does to the target. It is empty if the run has left nothing there.
 	Undo core.UndoAction
-	// Loses says what --force gives up, if anything, and Remains that the run's rows stay.
+	// Loses describes the data that --force destroys, if any. Remains means that the run's rows stay in the target.
 	Loses   string
 	Remains bool
 }
@@ -147,7 +153,7 @@ func refuse(code diag.Code, help, format string, args ...any) Decision {
 	return Decision{Refusal: &Refusal{Code: code, Message: fmt.Sprintf(format, args...), Help: help}}
 }
 
-// drifted is the code for a target that is not as the run knew it.
+// drifted is the diagnostic code for a target that has changed under the run.
 func (c situation) drifted() diag.Code {
 	if c.want.Command == Resume {
 		return diag.EndpointChanged
@@ -162,11 +168,11 @@ func (c situation) notOurs(code diag.Code) Decision {
 	return refuse(code, "go on with that run, or "+newRun, "`%s` was taken over by run %s", c.name(), c.record.Run)
 }
 
-// fence shuts out the record's holder, and changes nothing else.
-func (c situation) fence() Decision {
+// shutOut replaces the record's holder, and changes nothing else.
+func (c situation) shutOut() Decision {
 	next := c.record
 	next.Holder = c.want.Holder
-	return Decision{Fence: true, Next: next}
+	return Decision{ShutOut: true, Next: next}
 }
 
 // start decides on a run that has not taken the target yet.
@@ -181,7 +187,7 @@ func (c situation) start() Decision {
 	}
 	// An unfinished run may be alive, and may commit after we have looked.
 	if c.want.Command != Plan && c.record.Unfinished() && c.record.Holder != c.want.Holder {
-		return c.fence()
+		return c.shutOut()
 	}
 	next := Record{TargetRecord: core.TargetRecord{
 		Target: c.record.Target, Turn: c.record.Turn, Sink: c.record.Sink, Run: c.want.Run, Holder: c.want.Holder, Owed: c.want.Target.Owes,
@@ -239,7 +245,7 @@ func (c situation) doublesNoRows() (Decision, bool) {
 	return Decision{}, true
 }
 
-// losesNoStep holds if the plan has taken on all that the last run owes.
+// losesNoStep holds if this run will build every index and constraint that the last run postponed and still owes.
 func (c situation) losesNoStep() (Decision, bool) {
 	for _, owed := range c.record.OwedOn(c.seen.Shape) {
 		if !slices.ContainsFunc(c.want.Target.Owes, func(step core.Step) bool { return step.Kind == owed.Kind && step.Name == owed.Name }) {
@@ -256,7 +262,7 @@ func (c situation) resume() Decision {
 	case c.record.Progress == Undoing:
 		return refuse(diag.RunUndone, c.record.WayOn(c.want.Binary), "an undo of this run has begun on `%s`", c.name())
 	case c.record.Holder != c.want.Holder && !c.seen.Blind:
-		return c.fence() // first, since a frozen holder's locks would keep us from counting
+		return c.shutOut() // first, since a frozen holder's locks would keep us from counting
 	case !c.seen.Counted:
 		return Decision{Ask: Counts}
 	}
@@ -301,8 +307,8 @@ func (c situation) asLeft() (Decision, bool) {
 	return Decision{}, true
 }
 
-// keepUnwritten forgets what the run left outside its columns if it is about to write more, and that is no longer as it was.
-// Otherwise the sum taken at the end would pass off an application's changes as the run's own.
+// keepUnwritten checks, before a run writes more, that the values outside its columns are as it left them. If not, it sets the
+// record's sum of them to unknown. Otherwise the sum taken at the end would pass off an application's changes as the run's own.
 func (c situation) keepUnwritten(next Record) Decision {
 	if !c.want.Writes || next.Unwritten == nil || !SumsUnwritten(c.want.Target) {
 		return Decision{Next: next}

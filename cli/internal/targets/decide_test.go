@@ -58,7 +58,7 @@ func outcome(d Decision) string {
 	switch {
 	case d.Refusal != nil:
 		return string(d.Refusal.Code)
-	case d.Fence:
+	case d.ShutOut:
 		return "fence"
 	case d.Ask != Enough:
 		return "ask"
@@ -165,7 +165,7 @@ func TestOnlyVouchedRowsBecomeFerrys(t *testing.T) {
 		"unverified, and adds up":   {Ending{Finished: true, Mapped: &tenRows}, tenRows},
 		"failed, though it adds up": {Ending{Mapped: &tenRows}, Fingerprint{}},
 		"failed, and all listed":    {Ending{Listed: true, Mapped: &eleven}, eleven},
-		"verified, but annotated":   {Ending{Finished: true, Verified: true, Annotated: true, Mapped: &tenRows}, Fingerprint{}},
+		"verified, but annotated":   {Ending{Finished: true, Verified: true, HasOthersValues: true, Mapped: &tenRows}, Fingerprint{}},
 		"verified, with a stranger": {Ending{Finished: true, Verified: true, Listed: true, Unlisted: 11, Mapped: &eleven}, Fingerprint{}},
 		"unverified, with one more": {Ending{Finished: true, Mapped: &eleven}, Fingerprint{}},
 	} {

@@ -11,8 +11,8 @@ import (
 
 // Ending is how a process left a target.
 type Ending struct {
-	// Finished means that the run has given its verdict, and Settled that the sink has done all that it owed on this target.
-	Finished, Settled bool
+	// Finished means that the run has given its verdict. StepsDone means that the sink has built all that it owed on this target.
+	Finished, StepsDone bool
 	// Verified means that the target was read back, and Mismatched that its rows were wrong.
 	Verified, Mismatched bool
 	// Unwritten and Mapped were summed after the load. Each is nil if it wasn't.
@@ -20,8 +20,8 @@ type Ending struct {
 	// Unlisted counts the mapped rows that are not in the run's list of ferry's rows, if Listed says that it keeps one.
 	Unlisted int64
 	Listed   bool
-	// Annotated means that someone else has put values outside the flow's columns, in rows that the run wrote.
-	Annotated bool
+	// HasOthersValues means that someone else has put values outside the flow's columns, in rows that the run wrote.
+	HasOthersValues bool
 }
 
 // End returns the record that a process leaves behind. want has the rows that the run has committed by now.
@@ -30,7 +30,7 @@ func End(record Record, want Want, ending Ending) Record {
 	if ending.Unwritten != nil && record.Unwritten != nil {
 		record.Unwritten = ending.Unwritten
 	}
-	if ending.Settled {
+	if ending.StepsDone {
 		record.Owed = nil
 	}
 	if c.vouchesFor(ending) {
@@ -46,14 +46,15 @@ func End(record Record, want Want, ending Ending) Record {
 	return record
 }
 
-// vouchesFor reports whether the rows with the map's ids, as they were summed, are known to be ferry's.
+// vouchesFor reports whether the rows that ending.Mapped sums are all known to be ferry's. Only then may the next run overwrite
+// them without --reuse-ids.
 func (c situation) vouchesFor(ending Ending) bool {
 	switch {
 	case ending.Mapped == nil:
 		return false
 	case ending.Listed && ending.Unlisted == 0:
 		return true
-	case !ending.Finished, ending.Mismatched, ending.Annotated, c.want.IDs.Restarted:
+	case !ending.Finished, ending.Mismatched, ending.HasOthersValues, c.want.IDs.Restarted:
 		return false
 	case ownsAllRows(c.mode()):
 		return true

@@ -18,13 +18,14 @@ type IDs struct {
 	Knows func(run string) bool
 	// Whole means that the run has every flow of the config, so all references to the map's ids are written again.
 	Whole bool
-	// Restarted means that the target's sequence stood below ids that had been reserved from it.
+	// Restarted means that the target's sequence was found below ids that ferry had reserved from it, as after TRUNCATE ... RESTART
+	// IDENTITY. An application may then have used those ids.
 	Restarted bool
 	// Guarded means that the run lists each row that it upserts, and that the sink replaces only rows in that list.
 	Guarded bool
 }
 
-// withMap notes that the run uses its map, if it has one.
+// withMap returns maps with an up-to-date entry for the run's id_for map, if it has one.
 func (c situation) withMap(maps []Map) []Map {
 	ids := c.want.IDs
 	if ids == nil {
@@ -74,11 +75,13 @@ func (c situation) mapIsHere() (Decision, bool) {
 	return Decision{}, true
 }
 
-// guardsIDs reports whether rows with the map's ids could be overwritten, or be taken for those that references mean.
+// guardsIDs reports whether the rows with the map's ids must be shown to be ferry's. If one were an application's, the run could
+// overwrite it, or point a reference at it.
 func (c situation) guardsIDs() bool {
 	return c.want.IDs != nil && !c.want.IDs.Empty && c.hasRows() && !ownsAllRows(c.mode())
 }
 
+// left is the record's sum of the rows with the run's map's ids, or nil if that is unknown.
 func (c situation) left() *Fingerprint {
 	if i := c.mapIn(c.record.Maps); i >= 0 {
 		return c.record.Maps[i].Left
@@ -139,13 +142,14 @@ func (c situation) overwritesNoOthers() bool {
 	return underWay && !overwrites && c.addsUp(c.seen.Mapped.Rows) && !c.want.IDs.Restarted
 }
 
-// adopts reports whether the mapped rows, which the rules have let pass, belong in the run's list. Unless it is guarded,
-// a run lists only the rows that it found.
+// adopts reports whether to add the mapped rows, which have passed the rules, to the run's list of ferry's rows. A run with no
+// guard lists only the rows that were there before it wrote any.
 func (c situation) adopts() bool {
 	return c.want.IDs != nil && c.seen.Mapped != nil && c.seen.Unlisted > 0 && (c.want.IDs.Guarded || c.want.Committed == 0 && (c.want.Atomic || !c.want.Begun))
 }
 
-// addsUp reports whether so many rows could have the map's ids: those known before, and those committed, which may have replaced them.
+// addsUp reports whether a count of mapped rows is possible if nobody else has written. With 10 rows before the run and 4
+// committed, it is from 10 (all 4 replaced a row) to 14 (none did).
 func (c situation) addsUp(rows int64) bool {
 	left := c.left()
 	return left != nil && rows >= max(left.Rows, c.want.Committed) && (!c.want.Atomic || rows <= left.Rows+c.want.Committed)

@@ -1,8 +1,27 @@
-// Package targets holds what is known of a target across runs, and decides what may be done to it.
+// Package targets holds what is known of a target across runs, and decides what a command may do to it.
 //
-// [Decide] is that decision. It is a pure function of the target's record, what the sink sees now and what
-// the command wants, and it is the only place with rules about earlier runs. Where it lacks evidence it asks
-// for it or refuses; it never estimates.
+// Each target has one [Record] of the run that last wrote it. [Decide] is a pure function of that record, of what the sink sees
+// now ([Seen]) and of what the command wants ([Want]). It is the only place with rules about earlier runs. Where it lacks evidence
+// it asks for it or refuses; it never estimates.
+//
+// # Where the rules are
+//
+//   - A new run: start in decide.go lists its rules, in order.
+//   - A resume or a retry: resume in decide.go lists its rules.
+//   - Keys from id_for: ids.go.
+//   - An undo: undo.go.
+//   - What a run leaves for the next one to go by: [End] in end.go.
+//   - Where records are stored: keeper.go.
+//
+// # Changing a rule
+//
+// A rule is a method of situation that returns (Decision, bool). It returns true if it holds. Otherwise it returns a refusal, or a
+// Decision whose Ask names the evidence that it needs: the engine then adds that to [Seen] and decides again. So a rule may run
+// several times, and must do no I/O.
+//
+// A new kind of evidence takes a field of [Seen], an [Evidence] constant, and a case in the engine's decider.gather. A new fact
+// about past runs takes a field of [History], whose zero value must mean "unknown", since stored records lack it. Add a case to
+// decide_test.go, and tell dev/histories/expect_test.go what must now be refused or allowed.
 package targets
 
 import (
@@ -23,18 +42,19 @@ type Record struct {
 
 // History is the engine's part of a record.
 type History struct {
-	// Format is 0 in a record that the sink built from its own format 1, which tells nothing of the rest.
+	// Format is 0 in a record that the sink built from what format 1 stored. The other fields are then unknown.
 	Format int       `json:"format"`
 	Flow   string    `json:"flow,omitempty"`
 	Mode   core.Mode `json:"mode,omitempty"`
-	// Flags are those of a command line that reaches the run's config and state store.
+	// Flags are what a command needs to find the run's config and state store. Advice quotes them.
 	Flags    string   `json:"flags,omitempty"`
 	Progress Progress `json:"progress,omitempty"`
 	// Found is the target as the run found it.
 	Found core.TargetShape `json:"found,omitzero"`
-	// Unwritten sums the rows that had values outside the flow's columns when the run ended. It is nil if that is unknown.
+	// Unwritten sums the rows that had values outside the flow's columns, such as a created_at, when the run ended. It is nil if that
+	// is unknown.
 	Unwritten *Fingerprint `json:"unwritten,omitempty"`
-	// Maps are those of id_for whose ids are in the target's keys. They outlive runs.
+	// Maps are the id_for maps whose ids are in the target's keys. A new run inherits them.
 	Maps []Map `json:"maps,omitempty"`
 	// Abandoned is an earlier run that never finished, can no longer be resumed, and may have left rows.
 	Abandoned string `json:"abandoned,omitempty"`
@@ -60,7 +80,8 @@ type Map struct {
 	Name string `json:"name"`
 	// Run is the last to use it. A state store has the map if it has that run.
 	Run string `json:"run"`
-	// Left sums the rows with the map's ids as ferry last knew them to be its own. It is nil if that is unknown.
+	// Left sums the rows that have the map's ids, as of the last time that they were all known to be ferry's. If the sum is the same
+	// now, nobody else has written them. It is nil if that is unknown.
 	Left *Fingerprint `json:"left,omitempty"`
 }
 

@@ -26,7 +26,7 @@ func (c situation) undo() Decision {
 	case !ours:
 		return c.undoTakenOver()
 	case c.record.Holder != c.want.Holder && !c.seen.Blind:
-		return c.fence() // first, since a frozen holder's locks would keep us from reading
+		return c.shutOut() // first, since a frozen holder's locks would keep us from reading
 	case !c.seen.Counted:
 		return Decision{Ask: Counts}
 	case c.seen.Blind:
@@ -75,7 +75,8 @@ func (c situation) undoTakenOver() Decision {
 	}
 }
 
-// leaveRows lets --force go on without a target in which the run's rows can't be told from the others.
+// leaveRows handles a target in which the run's rows can't be told from older ones. It refuses, or under --force leaves the target
+// as it is.
 func (c situation) leaveRows(forced Decision) Decision {
 	if !c.want.Force {
 		return refuse(diag.UndoRefused, "restore it from a backup; `undo --force` leaves it as it is, and takes back the rest",
@@ -85,7 +86,8 @@ func (c situation) leaveRows(forced Decision) Decision {
 	return forced
 }
 
-// removeRows drops or empties the target, if that loses nothing but the run's rows. change is one that is known already.
+// removeRows drops or empties the target, if that loses only the run's rows or --force is given. change describes a change by
+// someone else that is known already, if any.
 func (c situation) removeRows(change string) Decision {
 	contents := c.seen.Contents
 	if contents == nil {

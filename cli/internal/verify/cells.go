@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// mostFields bounds the names that are told apart in whole documents, whose names may be data.
+// mostFields limits how many field names of whole documents are tracked, since names may be data, such as ids used as keys.
 const mostFields = 2000
 
 // cells hashes each value of a row by itself, to say in which columns two rows differ. The row's own hash says whether they do.

@@ -61,10 +61,10 @@ type comparison struct {
 	key     record.Columns
 	keyed   bool
 	sieve   *spill.Sieve
-	// counts means that rows which are alike on both sides matter too, for [difference].copies.
-	counts bool
-	strays *strays // may be nil
-	cells  *cells
+	// counts means that matching rows must be counted too, for [difference].copies, so the sieve may not drop them.
+	counts        bool
+	staleChildren *staleChildren // may be nil
+	cells         *cells
 }
 
 // compare names, for each of some targets, the keys in which it differs from the source.
@@ -72,10 +72,10 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int]*differ
 	comparisons := map[int]*comparison{}
 	memory := c.pipe.SortMemory(2 * c.atOnce * len(targets))
 	for _, t := range targets {
-		compared, share := &comparison{columns: c.flow.Targets[t].Columns, strays: c.straysOf(t, memory/4)}, memory
-		if compared.strays != nil {
+		compared, share := &comparison{columns: c.flow.Targets[t].Columns, staleChildren: c.staleChildrenOf(t, memory/4)}, memory
+		if compared.staleChildren != nil {
 			share -= memory / 4
-			defer compared.strays.sorter.Close()
+			defer compared.staleChildren.sorter.Close()
 		}
 		compared.sieve, compared.counts = spill.NewSieve(c.pipe.Scratch, share), countsCopies(c.flow, t)
 		compared.key, compared.keyed = record.KeyOf(c.sink, &c.flow.Targets[t])
@@ -89,8 +89,8 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int]*differ
 			for i := 0; i < len(dead) && err == nil && compared.counts; i++ {
 				err = compared.add(inDeadLetter, record.Between(result.Rows, dead[i], dead[i]+1)[t].Batch)
 			}
-			if err == nil && compared.strays != nil {
-				err = compared.strays.addParents(rows[compared.strays.parent].Batch)
+			if err == nil && compared.staleChildren != nil {
+				err = compared.staleChildren.addParents(rows[compared.staleChildren.parent].Batch)
 			}
 			if err != nil {
 				return err
@@ -116,7 +116,8 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int]*differ
 	return findings, nil
 }
 
-// add sorts rows in, each as its hash, its side, its cells, its given values, its name and, after a NUL, its parent's if that may be needed.
+// add puts rows in the sieve. Each value is the row's hash, its side, its cells, its given values and its key as text. For a child
+// in the target, a NUL and its parent's key follow.
 func (c *comparison) add(from side, batch core.Batch) error {
 	hashes := digest.Rows(c.columns, batch)
 	for _, fault := range batch.Faults {
@@ -137,8 +138,8 @@ func (c *comparison) add(from side, batch core.Batch) error {
 			ofRow = appendCells(ofRow[:0], row)
 			value = rowcode.AppendBytes(append(value, byte(from)), ofRow)
 			value = append(rowcode.AppendBytes(value, given.Append(ofRow[:0], row)), c.key.Text(batch, row)...)
-			if c.strays != nil && from == inTarget {
-				value = append(append(value, 0), c.strays.childKey.Text(batch, row)...)
+			if c.staleChildren != nil && from == inTarget {
+				value = append(append(value, 0), c.staleChildren.childKey.Text(batch, row)...)
 			}
 			pile.Add(key, value, hash, from == inTarget && !c.counts && len(given) == 0) // the hash leaves given values out
 		}
@@ -192,8 +193,8 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 			result.copies += group.seen[inTarget]
 		}
 		switch {
-		case lacking == 0 && surplus > 0 && c.strays != nil:
-			return c.strays.addRows(group.parent, group.name, surplus)
+		case lacking == 0 && surplus > 0 && c.staleChildren != nil:
+			return c.staleChildren.addRows(group.parent, group.name, surplus)
 		case lacking == 0 && (surplus == 0 || othersAllowed):
 			others.add(string(group.name), surplus)
 		case c.keyed && group.seen[inSource] > 1 && group.seen[inTarget] == 1:
@@ -229,8 +230,8 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 	if err == nil {
 		err = judge()
 	}
-	if err == nil && c.strays != nil {
-		err = c.strays.count(ctx, extra, others)
+	if err == nil && c.staleChildren != nil {
+		err = c.staleChildren.count(ctx, extra, others)
 	}
 
 	for _, i := range slices.Sorted(maps.Keys(byColumn)) {

@@ -13,10 +13,11 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Contents reads a target back, and says whether it holds any row but the run's.
+// Contents reads a target back for an undo, and says whether every row in it is the run's.
 //
-// The journal can't tell if the run kept no digests, or if a sink with no transactions stopped in the middle of a load or of an
-// undo, which midway says. Then a row is the run's if the source still gives it, and restore first makes the plan ready to read that.
+// Usually the run's digests show that. They can't if the run kept none, or if midway is set: a load or an undo stopped part way,
+// and left rows that no digest covers. A row then counts as the run's if the source still gives it. restore is called first, to
+// make the plan ready to read the source.
 func Contents(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, flow *plan.Flow, t int, accounts map[string]*journal.Account, midway bool, restore func() error) (targets.Contents, error) {
 	v := newVerifier(pipe, j, accounts, Options{}, "checking "+flow.Targets[t].Spec.Name)
 	defer v.progress.End()

@@ -72,8 +72,8 @@ func ScanMapped(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal
 	return rows, err
 }
 
-// HasAnnotated reports whether one of the mapped rows holds something outside the flow's columns.
-func HasAnnotated(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow *plan.Flow, t int) (bool, error) {
+// HasUnwrittenValues reports whether a row with one of the map's ids holds something outside the flow's columns.
+func HasUnwrittenValues(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow *plan.Flow, t int) (bool, error) {
 	sum, err := SumUnwritten(ctx, pipe, flow, t)
 	if err == nil && sum.Rows > 0 { // only now is the map worth reading
 		sum, err = sumMapped(ctx, pipe, p, flow, t, true, nil)
@@ -104,7 +104,7 @@ func sumMapped(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow 
 			return sumWritten(ctx, pipe, flow, t, key.Column, mapped)
 		})
 	default:
-		// Nothing can be known of the rows, so no two looks may agree.
+		// This sink can't show its rows. A digest that is never the same twice makes the rules treat them as changed.
 		return targets.Fingerprint{Rows: 1, Digest: [2]uint64{uint64(time.Now().UnixNano())}}, nil
 	}
 }

@@ -42,7 +42,7 @@ func Mark(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan) error {
 			for i, mark := range marks {
 				sources[i].Mark = mark
 			}
-			// A driver's records are counted as they are read. These are not, and only a count shows a deletion.
+			// A count is what shows a deletion. The main source is counted as it is read, but joined ones must be counted now.
 			for i := 0; i < len(joined) && err == nil; i++ {
 				if source := joined[i]; source.Mark != nil {
 					var found core.Proof
@@ -63,7 +63,7 @@ func Mark(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan) error {
 
 // proof is what a flow's sources say of themselves.
 type proof struct {
-	// count is the driver's, or -1 if its source can't count.
+	// count is that of the main source, or -1 if it can't count.
 	count int64
 	// unchanged means that the flow would read now just what the run read.
 	unchanged bool
@@ -123,11 +123,11 @@ func (c *flowCheck) checkSource(found proof, matched bool) {
 	}
 	counted := countCheck(c.flow.Driver().Entity, read, found.count)
 	c.add("", counted)
-	moved := false
+	changed := false
 	for t := range c.flow.Targets {
-		moved = moved || c.moved(t)
+		changed = changed || c.sourceChanged(t)
 	}
-	if !moved || matched || counted.Outcome == journal.Broken {
+	if !changed || matched || counted.Outcome == journal.Broken {
 		return
 	}
 	check := journal.Check{Name: "source", Outcome: journal.Broken, Code: diag.SourceChanged, Help: catchUp}
@@ -176,7 +176,7 @@ func Sources(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, f
 		}
 		same := c.checkLoadable()
 		for t := range c.flow.Targets {
-			same = same && !c.moved(t)
+			same = same && !c.sourceChanged(t)
 		}
 		c.checkSource(found, same)
 	})

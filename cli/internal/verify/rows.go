@@ -27,9 +27,13 @@ func hasServerDefault(target *core.TargetPlan) bool {
 	return slices.ContainsFunc(target.Columns, func(column core.Column) bool { return column.ServerDefault })
 }
 
-// checkRows compares each target with what it should hold: by digest where that can settle it, and otherwise,
-// or to say what is wrong, by key. Unless the source is unchanged, what it should hold is what the source gives now.
-// It reports whether every target has just what the source gives, and nothing that the source has since lost.
+// checkRows compares each target with what it should hold. That is what the run wrote if the source is proven unchanged, and
+// otherwise what the source gives now.
+//
+// It compares digests first. It compares by key where they differ, to say what is wrong, and where they can't decide: in a target
+// with older rows, or with server defaults.
+//
+// matched means that every target has exactly what the source gives, and no row that the source has since lost.
 func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (matched bool, err error) {
 	if c.flow.Strategy == core.ClaimThenSend {
 		name := c.flow.Targets[0].Spec.Name
@@ -41,7 +45,7 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 	}
 	got, byKey := make([]core.TargetSummary, len(c.flow.Targets)), []int(nil)
 	for t, target := range c.flow.Targets {
-		if c.follows(t) {
+		if c.checkedByPartner(t) {
 			continue
 		}
 		if err := c.pipe.Retry(ctx, "reading the other flows of "+target.Spec.Name, func(ctx context.Context) error { return c.readPartners(ctx, t, nil) }); err != nil {
@@ -62,7 +66,7 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 	}
 	byKey = nil
 	for t := range c.flow.Targets {
-		if !c.follows(t) && !c.heldOthers(t) && (got[t] != c.wantInAll(t) || hasServerDefault(&c.flow.Targets[t])) {
+		if !c.checkedByPartner(t) && !c.heldOthers(t) && (got[t] != c.wantInAll(t) || hasServerDefault(&c.flow.Targets[t])) {
 			byKey = append(byKey, t)
 		}
 	}
@@ -76,7 +80,7 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 		if found := differences[t]; len(found.findings) > 0 || found.others.Count > 0 {
 			continue
 		}
-		// Only the loose reading differs, as it would if a row moved meanwhile.
+		// No key differs, so the quick reading may have missed a row that moved meanwhile. Sum the target again, strictly.
 		if got[t], err = c.sumTarget(ctx, t); err != nil {
 			return false, fmt.Errorf("reading `%s` back: %w", c.flow.Targets[t].Spec.Name, err)
 		} else if got[t] == c.wantInAll(t) {
@@ -85,7 +89,7 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 	}
 	matched = c.checkLoadable()
 	for t := range c.flow.Targets {
-		if c.follows(t) {
+		if c.checkedByPartner(t) {
 			continue
 		}
 		ok, err := c.judge(ctx, t, got[t], differences[t])
@@ -123,8 +127,8 @@ func (c *flowCheck) want(t int) core.TargetSummary {
 	return c.account.Targets[t]
 }
 
-// moved reports whether the source now gives a target other rows than the run wrote.
-func (c *flowCheck) moved(t int) bool {
+// sourceChanged reports whether the source now gives a target other rows than the run wrote.
+func (c *flowCheck) sourceChanged(t int) bool {
 	was, now := c.account.Targets[t], c.want(t)
 	return c.hasRun() && !c.journal.Plan.Follow && (was.Rows != now.Rows || c.digestsHold() && was != now)
 }
@@ -144,7 +148,7 @@ func (c *flowCheck) checkLoadable() bool {
 	return false
 }
 
-// judge adds the check of one target. found is nil if its digest has settled it.
+// judge adds the check of one target. found is nil if its digest matched.
 func (c *flowCheck) judge(ctx context.Context, t int, got core.TargetSummary, found *difference) (matched bool, err error) {
 	name := c.flow.Targets[t].Spec.Name
 	check := journal.Check{Name: journal.RowsCheck, Outcome: journal.Passed, Detail: fmt.Sprintf("%s rows of `%s` were read back and match", humanize.Comma(c.wantInAll(t).Rows), name)}
@@ -167,8 +171,8 @@ func (c *flowCheck) judge(ctx context.Context, t int, got core.TargetSummary, fo
 		}
 	}
 	c.add(name, check)
-	// A row that the run wrote, and that the source no longer gives, passes for someone else's.
-	return check.Outcome == journal.Passed && (found == nil || found.others.Count == 0 || !c.moved(t)), err
+	// If the source has changed, one of the "other" rows may be a row that the run wrote and the source has since lost.
+	return check.Outcome == journal.Passed && (found == nil || found.others.Count == 0 || !c.sourceChanged(t)), err
 }
 
 func (c *flowCheck) digestDiffers(t int, got core.TargetSummary) journal.Check {
@@ -184,7 +188,7 @@ func countsCopies(flow *plan.Flow, t int) bool {
 
 // checkAdded shows that the rows appended to a target with no key were added, once each, and are not merely present.
 func (c *flowCheck) checkAdded(ctx context.Context, t int, found *difference, passed journal.Check) (journal.Check, error) {
-	if !countsCopies(c.flow, t) || c.moved(t) {
+	if !countsCopies(c.flow, t) || c.sourceChanged(t) {
 		return passed, nil
 	}
 	already, err := limits.Fetch(ctx, c.pipe.Retrier, "reading the run's state", func(ctx context.Context) (map[int]int64, error) { return c.journal.Already(ctx, c.flow.Name) })

@@ -9,8 +9,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// follows reports whether another flow's check covers a target that they share.
-func (c *flowCheck) follows(t int) bool { return !c.journal.Plan.Leads(c.flow, t) }
+// checkedByPartner reports whether a shared target is checked by another of the flows that write it.
+func (c *flowCheck) checkedByPartner(t int) bool { return !c.journal.Plan.Leads(c.flow, t) }
 
 // readPartners passes to consume, from several goroutines, the rows that the other flows give a target now. consume may be nil.
 // Their sum is left in c.partners.

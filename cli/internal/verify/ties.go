@@ -8,10 +8,11 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 )
 
-// refused says which records tied flows are settled without.
+// refused names the records to leave out when the orphans and dedupe winners of tied flows are decided again.
 func (v *verifier) refused(ctx context.Context, flow *plan.Flow) (pipeline.Refused, error) {
 	account := v.accounts[flow.Name]
-	// Only a sync, whose letters are not stored yet, has reckoned with them before a repair.
+	// Until the repair, a load has ignored its dead letters in those decisions. A sync has not, and is known by letters that are not
+	// stored yet.
 	if account == nil || v.unrepaired && len(account.Rejections) == 0 {
 		return pipeline.Refused{}, nil
 	}

@@ -1,5 +1,15 @@
-// Package verify proves a finished run: it reads the targets back and compares them with what was
-// written or, row by row, with what the source gives now.
+// Package verify proves a finished run. It reads the targets back, and compares them with what was written or with what the source
+// gives now.
+//
+// [Run], [Compare] and [InRound] start a flowCheck (flow.go) for each flow, which asks:
+//
+//   - Has the source changed? proof.go has the connector prove that it hasn't. In any doubt, source.go reads it again.
+//   - Does each target hold the right rows? rows.go compares digests. Where they differ, or the target has older rows too,
+//     compare.go compares by key, and cells.go names the columns.
+//   - Do the flow's expectations hold? See expect.go.
+//
+// The package also reads the evidence that package targets asks for: contents.go for an undo, and fingerprint.go for digests of
+// whole rows.
 package verify
 
 import (
@@ -27,7 +37,7 @@ type Options struct {
 	// AsOfStart verifies against the snapshots that the pipeline still holds.
 	AsOfStart bool
 
-	// inRound reads in a round's snapshots, of which the load's counts and digests say nothing.
+	// inRound reads in the snapshots of a followed run's round. The load's counts and digests don't apply to those.
 	inRound bool
 	// unrepaired means that tied flows have yet to be repaired.
 	unrepaired bool
@@ -108,7 +118,7 @@ func Run(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, optio
 	return result, ctx.Err()
 }
 
-// Compare holds the targets of a read-only plan against what its flows give, with no run.
+// Compare checks the targets of a read-only plan against what its flows give, with no run.
 func Compare(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan) (*journal.Verification, error) {
 	j, accounts := &journal.Journal{Plan: p}, map[string]*journal.Account{}
 	for _, flow := range p.Flows {

@@ -18,9 +18,9 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// steward does the I/O around [targets.Decide] for one process: it reads the records of a run's targets, gathers the evidence
-// that a decision asks for, and stores the records that it returns. It has no rules of its own.
-type steward struct {
+// decider does the I/O around [targets.Decide] for one process. It reads the records of a run's targets, gathers the evidence that
+// a decision asks for, and stores the records that it returns. It has no rules of its own.
+type decider struct {
 	pipe    *pipeline.Pipeline
 	journal *journal.Journal
 	// known has the runs in the state store.
@@ -32,7 +32,7 @@ type steward struct {
 	contents func(context.Context, *heldTarget) (targets.Contents, error)
 }
 
-// heldTarget is one target with the last decision about it.
+// heldTarget is one of the run's targets, with the three inputs of [targets.Decide] and its last decision.
 type heldTarget struct {
 	flow  *plan.Flow
 	index int
@@ -58,9 +58,9 @@ func (h *heldTarget) dropUnlisted() {
 	}
 }
 
-// newSteward takes in every target that is not an API's. want has what the command wants of them all.
-func (e *Engine) newSteward(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, want targets.Want) (*steward, error) {
-	s := &steward{pipe: pipe, journal: j, known: map[string]core.RunInfo{}}
+// newDecider lists the run's targets, except those of APIs. want has the part of each target's [targets.Want] that they all share.
+func (e *Engine) newDecider(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, want targets.Want) (*decider, error) {
+	s := &decider{pipe: pipe, journal: j, known: map[string]core.RunInfo{}}
 	runs, err := limits.Fetch(ctx, pipe.Retrier, "listing the runs", e.Connections.Store.Runs)
 	for _, run := range runs {
 		s.known[run.ID] = run
@@ -86,14 +86,15 @@ func (e *Engine) newSteward(ctx context.Context, pipe *pipeline.Pipeline, j *jou
 	return s, nil
 }
 
-func (s *steward) knows(run string) bool { return s.known[run].ID != "" }
+func (s *decider) knows(run string) bool { return s.known[run].ID != "" }
 
-func (s *steward) ids(name string) *targets.IDs {
+func (s *decider) ids(name string) *targets.IDs {
 	p := s.journal.Plan
 	return &targets.IDs{Name: name, Stored: plan.StoredIDMap(p.Name, name), Whole: !p.Partial, Knows: s.knows}
 }
 
-func (s *steward) findIDs(ctx context.Context, h *heldTarget) error {
+// findIDs fills in h.want.IDs, if the target's key comes from id_for.
+func (s *decider) findIDs(ctx context.Context, h *heldTarget) error {
 	if h.key = h.flow.IDKeyOf(h.index); h.key == nil {
 		return nil
 	}
@@ -114,19 +115,19 @@ func (s *steward) findIDs(ctx context.Context, h *heldTarget) error {
 	})
 }
 
-// account tells the decisions how far the run has got.
-func (s *steward) account(accounts map[string]*journal.Account) {
+// account fills in, for each target, whether the run has begun to write it and how many rows it has committed.
+func (s *decider) account(accounts map[string]*journal.Account) {
 	for _, h := range s.targets {
 		h.want.Begun = s.journal.AnyWriter(accounts, h.flow, h.index, (*journal.Account).Begun)
 		h.want.Committed = s.journal.Written(accounts, h.flow, h.index).Rows
-		if s.journal.Following.Phase.HasRounds() || s.journal.AnyWriter(accounts, h.flow, h.index, (*journal.Account).Syncing) { // they add and delete rows, and keep no count
+		if s.journal.Following.Phase.HasRounds() || s.journal.AnyWriter(accounts, h.flow, h.index, (*journal.Account).Syncing) { // rounds and syncs keep no count of committed rows
 			h.want.Begun, h.want.Committed, h.want.Atomic = true, 0, false
 		}
 	}
 }
 
 // writtenBy returns a flow's targets.
-func (s *steward) writtenBy(flow *plan.Flow) (held []*heldTarget) {
+func (s *decider) writtenBy(flow *plan.Flow) (held []*heldTarget) {
 	for _, h := range s.targets {
 		if slices.ContainsFunc(s.journal.Plan.Shares(h.flow, h.index), func(share plan.Share) bool { return share.Flow == flow }) {
 			held = append(held, h)
@@ -136,7 +137,7 @@ func (s *steward) writtenBy(flow *plan.Flow) (held []*heldTarget) {
 }
 
 // eachSink calls do with the targets of each sink.
-func (s *steward) eachSink(held []*heldTarget, do func(c *connect.Connection, held []*heldTarget) error) error {
+func (s *decider) eachSink(held []*heldTarget, do func(c *connect.Connection, held []*heldTarget) error) error {
 	for _, c := range s.pipe.Connections.All {
 		ours := slices.DeleteFunc(slices.Clone(held), func(h *heldTarget) bool { return h.flow.Sink != c.Name })
 		if len(ours) == 0 {
@@ -149,8 +150,8 @@ func (s *steward) eachSink(held []*heldTarget, do func(c *connect.Connection, he
 	return nil
 }
 
-// inspect reads the records afresh. Evidence stays as long as no other process has changed a record.
-func (s *steward) inspect(ctx context.Context) error {
+// inspect reads the targets' records again. It keeps the evidence gathered for a target unless its record has changed.
+func (s *decider) inspect(ctx context.Context) error {
 	return s.eachSink(s.targets, func(c *connect.Connection, held []*heldTarget) error {
 		requests := make([]core.InspectRequest, len(held))
 		for i, h := range held {
@@ -171,8 +172,9 @@ func (s *steward) inspect(ctx context.Context) error {
 	})
 }
 
-// datePastRuns fills in how far the run of a format-1 record got, if this state store has that run.
-func (s *steward) datePastRuns(ctx context.Context) error {
+// fillInOldProgress fills in whether the last run finished, for records of format 1, which don't say. It can only if this state
+// store has that run.
+func (s *decider) fillInOldProgress(ctx context.Context) error {
 	progress := map[string]targets.Progress{}
 	for _, h := range s.targets {
 		run := h.record.Run
@@ -193,15 +195,16 @@ func (s *steward) datePastRuns(ctx context.Context) error {
 	return nil
 }
 
-// decide brings each target to its decision, from the records as last inspected. A refusal is a [diag.List].
-func (s *steward) decide(ctx context.Context) error {
+// decide repeats [targets.Decide] until no target needs more evidence. It starts from the records as last inspected. A refusal is
+// a [diag.List].
+func (s *decider) decide(ctx context.Context) error {
 	for {
-		fences, uncounted, err := s.decideEach(ctx)
+		toShutOut, uncounted, err := s.decideEach(ctx)
 		switch {
 		case err != nil:
 			return err
-		case len(fences) > 0:
-			if err = s.swap(ctx, fences, func(h *heldTarget) targets.Record { return h.decision.Next }); errors.Is(err, core.ErrRecordChanged) {
+		case len(toShutOut) > 0:
+			if err = s.swap(ctx, toShutOut, func(h *heldTarget) targets.Record { return h.decision.Next }); errors.Is(err, core.ErrRecordChanged) {
 				err = nil // decide again, on what it is now
 			}
 		case len(uncounted) > 0:
@@ -223,9 +226,10 @@ func (s *steward) decide(ctx context.Context) error {
 	}
 }
 
-// decideEach gathers the evidence that takes no new inspection, and returns the targets that need one.
-func (s *steward) decideEach(ctx context.Context) (fences, uncounted []*heldTarget, _ error) {
-	if err := s.datePastRuns(ctx); err != nil {
+// decideEach decides on each target as far as it can without another inspect. It returns those that need one: because their last
+// holder must be shut out first, or because their rows must be counted.
+func (s *decider) decideEach(ctx context.Context) (toShutOut, uncounted []*heldTarget, _ error) {
+	if err := s.fillInOldProgress(ctx); err != nil {
 		return nil, nil, err
 	}
 	var refusals diag.List
@@ -241,20 +245,21 @@ func (s *steward) decideEach(ctx context.Context) (fences, uncounted []*heldTarg
 				WithHelp("wait for it; or stop it, and %s", h.record.WayOn(h.want.Binary)))
 		case h.decision.Refusal != nil:
 			refusals.Add(refusalAt(plan.Place(h.flow, h.name(), ""), h.decision.Refusal))
-		case h.decision.Fence:
-			fences = append(fences, h)
+		case h.decision.ShutOut:
+			toShutOut = append(toShutOut, h)
 		case h.decision.Ask == targets.Counts:
 			uncounted = append(uncounted, h)
 		}
 	}
-	return fences, uncounted, refusals.Err()
+	return toShutOut, uncounted, refusals.Err()
 }
 
 func refusalAt(at diag.Position, refusal *targets.Refusal) diag.Diagnostic {
 	return diag.New(refusal.Code, at, "%s", refusal.Message).WithHelp("%s", refusal.Help)
 }
 
-func (s *steward) gather(ctx context.Context, h *heldTarget) (err error) {
+// gather reads the evidence that a target's decision has asked for.
+func (s *decider) gather(ctx context.Context, h *heldTarget) (err error) {
 	switch h.decision.Ask {
 	case targets.Mapped:
 		var rows verify.MappedRows
@@ -271,8 +276,9 @@ func (s *steward) gather(ctx context.Context, h *heldTarget) (err error) {
 	return err
 }
 
-// swap stores the next record of some targets. If a repeat finds its own first try stored, the error is [core.ErrRecordChanged] too.
-func (s *steward) swap(ctx context.Context, held []*heldTarget, next func(*heldTarget) targets.Record) error {
+// swap stores the next record of some targets, by compare-and-swap. It returns [core.ErrRecordChanged] if a record has changed,
+// which also happens when a retry finds that its own first try was stored.
+func (s *decider) swap(ctx context.Context, held []*heldTarget, next func(*heldTarget) targets.Record) error {
 	return s.eachSink(held, func(c *connect.Connection, held []*heldTarget) error {
 		records := make([]targets.Record, len(held))
 		for i, h := range held {
@@ -289,7 +295,7 @@ func (s *steward) swap(ctx context.Context, held []*heldTarget, next func(*heldT
 }
 
 // commit stores the decisions. Where a record has changed since, it decides again.
-func (s *steward) commit(ctx context.Context) error {
+func (s *decider) commit(ctx context.Context) error {
 	for {
 		changing := slices.DeleteFunc(slices.Clone(s.targets), func(h *heldTarget) bool { return h.decision.Next.Run == "" })
 		err := s.swap(ctx, changing, func(h *heldTarget) targets.Record { return h.decision.Next })
@@ -305,8 +311,8 @@ func (s *steward) commit(ctx context.Context) error {
 	}
 }
 
-// update stores what becomes of the records of the targets that this process still holds.
-func (s *steward) update(ctx context.Context, next func(*heldTarget) targets.Record) error {
+// update replaces the record of each target that this process still holds with what next returns.
+func (s *decider) update(ctx context.Context, next func(*heldTarget) targets.Record) error {
 	for _, h := range s.targets {
 		h.counts = false
 	}
@@ -321,8 +327,9 @@ func (s *steward) update(ctx context.Context, next func(*heldTarget) targets.Rec
 	}
 }
 
-// adoptRows adds to the run's lists the rows that the decisions have found to be ferry's.
-func (s *steward) adoptRows(ctx context.Context) error {
+// adoptRows adds the rows that the decisions found to be ferry's to the run's [pipeline.OwnRows] lists, so that the run may
+// replace them.
+func (s *decider) adoptRows(ctx context.Context) error {
 	for _, h := range s.targets {
 		if h.decision.Adopt && h.unlisted != nil {
 			err := s.pipe.Retry(ctx, "listing ferry's rows in "+h.name(), func(ctx context.Context) error {

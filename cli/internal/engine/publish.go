@@ -20,7 +20,8 @@ import (
 // behind a statement, such as a TRUNCATE, that itself waits for their locks.
 const snapshotPatience = 3 * time.Second
 
-// lastOfGroup notes that a flow is ready, and reports whether all those that change together with it now are.
+// lastOfGroup notes that a flow is ready, and reports whether it was the last of its group. A group's targets are published or
+// synced together.
 func (r *runner) lastOfGroup(flow *plan.Flow) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -28,8 +29,8 @@ func (r *runner) lastOfGroup(flow *plan.Flow) bool {
 	return flow.Group != "" && r.unpublished[flow.Group] == 0
 }
 
-// checkSources fails unless some flows have read just what their sources hold. It comes before old rows are destroyed.
-// read has the accounts that the journal lacks so far.
+// checkSources fails unless the flows have read exactly what their sources hold now. It is called before old rows are destroyed.
+// read has the accounts of a sync, which are not in the journal yet.
 func (r *runner) checkSources(ctx context.Context, flows []*plan.Flow, read map[string]*journal.Account) error {
 	accounts := map[string]*journal.Account{}
 	maps.Copy(accounts, read)
@@ -73,8 +74,9 @@ func (r *runner) publish(ctx context.Context, flow *plan.Flow) error {
 		return diag.List{diag.New(diag.Bug, flow.Config.Sink.At, "the sink `%s` offers StagingSwap and has no Publish", flow.Sink)}
 	}
 	group := r.plan.InGroup(flow.Group)
-	// Once any of them is published, the others must be too. A followed source is expected to change.
-	if !r.Was.Finished() && !r.plan.Follow && !slices.ContainsFunc(r.steward.targets, func(h *heldTarget) bool { return h.flow.Group == flow.Group && h.decision.Next.Published }) {
+	// The check is skipped if part of the group is published already, since the rest must then follow, and for a followed source,
+	// which is expected to change.
+	if !r.Was.Finished() && !r.plan.Follow && !slices.ContainsFunc(r.decider.targets, func(h *heldTarget) bool { return h.flow.Group == flow.Group && h.decision.Next.Published }) {
 		if err := r.checkSources(ctx, group, nil); err != nil {
 			return err
 		}
