@@ -198,9 +198,9 @@ func (e *Engine) record(ctx context.Context, pipe *pipeline.Pipeline, j *journal
 
 // readState reads from the state store, with retries. Its error is a diagnostic.
 func readState[T any](ctx context.Context, retrier limits.Retrier, read func(context.Context) (T, error)) (T, error) {
-	value, err := readState(ctx, retrier, read)
+	value, err := limits.Fetch(ctx, retrier, "reading the run's state", read)
 	if err != nil {
-		return value, err
+		return value, retrier.Connections.ExplainStore(err)
 	}
 	return value, nil
 }
