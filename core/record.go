@@ -171,6 +171,15 @@ type IDReserver interface {
 	ReserveIDs(ctx context.Context, target string, above int64, count int) (Reservation, error)
 }
 
+// RepeatableIDReserver is an [IDReserver] that stores a reservation in the transaction that takes it. If a process dies
+// before it has stored the ids in their map, the resume gets the same ids back, and no gap is left.
+type RepeatableIDReserver interface {
+	// ReserveIDsOnce is ReserveIDs for a named batch of keys. A repeat with the same arguments returns the first call's result,
+	// unless the generator has been set back since. Only the latest batch of each generator need be kept.
+	// It is called after Prepare, and before any attempt.
+	ReserveIDsOnce(ctx context.Context, batch, target string, above int64, count int) (Reservation, error)
+}
+
 // Reservation is the result of [IDReserver.ReserveIDs].
 type Reservation struct {
 	// Generates is false if the target is absent, or has no sequence that counts upwards. Then nothing was reserved.
@@ -179,6 +188,8 @@ type Reservation struct {
 	Was int64
 	// IDs are in rising order.
 	IDs []int64
+	// Generator names what generates the ids, such as a sequence. It may be empty if no two targets can share one.
+	Generator string
 }
 
 // Cleaner is a source or sink that keeps things of its own in the user's database, for `ferry clean`.

@@ -165,6 +165,9 @@ type (
 	Cleaner        = core.Cleaner
 )
 
+// RepeatableIDReserver is documented in package core.
+type RepeatableIDReserver = core.RepeatableIDReserver
+
 // Package core documents these constants, which are about a target across runs.
 const (
 	StepIndex      = core.StepIndex

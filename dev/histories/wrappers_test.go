@@ -259,6 +259,7 @@ func (s publishingSink) Complete(ctx context.Context, load core.Load) ([]core.Pr
 
 type reservingAbilities interface {
 	core.IDReserver
+	core.RepeatableIDReserver
 	core.Auditor
 }
 
@@ -269,6 +270,12 @@ type reservingSink struct {
 
 func (s reservingSink) ReserveIDs(ctx context.Context, target string, above int64, count int) (core.Reservation, error) {
 	return fetch(s.process, "ReserveIDs", func() (core.Reservation, error) { return s.reservingAbilities.ReserveIDs(ctx, target, above, count) })
+}
+
+func (s reservingSink) ReserveIDsOnce(ctx context.Context, batch, target string, above int64, count int) (core.Reservation, error) {
+	return fetch(s.process, "ReserveIDs", func() (core.Reservation, error) {
+		return s.reservingAbilities.ReserveIDsOnce(ctx, batch, target, above, count)
+	})
 }
 
 type wholeStore interface {

@@ -126,7 +126,7 @@ func (r *runner) loadFlows(ctx context.Context) error {
 		r.engine.Observer.HoldsMore()
 	}
 	if !r.begun() {
-		if err := r.pipe.Number(ctx, r.plan); err != nil {
+		if err := r.pipe.Number(ctx, r.plan, r.journal.Run); err != nil {
 			return diag.Explain(err, diag.StepFailed, diag.Position{}, "could not number the keys of `id_for`")
 		}
 	}

@@ -2,14 +2,15 @@ package pipeline
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/core"
 	"github.com/ferry-migrate/ferry/state/sqlitestate"
 )
@@ -33,18 +34,21 @@ type idState struct {
 
 // GivingIDs gives new keys their ids for good. Where a target generates keys too, the ids are taken from there first,
 // so that an application may insert at any time.
-func (p *Pipeline) GivingIDs(whole *plan.Plan) IDs {
+func (p *Pipeline) GivingIDs(whole *plan.Plan) IDs { return p.givingIDs(whole, "") }
+
+// givingIDs is GivingIDs. If run is set, each reservation is named after the run and its keys, so that a repeat gets the same ids.
+func (p *Pipeline) givingIDs(whole *plan.Plan, run string) IDs {
 	store := p.Connections.Store
 	return p.ids.given.over(func(ctx context.Context, name string, keys []string) ([]int64, error) {
 		m := whole.IDMaps[name]
 		exact, ok := store.(core.IDStore)
-		if !ok || !slices.ContainsFunc(m.Targets, func(target plan.IDTarget) bool { return target.Generates }) {
+		if !ok || len(m.Generators()) == 0 {
 			return store.IDs(ctx, m.Stored, keys, m.Floor)
 		}
 		p.ids.reserving.Lock()
 		defer p.ids.reserving.Unlock()
 		return findOrGive(ctx, exact, m, keys, func(missing []string) ([]int64, error) {
-			reserved, err := p.reserve(ctx, m, len(missing))
+			reserved, err := p.reserve(ctx, m, batchName(run, m, missing), len(missing))
 			if err != nil {
 				return nil, err
 			}
@@ -82,36 +86,66 @@ func findOrGive(ctx context.Context, store idFinder, m *plan.IDMap, keys []strin
 	return ids, err
 }
 
-// reserve takes ids from the first target that generates them, and moves any others past those.
-func (p *Pipeline) reserve(ctx context.Context, m *plan.IDMap, count int) ([]int64, error) {
-	above, err := p.Connections.Store.LastID(ctx, m.Stored)
-	above = max(above, m.Floor)
-	for err == nil {
-		var ids []int64
-		clash := false
-		for _, target := range m.Targets {
-			if !target.Generates {
-				continue
-			}
-			var reservation core.Reservation
-			reserver := p.Connections.Get(target.Sink).Sink.(core.IDReserver)
-			if ids == nil {
-				reservation, err = reserver.ReserveIDs(ctx, target.Name, above, count)
-				if ids = reservation.IDs; err == nil && len(ids) != count {
-					err = errors.New("it no longer generates keys")
-				}
-			} else if reservation, err = reserver.ReserveIDs(ctx, target.Name, ids[count-1], 0); reservation.Was >= ids[0] {
-				clash, above = true, max(above, reservation.Was)
-			}
-			if err != nil {
-				return nil, fmt.Errorf("reserving ids in `%s`: %w", target.Name, err)
-			}
-		}
-		if !clash {
-			return ids, nil
-		}
+// batchName names a reservation, or is empty if run is. It covers the keys and their order, so all processes that
+// get a reservation by this name give each of its ids to the same key. That holds for one that wakes from a freeze too.
+func batchName(run string, m *plan.IDMap, keys []string) string {
+	if run == "" {
+		return ""
 	}
-	return nil, err
+	text := rowcode.AppendBytes(nil, []byte(m.Stored))
+	for _, key := range keys {
+		text = rowcode.AppendBytes(text, []byte(key))
+	}
+	return fmt.Sprintf("%s/%x", run, sha256.Sum256(text))
+}
+
+// maxReservations is how often ids are taken for one batch of keys before ferry gives up.
+const maxReservations = 100
+
+// reserve takes ids from the first target that generates them, and moves the other targets' generators past those.
+// If one of the others may have generated one of the ids already, it starts again from higher up.
+func (p *Pipeline) reserve(ctx context.Context, m *plan.IDMap, batch string, count int) ([]int64, error) {
+	last, err := p.Connections.Store.LastID(ctx, m.Stored)
+	if err != nil {
+		return nil, err
+	}
+	generators, above := m.Generators(), max(last, m.Floor)
+	for range maxReservations {
+		taken, err := p.reserveIn(ctx, generators[0], batch, above, count)
+		if err != nil {
+			return nil, err
+		}
+		var generated int64
+		for _, other := range generators[1:] {
+			passed, err := p.reserveIn(ctx, other, batch, taken.IDs[count-1], 0)
+			if err != nil {
+				return nil, err
+			}
+			generated = max(generated, passed.Was)
+		}
+		if generated < taken.IDs[0] {
+			return taken.IDs, nil
+		}
+		above = generated
+	}
+	return nil, fmt.Errorf("another target keeps generating the ids that are taken from `%s`: "+
+		"stop what inserts into it or, if they share a sequence, write both through one connection", generators[0].Name)
+}
+
+func (p *Pipeline) reserveIn(ctx context.Context, target plan.IDTarget, batch string, above int64, count int) (reservation core.Reservation, err error) {
+	sink := p.Connections.Get(target.Sink).Sink
+	if repeatable, ok := sink.(core.RepeatableIDReserver); ok && batch != "" && target.Prepared {
+		reservation, err = repeatable.ReserveIDsOnce(ctx, batch, target.Name, above, count)
+	} else {
+		reservation, err = sink.(core.IDReserver).ReserveIDs(ctx, target.Name, above, count)
+	}
+	if err == nil && len(reservation.IDs) != count {
+		err = errors.New("it no longer generates keys")
+	}
+	if err != nil {
+		return reservation, fmt.Errorf("reserving ids in `%s`: %w", target.Name, err)
+	}
+	return reservation, nil
 }
 
 // PassIDs keeps the targets of a map from generating any id that it has given or that they hold.

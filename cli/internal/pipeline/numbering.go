@@ -14,14 +14,14 @@ import (
 
 // Number gives the keys of a run's id_for maps their ids before any partition asks for one, so that no order of commits decides them.
 // A repeat gives the keys that are left the ids that they would have had.
-func (p *Pipeline) Number(ctx context.Context, whole *plan.Plan) error {
+func (p *Pipeline) Number(ctx context.Context, whole *plan.Plan, run string) error {
 	numbered := map[string]bool{}
 	for {
 		maps := whole.MapsToNumber(numbered)
 		if len(maps) == 0 {
 			return nil
 		}
-		n := numbering{p, whole, maps, numbered}
+		n := numbering{p, whole, run, maps, numbered}
 		if err := p.Retry(ctx, "numbering the keys of id_for", n.run); err != nil {
 			return err
 		}
@@ -35,12 +35,17 @@ func (p *Pipeline) Number(ctx context.Context, whole *plan.Plan) error {
 type numbering struct {
 	*Pipeline
 	plan     *plan.Plan
+	runID    string
 	maps     []string
 	numbered map[string]bool
 }
 
-// keysPerCommit is how many uses of keys are numbered at once.
-const keysPerCommit = 10_000
+// So many uses of keys, or so many bytes of them, are numbered at once. No setting may change these limits:
+// a resume must make the same batches to get their reservations back.
+const (
+	keysPerCommit     = 10_000
+	keyBytesPerCommit = 1 << 20
+)
 
 func (n numbering) run(ctx context.Context) error {
 	uses := spill.NewSorter(n.Scratch, n.SortMemory(6))
@@ -74,6 +79,8 @@ func (n numbering) standIns(ctx context.Context, name string, keys []string) ([]
 // addUses sorts in each use of a key by its turn: by map, rank, flow, the source's key, and place in the record.
 func (n numbering) addUses(uses *spill.Sorter, flow *plan.Flow, place int, result *shape.Result) error {
 	var name, turn, key []byte
+	// Uses are counted within their record. A place in the batch would order two records with one key by the batches' sizes.
+	used := make([]uint32, result.Source.Rows)
 	for i, given := range result.IDs {
 		at := slices.Index(n.maps, given.Map)
 		if at < 0 {
@@ -83,7 +90,8 @@ func (n numbering) addUses(uses *spill.Sorter, flow *plan.Flow, place int, resul
 			name = flow.Program.AppendKey(name[:0], result.Source, int(given.Record))
 		}
 		turn = binary.BigEndian.AppendUint32(append(binary.AppendUvarint(turn[:0], uint64(at)), rank(flow, given)), uint32(place))
-		turn, key = binary.BigEndian.AppendUint32(rowcode.AppendOrderedJSON(turn, name), uint32(i)), append(key[:0], given.Key...)
+		turn, key = binary.BigEndian.AppendUint32(rowcode.AppendOrderedJSON(turn, name), used[given.Record]), append(key[:0], given.Key...)
+		used[given.Record]++
 		if err := uses.Add(turn, key); err != nil {
 			return err
 		}
@@ -108,7 +116,7 @@ func (n numbering) give(ctx context.Context, uses *spill.Sorter) error {
 	var keys []string
 	var current int
 	var size int64
-	ids := n.GivingIDs(n.plan)
+	ids := n.givingIDs(n.plan, n.runID)
 	flush := func() (err error) {
 		if len(keys) > 0 {
 			_, err = ids(ctx, n.maps[current], keys)
@@ -117,7 +125,7 @@ func (n numbering) give(ctx context.Context, uses *spill.Sorter) error {
 		return err
 	}
 	err := uses.Drain(ctx, func(turn, key []byte) error {
-		if at, _ := rowcode.CutCount(turn); at != current || len(keys) == keysPerCommit || size > n.SortMemory(16) {
+		if at, _ := rowcode.CutCount(turn); at != current || len(keys) == keysPerCommit || size > keyBytesPerCommit {
 			if err := flush(); err != nil {
 				return err
 			}

@@ -25,6 +25,23 @@ type IDTarget struct {
 	Sink, Name string
 	// Generates means that the target generates such keys too, so ids are taken from there.
 	Generates bool
+	// Prepared means that the run writes to the sink, which then has its own tables to store a reservation in.
+	Prepared bool
+	// generator names its sequence, if the sink says.
+	generator string
+}
+
+// Generators returns the targets that generate keys. Of several that share a sequence, it has only the first.
+func (m *IDMap) Generators() (generators []IDTarget) {
+	for _, target := range m.Targets {
+		shares := func(other IDTarget) bool {
+			return target.generator != "" && other.generator == target.generator && other.Sink == target.Sink
+		}
+		if target.Generates && !slices.ContainsFunc(generators, shares) {
+			generators = append(generators, target)
+		}
+	}
+	return generators
 }
 
 // StoredIDMap is the name under which a config's id_for map is stored.
@@ -90,7 +107,9 @@ func (p *planner) findGenerator(ctx context.Context, target *IDTarget) {
 		if err != nil {
 			p.problems.Add(ExplainSink(c, p.Flows, diag.TargetRefused, err)...)
 		}
-		target.Generates, c.GivesIDs = reservation.Generates, c.GivesIDs || reservation.Generates
+		target.Generates, target.generator = reservation.Generates, reservation.Generator
+		target.Prepared = slices.ContainsFunc(p.Flows, func(flow *Flow) bool { return flow.Sink == target.Sink })
+		c.GivesIDs = c.GivesIDs || reservation.Generates
 	}
 }
 

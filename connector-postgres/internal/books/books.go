@@ -29,6 +29,8 @@ const (
 	receiptsTable   = "sink_receipts"
 	shortfallsTable = "sink_shortfalls"
 	entriesTable    = "sink_targets"
+	// reservationsTable has the latest ids that were taken from each sequence.
+	reservationsTable = "sink_reservations"
 	// CarriesTable and CarryStepsTable are those of package carry.
 	CarriesTable    = "sink_carries"
 	CarryStepsTable = "sink_carry_steps"
@@ -36,7 +38,7 @@ const (
 
 // Tables are the names of all the tables that the books may have.
 func Tables() []string {
-	return []string{formatTable, recordsTable, receiptsTable, shortfallsTable, entriesTable, CarriesTable, CarryStepsTable}
+	return []string{formatTable, recordsTable, receiptsTable, shortfallsTable, reservationsTable, entriesTable, CarriesTable, CarryStepsTable}
 }
 
 // Books are the tables in one schema.
@@ -139,11 +141,16 @@ func (b Books) Create(ctx context.Context) (found Found, err error) {
 				prepared json, published bool NOT NULL, owed json, engine bytea, sink bytea`),
 			create(receiptsTable, "run text, flow text, part int, summary text NOT NULL, PRIMARY KEY (run, flow, part)"),
 			create(shortfallsTable, "run text, target text, part int, missing bigint NOT NULL, PRIMARY KEY (run, target, part)"),
+			create(reservationsTable, `sequence oid, batch text, above bigint, wanted int, was bigint NOT NULL, ids bigint[],
+				PRIMARY KEY (sequence, batch, above, wanted)`),
 			"COMMIT")
 		return err
 	})
 	return found, err
 }
+
+// Reservations is the quoted name of the table in which the sink stores the ids that it takes from sequences.
+func (b Books) Reservations() string { return b.table(reservationsTable) }
 
 // Receipt is the statement that records a partition as written.
 func (b Books) Receipt(id registry.PartitionID, summary registry.WriteSummary) (string, error) {

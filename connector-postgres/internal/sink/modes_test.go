@@ -216,7 +216,7 @@ func TestUndo(t *testing.T) {
 	}
 	equal(t, db.Text(definitions), before)
 	holds(t, db, "SELECT (SELECT count(*) FROM boss), count(*), to_regnamespace('new') FROM staff", "0|0|NULL")
-	holds(t, db, "SELECT tablename FROM pg_tables WHERE schemaname = '_ferry' ORDER BY 1", "sink_format sink_receipts sink_records sink_shortfalls")
+	holds(t, db, "SELECT tablename FROM pg_tables WHERE schemaname = '_ferry' ORDER BY 1", "sink_format sink_receipts sink_records sink_reservations sink_shortfalls")
 
 	r = start(t, db, spec("boss", insert, "", "id"))
 	must(t, r.put("boss", []row{{1}}))

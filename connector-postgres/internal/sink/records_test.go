@@ -140,7 +140,7 @@ func TestReserveIDs(t *testing.T) {
 	} {
 		reservation, err := c.by.ReserveIDs(t.Context(), c.table, c.above, c.count)
 		must(t, err)
-		equal(t, fmt.Sprint(c.table, reservation), c.table+c.want)
+		equal(t, fmt.Sprintf("%s{%v %d %v}", c.table, reservation.Generates, reservation.Was, reservation.IDs), c.table+c.want)
 	}
 	holds(t, db, "INSERT INTO cached DEFAULT VALUES RETURNING id", "51")
 }

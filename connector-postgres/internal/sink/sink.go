@@ -57,6 +57,7 @@ var _ interface {
 	registry.Receiver
 	registry.RowScanner
 	registry.IDReserver
+	registry.RepeatableIDReserver
 	registry.Cleaner
 } = (*Sink)(nil)
 
