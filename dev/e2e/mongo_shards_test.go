@@ -34,6 +34,10 @@ func TestShardedTargets(t *testing.T) {
 		return from, dbJob{from: from.URL, to: to.URL}
 	}
 
+	t.Run("a sharded source has policies", func(t *testing.T) {
+		byRegion(t, "books")
+		policiesOnShards(t, to)
+	})
 	t.Run("shard keys are carried", func(t *testing.T) { wholeShardKeys(t, cluster.URL) })
 	t.Run("replace is refused even for one chunk", func(t *testing.T) {
 		admin(t, `{"shardCollection": "%s.one", "key": {"_id": 1}}`, to.Name)

@@ -120,8 +120,9 @@ func (p *planner) checkTied(flow *Flow) {
 	switch {
 	case len(p.ChangedFor(flow)) > 0 && !p.options.ReadOnly, flow.FedBy() != "":
 		p.refusePolicy(flow.Config.Name.At, "run the flow that writes it first, and then the others, with --flow", why+"so it can't read what the run has yet to write", flow.Name)
-	case len(flow.Policies) > 0 && !driver.KeyUnique && (len(driver.Key) > 0 || flow.picksWinners()):
-		p.refusePolicy(flow.Config.From[0].At, "give it a primary key", "`%s` has no unique key, which the policies of flow `%s` need to tell its records apart", driver.Name, flow.Name)
+	case len(driver.Key) == 0 && flow.picksWinners():
+		p.refusePolicy(flow.Config.From[0].At, "read a source that has a key: a table with a primary key, or a collection or view whose `_id` does not repeat",
+			"`%s` has no unique key, which flow `%s` needs to choose among records that give the same row", driver.Name, flow.Name)
 	case p.options.ReadOnly:
 	case !changes:
 		p.refusePolicy(flow.Config.Sink.At, "filter the rows with `where:` and joins instead", why+"which the %s connector can't honour", flow.Name, sink.Manifest.Type)

@@ -18,7 +18,7 @@ type Unique struct {
 func (f *Flow) findUniques() {
 	// A comparison's mode is not the config's.
 	amongOthers := f.HoldsOthers() && (f.Config.Mode == core.ModeAppend || f.Config.Mode == core.ModeUpsert)
-	if driver := f.Driver().Entity; amongOthers || !driver.KeyUnique || len(driver.Key) == 0 {
+	if amongOthers || len(f.Driver().Entity.Key) == 0 {
 		return
 	}
 	for t, target := range f.Targets {

@@ -245,8 +245,8 @@ func (fd *feed) rowNotes() (notes []string) {
 	r, t := fd.rows, fd.table
 	if fd.label != nil {
 		notes = append(notes, fmt.Sprintf("One row for each different value of `%s`.", r.id.Path))
-		if !fd.source.entity.KeyUnique {
-			notes = append(notes, todo("the plan is refused until `%s` has a key that is known to be unique, which `dedupe` needs.", fd.source.listing.Name))
+		if len(fd.source.entity.Key) == 0 {
+			notes = append(notes, todo("the plan is refused until `%s` has a key, which `dedupe` needs.", fd.source.listing.Name))
 		}
 		if clashes := r.id.caseClashes(); clashes != "" {
 			notes = append(notes, todo("%s. They stay apart. To merge them, write `lower(%s)` here and in what refers to them.", clashes, r.id.expr))

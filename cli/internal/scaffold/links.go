@@ -7,7 +7,6 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/profile"
-	"github.com/ferry-migrate/ferry/core"
 )
 
 // link is a column's reference to another target.
@@ -33,12 +32,11 @@ func (l *link) measure(references []profile.Reference, fills func(entity string)
 	}
 }
 
-// addReferences writes `references` for each link. In a circle an orphan can only be set to null, which is
+// addReferences writes `references` for each link. A circle needs `set_null` on one of its links, which is
 // the user's choice to make, so the link that would close one is left to a comment.
 func addReferences(flows []flow) {
 	type linked struct {
-		from   string
-		entity *core.Entity
+		from string
 		*column
 	}
 	var all []linked
@@ -48,7 +46,7 @@ func addReferences(flows []flow) {
 			needs[t.name] = append(needs[t.name], t.parent)
 			for i, c := range t.columns {
 				if c.link != nil {
-					all = append(all, linked{t.name, &f.entity, &t.columns[i]})
+					all = append(all, linked{t.name, &t.columns[i]})
 				}
 			}
 		}
@@ -57,8 +55,6 @@ func addReferences(flows []flow) {
 	slices.SortStableFunc(all, func(a, b linked) int { return cmp.Compare(rank[a.link.nullable], rank[b.link.nullable]) })
 	for _, c := range all {
 		switch {
-		case len(c.entity.Key) > 0 && !c.entity.KeyUnique:
-			c.leaveUnchecked(c.entity.Name)
 		case leadsTo(needs, c.link.to, c.from, map[string]bool{}):
 			c.closeCircle(c.from)
 		default:
@@ -66,14 +62,6 @@ func addReferences(flows []flow) {
 			c.refer()
 		}
 	}
-}
-
-func (c *column) leaveUnchecked(entity string) {
-	note := fmt.Sprintf("This refers to `%s`, but `references` needs `%s` to have a key that is known to be unique.", c.link.to, entity)
-	if c.link.dangling.Count > 0 {
-		note = todo("%s, so a foreign key would not hold. %s", c.link.danglers(), note)
-	}
-	c.notes = append(c.notes, note)
 }
 
 func leadsTo(needs map[string][]string, from, to string, seen map[string]bool) bool {
@@ -107,9 +95,6 @@ func (c *column) refer() {
 func (c *column) closeCircle(from string) {
 	l := c.link
 	setNull := fmt.Sprintf("`references: %s, on_orphan: set_null`", l.to)
-	if l.to != from {
-		setNull += ", with `set_null` for the circle's other references too,"
-	}
 	switch {
 	case l.dangling.Count > 0 && l.nullable:
 		c.notes = append(c.notes, todo("%s, so a foreign key would not hold. In a circle they can't be rejected. %s would write a null for them.", l.danglers(), setNull))

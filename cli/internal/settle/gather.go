@@ -34,15 +34,9 @@ func (j *judge) gather(ctx context.Context) (err error) {
 	defer g.claims.Close()
 	defer g.facts.Close()
 	for _, f := range j.flows {
-		var count atomic.Int64
-		err := j.env.Shape(ctx, f.Flow, func(result *shape.Result, rejected []int32) error {
-			count.Add(int64(len(rejected)))
-			return g.newEncoder(f, result).add(rejected)
-		})
-		if err != nil {
+		if err := j.gatherFlow(ctx, g, f); err != nil {
 			return err
 		}
-		j.verdicts.rejected[f.place] = count.Load()
 	}
 	for _, l := range j.outside {
 		columns, _ := record.Pick(j.env.Sink, l.Outside, l.ToColumns)
@@ -54,6 +48,21 @@ func (j *judge) gather(ctx context.Context) (err error) {
 		j.claims, err = g.claims.Sort(ctx)
 	}
 	return err
+}
+
+func (j *judge) gatherFlow(ctx context.Context, g *gatherer, f *flow) error {
+	keys := sourceKeys{f.Flow, j.env.sorter()}
+	defer keys.sorter.Close()
+	var count atomic.Int64
+	err := j.env.Shape(ctx, f.Flow, func(result *shape.Result, rejected []int32) error {
+		count.Add(int64(len(rejected)))
+		return cmp.Or(keys.add(result, rejected), g.newEncoder(f, result).add(rejected))
+	})
+	if err != nil {
+		return err
+	}
+	j.verdicts.rejected[f.place] = count.Load()
+	return keys.refuseRepeats(ctx)
 }
 
 func (g *gatherer) addOutsiders(l *link, columns record.Columns, batch core.Batch) (err error) {
