@@ -99,15 +99,17 @@ func (p *planner) linkColumns(ctx context.Context) {
 		for _, link := range flow.Links {
 			from := flow.Config.To[link.Target].Name.Value
 			if link.OnOrphan != config.SetNull && p.leadsTo(flow.Sink, link.To, from, map[string]bool{}) {
-				p.refusePolicy(flow.placeOf(link), "write `on_orphan: set_null`",
-					"`%s.%s` is part of a circle of references, in which an orphan can only be set to null", from, link.Ruled[0])
+				p.refusePolicy(flow.placeOf(link), "write `on_orphan: set_null` on one column of the circle that takes nulls; the others may keep `reject` or `skip_row`",
+					"`%s.%s` is part of a circle of references, and none of them has `on_orphan: set_null`", from, link.Ruled[0])
 			}
 			p.checkNulling(flow, link)
+			p.checkReferredColumns(flow, link)
 		}
 	}
 }
 
-// leadsTo reports whether one target is another, or depends on it through links and parents.
+// leadsTo reports whether one target is another, or can lose rows when that one does, through parents and links.
+// A link with `set_null` keeps its row, so it breaks a circle.
 func (p *planner) leadsTo(sink, from, to string, seen map[string]bool) bool {
 	if from == to || seen[from] {
 		return from == to
@@ -115,7 +117,9 @@ func (p *planner) leadsTo(sink, from, to string, seen map[string]bool) bool {
 	seen[from] = true
 	return slices.ContainsFunc(p.Writers(sink, from), func(share Share) bool {
 		return p.leadsTo(sink, share.Flow.Targets[share.Target].Spec.Parent, to, seen) ||
-			slices.ContainsFunc(share.Flow.Links, func(link Link) bool { return link.Target == share.Target && p.leadsTo(sink, link.To, to, seen) })
+			slices.ContainsFunc(share.Flow.Links, func(link Link) bool {
+				return link.Target == share.Target && link.OnOrphan != config.SetNull && p.leadsTo(sink, link.To, to, seen)
+			})
 	})
 }
 
@@ -211,6 +215,22 @@ func (p *planner) linkCopy(flow *Flow, t int, column *config.Column) {
 		if p.checkLink(*column, link, &flow.Targets[t], cmp.Or(link.Outside, p.written(flow.Sink, link.To))) {
 			flow.Links = append(flow.Links, link)
 		}
+	}
+}
+
+// checkReferredColumns refuses a link to values that `dedupe` may merge away. The winner keeps a merged row's key, but not its other columns.
+func (p *planner) checkReferredColumns(flow *Flow, link Link) {
+	writer := p.Writer(flow.Sink, link.To)
+	if writer == nil {
+		return
+	}
+	t := writer.TargetIndex(link.To)
+	if dedupe := writer.Config.To[t].Dedupe; dedupe == nil || len(dedupe.OrderBy) == 0 {
+		return
+	}
+	if i := slices.IndexFunc(link.ToColumns, func(name string) bool { return !slices.Contains(writer.Targets[t].Key, name) }); i >= 0 {
+		p.refusePolicy(flow.placeOf(link), "refer to its key, or use `dedupe: true` there",
+			"`%s` refers to `%s.%s`, which is not in the key by which `dedupe` merges its rows, so ferry can't tell which values are orphans", link.Ruled[0], link.To, link.ToColumns[i])
 	}
 }
 
