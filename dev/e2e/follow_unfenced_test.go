@@ -55,16 +55,7 @@ func TestAWriteThatNoFenceStopsAtTheEndOfThePauseFailsTheVerdict(t *testing.T) {
 	t.Parallel()
 	f := newUnfencedFixture(t)
 	run := f.once()
-	publication := f.source.Text("SELECT min(pubname::text) FROM pg_publication")
-	cutover, release := f.stallCutover(run)
-	// A lock alone is no write, so the cutover waits for it only when it removes its log.
-	holder := f.begin(f.source, "SELECT pg_get_object_address('publication', '{"+publication+"}', '{}')")
-	release()
-	cutover.Await("removing the log", func() bool {
-		return f.source.Text("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()") == "0"
-	})
-	cutover.Kill()
-	dbMust(t, holder.Rollback(t.Context()))
+	f.killAfterThePause(run)
 	f.source.Exec("SELECT lo_put(70001, 0, 'new')")
 	f.Run("cutover", run, "--yes").WantExit(7).WantOutput("someone wrote to the large objects")
 }

@@ -52,7 +52,8 @@ func (f *following) cutOver(ctx context.Context, options journal.Cutover) error 
 		return cmp.Or(f.callOff(lasting, ctx), err)
 	}
 	err = f.saveFollowing(lasting, func(state *journal.Following) {
-		state.Phase, state.Pause, state.Synced = journal.PhaseMoved, time.Since(pause), f.syncedDigests()
+		state.Phase, state.Pause = journal.PhaseMoved, time.Since(pause)
+		state.Synced, state.SyncedTargets = f.syncedDigests(), f.syncedTargets
 	})
 	if err != nil {
 		return err
@@ -87,6 +88,9 @@ func (f *following) readyToCutOver(ctx context.Context, options journal.Cutover)
 	if _, err := f.unfencedWrites(ctx, f.syncedDigests()); err != nil {
 		return err
 	}
+	if _, err := verify.Outdated(ctx, f.pipe, f.journal, f.syncedTargets); err != nil {
+		return err
+	}
 	if took := time.Since(began); took > options.Timeout {
 		return blocked("raise --timeout; or give those tables a primary key, so that they are followed",
 			"comparing the flows that are not followed takes %s, and writes may be stopped for %s", took.Round(10*time.Millisecond), options.Timeout)
@@ -118,13 +122,13 @@ func (f *following) settleRest(ctx context.Context) (*journal.Verification, erro
 		return nil, err
 	}
 	verification, err := f.VerifyRest(ctx)
-	if err == nil && !verification.Passed() {
+	if err != nil {
+		return nil, err
+	}
+	if f.syncedTargets = verification.Held; !verification.Passed() {
 		return nil, notCutOver{diagnose(f.plan, verification)}
 	}
-	if err == nil {
-		err = f.syncCarried(ctx)
-	}
-	return verification, err
+	return verification, f.syncCarried(ctx)
 }
 
 // whileStopped does the steps for which writes are stopped, records the run's verification, and returns when the pause began.

@@ -153,6 +153,8 @@ type following struct {
 	polled time.Time
 	// serving is the ID of the request that is being carried out, if any.
 	serving string
+	// syncedTargets is what the last comparison found in the targets that are synced at cutover.
+	syncedTargets journal.TargetDigests
 }
 
 // follow takes a followed run from wherever it stands to its goal.

@@ -63,6 +63,8 @@ type Following struct {
 	Cutovers int `json:"cutovers,omitempty"`
 	// Synced has the digests of the carried data that no fence guards, as the pause copied it.
 	Synced map[string]string `json:"synced,omitempty"`
+	// SyncedTargets has the digests of the targets that are synced at cutover, as the pause left them.
+	SyncedTargets TargetDigests `json:"synced_targets,omitempty"`
 
 	// AsOf is when the last finished round began: all that was committed before is applied.
 	AsOf    time.Time `json:"as_of,omitzero"`

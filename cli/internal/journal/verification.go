@@ -33,7 +33,12 @@ type Verification struct {
 	Exceptions []core.Exception `json:"exceptions,omitempty"`
 	// Unmatched counts the rows of each `many` join that no record matched, by flow and alias.
 	Unmatched map[string]map[string]int64 `json:"unmatched,omitempty"`
+	// Held is what the targets held when they were read back. It is not stored.
+	Held TargetDigests `json:"-"`
 }
+
+// TargetDigests has, by flow, the row count and digest of each of its targets.
+type TargetDigests map[string][]core.TargetSummary
 
 // Check is one thing that verification looked at.
 type Check struct {

@@ -29,6 +29,8 @@ type flowCheck struct {
 	transformer *shape.Transformer
 	// now is what the source gave then, or nil.
 	now *sourceSum
+	// held is what each target was found to hold.
+	held []core.TargetSummary
 	// partners has, by target, what the other flows that write it give.
 	partners map[int]core.TargetSummary
 

@@ -87,7 +87,7 @@ func (c *flowCheck) checkRows(ctx context.Context, unchanged func() bool) (match
 			delete(differences, t)
 		}
 	}
-	matched = c.checkLoadable()
+	c.held, matched = got, c.checkLoadable()
 	for t := range c.flow.Targets {
 		if c.checkedByPartner(t) {
 			continue

@@ -92,10 +92,13 @@ func (v *verifier) eachFlow(flows []*plan.Flow, check func(*flowCheck)) (*journa
 	if err := checking.Wait(); err != nil {
 		return nil, err
 	}
-	result := &journal.Verification{Fresh: v.Fresh, At: time.Now().UTC(), Unmatched: map[string]map[string]int64{}}
+	result := &journal.Verification{Fresh: v.Fresh, At: time.Now().UTC(), Unmatched: map[string]map[string]int64{}, Held: journal.TargetDigests{}}
 	for _, c := range checked {
 		result.Checks, result.Exceptions = append(result.Checks, c.checks...), append(result.Exceptions, c.exceptions...)
 		result.Partial = result.Partial || c.flow.Strategy == core.ClaimThenSend
+		if c.held != nil {
+			result.Held[c.flow.Name] = c.held
+		}
 		if len(c.unmatched) > 0 {
 			result.Unmatched[c.flow.Name] = c.unmatched
 		}

@@ -163,10 +163,33 @@ func (f *Follower) CloseFence(ctx context.Context, log registry.Log) error {
 		oids = append(oids, fmt.Sprint(t.OID))
 	}
 	writers := writersOf("SELECT unnest('{" + strings.Join(oids, ",") + "}'::oid[])")
-	if log.WholeSchema { // the run also carries data that has no trigger, such as large objects
+	if unfenced, err := g.readsUnfenced(ctx, log); err != nil {
+		return err
+	} else if unfenced { // the engine compares that data again, which shows only what has committed
 		writers += " UNION " + allWritersSQL
 	}
 	return f.awaitWriters(ctx, writers)
+}
+
+// unfencedSQL says whether reading some relations reaches a materialized view, which a REFRESH changes past any
+// trigger, or a function whose body the catalog has only as text, and which may therefore read any table.
+const unfencedSQL = `SELECT to_json(EXISTS (
+	SELECT FROM (SELECT oid FROM json_array_elements_text($1::json->'tables') JOIN pg_class ON oid = value::oid WHERE relkind IN ('v', 'm') OR relrowsecurity) start,
+		LATERAL (` + catalog.ReachedSQL + ` SELECT * FROM reached) r
+	WHERE r.class = 'pg_class'::regclass AND (SELECT relkind = 'm' FROM pg_class WHERE oid = r.oid)
+		OR r.class = 'pg_proc'::regclass AND (SELECT prosqlbody IS NULL FROM pg_proc WHERE oid = r.oid)))`
+
+// readsUnfenced reports whether the run reads data that the fence's triggers don't guard.
+func (g gate) readsUnfenced(ctx context.Context, log registry.Log) (bool, error) {
+	if log.WholeSchema { // it carries large objects and the tables of extensions
+		return true, nil
+	}
+	_, asked, err := g.tablesOf(g.name, log)
+	if err != nil || len(asked.Tables) == 0 {
+		return false, err
+	}
+	found, err := describe[bool](ctx, g.db, unfencedSQL, asked)
+	return err == nil && found[0], err
 }
 
 // LiftFence implements [registry.Fencer].
