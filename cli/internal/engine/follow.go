@@ -176,12 +176,36 @@ func (r *runner) follow(ctx context.Context) error {
 	f := &following{runner: r}
 	if f.Follower, err = follow.New(ctx, r.pipe, r.journal, dir); err == nil {
 		defer f.Close()
-		err = r.withSchemaChanges(ctx, f.pursue(ctx))
+		err = r.withSchemaChanges(ctx, f.pursueThroughOutages(ctx))
 	}
 	if _, explained := errors.AsType[diag.List](err); err != nil && !explained {
 		return diag.Explain(pipeline.ExplainTakeover(r.journal.Run, err), diag.StepFailed, diag.Position{}, "following failed")
 	}
 	return err
+}
+
+// pursueThroughOutages is pursue for a process that follows until it is stopped: it waits for a server that is down,
+// however long that takes. Every other goal has someone waiting for it, and fails after the usual retries.
+func (f *following) pursueThroughOutages(ctx context.Context) error {
+	if f.goal != (goal{}) {
+		return f.pursue(ctx)
+	}
+	var last error
+	return f.pipe.Outlast(ctx, "following", func(ctx context.Context) error {
+		if last != nil {
+			// A save whose reply was lost may have been stored, and another process may have taken the run over meanwhile.
+			for _, call := range []func(context.Context) error{f.journal.ReadFollowing, f.pipe.Confirm} {
+				if err := f.pipe.Retry(ctx, "reading the run's state", call); err != nil {
+					return err
+				}
+			}
+			if phase := f.journal.Following.Phase; phase == journal.PhaseFencing || phase.Ended() { // no round may run in these
+				return diag.Then(diag.Explain(last, diag.StepFailed, diag.Position{}, "the cutover failed"), "cutover", "--yes", f.journal.Run)
+			}
+		}
+		last = f.pursue(ctx)
+		return last
+	})
 }
 
 func (f *following) pursue(ctx context.Context) error {

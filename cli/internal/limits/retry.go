@@ -26,6 +26,11 @@ func Transient(err error) bool {
 	return retry.Transient(err) || errors.Is(err, core.ErrSnapshotLost)
 }
 
+// gaveUp is a transient error that has outlasted all the tries of a [Retrier].
+type gaveUp struct{ error }
+
+func (g gaveUp) Unwrap() error { return g.error }
+
 // Retrier repeats calls, and logs that it does.
 type Retrier struct {
 	Log         *log.Logger
@@ -54,9 +59,23 @@ func (r Retrier) Retry(ctx context.Context, what string, call func(context.Conte
 			continue
 		case try == retry.RestartTries:
 			// An outer Retry must not start all over.
-			return core.Classify(core.Permanent, err)
+			return core.Classify(core.Permanent, gaveUp{err})
 		}
 		if err := (retry.Backoff{First: firstWait, Log: r.Log}).Wait(ctx, what, try, err); err != nil {
+			return err
+		}
+	}
+}
+
+// Outlast repeats a call for as long as it fails because a [Retrier.Retry] inside it gave up, however long that is.
+// It is for work that has no end of its own, such as following a source. The call must be safe to repeat.
+func (r Retrier) Outlast(ctx context.Context, what string, call func(context.Context) error) error {
+	for {
+		err := call(ctx)
+		if _, lasting := errors.AsType[gaveUp](err); !lasting || ctx.Err() != nil {
+			return err
+		}
+		if err := (retry.Backoff{First: firstWait, Log: r.Log}).Wait(ctx, what, retry.RestartTries, err); err != nil {
 			return err
 		}
 	}

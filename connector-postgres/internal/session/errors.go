@@ -16,7 +16,11 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-const tooManyConnections = "53300"
+const (
+	tooManyConnections = "53300"
+	// closedForMaintenance is how the server refuses a connection after `ALTER DATABASE … ALLOW_CONNECTIONS false`.
+	closedForMaintenance = "55000"
+)
 
 const tlsHelp = "the server must offer TLS with a certificate that can be verified; in the URL, name a private CA with " +
 	"`sslrootcert=FILE`, or opt out with `sslmode=require` (not verified) or `sslmode=disable` (not encrypted)"
@@ -76,7 +80,7 @@ func connectKind(err error) registry.ErrorKind {
 	}
 	// PgBouncer has one code for everything, a bad password included.
 	poolerLogin := server.Code == "08P01" && (strings.Contains(server.Message, "authentication failed") || strings.HasPrefix(server.Message, "no such "))
-	if poolerLogin || !passes(server.Code) {
+	if poolerLogin || !passes(server.Code) && server.Code != closedForMaintenance {
 		return registry.Denied
 	}
 	return registry.Unreachable
