@@ -19,6 +19,10 @@ import (
 // mostRoundsToSettle is how many rounds a cutover runs while it waits for one that is short enough to stop writes for.
 const mostRoundsToSettle = 20
 
+// keylessShare limits the comparison of targets with no key, in the pause, to this fraction of the timeout. If it
+// would take longer it is left out, and the verdict says so.
+const keylessShare = 10
+
 // notCutOver is why a cutover was refused or given up. The run can go on following.
 type notCutOver struct{ diag.List }
 
@@ -95,7 +99,33 @@ func (f *following) readyToCutOver(ctx context.Context, options journal.Cutover)
 		return blocked("raise --timeout; or give those tables a primary key, so that they are followed",
 			"comparing the flows that are not followed takes %s, and writes may be stopped for %s", took.Round(10*time.Millisecond), options.Timeout)
 	}
-	return nil
+	if len(f.UncomparedKeyless()) == 0 {
+		return nil
+	}
+	if _, err := f.Round(ctx, f.timeKeyless); err != nil {
+		return err
+	}
+	return f.stillRight(ctx)
+}
+
+// timeKeyless compares the targets with no key, and notes how long that takes.
+func (f *following) timeKeyless(ctx context.Context) error {
+	began := time.Now()
+	err := f.CompareKeyless(ctx)
+	f.keylessTook = max(f.keylessTook, time.Since(began))
+	return err
+}
+
+// uncomparedKeyless counts the flows whose last rows with no key were not read back, because that would take too much of the pause.
+func (f *following) uncomparedKeyless() (exceptions []core.Exception) {
+	for _, flow := range f.UncomparedKeyless() {
+		exceptions = append(exceptions, core.Exception{
+			Kind: "keyless_rows_checked_earlier", Count: 1,
+			One: "flow with no key was compared before the last changes", Many: "flows with no key were compared before the last changes",
+			Detail: fmt.Sprintf("flow `%s` matched just before the pause, and its later rows have no key to be read back by; `verify` compares it again", flow.Name),
+		})
+	}
+	return exceptions
 }
 
 // stillRight refuses a cutover over a failed verification, or over dead letters that break the error policy.
@@ -157,7 +187,7 @@ func (f *following) whileStopped(ctx context.Context, options journal.Cutover) (
 	began = time.Now()
 	paused, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
-	err = f.journal.Step(paused, "stopping writes", "", func() error { return f.lastSteps(paused, verification) })
+	err = f.journal.Step(paused, "stopping writes", "", func() error { return f.lastSteps(paused, verification, options.Timeout) })
 	if err == nil {
 		err = f.engine.record(paused, f.pipe, f.journal, journal.Running, verification)
 	}
@@ -183,11 +213,15 @@ func (f *following) awaitShortRound(ctx context.Context, timeout time.Duration) 
 	return blocked("wait for a quieter time, or raise --timeout", "the lag is still %s, and writes may be stopped for %s", shortest.Round(10*time.Millisecond), timeout)
 }
 
-func (f *following) lastSteps(ctx context.Context, verification *journal.Verification) error {
+func (f *following) lastSteps(ctx context.Context, verification *journal.Verification, timeout time.Duration) error {
 	if err := f.engine.closeFences(ctx, f.journal); err != nil {
 		return err
 	}
-	if _, err := f.Round(ctx, nil); err != nil {
+	var compare func(context.Context) error
+	if f.keylessTook < timeout/keylessShare {
+		compare = f.CompareKeyless
+	}
+	if _, err := f.Round(ctx, compare); err != nil {
 		return err
 	}
 	last := f.journal.Following.Changes
@@ -215,7 +249,7 @@ func (f *following) lastSteps(ctx context.Context, verification *journal.Verific
 		return blocked("stop every writer, also those that may pass a fence, and cut over again", "the source was written to during the cutover, so it was given up")
 	}
 	verification.At = time.Now().UTC()
-	verification.Checks, verification.Exceptions = append(verification.Checks, rest.Checks...), slices.Concat(verification.Exceptions, rest.Exceptions, f.staleExpectations())
+	verification.Checks, verification.Exceptions = append(verification.Checks, rest.Checks...), slices.Concat(verification.Exceptions, rest.Exceptions, f.staleExpectations(), f.uncomparedKeyless())
 	return nil
 }
 

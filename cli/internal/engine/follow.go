@@ -155,6 +155,8 @@ type following struct {
 	serving string
 	// syncedTargets is what the last comparison found in the targets that are synced at cutover.
 	syncedTargets journal.TargetDigests
+	// keylessTook is the longest that comparing the targets with no key has taken.
+	keylessTook time.Duration
 }
 
 // follow takes a followed run from wherever it stands to its goal.

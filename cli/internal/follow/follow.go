@@ -72,6 +72,8 @@ type flow struct {
 	derived bool
 	// weight is the share of one commit that each of its records takes.
 	weight float64
+	// keylessCompared means that [Follower.CompareKeyless] has compared the flow, and that no round has changed it since.
+	keylessCompared bool
 	// transformer is nil until a round needs it, and again when an entity that it has staged changes.
 	transformer *shape.Transformer
 }

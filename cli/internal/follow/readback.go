@@ -10,6 +10,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/verify"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -84,6 +85,32 @@ func (t *target) name(key pipeline.Key) string {
 	return t.key.Alone().Text(pipeline.Decode([]pipeline.Key{key}, t.keyTypes), 0)
 }
 
+// UncomparedKeyless returns the followed flows that have a target with no key, and that may have changed since
+// [Follower.CompareKeyless] last compared them.
+func (f *Follower) UncomparedKeyless() []*plan.Flow {
+	return plansOf(slices.DeleteFunc(slices.Clone(f.flows), func(fl *flow) bool { return fl.SyncedAtCutover() || fl.repeatable() || fl.keylessCompared }))
+}
+
+// CompareKeyless compares those flows in full, since a round can't read back a row that has no key. It adds what
+// differs to [Follower.Faults]. It must be called at the end of a round, as the argument of [Follower.Round].
+func (f *Follower) CompareKeyless(ctx context.Context) error {
+	flows := f.UncomparedKeyless()
+	if len(flows) == 0 {
+		return nil
+	}
+	result, err := verify.InRound(ctx, f.pipe, f.journal, flows)
+	if err != nil {
+		return err
+	}
+	for _, planned := range flows {
+		f.byName[planned.Name].keylessCompared = result.Passed()
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.faults = append(f.faults, slices.DeleteFunc(result.Checks, func(check journal.Check) bool { return check.Outcome != journal.Broken })...)
+	return nil
+}
+
 // expectedRow is a row that a target should have.
 type expectedRow struct {
 	rows  core.Batch
@@ -92,7 +119,8 @@ type expectedRow struct {
 	given []byte
 }
 
-// readBack checks that the targets have the part's puts, and none of its deletes. It can't find a row with no key.
+// readBack checks that the targets have the part's puts, and none of its deletes. It can't find a row with
+// no key, so cutover compares those with [Follower.CompareKeyless].
 func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error {
 	for i, t := range p.targets {
 		if !t.keyed {

@@ -147,6 +147,7 @@ func (r *round) noteUnrepeatable(ctx context.Context) error {
 	for _, fl := range r.flows {
 		if of := r.dirty.flows[fl.index]; of.all || of.any && !fl.repeatable() {
 			state.AddResync(fl.Name)
+			fl.keylessCompared = false
 		}
 	}
 	if len(state.Resync) == len(r.journal.Following.Resync) {
