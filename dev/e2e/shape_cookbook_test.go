@@ -44,7 +44,7 @@ func TestShapeCookbook(t *testing.T) {
 					f.shop.Insert(entity, strings.Split(body, "\n")...)
 				case language == "json":
 					checked = true
-					shapeWant(t, entity, f.documents(entity), strings.NewReplacer(`": `, `":`, `, "`, `,"`, ", {", ",{").Replace(body))
+					shapeWant(t, entity, f.documents(entity), uxCompactJSON(body))
 				default:
 					checked = true
 					columns := f.db.Text("SELECT string_agg(attname, '|' ORDER BY attnum) FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0", entity)

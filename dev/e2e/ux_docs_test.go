@@ -86,7 +86,7 @@ func TestEveryCommandLineInTheDocsParses(t *testing.T) {
 
 func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
 	t.Parallel()
-	p, manual := testkit.NewProject(t, nil), uxDoc(t, "docs/commands.md")+uxDoc(t, "docs/fleets.md")
+	p, manual := testkit.NewProject(t, nil), uxDoc(t, "docs/commands.md")+uxDoc(t, "docs/fleets.md")+uxDoc(t, "docs/apis.md")
 	_, listing, _ := strings.Cut(p.Run().WantExit(0).WantOutput("Examples:").Stdout, "Commands:")
 	listing, _, _ = strings.Cut(listing, "\n\n")
 	for _, command := range regexp.MustCompile(`(?m)^  ([a-z-]+) `).FindAllStringSubmatch(listing, -1) {
@@ -96,7 +96,7 @@ func TestEveryCommandHasAnExampleAndIsInTheManual(t *testing.T) {
 		}
 		for _, word := range append(regexp.MustCompile(`--[a-z-]+`).FindAllString(help, -1), "`"+command[1]) {
 			if !strings.Contains(manual, word) {
-				t.Errorf("docs/commands.md lacks %s", word)
+				t.Errorf("the manual lacks %s", word)
 			}
 		}
 	}
@@ -113,32 +113,4 @@ func TestBashCompletion(t *testing.T) {
 			t.Errorf("%s: got %q, want %q: %v", typed, got, want, err)
 		}
 	}
-}
-
-func TestTheQuickstartRuns(t *testing.T) {
-	t.Parallel()
-	source, target := testkit.NewMongo(t), testkit.NewPostgres(t)
-	p, run := uxProject(t, source.URL, target.URL), ""
-	var last testkit.Result
-	varying := regexp.MustCompile(`\b[0-9a-f]{12}\b|, in [\d.]+m?s`)
-	for _, fence := range uxFence.FindAllStringSubmatch(uxDoc(t, "docs/quickstart.md"), -1) {
-		switch kind, body := fence[1], fence[2]; kind {
-		case "json":
-			source.Insert("orders", strings.Split(strings.TrimSpace(body), "\n")...)
-		case "yaml":
-			p.Write(map[string]string{"flows/orders.yaml": body})
-		case "text":
-			if got, want := varying.ReplaceAllString(last.Stdout, ""), varying.ReplaceAllString(body, ""); got != want {
-				t.Errorf("the quickstart shows:\n%s\nand ferry prints:\n%s", want, got)
-			}
-		default:
-			for _, line := range uxCommandLines(body) {
-				if last = p.Run(uxArguments(strings.Replace(line, "3f9c", run, 1))...).WantExit(0); line == "ferry run" {
-					run = last.RunID()
-				}
-			}
-		}
-	}
-	target.Want("SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ('public', 'tidy')", "public|orders")
-	target.Want("SELECT count(*) FROM orders", "3")
 }

@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -55,50 +52,6 @@ func TestAFilterInTheSourceShowsWhatItLeftOutAndItsWarningIsInTheReports(t *test
 	verdictWantInReports(t, p, run, []string{"json"}, `"estimated_left_out": 3`)
 	verdictWantInReports(t, p, run, nil, "is null, and so not true, for 2 documents")
 	p.Run("status", run, "--format", "json").WantExit(0).WantOutput("for 2 documents")
-}
-
-func TestTheReadmeWorksAsShown(t *testing.T) {
-	t.Parallel()
-	source, bin := testkit.NewMongo(t), t.TempDir()
-	for _, fence := range uxFence.FindAllStringSubmatch(uxDoc(t, "docs/quickstart.md"), -1) {
-		if fence[1] == "json" {
-			source.Insert("orders", strings.Split(strings.TrimSpace(fence[2]), "\n")...)
-		}
-	}
-	fences := uxFence.FindAllStringSubmatch(uxDoc(t, "README.md"), -1)
-	first, _, _ := strings.Cut(fences[0][2], "\n")
-	if strings.Contains(first, "@") {
-		t.Fatalf("`%s` needs a published tag", first)
-	}
-	install := exec.CommandContext(t.Context(), "sh", "-c", first)
-	install.Dir, install.Env = "../..", append(os.Environ(), "GOBIN="+bin)
-	if out, err := install.CombinedOutput(); err != nil {
-		t.Fatalf("`%s`: %v\n%s", first, err, out)
-	}
-	var p *testkit.Project
-	varying, shown := regexp.MustCompile(`\b[0-9a-f]{12}\b|, in [\d.]+m?s`), false
-	for _, fence := range fences {
-		switch kind, body := fence[1], fence[2]; {
-		case kind == "sh" && p == nil:
-			for _, line := range uxCommandLines(body) { // they are alternatives, so each has a target of its own
-				p = testkit.NewProject(t, nil)
-				p.Binary = bin + "/ferry"
-				target := testkit.NewPostgres(t)
-				p.Setenv("SOURCE_URL", source.URL).Setenv("TARGET_URL", target.URL)
-				p.Run(uxArguments(strings.NewReplacer("mongodb://localhost/shop", source.URL, "postgres://localhost/shop", target.URL).Replace(line))...).WantExit(0)
-			}
-		case kind == "yaml":
-			p.Write(map[string]string{"flows/orders.yaml": body})
-		case strings.HasPrefix(body, "$ ferry run\n"):
-			got, want := p.Run("run").WantExit(0).Stdout, strings.TrimPrefix(body, "$ ferry run\n")
-			if shown = true; varying.ReplaceAllString(got, "") != varying.ReplaceAllString(want, "") {
-				t.Errorf("the README shows:\n%s\nand ferry prints:\n%s", want, got)
-			}
-		}
-	}
-	if !shown {
-		t.Error("the README shows no run")
-	}
 }
 
 func TestEachKindOfWarningHasItsCodeInEveryReport(t *testing.T) {

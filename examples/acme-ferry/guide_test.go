@@ -22,7 +22,7 @@ func TestTheGuideShowsThisCode(t *testing.T) {
 		check(t, err)
 		return string(text)
 	}
-	code := read("main.go") + read("notes/notes.go") + read("notes/notes_test.go")
+	code := read("main.go")
 	examples := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(read("../../docs/connectors.md"), -1)
 	if len(examples) == 0 {
 		t.Fatal("the guide has no examples")

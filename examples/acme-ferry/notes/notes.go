@@ -1,4 +1,4 @@
-// Package notes is the example of the connector guide. It reads folders of numbered text files.
+// Package notes is the smallest example of a connector. It reads folders of numbered text files.
 package notes
 
 import (
