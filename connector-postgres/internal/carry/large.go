@@ -20,7 +20,7 @@ type largeObjects struct {
 	// Owners and Grantees are the roles that keep their large objects, and their grants.
 	Owners   []string `json:"owners,omitempty"`
 	Grantees []string `json:"grantees,omitempty"`
-	// Prune removes the target's that the source doesn't have.
+	// Prune removes those that a carry made in the target, and that the source no longer has.
 	Prune bool `json:"prune,omitempty"`
 }
 
@@ -167,9 +167,21 @@ func (m *move) eachPage(ctx context.Context, job registry.CarryJob, visit func(s
 	})
 }
 
-// copyLargeObjects writes those that differ, so a repeat goes on where the last call stopped.
+// copyLargeObjects writes those that differ, so a repeat goes on where the last call stopped. It changes or removes only
+// large objects that a carry of these tables made, since the target's others may belong to tables outside the run.
 func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) error {
-	return m.eachPage(ctx, job, func(source *session.Tx, after uint32, page []largeObject) error {
+	pages, err := m.copiedPages(ctx, job.Run)
+	if err != nil {
+		return err
+	}
+	// unseen has the numbers that were copied before, less those that this call has met in the source.
+	unseen := map[uint32]bool{}
+	for _, page := range pages {
+		for _, number := range page.Numbers {
+			unseen[number] = true
+		}
+	}
+	err = m.eachPage(ctx, job, func(source *session.Tx, after uint32, page []largeObject) error {
 		step := fmt.Sprint("large objects after ", after)
 		target, _, err := m.ledger.begin(ctx, job, m.mode(), step)
 		if err != nil {
@@ -181,16 +193,22 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) erro
 			return err
 		}
 		var before, statements, made []string
-		if m.LargeObjects.Prune {
-			before = append(before, pruneSQL(after, page))
-		}
 		for _, o := range wanted {
-			if _, exists := there[o.OID]; exists {
-				before = append(before, fmt.Sprintf("SELECT lo_unlink(%d)", o.OID))
-			} else {
+			switch _, exists := there[o.OID]; {
+			case !exists:
 				made = append(made, strconv.FormatUint(uint64(o.OID), 10))
+			case unseen[o.OID]:
+				before = append(before, fmt.Sprintf("SELECT lo_unlink(%d)", o.OID))
+			default:
+				return registry.Refusal{{
+					Message: fmt.Sprintf("the target has a large object of its own with the number %d, which the source uses for another", o.OID),
+					Help:    "give the target's another number, or " + leaveHelp(string(registry.LargeObjects)),
+				}}
 			}
 			before, statements = append(before, fmt.Sprintf("SELECT lo_create(%d)", o.OID)), append(statements, m.LargeObjects.describe(o)...)
+		}
+		for _, o := range page {
+			delete(unseen, o.OID)
 		}
 		if _, err := books.Exec(ctx, target, before...); err != nil {
 			return err
@@ -203,17 +221,50 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) erro
 			m.ledger.steps(), session.Literal(job.Run), session.Literal(step), done, books.TextArray(made)), "COMMIT")...)
 		return err
 	})
+	for i := 0; i < len(pages) && err == nil && m.LargeObjects.Prune; i++ {
+		err = m.prune(ctx, job, pages[i], unseen)
+	}
+	return err
 }
 
-// pruneSQL removes the large objects in a page's range that are not in the page.
-func pruneSQL(after uint32, page []largeObject) string {
-	sql := fmt.Sprintf("SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid > '%d'", after)
-	for i, o := range page {
-		if sql += fmt.Sprintf(" AND oid <> '%d'", o.OID); i == len(page)-1 {
-			sql += fmt.Sprintf(" AND oid < '%d'", o.OID)
+// copiedPage is a stored step that lists the large objects which it made.
+type copiedPage struct {
+	Run     string   `json:"run"`
+	Step    string   `json:"step"`
+	Numbers []uint32 `json:"numbers"`
+}
+
+// copiedPages returns those of a run, and of the earlier runs that carried any of its tables.
+func (m *move) copiedPages(ctx context.Context, run string) (pages []copiedPage, err error) {
+	err = m.target.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
+		pages, err = catalog.Query[copiedPage](ctx, tx.Conn, fmt.Sprintf(`SELECT json_build_object('run', s.run, 'step', step, 'numbers', large_objects::int8[])
+			FROM %s s WHERE cardinality(large_objects) > 0 AND run IN (SELECT other.run FROM %s other, %[2]s this
+				WHERE this.run = $1::json #>> '{}' AND (other.run = this.run OR other.tables && this.tables))`, m.ledger.steps(), m.ledger.runs()), run)
+		return err
+	})
+	return pages, err
+}
+
+// prune removes those of a page's large objects that are gone from the source, and takes them off its list.
+func (m *move) prune(ctx context.Context, job registry.CarryJob, page copiedPage, gone map[uint32]bool) error {
+	var numbers []string
+	for _, number := range page.Numbers {
+		if gone[number] {
+			numbers = append(numbers, strconv.FormatUint(uint64(number), 10))
 		}
 	}
-	return sql
+	if numbers == nil {
+		return nil
+	}
+	tx, _, err := m.ledger.begin(ctx, job, m.mode(), page.Step)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback(ctx)
+	list := books.TextArray(numbers) + "::oid[]"
+	_, err = books.Exec(ctx, tx, "SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY ("+list+")",
+		"UPDATE "+m.ledger.steps()+" SET large_objects = ARRAY(SELECT unnest(large_objects) EXCEPT SELECT unnest("+list+"))"+whereSteps(page.Run, []string{page.Step}), "COMMIT")
+	return err
 }
 
 // describe returns the statements that give a large object its comment, grants and owner.

@@ -166,7 +166,7 @@ func (p *planner) repeats(d *draft) bool {
 	if p.Followed && d.Kind == stepSequences {
 		return true
 	}
-	return d.Kind == stepRows && p.request.Again == nil && p.someFlow(registry.ModeSync, registry.ModeReplace, registry.ModeUpsert)
+	return d.Kind == stepRows && p.request.Again == nil // in any mode, since the rows that it loads may refer to that data
 }
 
 func (p *planner) someFlow(modes ...registry.Mode) bool {

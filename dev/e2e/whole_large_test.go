@@ -1,0 +1,41 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/ferry-migrate/ferry/dev/testkit"
+)
+
+func TestASyncKeepsTheTargetsOwnLargeObjects(t *testing.T) {
+	t.Parallel()
+	const all = "SELECT oid, encode(lo_get(oid), 'escape') FROM pg_largeobject_metadata ORDER BY 1"
+	source := dbPostgres(t, "CREATE TABLE files (id int PRIMARY KEY); INSERT INTO files VALUES (1); SELECT lo_from_bytea(70001, 'a'), lo_from_bytea(70002, 'b')")
+	target := dbPostgres(t, "CREATE TABLE scans AS SELECT lo_from_bytea(70005, 'theirs')")
+	p := uxProject(t, source.URL, target.URL)
+	wholeCopy(t, p, 0)
+
+	source.Exec("SELECT lo_put(70001, 0, 'A'), lo_unlink(70002), lo_from_bytea(70003, 'c')")
+	wholeCopy(t, p, 0, "--mode", "sync")
+	target.Want(all, "70001|A", "70003|c", "70005|theirs")
+
+	// The number of one that was removed is free for the target's own use again.
+	target.Exec("SELECT lo_from_bytea(70002, 'theirs too')")
+	source.Exec("SELECT lo_unlink(70003)")
+	wholeCopy(t, p, 0, "--mode", "sync")
+	target.Want(all, "70001|A", "70002|theirs too", "70005|theirs")
+
+	source.Exec("SELECT lo_from_bytea(70005, 'd')")
+	p.Run("copy", "--mode", "sync").WantExit(4).WantOutput("a large object of its own with the number 70005")
+	target.Want(all, "70001|A", "70002|theirs too", "70005|theirs")
+}
+
+func TestACopyIntoEmptiedTablesBringsNewLargeObjects(t *testing.T) {
+	t.Parallel()
+	source, target := dbPostgres(t, "CREATE TABLE files AS SELECT lo_from_bytea(70001, 'a') AS content"), testkit.NewPostgres(t)
+	p := uxProject(t, source.URL, target.URL)
+	wholeCopy(t, p, 0)
+	source.Exec("INSERT INTO files VALUES (lo_from_bytea(70002, 'b')); SELECT lo_put(70001, 0, 'A')")
+	target.Exec("TRUNCATE files")
+	wholeCopy(t, p, 0)
+	target.Want("SELECT encode(lo_get(content), 'escape') FROM files ORDER BY content", "A", "b")
+}
