@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -80,13 +81,21 @@ func (p *planner) findDefault(d *draft, column *catalog.Column) {
 		planned.Default = new("{}")
 	case column.Generated != "":
 		p.refuse(d, column.Name, "leave the column out", "`%s` is a generated column, which has no default for `or_default`", column.Name)
-	case Varies(column):
+	case Varies(column), crossesZones(definition, &column.Type):
 		p.leaveDefaultToServer(d, column, definition)
 	case strings.HasPrefix(definition, "'"):
 		planned.Default = new(strings.ReplaceAll(definition[1:strings.LastIndex(definition, "'")], "''", "'"))
 	case definition != "":
 		planned.Default = &definition
 	}
+}
+
+// crossesZones reports whether the server converts a literal default by the session's time zone. For example, a column that was
+// altered from timestamp to timestamptz keeps its default '2020-01-02 00:00:00'::timestamp without time zone.
+func crossesZones(definition string, t *catalog.Type) bool {
+	isZoned := func(sql string) bool { return strings.HasSuffix(strings.TrimRight(sql, "[]"), " with time zone") }
+	literalType := ddl.From(definition, "::")
+	return literalType != "" && !strings.Contains(literalType, ".") && isZoned(literalType) != isZoned(t.Underlying().SQL)
 }
 
 // leaveDefaultToServer has the nulls of the column that was just added filled as their rows are stored.
