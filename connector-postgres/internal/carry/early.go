@@ -3,9 +3,9 @@ package carry
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -14,8 +14,6 @@ const (
 	lanes = 8
 	// laneLocks is the size of such a step: about 25 tables, which are worth a commit.
 	laneLocks = 150
-	// longestPlainName leaves room for the underscore with which the server names a table's array type.
-	longestPlainName = 62
 )
 
 // earlyDrafts cuts the items that come before the load into steps. They keep the dump's order, except within a long
@@ -79,9 +77,7 @@ func (p *planner) standsApart(it *item) bool {
 	if it.Type != "TABLE" {
 		return it.Type == "SEQUENCE" || it.Type == "SEQUENCE OWNED BY" || it.Type == "COMMENT" && it.subject().Class == pgClass
 	}
-	// With such a name, the table and another, or their array types, could both ask for one name.
-	table := p.relations[it.OID]
-	if name := table.Name.Name; table.Kind != catalog.Table || strings.HasPrefix(name, "_") || len(name) > longestPlainName {
+	if table := p.relations[it.OID]; table.Kind != catalog.Table || ddl.MayClashWithArrayType(table.Name.Name) {
 		return false
 	}
 	// A function's body may need any table, and the dump doesn't say which. A parent is locked by its child.

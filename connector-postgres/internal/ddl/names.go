@@ -2,6 +2,7 @@ package ddl
 
 import (
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
@@ -28,6 +29,13 @@ func (n Names) Take(stem, suffix string, others ...Names) string {
 			return name
 		}
 	}
+}
+
+// MayClashWithArrayType reports whether a table could compete with another for a type's name. The server names a table's array
+// type by putting an underscore first and cutting the result to 63 bytes. It finds a free name only among committed tables, so
+// `orders` and `_orders` can't be created in two transactions at once.
+func MayClashWithArrayType(table string) bool {
+	return strings.HasPrefix(table, "_") || len(table) >= session.MaxNameBytes
 }
 
 // clip cuts text to at most size bytes, between characters.

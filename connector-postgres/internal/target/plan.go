@@ -286,7 +286,7 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 			column.Codec, column.Typed = column.Codec.Into(p.database.Version), column.Typed.Into(p.database.Version)
 		}
 		d.Place, d.Filled = i, d.plan.HadRows && len(d.fillings) > 0
-		d.Apart = d.existing == nil && len(d.Shared) == 0 && !d.entangled
+		d.Apart = d.existing == nil && len(d.Shared) == 0 && !d.entangled && !ddl.MayClashWithArrayType(d.Name.Name)
 		d.markLoose()
 		d.show()
 		detail, err := json.Marshal(&d.Table)
