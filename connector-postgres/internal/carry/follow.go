@@ -80,6 +80,7 @@ func (p *planner) splitConstraint(d *draft, it *item) {
 	alter, name := sql[:tokens.At(add).Start], tokens.At(add+2).Text
 	d.Cutover.Off = alter + "DROP CONSTRAINT IF EXISTS " + name
 	switch {
+	case tokens.Index("NOT", "ENFORCED") >= 0: // the server checks no row as it adds this, and refuses to validate it
 	case it.Type == "FK CONSTRAINT" && p.tablesOf(it)[0].Kind == catalog.PartitionedTable && p.ground.Version < 18:
 		d.Cutover.Armed = false
 		p.plan.Notes = append(p.plan.Notes, fmt.Sprintf("%s is added only after the application may move, and keeps writers out while it is checked: "+

@@ -173,13 +173,16 @@ func Has(sql string, keywords ...string) bool {
 // OldestVersion returns the first major version of PostgreSQL that takes a definition's clauses, or 0 for any.
 func OldestVersion(sql string) int {
 	switch {
-	case Has(sql, "NOT", "ENFORCED"), Has(sql, "WITHOUT", "OVERLAPS"), Has(sql, "PERIOD"):
+	case !IsEnforced(sql), Has(sql, "WITHOUT", "OVERLAPS"), Has(sql, "PERIOD"):
 		return 18
 	case Has(sql, "NULLS", "NOT", "DISTINCT"), Has(sql, "SET", "NULL", "("), Has(sql, "SET", "DEFAULT", "("):
 		return 15
 	}
 	return 0
 }
+
+// IsEnforced is false for a check or a foreign key that is NOT ENFORCED, as version 18 allows. Any row may break it, and it can't be validated.
+func IsEnforced(definition string) bool { return !Has(definition, "NOT", "ENFORCED") }
 
 // ForeignKeyRules returns what follows the referenced columns in a foreign key's definition.
 func ForeignKeyRules(definition string) string {

@@ -95,7 +95,7 @@ func (c *changes) describeLinks(ctx context.Context, known described) error {
 func ownKeys(family []*catalog.Relation) (keys []catalog.Constraint) {
 	for _, relation := range family {
 		for _, key := range relation.Constraints {
-			if key.Kind == catalog.ForeignKey && (!key.Derived || relation == family[0] && relation.IsPartition) {
+			if key.Kind == catalog.ForeignKey && ddl.IsEnforced(key.Definition) && (!key.Derived || relation == family[0] && relation.IsPartition) {
 				keys = append(keys, key)
 			}
 		}

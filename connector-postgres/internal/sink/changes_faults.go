@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/rules"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -153,7 +154,7 @@ func (t *change) rowFaults() (faults []fault) {
 		}
 		for _, check := range member.Constraints {
 			inherited := member != root && slices.ContainsFunc(root.Constraints, func(c catalog.Constraint) bool { return c.Name == check.Name })
-			if check.Kind == catalog.Check && !inherited && t.knows(check.Columns) {
+			if check.Kind == catalog.Check && ddl.IsEnforced(check.Definition) && !inherited && t.knows(check.Columns) {
 				add(member, fault{constraint: check.Name}, "NOT "+rules.Check(check.Definition), single(check.Columns), "the row breaks the check constraint `"+check.Name+"`")
 			}
 		}

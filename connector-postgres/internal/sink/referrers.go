@@ -14,6 +14,8 @@ type referrer struct {
 	to   table
 	// query finds a row that uses the key. It is empty if the user can't see all of the rows.
 	query string
+	// enforced is false for a key that is NOT ENFORCED, which lets the rows that it refers to be deleted.
+	enforced bool
 }
 
 // findReferrers returns the tables that refer to one of tables, and are not among inside.
@@ -25,7 +27,8 @@ func findReferrers(ctx context.Context, tx *session.Tx, tables, inside []table) 
 	results, err := books.Exec(ctx, tx, `SELECT DISTINCT place - 1, conrelid::regclass::text,
 			CASE WHEN has_schema_privilege(connamespace, 'USAGE') AND has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
 			THEN format('SELECT 1 FROM %s WHERE num_nulls(%s) = 0 LIMIT 1', conrelid::regclass,
-				(SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey))) END
+				(SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey))) END,
+			to_jsonb(k)->>'conenforced' IS DISTINCT FROM 'false'
 		FROM `+family(tables)+` family JOIN pg_constraint k ON confrelid = member
 		WHERE conrelid NOT IN (SELECT member FROM `+family(inside)+` inside WHERE member IS NOT NULL)
 			AND NOT EXISTS (SELECT FROM pg_constraint above WHERE above.oid = k.conparentid AND above.conrelid <> k.conrelid) ORDER BY 1, 2`)
@@ -35,14 +38,17 @@ func findReferrers(ctx context.Context, tx *session.Tx, tables, inside []table) 
 	referrers := make([]referrer, len(results[0].Rows))
 	for i, row := range results[0].Rows {
 		place, _ := strconv.Atoi(string(row[0])) // the server printed it
-		referrers[i] = referrer{from: string(row[1]), to: tables[place], query: string(row[2])}
+		referrers[i] = referrer{from: string(row[1]), to: tables[place], query: string(row[2]), enforced: string(row[3]) == "t"}
 	}
 	return referrers, nil
 }
 
-// inUse leaves out the referrers in which no row uses the key.
+// inUse leaves out the referrers in which no row uses the key, or whose key is not enforced.
 func inUse(ctx context.Context, tx *session.Tx, referrers []referrer) (used []referrer, err error) {
 	for _, r := range referrers {
+		if !r.enforced {
+			continue
+		}
 		if r.query != "" {
 			results, err := books.Exec(ctx, tx, r.query)
 			if err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 )
@@ -82,7 +83,7 @@ func (p *planner) planRounds(d *draft) {
 		if key.Pending && key.Table.Partitioned && p.database.Version < 18 {
 			d.note("`%s` is added only after the application may move, and keeps writers out of `%s` while it is checked: "+
 				"before version 18 a partitioned table's foreign key can't be NOT VALID", key.Name, key.Table.Name)
-		} else if !key.Pending {
+		} else if !key.Pending && ddl.IsEnforced(key.Definition) {
 			d.note("`%s` stays in force while the source is followed, so changes are slower", key.Name)
 		}
 	}

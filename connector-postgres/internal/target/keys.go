@@ -216,7 +216,7 @@ func (d *draft) stageConstraints(staging catalog.Name, relation *catalog.Relatio
 		inherited := slices.ContainsFunc(d.existing.Constraints, func(c catalog.Constraint) bool { return c.Name == constraint.Name })
 		switch {
 		case isRoot && constraint.Kind == catalog.Exclusion:
-		case !inherited && constraint.Kind == catalog.Check && relation.PartitionBound != "":
+		case !inherited && constraint.Kind == catalog.Check && ddl.IsEnforced(definition) && relation.PartitionBound != "":
 			definition = "CHECK (NOT " + relation.PartitionBound + " OR " + rules.Check(constraint.Definition) + ")"
 		default:
 			continue

@@ -89,6 +89,10 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 	}
 	enforced := false
 	switch {
+	case !ddl.IsEnforced(key.Definition): // it refuses no row, and only keeps its tables from being truncated apart
+		key.Silenced = false
+		d.ForeignKeys = append(d.ForeignKeys, key)
+		return
 	case (d.spec.Followed || !d.plan.HadRows && d.spec.Mode != registry.ModeSync) && p.settings.ForeignKeys != "enforce" && relation.Can.Own && constraint.CanReference:
 		key.Pending = true
 		d.Prepare = append(d.Prepare, DropConstraint(relation.Name, key.Name))
@@ -315,11 +319,11 @@ func (p *planner) placeEarlyKeys() {
 	}
 }
 
-// Referrers returns the foreign keys to a table and its partitions, without the server's copies of them. family starts with the table.
+// Referrers returns the enforced foreign keys to a table and its partitions, without the server's copies of them. family starts with the table.
 func Referrers(family []*catalog.Relation) (keys []catalog.Constraint) {
 	for _, relation := range family {
 		for _, key := range relation.ReferencedBy {
-			if !key.Derived || relation == family[0] && relation.IsPartition {
+			if ddl.IsEnforced(key.Definition) && (!key.Derived || relation == family[0] && relation.IsPartition) {
 				keys = append(keys, key)
 			}
 		}
