@@ -29,7 +29,7 @@ func TestTheTableOfConnectorsFollowsTheManifests(t *testing.T) {
 			API           *registry.API
 		}
 		check(t, json.Unmarshal([]byte(line), &c))
-		declared := "no driver | | | |"
+		declared := "not an API | | | |"
 		if api := c.API; api != nil {
 			operations := cmp.Or(strings.ReplaceAll(strings.Trim(fmt.Sprint(api.Operations), "[]"), " ", ", "), "none")
 			recovery := map[bool]string{true: "yes", false: "no"}[api.Recovery]
