@@ -16,15 +16,17 @@ import (
 
 // Refused is what is known of the records that a flow can shape, and that are rejected all the same.
 type Refused struct {
-	Names       map[string]bool
+	// Names has a name once for each such record, since a source with no key can have equal records of which only some are rejected.
+	// It may be nil. Settling uses it up.
+	Names       *record.Keys
 	Misattached []record.Misattachment
 }
 
 // DeadLetters names a flow's dead letters.
 func DeadLetters(ctx context.Context, j *journal.Journal, flow *plan.Flow, account *journal.Account) (Refused, error) {
-	refused := Refused{Names: map[string]bool{}}
+	refused := Refused{Names: &record.Keys{}}
 	return refused, j.EachDeadLetter(ctx, flow.Name, account, func(_ int, letter core.Rejection) error {
-		refused.Names[letter.Key] = true
+		refused.Names.Add(letter.Key)
 		return nil
 	})
 }
@@ -162,8 +164,9 @@ func (p *Pipeline) shapeToSettle(ctx context.Context, whole *plan.Plan, flow *pl
 			gone[reject.Record] = true
 		}
 		var rejected []int32
+		anyNamed := refused.Names != nil && !refused.Names.Empty()
 		for at := range gone {
-			if gone[at] || len(refused.Names) > 0 && refused.Names[record.Key(flow.Program, result.Source, at)] {
+			if gone[at] || anyNamed && refused.Names.Take(record.Key(flow.Program, result.Source, at)) {
 				rejected = append(rejected, int32(at))
 			}
 		}
@@ -190,12 +193,14 @@ func (p *Pipeline) trace(ctx context.Context, whole *plan.Plan, flow *plan.Flow,
 
 // refusedSoFar is what the earlier rounds of a sync have found.
 func (s *Sync) refusedSoFar(_ context.Context, planned *plan.Flow) (Refused, error) {
-	refused := Refused{Names: map[string]bool{}}
+	refused := Refused{Names: &record.Keys{}}
 	for _, flow := range s.flows {
 		if flow.Name == planned.Name {
 			refused.Misattached = flow.screen.Misattached
-			for name := range flow.refused {
-				refused.Names[name] = true
+			for name, causes := range flow.refused {
+				for range causes {
+					refused.Names.Add(name)
+				}
 			}
 		}
 	}
@@ -207,7 +212,9 @@ func (s *Sync) resettle(ctx context.Context) error {
 	refusals := 0
 	for _, flow := range s.flows {
 		if flow.Tie != "" {
-			refusals += len(flow.refused)
+			for _, causes := range flow.refused {
+				refusals += len(causes)
+			}
 			for _, m := range flow.screen.Misattached {
 				refusals += len(m.Values)
 			}
