@@ -157,6 +157,8 @@ func (e *Expr) ref(n, parent *syntax.Node) Ref {
 	}
 	switch {
 	case parent == nil:
+	case isOperatorIn(parent, "[]") && n == parent.Args[0]:
+		ref.Indexed = true
 	case isCall(parent, "missing") && !ref.Indexed:
 		ref.Use = UsePresence
 	case parent.Form == syntax.Call && slices.Contains(readMixed, parent.Text),
