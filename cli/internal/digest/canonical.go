@@ -9,9 +9,9 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// AppendCanonical appends bytes that are equal exactly when two values of one type are equal as
-// keys, so 1.50 is 1.5 and -0 is 0. They delimit themselves, and a null has its own. JSON is
-// represented by a 128-bit hash. The bytes say nothing about order.
+// AppendCanonical appends bytes that are equal exactly when two values of one type are equal as keys, so 1.50 is 1.5 and -0 is
+// 0. No encoding is a prefix of another, so those of several columns can be joined. Null has an encoding of its own, and JSON
+// is represented by a 128-bit hash. The bytes do not sort as the values do.
 func AppendCanonical(dst []byte, t core.Type, column arrow.Array, row int) []byte {
 	if column.IsNull(row) {
 		return append(dst, 0)

@@ -1,5 +1,10 @@
-// Package digest hashes rows by their values, not their spellings, so that what was written can
-// be compared with what is read back. Digests are stored with runs: the functions must never change.
+// Package digest hashes rows, so that what was written can be compared with what is read back. It hashes values and not their
+// spellings: the order of JSON keys and a decimal's trailing zeros don't count.
+//
+// [Rows] gives a hash of each row, and [Add] and [Merge] sum such hashes into a target's summary. [Given] covers the columns
+// whose default the server computes, and [AppendCanonical] gives bytes by which to match keys.
+//
+// Digests are stored with runs, so these functions must never change their results.
 package digest
 
 import (
@@ -45,7 +50,7 @@ func Rows(columns []core.Column, batch core.Batch) []uint64 {
 	return hashes
 }
 
-// Arbitrary words that keep apart what would otherwise hash alike.
+// These are arbitrary constants. Mixing them in gives different hashes to values such as null, [] and {}.
 const (
 	nullWord   = 0x6e756c6c_9d2c5680
 	arrayWord  = 0x61727261_efc60000
@@ -79,7 +84,7 @@ func fold(hashes []uint64, t core.Type, column arrow.Array) {
 	}
 }
 
-// valueHashes hashes each value of a column. What it gives for a null means nothing.
+// valueHashes hashes each value of a column. The hashes of nulls are undefined, and fold replaces them.
 func valueHashes(t core.Type, column arrow.Array) []uint64 {
 	hashes := make([]uint64, column.Len())
 	switch column := column.(type) {

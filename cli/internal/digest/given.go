@@ -7,8 +7,11 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Given hashes the values of a batch's columns that have a server default. A source's null there stands for
-// whatever the server computed, so such columns can only be compared a row at a time.
+// Given has the hashes of a batch's values in the columns whose default the server computes, such as `now()`.
+//
+// Where the source has null in such a column, the target may hold anything. Where the source gives a value, the target must
+// hold that. So these columns can't be a part of a row's hash. They are compared apart, between the source's row and the
+// target's row with the same key.
 type Given []givenColumn
 
 type givenColumn struct {
@@ -16,13 +19,13 @@ type givenColumn struct {
 	hashes []uint64
 }
 
-// A value is spelled as its column's place and then its hash.
+// Append encodes each value in givenSize bytes: the index of its column in placeSize bytes, and then its hash.
 const placeSize, givenSize = 4, 12
 
-// null is the hash of a null, as it is spelled.
+// null is the encoded hash of a null.
 var null = binary.BigEndian.AppendUint64(nil, chain(0, nullWord))
 
-// GivenOf is empty for a target with no server default.
+// GivenOf hashes a batch's columns that have a server default. The result is empty if there are none.
 func GivenOf(columns []core.Column, batch core.Batch) (given Given) {
 	for i, column := range columns {
 		if column.ServerDefault {
@@ -34,7 +37,7 @@ func GivenOf(columns []core.Column, batch core.Batch) (given Given) {
 	return given
 }
 
-// Append spells one row's values, for [Differing].
+// Append appends the encoded hashes of one row, for [Differing].
 func (g Given) Append(dst []byte, row int) []byte {
 	for _, column := range g {
 		dst = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(dst, uint32(column.place)), column.hashes[row])
@@ -42,7 +45,8 @@ func (g Given) Append(dst []byte, row int) []byte {
 	return dst
 }
 
-// Differing returns the places of the columns in which a source's row gives a value, and the target's has another.
+// Differing compares what [Given.Append] gave for a source's row and for a target's. It returns the indexes of the columns in
+// which the source's value is not null, and the target has another.
 func Differing(source, target []byte) (places []int) {
 	for at := 0; at < min(len(source), len(target)); at += givenSize {
 		if hash := source[at+placeSize : at+givenSize]; !bytes.Equal(hash, null) && !bytes.Equal(hash, target[at+placeSize:at+givenSize]) {
@@ -51,4 +55,3 @@ func Differing(source, target []byte) (places []int) {
 	}
 	return places
 }
-

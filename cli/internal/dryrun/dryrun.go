@@ -1,7 +1,12 @@
-// Package dryrun reads and shapes everything that a run would, writes nothing, and says what the run would come to.
+// Package dryrun predicts a run. It reads and shapes every record as the run would, and writes nothing. [Run] gives a [Result],
+// and [Result.Judge] turns that into the errors that the run would end with.
 //
-// One pass over each source finds the records that are rejected by themselves, and sorts their keys. The sorted keys
-// show those that clash or are orphans. A second pass, where a flow needs one, evaluates `expect:` and counts a sync's changes.
+// It works in three steps:
+//
+//   - A pass over each source finds the records that are rejected on their own, and sorts the values of every key and
+//     foreign key (keys.go).
+//   - A scan of those values finds the duplicates and the orphans (clashes.go).
+//   - If a flow has `expect:` or is a sync, a second pass evaluates the expectations and counts the changes (outcome.go).
 package dryrun
 
 import (
@@ -44,7 +49,7 @@ type Flow struct {
 	// NotTried says why the flow could not be tried, if it could not.
 	NotTried string `json:"not_tried,omitempty"`
 
-	// refused names the records that pass the flow, and that the sink would refuse.
+	// refused has the names of the records that the flow accepts and the sink would refuse. The second pass leaves them out.
 	refused record.Keys
 }
 
@@ -65,7 +70,7 @@ type rehearsal struct {
 
 	mu    sync.Mutex
 	flows map[*plan.Flow]*Flow
-	// records counts those of all flows, and so numbers them.
+	// records counts the records read so far in all flows, which gives each a number of its own.
 	records uint64
 }
 
@@ -98,7 +103,7 @@ func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *d
 	return result, r.eachFlow(ctx, r.conclude)
 }
 
-// eachFlow leaves out the flows that can't be tried.
+// eachFlow calls do for each flow that can be tried. One that reads what another flow of the run writes can't be.
 func (r *rehearsal) eachFlow(ctx context.Context, do func(context.Context, *plan.Flow) error) error {
 	for _, flow := range r.plan.Flows {
 		if writer := flow.FedBy(); writer != "" {
@@ -194,7 +199,7 @@ func (r *rehearsal) askSink(ctx context.Context, flow *plan.Flow, result *shape.
 	return nil
 }
 
-// note counts what the sorted keys have shown of a record.
+// note counts a record that the sorted keys have shown to be a duplicate or an orphan.
 func (r *rehearsal) note(flow *plan.Flow, letter core.Rejection, what fate) {
 	r.causes.Add(flow.Name, letter)
 	switch counts := r.flows[flow]; what {

@@ -30,7 +30,7 @@ func (r *Result) Judge(p *plan.Plan, noVerify, failOnDeadLetters bool) (problems
 			deadLetters.Add(diag.New(diag.DeadLetters, at, "a run would fail: flow `%s` rejects %s, and --fail-on-dead-letters was given", flow.Name, rejected))
 		}
 	}
-	// A run looks at its dead letters only once it is verified.
+	// A run applies --fail-on-dead-letters only after it is verified, so any other problem comes first.
 	if problems.Add(unverified...); problems == nil {
 		return deadLetters
 	}
@@ -43,7 +43,7 @@ func PolicyBreach(consequence string, flow *config.Flow, rejected int64) diag.Li
 	switch {
 	case rejected > 0 && flow.OnError == config.Fail:
 		return diag.List{diag.New(diag.RecordRejected, flow.Name.At, "%s, under `on_error: fail`", rejects).
-			WithHelp("mend the records or the flow, or set `on_error: dead_letter` to set such records aside")}
+			WithHelp("mend the records or the flow, or set `on_error: dead_letter` to keep such records as dead letters")}
 	case rejected > flow.MaxErrors:
 		return diag.List{diag.New(diag.TooManyRejected, flow.Name.At, "%s, and `max_errors` is %d", rejects, flow.MaxErrors)}
 	default:

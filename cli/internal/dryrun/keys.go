@@ -17,8 +17,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// keyChecker finds duplicate keys and orphans without a sink. It sorts every value of each key
-// with the references to it, so that they meet in bounded memory.
+// keyChecker finds duplicate keys and orphans without writing to a sink. It sorts the values of every unique key together with
+// the values of the foreign keys that refer to it. Equal values then lie side by side, and can be checked in bounded memory.
 type keyChecker struct {
 	pipe   *pipeline.Pipeline
 	plan   *plan.Plan
@@ -26,31 +26,34 @@ type keyChecker struct {
 	sorter *spill.Sorter
 }
 
-// use is some columns of a target that hold a key's values or refer to them.
+// use is a list of columns in one target that is either a key or a foreign key.
 type use struct {
 	flow   *plan.Flow
 	target int
 	names  []string
 	// value spells a row's values, and says whether one is null.
 	value func(batch core.Batch, row int) (text string, hasNull bool)
-	// key is the index of the use that holds the key.
+	// key is the index of the use that is the key: for a foreign key, the one that it refers to. Values are sorted under this
+	// number.
 	key uint32
-	// unique is set where nothing proves the values unique, and reference where the columns refer to a key.
+	// unique is set if the values must be checked for duplicates, and reference if the columns are a foreign key.
 	unique    *core.Unique
 	reference *core.Reference
-	// linked means that `on_orphan` has seen to the reference's orphans.
+	// linked means that `on_orphan` has already dealt with the foreign key's orphans.
 	linked bool
 	// owner is set where an upsert may free a value, by replacing the row that has it.
 	owner *owner
 }
 
-// owner is the columns by which an upsert replaces a row: its key, or its parent's. key is the use that holds them.
+// owner describes how an upsert replaces a row. columns are the row's key or, in a child, its parent's key. key is the index of
+// the use that has those values in the new rows.
 type owner struct {
 	columns record.Columns
 	key     uint32
 }
 
-// role is what a row does with a value. A value's holders sort before the references to it.
+// role is what a row does with a value. The roles are in sorting order, so the rows that have a value come before those that
+// refer to it.
 type role byte
 
 const (
@@ -59,7 +62,7 @@ const (
 	referringRow
 )
 
-// entry is a row as it is sorted under a value. An existing row has no record and no name.
+// entry is what is sorted for one row, under the value that it has or refers to. An existing row has no record and no name.
 type entry struct {
 	role        role
 	record      uint64
@@ -77,7 +80,7 @@ func readEntry(value []byte) entry {
 	return entry{role(value[0]), binary.BigEndian.Uint64(value[1:]), binary.BigEndian.Uint32(value[9:]), owner, name}
 }
 
-// sortKey goes by a value's text, since the two ends of a foreign key may differ in type.
+// sortKey makes the key to sort by from a value's text, since the two ends of a foreign key may differ in type.
 func sortKey(dst []byte, key uint32, value string) []byte {
 	return append(binary.BigEndian.AppendUint32(dst, key), value...)
 }
@@ -89,8 +92,8 @@ func newKeyChecker(pipe *pipeline.Pipeline, p *plan.Plan) *keyChecker {
 			target := &flow.Targets[t]
 			unproven := !target.Spec.KeyUnique || len(target.Spec.Key) == 0 || target.HadRows && flow.Mode == core.ModeAppend
 			if len(target.Key) > 0 && unproven {
-				if holder := k.holder(flow, t, target.Key); holder != nil {
-					holder.unique = &core.Unique{}
+				if key := k.keyUse(flow, t, target.Key); key != nil {
+					key.unique = &core.Unique{}
 				}
 			}
 			for i := 0; target.Forecast != nil && i < len(target.Forecast.Uniques); i++ {
@@ -106,8 +109,9 @@ func newKeyChecker(pipe *pipeline.Pipeline, p *plan.Plan) *keyChecker {
 
 func (k *keyChecker) sink(flow *plan.Flow) core.Sink { return k.pipe.Connections.Get(flow.Sink).Sink }
 
-// holder finds or adds the use that holds a key. It returns nil if the flow doesn't give those columns.
-func (k *keyChecker) holder(flow *plan.Flow, target int, names []string) *use {
+// keyUse returns the use for a key of a target, and adds one for each flow into that target if there is none yet. It returns
+// nil if the flow doesn't give those columns.
+func (k *keyChecker) keyUse(flow *plan.Flow, target int, names []string) *use {
 	for _, u := range k.uses {
 		if u.reference == nil && u.flow == flow && u.target == target && slices.Equal(u.names, names) {
 			return u
@@ -139,7 +143,7 @@ func (k *keyChecker) addUse(u *use) *use {
 	return u
 }
 
-// fieldsOfWhole is [use.value] for top-level fields of whole records.
+// fieldsOfWhole makes [use.value] for a target that gets whole documents, and so has no column for each field.
 func fieldsOfWhole(renderer core.NativeRenderer, target *core.TargetPlan, names []string) func(core.Batch, int) (string, bool) {
 	last := len(target.Columns) - 1
 	return func(batch core.Batch, row int) (text string, hasNull bool) {
@@ -161,17 +165,18 @@ func (k *keyChecker) addUnique(flow *plan.Flow, t int, unique *core.Unique) {
 	if len(target.Key) > 0 && !slices.ContainsFunc(target.Key, func(name string) bool { return !slices.Contains(unique.Columns, name) }) {
 		return // it holds if the key does
 	}
-	u := k.holder(flow, t, unique.Columns)
+	u := k.keyUse(flow, t, unique.Columns)
 	if u == nil || u.unique != nil && !u.unique.Late {
 		return
 	}
 	u.unique = unique
 	if columns, keyed, ok := replacedBy(k.sink(flow), flow, t); ok && keepsRows(flow, t) {
-		u.owner = &owner{columns, k.holder(flow, keyed, flow.Targets[keyed].Key).key}
+		u.owner = &owner{columns, k.keyUse(flow, keyed, flow.Targets[keyed].Key).key}
 	}
 }
 
-// replacedBy picks the columns by which an upsert replaces a target's rows, and gives the target whose key they hold.
+// replacedBy returns the columns by which an upsert replaces a target's rows: its key or, for a child, the columns that hold
+// its parent's key. keyed is the index of the target that this key belongs to. ok is false if the flow replaces no rows so.
 func replacedBy(sink core.Sink, flow *plan.Flow, t int) (columns record.Columns, keyed int, ok bool) {
 	target := &flow.Targets[t]
 	names, keyed := target.Key, t
@@ -190,24 +195,24 @@ func (k *keyChecker) addReference(p *plan.Plan, flow *plan.Flow, target int, ref
 		return
 	}
 	t := slices.IndexFunc(parent.Targets, func(t core.TargetPlan) bool { return t.Spec.Name == reference.Target })
-	if holder := k.holder(parent, t, reference.TargetColumns); holder != nil {
-		k.addUse(&use{flow: flow, target: target, names: reference.Columns, key: holder.key, reference: reference, linked: flow.Linked(target, *reference)})
+	if referred := k.keyUse(parent, t, reference.TargetColumns); referred != nil {
+		k.addUse(&use{flow: flow, target: target, names: reference.Columns, key: referred.key, reference: reference, linked: flow.Linked(target, *reference)})
 	}
 }
 
 func (k *keyChecker) close() { k.sorter.Close() }
 
-// addExisting takes in the keys of the rows that a flow's targets would keep.
+// addExisting adds the keys of the rows that are already in a flow's targets, if the run would keep those rows.
 func (k *keyChecker) addExisting(ctx context.Context, flow *plan.Flow) error {
 	_, readable := k.sink(flow).(core.ReadBacker)
 	for t := range flow.Targets {
-		holds := func(u *use) bool { return u.flow == flow && u.target == t && u.reference == nil }
-		if !readable || !keepsRows(flow, t) || !slices.ContainsFunc(k.uses, holds) {
+		isKey := func(u *use) bool { return u.flow == flow && u.target == t && u.reference == nil }
+		if !readable || !keepsRows(flow, t) || !slices.ContainsFunc(k.uses, isKey) {
 			continue
 		}
 		err := readBack(ctx, k.pipe, flow, t, func(batch core.Batch) (err error) {
 			for i := 0; i < len(k.uses) && err == nil; i++ {
-				if holds(k.uses[i]) {
+				if isKey(k.uses[i]) {
 					err = k.addRows(i, batch, func(int) entry { return entry{role: existingRow} })
 				}
 			}
@@ -224,7 +229,7 @@ func readBack(ctx context.Context, pipe *pipeline.Pipeline, flow *plan.Flow, t i
 	return pipe.ReadBack(ctx, flow, t, func(_ context.Context, read func(limits.Emit) error) error { return read(consume) })
 }
 
-// add takes in a result, whose records are numbered from first.
+// add adds the keys and foreign keys of a result's rows. first is the number of its first record.
 func (k *keyChecker) add(flow *plan.Flow, result *shape.Result, first uint64) error {
 	for i, u := range k.uses {
 		if u.flow != flow {

@@ -20,13 +20,15 @@ type outcome struct {
 	*rehearsal
 	flow      *plan.Flow
 	collector *shape.Collector
-	// rows has the rows that the flow gives, by target and key, if they must be told from those that the targets have.
+	// rows sorts the key and the hash of each row, by target. It is used only for a sync or an upsert, where new rows must be
+	// matched with existing ones.
 	rows *spill.Sorter
-	// refused has the flow's refused records that have not been met yet.
+	// refused has the names of the flow's refused records that the second pass has not come to yet.
 	refused *record.Keys
 }
 
-// Each sorted row is its side and its hash.
+// The value that is sorted for a row starts with one of these bytes, which says whether the flow gives the row or the target
+// has it. The row's hash follows.
 const (
 	given byte = iota
 	present
@@ -120,7 +122,7 @@ func (o *outcome) addPartners(ctx context.Context) error {
 	return nil
 }
 
-// sort goes by a row's key or, if the target has none, its hash.
+// sort adds a batch of rows to o.rows, by key or, if the target has none, by hash.
 func (o *outcome) sort(t int, side byte, batch core.Batch) error {
 	target := &o.flow.Targets[t]
 	columns, keyed := record.KeyOf(o.sink(o.flow), target)
@@ -142,7 +144,7 @@ func (o *outcome) sort(t int, side byte, batch core.Batch) error {
 	return nil
 }
 
-// countChanges compares as a sync does.
+// countChanges counts the rows that a sync would insert, update, delete and leave unchanged.
 func (o *outcome) countChanges(ctx context.Context) ([]report.Target, error) {
 	targets := make([]report.Target, len(o.flow.Targets))
 	for t, target := range o.flow.Targets {

@@ -22,7 +22,7 @@ import (
 // appends nothing if it returns an error.
 type arrayKernel func(call *value.Call, elements *core.Builder) error
 
-// gather is apply for a function that gives an array.
+// gather is like apply, for a function whose result is an array.
 func (c *compiler) gather(n *syntax.Node, elem core.Type, kernel arrayKernel, args ...*term) *term {
 	result, source := core.ArrayOf(elem), value.Excerpt(c.expr.text(n))
 	return derive(n, result, args, func(f *frame, rows value.Rows) arrow.Array {
@@ -59,7 +59,7 @@ func (c *compiler) arrayOf(n *syntax.Node, args []*term) *term {
 	}, args...)
 }
 
-// asArray gives JSON for JSON, so that each element keeps its own type.
+// asArray compiles `as_array`. For JSON it gives a JSON array and not an Arrow array, so that each element keeps its own type.
 func (c *compiler) asArray(n *syntax.Node, args []*term) *term {
 	arg := args[0]
 	if arg.Kind == jsonb {

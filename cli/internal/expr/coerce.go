@@ -15,8 +15,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// ladders are PostgreSQL's implicit casts: a kind becomes any that is later in its ladder.
-// The last is the one preferred when several would do.
+// ladders lists PostgreSQL's implicit casts: a kind can become any that comes later in its list. The last of a list is the
+// preferred type, which wins when several would do.
 var ladders = [][]core.Kind{
 	{smallint, integer, bigint, numeric, single, double},
 	{date, timestamp, timestamptz},
@@ -76,7 +76,7 @@ func (c *compiler) castOf(t *term, to core.Kind) string {
 	return fmt.Sprintf("`%s::%s`", source, to)
 }
 
-// coerce converts a term without its being asked to. A mixed value converts exactly or fails.
+// coerce is an implicit cast, as of an integer that is added to a numeric. A mixed value is converted without loss, or fails.
 func (c *compiler) coerce(t *term, to core.Type) *term {
 	mode := convert.Cast
 	if t.Kind == jsonb && (t.mixed || to.Kind == jsonb) {
@@ -210,8 +210,8 @@ func wider(a, b core.Type) (_ core.Type, ok bool) {
 	return plain(a.Kind), promotes(b.Kind, a.Kind)
 }
 
-// meetMixed returns the type in which a mixed value meets a typed one: wide enough that 2.5 can
-// meet an integer, and a timestamp a date.
+// meetMixed returns the type in which a mixed value is compared or coalesced with a value of type t. It is wider than t where
+// that avoids a rejection: numeric for an integer, so that 2.5 fits, and timestamptz for a date.
 func meetMixed(t core.Type, mixed *term) core.Type {
 	switch {
 	case t.Kind == jsonb:
@@ -240,8 +240,8 @@ func (c *compiler) unify(what string, terms []*term) (_ []*term, mixed bool) {
 	return unified, mixed
 }
 
-// scalarAs converts a function's argument. It is coerce, but for failing a mixed value that is a
-// document or an array where text is wanted.
+// scalarAs converts a function's argument, as coerce does. The difference is that a document or an array fails where text is
+// wanted, and does not become its JSON.
 func (c *compiler) scalarAs(t *term, kind core.Kind) *term {
 	if c.requireText(t); !t.mixed || kind != text {
 		return c.coerce(t, plain(kind))

@@ -54,11 +54,11 @@ func compareDate(day, moment value.Value) int {
 	return cmp.Or(cmp.Compare(day.Int, momentDay), cmp.Compare(0, timeOfDay))
 }
 
-// pair is two terms, converted as far as comparing them needs.
+// pair is the two sides of a comparison, converted as far as comparing them needs.
 type pair struct {
 	left, right *term
 	ordered     bool
-	// order compares the first two arguments of a call, which are the pair's keys and are not null.
+	// order compares the first two arguments of a call, which must be what [compiler.keys] gave and not be null.
 	order func(*value.Call) int
 }
 
@@ -192,8 +192,8 @@ func (c *compiler) between(n *syntax.Node, args []*term) *term {
 	return connect(n, false, c.compare(n, ">=", subject, args[1]), c.compare(n, "<=", subject, args[2]))
 }
 
-// in searches the constants of the list, if there are several and they have one type with the
-// subject, and compares the other items one by one.
+// in compiles `x in (...)`. If the list has several constants that share a type with x, those are sorted once and searched. The
+// other items are compared one by one.
 func (c *compiler) in(n *syntax.Node, args []*term) *term {
 	subject := share(args[0])
 	constants, others := []*term{subject}, []*term(nil)

@@ -36,28 +36,29 @@ const (
 
 func plain(k core.Kind) core.Type { return core.Type{Kind: k} }
 
-// evaluator computes a column: of one row if that stands for all, and otherwise of them all.
-// What it gives for a skipped row means nothing.
+// evaluator computes a column. It has either an entry for each row or, for a constant, a single entry that stands for all. The
+// entries of skipped rows are undefined.
 type evaluator func(f *frame, rows value.Rows) arrow.Array
 
-// term is a checked part of an expression.
+// term is a part of an expression whose type has been checked.
 type term struct {
 	core.Type
 	node *syntax.Node
 	eval evaluator
 	// constant is the one value, if that is known without a record.
 	constant arrow.Array
-	// failure is why a term that would be constant has no value. It fails the rows that reach it.
+	// failure is set for a constant that can't be computed, such as 1 / 0. In a branch of `case` that is no compile error, and
+	// fails only the rows that take the branch.
 	failure error
 	// untyped marks a quoted literal or a null, which is text until its place calls for another type.
 	untyped bool
 	// mixed marks JSON from a document, each value of which has a type of its own.
 	mixed bool
-	// always is the [Binding.Always] of the field that the term is.
+	// always is [Binding.Always], if the term is a field.
 	always core.JSONKind
-	// unrounded is x, if the term is round(x). A cast to an integer rounds alike, and so saves a pass.
+	// unrounded is x, if the term is round(x). A cast to an integer rounds in the same way, so round(x)::int can skip the call.
 	unrounded *term
-	// field is the [Binding.Field] that the term is, if any.
+	// field is [Binding.Field], if the term is a field.
 	field []string
 	filters
 }
@@ -70,8 +71,8 @@ func (t *term) value() value.Value {
 	return reader.Value(0)
 }
 
-// compiler turns syntax into terms. A method that can't make its term panics with a *syntax.Error,
-// which compile recovers, so that the other arguments of the node above are still checked.
+// compiler turns syntax into terms. A method that finds an error panics with a *syntax.Error. compile recovers it at each node,
+// so the node's siblings are still checked, and one compile can report several errors.
 type compiler struct {
 	expr     *Expr
 	scope    Scope
@@ -211,7 +212,7 @@ func (c *compiler) number(n *syntax.Node) *term {
 	return c.coerce(literal(n, n.Text), plain(kind))
 }
 
-// derive makes a term that depends on nothing but args, and computes it now if they are constants.
+// derive makes a term that compute calculates from args alone. If they are all constants, it is calculated now, once.
 func derive(n *syntax.Node, t core.Type, args []*term, compute evaluator) *term {
 	eval := func(f *frame, rows value.Rows) arrow.Array {
 		held := f.held // what the arguments add to this is garbage once the column is computed
@@ -254,8 +255,8 @@ func evalAll(f *frame, rows value.Rows, terms []*term) []arrow.Array {
 	return columns
 }
 
-// transform makes the term that passes the whole column of arg through a function, which knows
-// nothing of skipped rows.
+// transform makes a term that passes the whole column of arg through a function. That function also computes the skipped rows,
+// so their failures are dropped here.
 func transform(n *syntax.Node, t core.Type, arg *term, function func(arrow.Array) (arrow.Array, []Failure)) *term {
 	return derive(n, t, []*term{arg}, func(f *frame, rows value.Rows) arrow.Array {
 		column, failures := function(arg.eval(f, rows))
@@ -270,8 +271,8 @@ func transform(n *syntax.Node, t core.Type, arg *term, function func(arrow.Array
 	})
 }
 
-// share returns a term that is computed once, however often it is used. Its first use must be for
-// all the rows of the later ones.
+// share returns a term that is computed only once, however often it is used. Its first use must cover all the rows that any
+// later use needs.
 func share(t *term) *term {
 	if t.constant != nil {
 		return t

@@ -30,7 +30,8 @@ func (c *compiler) join(n *syntax.Node, args []*term) *term {
 	return c.call(n, "||", args)
 }
 
-// joinable converts a side of `||` to text. A type that ferry doesn't know may have a `||` of its own.
+// joinable converts one side of `||` to text. It refuses a type that ferry doesn't implement, since PostgreSQL may have another
+// `||` for it, as for hstore.
 func (c *compiler) joinable(t *term) *term {
 	switch {
 	case t.Meaning == nil, meaning.IsUnknown(t.Meaning):
@@ -51,7 +52,8 @@ func joinJSON(extended bool) value.Kernel {
 	}
 }
 
-// joinInside joins the contents of the arguments that are of a kind with the others as they are.
+// joinInside builds one JSON array or object, in the given brackets, from the call's arguments. An argument of that kind adds
+// its contents, and any other is added whole.
 func joinInside(c *value.Call, kind core.JSONKind, brackets string) (value.Value, error) {
 	joined := append(c.Buffer(), brackets[0])
 	for _, arg := range c.Args {
@@ -103,7 +105,8 @@ func (c *compiler) joinArrays(n *syntax.Node, args []*term) *term {
 	})
 }
 
-// appendElements reports whether there was more than a null array.
+// appendElements appends a row's value to elements: the value itself if isElement, and otherwise each element of its array. It
+// reports false if that array is null.
 func appendElements(elements *core.Builder, column arrow.Array, row int, isElement bool) bool {
 	if isElement {
 		elements.Copy(column, row)

@@ -13,7 +13,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// readMixed lists the functions that take each value of a document's field by its own type, as a cast does.
+// readMixed lists the functions whose arguments are read as mixed, whatever type discovery found. They then see each value of a
+// document's field with its own type, as a cast does.
 var readMixed = []string{"type_of", "entries", "as_array", "as_object", "plain_json", "object_id_time", "try_timestamp", "gridfs"}
 
 func (c *compiler) entries(n *syntax.Node, args []*term) *term {
@@ -51,7 +52,8 @@ func (c *compiler) entries(n *syntax.Node, args []*term) *term {
 	}, arg)
 }
 
-// asObject is for a field that became a map, such as text that is now text by locale.
+// asObject compiles `as_object`. It is for a field that has changed from a single value to a map, such as a title that is now
+// kept by locale.
 func (c *compiler) asObject(n *syntax.Node, args []*term) *term {
 	arg, name := args[0], c.setting(n, args[1])
 	if arg.Kind != jsonb {
@@ -108,7 +110,8 @@ func (c *compiler) objectIDTime(n *syntax.Node, args []*term) *term {
 	}}, c.textArgument(n, args[0]))
 }
 
-// tryTimestamp keeps a mixed value that is a date already, and tries the formats on the text of any other.
+// tryTimestamp compiles `try_timestamp`. A mixed value that is already a date is kept. For any other, the formats are tried on
+// its text.
 func (c *compiler) tryTimestamp(n *syntax.Node, args []*term) *term {
 	var formats []calendar.Spelling
 	for _, arg := range args[1:] {

@@ -1,8 +1,13 @@
 // Package expr is ferry's expression language: scalar SQL that means what it means in PostgreSQL.
 //
-// [Parse] needs no schema, and gives an [Expr], which lists the paths that it reads. Compile checks
-// that against a [Scope] and gives a [Program], which computes a batch at a time. [Fit] converts a
-// column to another type, exactly or not at all.
+//   - [Parse] needs no schema. It gives an [Expr], which lists the paths that it reads.
+//   - [Expr.Compile] checks the types against a [Scope], and gives a [Program]. [Program.Eval] computes it for a batch at a
+//     time.
+//   - [Fit] converts a column to another type without loss, and fails the values that would change.
+//
+// To add a function with fixed parameter types, add it to the table in overloads.go, beside those in text.go, numbers.go,
+// times.go or bytes.go. One that needs to look at its arguments' types, or takes nulls, goes in specials.go. Then add it to
+// testdata/grammar.txt, so that the tests compare it with PostgreSQL.
 package expr
 
 import (
@@ -23,7 +28,8 @@ import (
 type Expr struct {
 	source *config.Expr
 	root   *syntax.Node
-	// guarded marks a part of an expression that a record may not reach.
+	// guarded is set for a conjunct that an earlier one may keep a record from reaching. A constant in it that fails, such as 1
+	// / 0, is then no compile error.
 	guarded bool
 }
 
@@ -138,7 +144,7 @@ func (e *Expr) IDMaps() []string {
 	return slices.Sorted(maps.Keys(names))
 }
 
-// walk visits n and all inside it, but for the arguments of aggregates.
+// walk visits n and every node inside it, except the arguments of aggregates.
 func walk(n, parent *syntax.Node, visit func(n, parent *syntax.Node)) {
 	if visit(n, parent); !isAggregate(n) {
 		for _, arg := range n.Args {

@@ -21,7 +21,7 @@ func (e *Expr) FileReads() (places []diag.Position) {
 	return places
 }
 
-// gridfs is never a constant, since only a run can read a file.
+// gridfs compiles `gridfs`. Even with a constant id it is not computed here, since only a run can read a file.
 func (c *compiler) gridfs(n *syntax.Node, args []*term) *term {
 	bucket := c.setting(n, append(args, literal(n, ""))[1])
 	id, source := c.toJSONB(n, []*term{c.oneValue(args[0])}), value.Excerpt(c.expr.text(n))

@@ -20,11 +20,12 @@ func (e *Expr) Conjuncts() []*Expr {
 	return append(left.Conjuncts(), right.Conjuncts()...)
 }
 
-// Filter returns the filter that holds exactly where a condition is true, or nil if there is none.
-// A condition that has one reads only the fields that it names, and can't fail.
+// Filter returns the condition in a form that a source can apply, which keeps exactly the records for which it is true. It
+// returns nil if there is no such form. A condition that has one can't fail, and reads only the fields that the filter names.
 func (p *Program) Filter() *core.Filter { return p.root.whenTrue }
 
-// filters say where a condition is true, and where it is false; elsewhere it is null. Either may be nil.
+// filters has two filters for a condition: one that keeps the records for which it is true, and one for those where it is
+// false. For the remaining records it is null. `not` needs both, since it swaps them. A nil filter means that none can be made.
 type filters struct{ whenTrue, whenFalse *core.Filter }
 
 func (f filters) negated() filters { return filters{f.whenFalse, f.whenTrue} }
@@ -64,7 +65,7 @@ func nullFilters(t *term) filters {
 	return filters{&core.Filter{Op: core.FilterNull, Path: t.field}, &core.Filter{Op: core.FilterNotNull, Path: t.field}}
 }
 
-// twoValued returns the filters of a condition on a field, with false in place of null.
+// twoValued takes the filters of a condition that is null exactly where field is, and returns those of `condition is true`.
 func (f filters) twoValued(field *term) filters {
 	return filters{f.whenTrue, joinFilters(core.FilterOr, f.whenFalse, nullFilters(field).whenTrue)}
 }
@@ -76,7 +77,8 @@ var filterOps = map[[3]bool][2]core.FilterOp{
 	comparisons[">"]: {core.FilterGreater, core.FilterAtMost}, comparisons["<="]: {core.FilterAtMost, core.FilterGreater},
 }
 
-// filters are those of comparing the pair, given its terms as they were before conversion.
+// filters returns the filters of a comparison. left and right are the pair's terms before conversion, which show whether one is
+// a plain field.
 func (p pair) filters(results [3]bool, left, right *term) filters {
 	if left.field != nil {
 		return fieldFilters(results, left, p.left.Type, p.right)
@@ -84,7 +86,8 @@ func (p pair) filters(results [3]bool, left, right *term) filters {
 	return fieldFilters([3]bool{results[2], results[1], results[0]}, right, p.right.Type, p.left)
 }
 
-// fieldFilters are those of comparing a field, converted to a type, with constants of one kind.
+// fieldFilters returns the filters of comparing a field with some constants of one kind. as is the type that the field is
+// converted to for that. There are none if the conversion could change the result.
 func fieldFilters(results [3]bool, field *term, as core.Type, constants ...*term) filters {
 	unchanged := as.Kind == field.Kind && (field.Padded || !as.Padded) || convert.IsInteger(field.Kind) && promotes(as.Kind, numeric)
 	unchanged = unchanged && (meaning.Same(as.Meaning, field.Meaning) || meaning.IsAddress(as.Meaning) && meaning.IsAddress(field.Meaning))
@@ -106,7 +109,8 @@ func fieldFilters(results [3]bool, field *term, as core.Type, constants ...*term
 	return filters{&holds, &fails}
 }
 
-// labelFilters spell the order of an enum as lists of labels, which any source can test.
+// labelFilters turns an ordering comparison of an enum into lists of labels, which any source can test: `level > 'low'` becomes
+// `level in ('mid', 'high')`.
 func labelFilters(results [3]bool, field *term, label string) filters {
 	labels, sides := field.Meaning.Labels, map[bool][]string{}
 	at := slices.Index(labels, label)

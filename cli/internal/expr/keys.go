@@ -24,11 +24,11 @@ func (e *Expr) CompileKeys(scope Scope) (*Program, diag.List) {
 	return c.program(c.elementKeys)
 }
 
-// IsAsArray reports whether the expression ends in `as_array`.
+// IsAsArray reports whether the expression's outermost step is `as_array`.
 func (e *Expr) IsAsArray() bool { return isCall(e.root, "as_array") }
 
-// CompileOrder is Compile for a term of `order_by:`. The results are not the values, but sort as
-// those do, with text and bytes bytewise.
+// CompileOrder is Compile for a term of `order_by:`. Its results are sort keys, and not always the values themselves: an enum
+// gives its rank. Text and bytes among them must be sorted bytewise.
 func (e *Expr) CompileOrder(scope Scope) (*Program, diag.List) {
 	c := &compiler{expr: e, scope: scope}
 	return c.program(func(root *term) *term {
@@ -37,11 +37,11 @@ func (e *Expr) CompileOrder(scope Scope) (*Program, diag.List) {
 	})
 }
 
-// IsWhole reports whether the expression ends by making JSON of a value, which is how a key says
-// that it means a whole array or document.
+// IsWhole reports whether the expression's outermost step is `to_jsonb` or a cast to jsonb. That is how a user says that an
+// array or a document as a whole is meant as a key.
 func (e *Expr) IsWhole() bool { return isWhole(e.root) }
 
-// IsCast reports whether the expression ends in a cast.
+// IsCast reports whether the expression's outermost step is a cast.
 func (e *Expr) IsCast() bool { return e.root.Form == syntax.Cast }
 
 func isWhole(n *syntax.Node) bool {
@@ -56,7 +56,7 @@ func (c *compiler) key(t *term) *term {
 	return t
 }
 
-// idKey is key for id_for, whose map holds the text of each value.
+// idKey is like key, for id_for. Its map stores the text of each value, so a citext is refused too.
 func (c *compiler) idKey(t *term) *term {
 	if t = c.key(t); meaning.Is(t.Meaning, core.MeaningCaseless) {
 		source := c.expr.text(t.node)
@@ -66,7 +66,8 @@ func (c *compiler) idKey(t *term) *term {
 	return t
 }
 
-// beforeText guards what a key turns into text, since the text of an array matches none of its elements.
+// beforeText stops an array or a document from becoming a key by way of a cast to text, as in `tags::text`. That text would
+// silently match nothing.
 func (c *compiler) beforeText(t *term, to core.Type) *term {
 	if c.inKey && to.Kind == text && (t.mixed || t.Kind == core.KindArray) {
 		return c.oneValue(t)
@@ -74,8 +75,8 @@ func (c *compiler) beforeText(t *term, to core.Type) *term {
 	return t
 }
 
-// oneValue refuses a term that is always an array or a document, and fails the rows in which it is one.
-// A DBRef stands for its id.
+// oneValue makes sure that a key is a single value. It is a compile error if the term is always an array or a document.
+// Otherwise the rows in which it is one fail. A DBRef is replaced with its id.
 func (c *compiler) oneValue(t *term) *term {
 	source := value.Excerpt(c.expr.text(t.node))
 	isArray := t.Kind == core.KindArray || t.always == core.JSONArray && !c.guarded

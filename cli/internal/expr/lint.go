@@ -33,7 +33,8 @@ func (e *Expr) lint(n *syntax.Node, aggregates bool) (problems diag.List) {
 
 const maxDoublings = 16
 
-// deepestDoubling returns the call that is one too many inside those that can double a text, or nil.
+// deepestDoubling returns the first call of `to_jsonb` or `encode` that is nested in more than maxDoublings of them, or nil.
+// Each such call can double the length of a text.
 func deepestDoubling(n *syntax.Node, around int) *syntax.Node {
 	if around += count(isCall(n, "to_jsonb") || isCall(n, "encode")); around > maxDoublings {
 		return n

@@ -38,8 +38,8 @@ func (c *compiler) andOr(n *syntax.Node, args []*term) *term {
 	return connect(n, n.Text == "or", c.condition(args[0]), c.condition(args[1]))
 }
 
-// connect is `or` if the decisive value is true, and `and` if it is false. It computes the right
-// side only for the rows that the left does not decide.
+// connect makes `left or right` if decisive is true, and `left and right` if it is false. It computes the right side only for
+// the rows that the left does not decide.
 func connect(n *syntax.Node, decisive bool, left, right *term) *term {
 	decided := value.Bool(decisive)
 	function := value.Function{Result: plain(boolean), TakesNulls: true, Kernel: func(call *value.Call) (value.Value, error) {
@@ -100,8 +100,8 @@ func (c *compiler) coalesce(n *syntax.Node, args []*term) *term {
 	return t
 }
 
-// firstOf gives each row the first result whose condition is true or, with no conditions, that is
-// not null; or else the last. Each term is computed only for the rows that come to it.
+// firstOf implements `case` and, with no conditions, `coalesce`. Each row gets the first result whose condition is true, or
+// that is not null, and otherwise the last result. A term is computed only for the rows that reach it.
 func firstOf(n *syntax.Node, conditions, results []*term) *term {
 	t := results[0].Type
 	return derive(n, t, slices.Concat(conditions, results), func(f *frame, rows value.Rows) arrow.Array {

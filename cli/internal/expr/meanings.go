@@ -37,7 +37,7 @@ func (c *compiler) requireComparable(n *syntax.Node, t *term, ordered bool) {
 		Helpf("write %s to compare its text, byte for byte", c.castToText(t)))
 }
 
-// requireText refuses a term that is no text, although it travels as text.
+// requireText refuses a term such as an enum or an inet, which is held as text but is not text to SQL.
 func (c *compiler) requireText(t *term) {
 	if meaning.IsText(t.Meaning) {
 		return
@@ -49,7 +49,8 @@ func (c *compiler) requireText(t *term) {
 	panic(err.Helpf("cast it, as in %s", c.castToText(t)))
 }
 
-// castToMeet spells a cast that gives two terms one type. It casts the first, unless a meaning keeps them apart.
+// castToMeet returns a cast to suggest for two terms whose types clash. It normally casts the first. If one is an enum or the
+// like, it casts that to text, or casts text to inet.
 func (c *compiler) castToMeet(a, b *term) string {
 	if meaning.Of(a.Type) == nil && meaning.Of(b.Type) == nil {
 		return c.castOf(a, b.Kind)
@@ -63,7 +64,8 @@ func (c *compiler) castToMeet(a, b *term) string {
 	return c.castToText(a)
 }
 
-// sortKey returns a term that compares bytewise as t does by its meaning.
+// sortKey returns a term whose bytes compare as the values of t do in SQL. That differs from t only for enums, citext and
+// addresses.
 func (c *compiler) sortKey(t *term, ordered bool) *term {
 	if m := meaning.Of(t.Type); m == nil || !ordered && m.Kind == core.MeaningEnum { // equal labels are equal text
 		return t
@@ -82,7 +84,8 @@ func badConstant(t *term, to core.Type, cause error) *syntax.Error {
 	return err
 }
 
-// inherit gives a function's text the lack of an order or an equality that an argument has.
+// inherit passes an argument's collation on to a function's text result. If ferry can't order or compare the argument, it can't
+// do so for `lower` of it either.
 func inherit(result *term, args []*term) *term {
 	for _, arg := range args {
 		if m := meaning.Of(arg.Type); result.Kind == text && meaning.IsText(m) && !meaning.HasOrder(m) {
@@ -94,14 +97,16 @@ func inherit(result *term, args []*term) *term {
 	return result
 }
 
-// searches has the functions that look for one text in another. Each has the count of its first
-// arguments that must be citext, or quoted, for it to ignore case.
+// searches lists the functions that look for one text in another. PostgreSQL's citext has versions of them that ignore case.
+// Each number is how many leading arguments must be citext or quoted literals for that version to be chosen, and 0 if there is
+// none.
 var searches = map[string]int{
 	"like": 1, "~": 1, "strpos": 2, "split_part": 2, "regexp_replace": 2, "replace": 3,
 	"ilike": 0, "~*": 0, "starts_with": 0,
 }
 
-// searching returns the function and the arguments that search as the types of args call for.
+// searching returns the name and the arguments to call: those given, or those of a version that ignores case if the arguments
+// are citext.
 func (c *compiler) searching(n *syntax.Node, name string, args []*term) (string, []*term) {
 	deciding, isSearch := searches[name]
 	if !isSearch {

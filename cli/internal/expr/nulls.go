@@ -63,7 +63,7 @@ func isComparison(n *syntax.Node) bool {
 		isOperatorIn(n, "not") && !isOperatorIn(n.Args[0], "not") && !isComparison(n.Args[0])
 }
 
-// nullWith returns the paths whose null makes n null.
+// nullWith returns the paths in n that make it null when they are null.
 func (e *Expr) nullWith(n, parent *syntax.Node) (refs []Ref) {
 	args := n.Args
 	switch isFunction := n.Form == syntax.Call || n.Form == syntax.Operator; {

@@ -19,9 +19,10 @@ type overload struct {
 	// prepare, in place of kernel, makes one from the text arguments whose indexes are in settings.
 	prepare  func(settings []string) (value.Kernel, error)
 	settings []int
-	// extra marks a form that PostgreSQL lacks, so a quoted literal must not choose it.
+	// extra marks an overload that PostgreSQL lacks. A quoted literal never chooses it, so that literals mean what they do
+	// there.
 	extra bool
-	// padded shows the first argument, if it is a char(n), with its padding.
+	// padded means that a char(n) first argument is passed with its trailing spaces, as `like` sees it.
 	padded bool
 }
 
@@ -91,7 +92,8 @@ func (c *compiler) narrowParams(args []*term) {
 	}
 }
 
-// prepared makes the kernel now if its settings are constants, and otherwise as they come.
+// prepared returns the kernel. If the settings, such as a pattern, are constants, it is prepared now. Otherwise it is prepared
+// for each different setting as the rows are computed.
 func (o overload) prepared(args []*term) value.Kernel {
 	var settings []string
 	for _, i := range o.settings {
@@ -128,8 +130,8 @@ func (o overload) prepareAndCall(c *value.Call) (value.Value, error) {
 	return kernel(c)
 }
 
-// choose picks an overload by PostgreSQL's rules. A mixed value suits any parameter, as long as
-// that leaves just one overload, or one that takes text.
+// choose picks an overload by PostgreSQL's rules. A mixed value suits any parameter. If that leaves several overloads, one that
+// takes text is chosen, and otherwise the user must cast.
 func (c *compiler) choose(n *syntax.Node, name string, args []*term) overload {
 	candidates := slices.DeleteFunc(slices.Clone(overloads[name]), func(o overload) bool { return !o.accepts(args) })
 	if !slices.ContainsFunc(args, isMixed) {
@@ -160,7 +162,7 @@ func (o overload) accepts(args []*term) bool {
 	})
 }
 
-// closest keeps the candidates that need the fewest conversions, and those the preferred ones.
+// closest keeps the candidates that need the fewest conversions, and of those the ones that convert to preferred types.
 func closest(n *syntax.Node, candidates []overload, args []*term) []overload {
 	if n.Form == syntax.Operator && len(args) == 2 && args[0].untyped != args[1].untyped {
 		known := args[count(args[0].untyped)].Kind

@@ -52,8 +52,8 @@ type Input struct {
 	Divisible bool
 }
 
-// An evaluation may hold baseRoom bytes, and for one record also roomPerByte for each byte of its
-// input. So whether a record fails does not depend on the others in its batch.
+// An evaluation may hold baseRoom bytes. A batch that needs more is divided. Once it can't be, it may also hold roomPerByte
+// bytes for each byte of its input. So whether a record fails does not depend on the others in its batch.
 const (
 	baseRoom    = 64 << 20
 	roomPerByte = 16
@@ -125,7 +125,8 @@ func newFrame(input Input) *frame {
 	return f
 }
 
-// hold counts a column that was just computed, in place of all but so many bytes.
+// hold accounts for a column that was just computed. kept is what was held before its arguments were computed, since those are
+// now garbage.
 func (f *frame) hold(kept int, column arrow.Array) {
 	size := value.Size(column)
 	if f.held+size > f.room {
@@ -139,7 +140,7 @@ func (f *frame) overflow() {
 	f.stop.Request()
 }
 
-// fail records a row's first failure. The row goes on as null, and what else befalls it is ignored.
+// fail notes a row's first failure. The rest of the expression sees null for that row, and any later failure of it is ignored.
 func (f *frame) fail(row int, cause error) {
 	if f.causes == nil {
 		f.causes = make([]error, f.input.Rows)
@@ -149,7 +150,7 @@ func (f *frame) fail(row int, cause error) {
 	}
 }
 
-// lookUp returns an id for each key: zeros once the run has an error.
+// lookUp returns the id of each key in the named map. After an error, which Eval will return, it gives zeros.
 func (f *frame) lookUp(name string, keys []string) []int64 {
 	if f.err == nil && len(keys) > 0 && !f.stop.Requested() {
 		var ids []int64
@@ -172,7 +173,7 @@ func (f *frame) failures() []Failure {
 	return failures
 }
 
-// merge takes each row from the column that picks names for it.
+// merge builds a column in which each row comes from columns[picks[row]].
 func (f *frame) merge(t core.Type, rows value.Rows, columns []arrow.Array, picks []int32) arrow.Array {
 	out := core.NewBuilder(t)
 	out.Grow(rows.Count, 0)

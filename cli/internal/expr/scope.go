@@ -11,8 +11,8 @@ type Ref struct {
 	// Root is "$parent", "$index", "$item", "$key", "$rest", "$param", "$outer" or "$depth"; or empty,
 	// and then Names starts with a field or an alias. A field written as "$key", in quotes, is in Names.
 	Root string
-	// Names follow Root, as far as the first [index]. Indexed says that there is one. The expression
-	// follows the path from there by itself, in an array or in JSON.
+	// Names are the field names after Root, up to the first [index] or [computed name]. Indexed says that one of those follows,
+	// so that only a part of the value at Names is read. The expression follows the rest of the path by itself.
 	Names   []string
 	Indexed bool
 	Use     Use
@@ -31,8 +31,8 @@ const (
 	UseValue Use = iota
 	// UsePresence is the operand of `missing`. See [Binding.Presence].
 	UsePresence
-	// UseMixed is the direct operand of a cast, try_cast or type_of. It wants a field of a document
-	// as Extended JSON, so that each value converts by its own type, whatever a sample suggested.
+	// UseMixed is the direct operand of a cast, or of a function such as type_of. It asks for a document's field as Extended
+	// JSON, so that each value converts by its own type, whatever a sample suggested.
 	UseMixed
 )
 
@@ -66,17 +66,18 @@ type Binding struct {
 	// Slot is an index into [Input.Columns], and Type is that column's type, which is not opaque.
 	Slot int
 	Type core.Type
-	// Rest is the last of the ref's Names, if the slot holds only what comes before them. The
-	// expression follows them inside JSON or a struct; in any other type they are a type error.
+	// Rest is set if the slot holds only the start of the path, such as the jsonb column `data` for `data.a.b`. It has the
+	// names that are left, which the expression follows inside JSON or a struct. In any other type they are a type error.
 	Rest []string
-	// Presence answers [UsePresence]: the slot is a boolean that says whether the whole path exists,
-	// and null counts as false. Without it, the slot's own value counts as present, even if null.
+	// Presence is the answer to [UsePresence]: the slot is a boolean that says whether the whole path exists, with null for
+	// false. If it is not set, the slot's own value counts as present, even if it is null.
 	Presence bool
 	// Field, if set, is the path by which a [core.Filter] would name what the slot holds.
 	Field []string
 	// Always is [core.JSONArray] or [core.JSONObject], if discovery saw nothing else in the slot's JSON.
 	Always core.JSONKind
-	// Gathered, for an aggregate, means that the slot holds an array of its argument's values for each row, and not its result.
+	// Gathered is for an aggregate. It means that the slot does not hold the result, but an array of the argument's values for
+	// each row, which the expression reduces.
 	Gathered bool
 	// Param, if set, takes the place of Slot and Type. It is a constant, and if it is text, it
 	// takes the type that its place calls for, as a quoted literal does.

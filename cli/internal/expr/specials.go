@@ -18,7 +18,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// special is a function or operator that no list of parameter types describes.
+// special is a function or operator that a list of parameter types can't describe, such as `coalesce`. Its build checks the
+// arguments itself.
 type special struct {
 	least, most int // arguments
 	build       func(c *compiler, n *syntax.Node, args []*term) *term
@@ -109,7 +110,8 @@ func (c *compiler) toJSONB(n *syntax.Node, args []*term) *term {
 	}}, arg)
 }
 
-// typeNames are coarse, so that a field gives the same name whether it was found to be mixed or not.
+// typeNames has the results of type_of that differ from a kind's name. They are coarse, such as "number", so that the answer is
+// the same whether or not discovery found the field to be mixed.
 var typeNames = map[core.Kind]string{
 	double: "number", text: "string", timestamptz: "date", bytea: "binary", core.KindStruct: "object",
 }

@@ -58,7 +58,8 @@ func appendInitialCapitals(dst, s []byte) []byte {
 	return dst
 }
 
-// trimmer trims in two ways. bySet is the faster, but searches the whole set for each character.
+// trimmer has two functions that trim the same end. bySet is faster for a short set of characters, but its time grows with the
+// size of the set.
 type trimmer struct {
 	bySet  func([]byte, string) []byte
 	byTest func([]byte, func(rune) bool) []byte
@@ -90,7 +91,8 @@ func concatenate(c *value.Call) (value.Value, error) {
 	return c.Keep(append(append(c.Buffer(), c.Args[0].Bytes...), c.Args[1].Bytes...)), nil
 }
 
-// substring counts from 1. Places before that hold nothing, but use up the length.
+// substring makes the kernel of `substr`, which counts from 1. Positions before 1 use up the length, so substr('abc', 0, 2) is
+// 'a'.
 func substring(offset func(s []byte, places int) int) value.Kernel {
 	return func(c *value.Call) (value.Value, error) {
 		s, start := c.Args[0].Bytes, c.Args[1].Int

@@ -161,7 +161,8 @@ func truncator(kind core.Kind) func([]string) (value.Kernel, error) {
 	}
 }
 
-// addZoneChange adds `at time zone` for a zone's name, and for its offset, which sign applies.
+// addZoneChange adds two overloads of `at time zone`: for a zone's name, and for an offset as an interval. sign says whether
+// the offset is added or subtracted.
 func (t table) addZoneChange(from, to core.Kind, change func(calendar.Zone, int64) (int64, error), sign int64) {
 	t.addPrepared("at time zone", to, []int{1}, func(settings []string) (value.Kernel, error) {
 		zone, err := calendar.LoadZone(settings[0])

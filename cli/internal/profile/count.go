@@ -10,53 +10,54 @@ import (
 // mostCommon is how many of a field's commonest values are given.
 const mostCommon = 5
 
-// tally is what the spool shows of one node.
+// tally holds what counting the spool has shown about one node.
 type tally struct {
 	node   *node
 	entity *reader
 	field  *Field // nil for keys that were read apart
-	// label is the name that says what the values are: the node's own, or that of what holds it.
+	// label is the name that best says what the values are. It is the field's own, or that of the field around it for an
+	// array's elements or an `id`: `author` for `author.id`.
 	label   string
 	inArray bool
-	// common is the count that a common value exceeds.
+	// common is the count that a value must exceed to be listed among the commonest.
 	common int64
-	// keyOf is set if other fields may refer to the node's values.
-	keyOf *target
-	// aims has the targets that its name or a foreign key points to.
-	aims map[*target]aim
-	// mayRefer is false if no key can be among its values, or it would make no reference.
+	// keyOf is set if the node is a key that other fields may refer to.
+	keyOf *referent
+	// hints has the keys that the field's name or a foreign key points to.
+	hints map[*referent]hint
+	// mayRefer is false if the field can't be a reference, so its values need not be looked up among the keys.
 	mayRefer bool
 
 	distinct, recased int64
 	commonest         []entry
-	links             map[*target]*link
+	links             map[*referent]*link
 }
 
-// counter goes through the spools.
+// counter counts the spools, one range of hashes at a time.
 type counter struct {
-	// byID finds a node's tally. The nodes of a reading that was given up have none.
+	// byID has each node's tally, by the node's id. It is nil for the nodes of a read that was abandoned and begun again.
 	byID []*tally
-	// keys has the first of the holders of each value that is a key.
-	keys    map[uint64]int
-	holders []holder
-	table   table
-	texts   []byte
+	// keys maps each key value in the current range to the index of its first entry in keyOwners.
+	keys      map[uint64]int
+	keyOwners []keyOwner
+	table     table
+	texts     []byte
 }
 
-// key identifies a value in any field, whatever its type.
+// key returns a hash that is equal for values with the same text, whatever their fields and types.
 func (v value) key() uint64 { return v.hash ^ uint64(v.variant) }
 
-// holder is a target that has some key. next is the index of another, or 0.
-type holder struct {
-	target *target
-	next   int
+// keyOwner is an entry in a linked list of the referents that have some key value. next is the index of the next entry, or 0.
+type keyOwner struct {
+	referent *referent
+	next     int
 }
 
-// count fills in the tallies afresh.
-func (t *taking) count(ctx context.Context) error {
+// count counts all the spools into the tallies, and discards any earlier counts.
+func (t *profiler) count(ctx context.Context) error {
 	c := &counter{byID: make([]*tally, t.lastID.Load()+1), keys: map[uint64]int{}}
 	for _, tally := range t.tallies {
-		tally.distinct, tally.recased, tally.commonest, tally.links = 0, 0, nil, map[*target]*link{}
+		tally.distinct, tally.recased, tally.commonest, tally.links = 0, 0, nil, map[*referent]*link{}
 		for _, id := range tally.node.ids {
 			c.byID[id] = tally
 		}
@@ -67,7 +68,8 @@ func (t *taking) count(ctx context.Context) error {
 		for _, s := range t.spools {
 			size += s.sizes[i].Load()
 		}
-		// A range that is larger than was foreseen is read several times, for a part of it each.
+		// A range that turned out too large to count at once is read several times, keeping a different part of its hashes each
+		// time.
 		parts := uint64((size + rangeBytes - 1) / rangeBytes) //nolint:gosec // it isn't negative
 		for part := range parts {
 			for _, s := range t.spools {
@@ -75,7 +77,7 @@ func (t *taking) count(ctx context.Context) error {
 					return err
 				}
 			}
-			c.settle(t.primary, anyRefer)
+			c.addToTallies(t.primary, anyRefer)
 		}
 	}
 	return nil
@@ -100,9 +102,10 @@ func (c *counter) load(block []byte, part, parts uint64) {
 	}
 }
 
-// settle adds the loaded values to their tallies. primary has each entity's key, by the entity's number.
-func (c *counter) settle(primary []*target, anyRefer bool) {
-	c.holders = append(c.holders[:0], holder{})
+// addToTallies adds the loaded values to their tallies, and empties the table. primary has each entity's key, by the entity's
+// number.
+func (c *counter) addToTallies(primary []*referent, anyRefer bool) {
+	c.keyOwners = append(c.keyOwners[:0], keyOwner{})
 	for i := range c.table.entries {
 		e := &c.table.entries[i]
 		tally := c.byID[e.field]
@@ -110,7 +113,7 @@ func (c *counter) settle(primary []*target, anyRefer bool) {
 			tally.offer(e)
 		}
 		if anyRefer && tally.keyOf != nil && tally.keyOf.keys == tally {
-			c.hold(e.key(), tally.keyOf)
+			c.addKey(e.key(), tally.keyOf)
 		}
 	}
 	for i := range c.table.entries {
@@ -124,18 +127,18 @@ func (c *counter) settle(primary []*target, anyRefer bool) {
 	c.texts = c.texts[:0]
 }
 
-func (c *counter) hold(k uint64, to *target) {
+func (c *counter) addKey(k uint64, to *referent) {
 	first := c.keys[k]
-	for at := first; at != 0 && to.mixed; at = c.holders[at].next {
-		if c.holders[at].target == to { // as an ObjectId and as its text, say
+	for at := first; at != 0 && to.mixed; at = c.keyOwners[at].next {
+		if c.keyOwners[at].referent == to { // as an ObjectId and as its text, say
 			return
 		}
 	}
-	c.keys[k], c.holders = len(c.holders), append(c.holders, holder{to, first})
+	c.keys[k], c.keyOwners = len(c.keyOwners), append(c.keyOwners, keyOwner{to, first})
 }
 
-// match notes the targets that have a value as a key.
-func (c *counter) match(t *tally, e *entry, primary []*target) {
+// match counts a value of the field t for each referent that has it as a key.
+func (c *counter) match(t *tally, e *entry, primary []*referent) {
 	named := primary[e.entity]
 	switch e.kind {
 	case kindDBRef:
@@ -145,18 +148,18 @@ func (c *counter) match(t *tally, e *entry, primary []*target) {
 		t.link(named).dbrefs += e.count
 	case kindString, kindObjectID, kindUUID:
 	default:
-		if len(t.aims) == 0 {
+		if len(t.hints) == 0 {
 			return
 		}
 	}
 	var last *link
 	matches := 0
-	for at := c.keys[e.key()]; at != 0; at = c.holders[at].next {
-		to := c.holders[at].target
+	for at := c.keys[e.key()]; at != 0; at = c.keyOwners[at].next {
+		to := c.keyOwners[at].referent
 		switch {
 		case e.kind == kindDBRef && to == named:
 			t.link(to).foundDBRefs += e.count
-		case e.kind == kindDBRef, to.field == t, to.counted && t.aims[to] == unaimed:
+		case e.kind == kindDBRef, to.field == t, to.numeric && t.hints[to] == noHint:
 		default:
 			last, matches = t.link(to), matches+1
 			last.add(e, to)
@@ -167,7 +170,7 @@ func (c *counter) match(t *tally, e *entry, primary []*target) {
 	}
 }
 
-// offer keeps a value if it is among the commonest.
+// offer adds a value to the tally's commonest, if it is common enough to displace one.
 func (t *tally) offer(e *entry) {
 	at, _ := slices.BinarySearchFunc(t.commonest, e, func(a entry, b *entry) int {
 		return cmp.Or(cmp.Compare(b.count, a.count), bytes.Compare(a.text, b.text), cmp.Compare(a.kind, b.kind),

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// place is where a node is in its records.
+// place says where a node is in its entity's records.
 type place struct {
 	entity      *reader
 	path, label string
@@ -39,14 +39,14 @@ func (p place) field(name string) place {
 	return p.below(name)
 }
 
-// describeEntity gives an entity its fields, and each a tally for the spool to fill.
-func (t *taking) describeEntity(r *reader) {
+// describeEntity turns an entity's tree of nodes into its [Field]s, and makes a tally for each.
+func (t *profiler) describeEntity(r *reader) {
 	at := place{entity: r}
 	r.result.Records, r.result.Cut = r.root.present(), r.root.cut
 	r.result.Fields, r.result.Others = t.describeObjects(r.root, at)
 }
 
-func (t *taking) describeObjects(n *node, at place) (fields []*Field, others *Map) {
+func (t *profiler) describeObjects(n *node, at place) (fields []*Field, others *Map) {
 	position := func(n *node) float64 { return float64(n.positions) / float64(max(n.present(), 1)) }
 	if at.path != "" || at.entity.entity.Schemaless {
 		n.children = slices.DeleteFunc(n.children, func(child *node) bool { return child.present() == 0 })
@@ -69,7 +69,7 @@ func (t *taking) describeObjects(n *node, at place) (fields []*Field, others *Ma
 	return fields, others
 }
 
-func (t *taking) describe(n *node, at place) *tally {
+func (t *profiler) describe(n *node, at place) *tally {
 	at.secret = at.secret || n.holdsSecrets
 	f := &Field{Path: at.path, Present: n.present(), Types: []TypeCount{}, Shapes: describeShapes(n.shapes), Tree: n.tree, Cut: n.cut, Withheld: at.secret}
 	tally := &tally{node: n, entity: at.entity, field: f, label: at.label, inArray: at.inArray, common: max(n.scalars()/commonShare, 1)}
@@ -90,7 +90,7 @@ func (t *taking) describe(n *node, at place) *tally {
 	return tally
 }
 
-// shown spells a bound. One with hundreds of digits is rounded.
+// shown returns the text of a least or greatest value. A number with hundreds of digits is rounded.
 func shown(bound []byte) string {
 	if len(bound) <= longestText {
 		return string(bound)
@@ -99,9 +99,10 @@ func shown(bound []byte) string {
 	return strconv.FormatFloat(near, 'g', -1, 64)
 }
 
-// describeShapes counts a date that two formats fit under the one that more of the other dates need.
+// describeShapes lists a field's shapes, the commonest first. A date such as 01/02/2024 fits two formats. It is counted under
+// the one that more of the field's unambiguous dates have, and stays ambiguous if there are none.
 func describeShapes(shapes []shapeCount) (counts []ShapeCount) {
-	certain, settled := map[string]int64{}, &node{}
+	certain, resolved := map[string]int64{}, &node{}
 	for _, s := range shapes {
 		if s.or == "" {
 			certain[s.format] = s.count
@@ -115,9 +116,9 @@ func describeShapes(shapes []shapeCount) (counts []ShapeCount) {
 		case certain[s.format] > 0 || strings.Contains(s.format, "Mon"):
 			s.or = ""
 		}
-		settled.addShape(s.look, s.count)
+		resolved.addShape(s.stringShape, s.count)
 	}
-	for _, s := range settled.shapes {
+	for _, s := range resolved.shapes {
 		counts = append(counts, ShapeCount{Shape: s.shape, Format: s.format, Or: s.or, Count: s.count})
 	}
 	slices.SortFunc(counts, func(a, b ShapeCount) int {
@@ -126,8 +127,8 @@ func describeShapes(shapes []shapeCount) (counts []ShapeCount) {
 	return counts
 }
 
-// complete gives a field what the spool has shown.
-func (t *taking) complete(tally *tally) {
+// complete copies a tally's counts into its [Field].
+func (t *profiler) complete(tally *tally) {
 	f, sampled := tally.field, tally.entity.result.Sampled
 	f.Distinct, f.CaseClashes = Figure{tally.distinct, sampled}, tally.recased
 	switch {

@@ -35,31 +35,36 @@ var typeOfKind = [...]Type{
 }
 
 const (
-	// An object with more names than mostNames, or more that look like ids and dates than mostDataNames, is a map.
+	// An object is taken for a map, whose names are data, if it has more than mostNames different names, or more than
+	// mostDataNames that look like ids or dates.
 	mostNames     = 250
 	mostDataNames = 16
 	// longestText is the most bytes in a name or a value that is kept to be shown.
 	longestText = 256
 )
 
-// node gathers the values at one place in the records. All that it holds can be merged with another
-// node's in any order, so the result doesn't depend on how the records were shared out.
+// node gathers statistics of the values at one path in the records. Nodes can be merged in any order with the same result, so
+// the profile doesn't depend on which worker read which records.
 type node struct {
-	// key is the name as JSON spells it, once the node has been guessed.
+	// key is the name as JSON spells it, with its quotes. The walker compares it with the next key of an object, to skip the
+	// lookup in byName.
 	name, key string
-	// ids name it in the spool: its own first, then those of the nodes merged into it.
+	// ids are the numbers under which its values are in the spool: its own first, then those of the nodes that were merged into
+	// it.
 	ids []uint32
-	// positions adds up where the field came in its objects.
+	// positions is the sum of the field's positions in its objects. The mean gives the order in which fields are shown.
 	positions int64
 	kinds     []kindStats
 	shapes    []shapeCount
 
 	children []*node
 	byName   map[string]*node
-	// A pinned child stays a field when its parent becomes a map. loose counts the others, and dataNames those named like data.
-	pinned           bool
-	loose, dataNames int
-	// first and next are the child and the sibling that came in that place last time.
+	// A pinned child, such as a field that discovery listed, stays a field even if its parent becomes a map. unpinned counts a
+	// node's other children, and dataNames those of them whose names look like data.
+	pinned              bool
+	unpinned, dataNames int
+	// first is the child that came first in the last object, and next is the sibling that followed this node. Most documents
+	// have their fields in the same order, so these are good guesses.
 	first, next *node
 	// names and values are set once the node is a map.
 	names, values, elements *node
@@ -68,7 +73,7 @@ type node struct {
 
 	// holdsSecrets is set on a map's values if one of the map's names, such as `password`, suggests a secret.
 	holdsSecrets bool
-	// recent counts its values in the walker's table, during a flush.
+	// recent is used during a flush, and counts the node's values that are being flushed.
 	recent int64
 }
 
@@ -82,7 +87,8 @@ type kindStats struct {
 	shortest, longest, length int64
 }
 
-// order places a number or a time. whole tells apart the integers that one float stands for.
+// order is what numbers and times are compared by. near is the value as a float. whole breaks ties between large integers that
+// round to the same float.
 type order struct {
 	near  float64
 	whole int64
@@ -133,7 +139,8 @@ func (s *kindStats) merge(other *kindStats) {
 	}
 }
 
-// stats holds only until the node meets another kind.
+// stats returns the node's statistics for a kind, and adds them if they are new. The pointer is valid only until another kind
+// is added.
 func (n *node) stats(k kind) *kindStats {
 	for i := range n.kinds {
 		if n.kinds[i].kind == k {
@@ -159,13 +166,13 @@ func (n *node) present() int64     { return n.countBetween(kindNull, kindOther) 
 func (n *node) scalars() int64     { return n.countBetween(kindBool, kindOther) }
 
 type shapeCount struct {
-	look
+	stringShape
 	count int64
 }
 
-func (n *node) addShape(l look, count int64) {
+func (n *node) addShape(l stringShape, count int64) {
 	for i := range n.shapes {
-		if n.shapes[i].look == l {
+		if n.shapes[i].stringShape == l {
 			n.shapes[i].count += count
 			return
 		}
@@ -195,7 +202,8 @@ func (n *node) size() int {
 	return size
 }
 
-// adopt gives n a child that it lacks. It returns the node that then has the child's values.
+// adopt adds a new child to n, which may turn n into a map. It returns the node that then holds the child's values: the child
+// itself, or the map's values.
 func (w *walker) adopt(n, child *node) *node {
 	if n.values != nil && !child.pinned {
 		w.absorb(n, child)
@@ -208,17 +216,17 @@ func (w *walker) adopt(n, child *node) *node {
 	if child.pinned {
 		return child
 	}
-	if n.loose++; w.looksLikeData(child.name) {
+	if n.unpinned++; w.looksLikeData(child.name) {
 		n.dataNames++
 	}
-	if n.loose <= mostNames && n.dataNames <= mostDataNames && len(child.name) <= longestText {
+	if n.unpinned <= mostNames && n.dataNames <= mostDataNames && len(child.name) <= longestText {
 		return child
 	}
 	w.makeMap(n)
 	return n.values
 }
 
-// makeMap merges a node's children into one, apart from the pinned.
+// makeMap turns a node into a map, by merging all its children but the pinned ones into n.values.
 func (w *walker) makeMap(n *node) {
 	if n.values == nil {
 		n.names, n.values = w.newNode(""), w.newNode("")
@@ -258,7 +266,7 @@ func (w *walker) merge(n, from *node) {
 		n.stats(from.kinds[i].kind).merge(&from.kinds[i])
 	}
 	for _, s := range from.shapes {
-		n.addShape(s.look, s.count)
+		n.addShape(s.stringShape, s.count)
 	}
 	if from.values != nil {
 		w.makeMap(n)

@@ -1,7 +1,12 @@
-// Package profile describes what a source holds: each field's types and values at any depth, and the
-// references between entities. It only reads, in bounded memory, and gives the same result each time.
+// Package profile describes what a source holds: each field's types and values at any depth, and the references between
+// entities. It only reads, in bounded memory, and gives the same result each time.
 //
-// [Take] is the way in, and [Profile] the result.
+// [Take] makes a [Profile]. [Named.WriteText] and [HTML] show it. Take works in three steps:
+//
+//   - Walkers read the records, and build a tree of nodes with counts, ranges and shapes for each path (read.go, walk.go,
+//     node.go). They also write a hash of every value to a spool on disk (spool.go).
+//   - The spool is counted, which gives distinct counts, commonest values and the values that two fields share (count.go).
+//   - The shared values and the fields' names decide which fields are references (references.go).
 package profile
 
 import (

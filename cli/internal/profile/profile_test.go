@@ -38,7 +38,7 @@ func TestShapes(t *testing.T) {
 		"March 5, 2024": "Month DD, YYYY", "05-Mar-2024": "DD-Mon-YYYY", "Tue, 05 Mar 2024 10:00:00 GMT": `Dy, DD Mon YYYY HH24:MI:SS "GMT"`,
 		"Tue Mar 05 2024 10:00:00 GMT-0400 (EDT)": `Dy Mon DD YYYY HH24:MI:SS "GMT"TZHTZM`,
 	} {
-		l := w.lookOf([]byte(text))
+		l := w.shapeOf([]byte(text))
 		want(t, text, ShapeCount{Shape: l.shape, Format: l.format, Or: l.or}.label(), wanted)
 	}
 }

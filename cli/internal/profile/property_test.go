@@ -109,7 +109,7 @@ func TestTheOrderOfReadingChangesNothing(t *testing.T) {
 func TestWalkingAllocatesNothingForAValue(t *testing.T) {
 	record := `{"_id":` + oid(1, 1) + `,"s":"Zoë\n","d":"31/12/2024","n":1.5,"t":{"$date":"2020-01-01T00:00:00.5Z"},"m":{"$numberDecimal":"1.10"},` +
 		`"a":[{"x":1},{"$ref":"c","$id":` + oid(1, 1) + `}],"b":{"$binary":{"base64":"AAEC","subType":"00"}}}`
-	w, root := &walker{taking: &taking{}, room: mostNodes, extended: true}, &node{}
+	w, root := &walker{profiler: &profiler{}, room: mostNodes, extended: true}, &node{}
 	document := core.JSON(record)
 	want(t, "allocations", testing.AllocsPerRun(100, func() { w.walk(root, document, 0); w.texts = w.texts[:0] }), 0)
 }

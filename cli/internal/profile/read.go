@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// mostNodes is how many places in an entity's records are described.
+	// mostNodes is the most paths that are described of one entity.
 	mostNodes = 20_000
 	// leastPartitionRows is what makes a partition worth a query of its own.
 	leastPartitionRows = 10_000
@@ -25,7 +25,8 @@ var (
 // reader reads one entity.
 type reader struct {
 	entity core.Entity
-	// pinned are the fields that discovery found. selections has one for each, or else one for the whole document.
+	// pinned are the fields that discovery found. For a table, selections has an entry for each. For a collection it has one,
+	// for the whole document.
 	pinned     []core.Field
 	selections []core.Selection
 	sample     int64
@@ -61,7 +62,7 @@ func (r *reader) ofField(name string) *reader {
 	return one
 }
 
-// size is how many records the entity has, or may have.
+// size returns how many records the entity has. After a sample, that is an estimate.
 func (r *reader) size() int64 {
 	if r.result.Sampled {
 		return max(r.entity.Rows, r.result.Records+1)
@@ -76,9 +77,10 @@ type part struct {
 	sampled    bool
 }
 
-// read builds an entity's tree. Which fields a full tree lacks depends on the order of the records,
-// so an entity that has nearly so many is read again in one piece.
-func (t *taking) read(ctx context.Context, r *reader) error {
+// read builds an entity's tree of nodes, reading its partitions side by side. Once a tree has mostNodes, it takes no new
+// fields, so which ones it has would depend on timing. An entity that comes near that limit is therefore read again, as one
+// partition.
+func (t *profiler) read(ctx context.Context, r *reader) error {
 	whole := []core.Partition{{}}
 	partitions := whole
 	if rows := max(r.entity.Rows/int64(t.Workers)+1, leastPartitionRows); r.sample == 0 && r.entity.Rows > rows {
@@ -98,7 +100,7 @@ func (t *taking) read(ctx context.Context, r *reader) error {
 	return t.readParts(ctx, r, whole)
 }
 
-func (t *taking) readParts(ctx context.Context, r *reader, partitions []core.Partition) error {
+func (t *profiler) readParts(ctx context.Context, r *reader, partitions []core.Partition) error {
 	parts := make([]part, len(partitions))
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(t.Workers)

@@ -7,40 +7,44 @@ import (
 	"strings"
 )
 
-// target is a field that others may refer to: an entity's key, or what a foreign key names.
-type target struct {
+// referent is a field that others may refer to: an entity's key, or the column that a foreign key names.
+type referent struct {
 	field *tally
-	// keys has all of its values, which field lacks after a sample.
+	// keys is the tally that has all of the field's values. It is field itself, unless only a sample was read. Then the keys
+	// are read again in full.
 	keys *tally
-	// opaque keys are ObjectIds or UUIDs, which match by no accident. counted ones are numbers or the
-	// like, which match any small number, so that only a name or a foreign key can point to them.
-	opaque, counted bool
+	// opaque means that most keys are ObjectIds or UUIDs. Those never match by accident, so matching values prove a reference.
+	// numeric means that most are numbers or the like. Any field of small numbers matches those, so a reference needs a name or
+	// a foreign key too.
+	opaque, numeric bool
 	textual, mixed  bool
-	// largest means that no other entity has more records, so that its key refers to none unless a name says so.
+	// largest means that no other entity has more records. A key that matches another entity's key is taken to refer to the
+	// larger entity, so this one refers to none unless its name says so.
 	largest bool
 }
 
-// aim is what points from a field to a target, apart from the values.
-type aim int
+// hint is evidence other than the values that a field refers to a referent.
+type hint int
 
 const (
-	unaimed aim = iota
+	noHint hint = iota
 	byName
 	byForeignKey
 )
 
-// link counts a field's values that are keys of one target.
+// link counts the values of a field that are keys of one referent.
 type link struct {
 	asKey, asString int64
-	// distinct counts the different ones, and alone those that no other target has.
+	// distinct counts the different values among them, and alone the values that are keys of no other referent.
 	distinct, alone int64
-	// dbrefs counts the DBRefs that name the target, which are in none of the above.
+	// dbrefs counts the DBRefs that name the referent's entity, and foundDBRefs those whose id exists. The counts above leave
+	// DBRefs out.
 	dbrefs, foundDBRefs int64
 }
 
 func (l *link) found() int64 { return l.asKey + l.asString }
 
-func (l *link) add(e *entry, to *target) {
+func (l *link) add(e *entry, to *referent) {
 	if l.distinct++; e.kind == kindString && !to.textual {
 		l.asString += e.count
 	} else {
@@ -48,7 +52,7 @@ func (l *link) add(e *entry, to *target) {
 	}
 }
 
-func (t *tally) link(to *target) *link {
+func (t *tally) link(to *referent) *link {
 	l := t.links[to]
 	if l == nil {
 		l = &link{}
@@ -62,61 +66,63 @@ func (n *node) opaque() int64 {
 	return n.count(kindObjectID) + n.count(kindUUID) + n.shaped(ShapeObjectID) + n.shaped(ShapeUUID)
 }
 
-// targetAt makes a target of a top-level field, or returns nil if there is no such field.
-func (t *taking) targetAt(r *reader, name string) *target {
+// referentAt returns the referent for a top-level field, which it makes on the first call. It returns nil if there is no such
+// field.
+func (t *profiler) referentAt(r *reader, name string) *referent {
 	field := r.fields[name]
 	if field == nil {
 		return nil
 	}
 	if n := field.node; field.keyOf == nil {
 		all, texts := n.scalars(), n.count(kindString)
-		to := &target{field: field, keys: field, opaque: 2*n.opaque() > all, textual: 2*texts > all, mixed: len(n.kinds) > 1}
-		to.counted = !to.opaque && 2*(texts-n.shaped(ShapeInteger)) <= all
+		to := &referent{field: field, keys: field, opaque: 2*n.opaque() > all, textual: 2*texts > all, mixed: len(n.kinds) > 1}
+		to.numeric = !to.opaque && 2*(texts-n.shaped(ShapeInteger)) <= all
 		to.largest = !slices.ContainsFunc(t.readers, func(other *reader) bool { return other.size() > r.size() })
-		field.keyOf, t.targets = to, append(t.targets, to)
+		field.keyOf, t.referents = to, append(t.referents, to)
 	}
 	return field.keyOf
 }
 
-// aimAll finds the targets, and the fields whose names or foreign keys point to them.
-func (t *taking) aimAll() {
-	t.primary = make([]*target, len(t.readers)+1)
-	byNoun, byQualified := map[string][]*target{}, map[string]*reader{}
+// findHints makes the referents, and finds the fields whose names or foreign keys point to them.
+func (t *profiler) findHints() {
+	t.primary = make([]*referent, len(t.readers)+1)
+	byNoun, byQualified := map[string][]*referent{}, map[string]*reader{}
 	for i, r := range t.readers {
 		if byQualified[cmp.Or(r.entity.Qualified, r.entity.Name)] = r; len(r.entity.Key) != 1 {
 			continue
 		}
-		if t.primary[i+1] = t.targetAt(r, r.entity.Key[0]); t.primary[i+1] != nil {
+		if t.primary[i+1] = t.referentAt(r, r.entity.Key[0]); t.primary[i+1] != nil {
 			noun := strings.Join(Words(r.result.Name[strings.LastIndexByte(r.result.Name, '.')+1:]), "")
 			byNoun[noun] = append(byNoun[noun], t.primary[i+1])
 		}
 	}
 	for _, field := range t.tallies {
-		field.aims = map[*target]aim{}
+		field.hints = map[*referent]hint{}
 		for _, to := range namedBy(field, byNoun, t.primary[t.numbers[field.entity.result.Name]]) {
 			if to != nil && to.field != field {
-				field.aims[to] = byName
+				field.hints[to] = byName
 			}
 		}
 	}
 	for _, r := range t.readers {
 		for _, rule := range r.entity.Rules {
 			if fk := rule.ForeignKey; fk != nil && len(fk.Fields) == 1 && byQualified[fk.Entity] != nil && r.fields[rule.Fields[0]] != nil {
-				if to := t.targetAt(byQualified[fk.Entity], fk.Fields[0]); to != nil {
-					r.fields[rule.Fields[0]].aims[to] = byForeignKey
+				if to := t.referentAt(byQualified[fk.Entity], fk.Fields[0]); to != nil {
+					r.fields[rule.Fields[0]].hints[to] = byForeignKey
 				}
 			}
 		}
 	}
-	anyText := slices.ContainsFunc(t.targets, func(to *target) bool { return !to.opaque && !to.counted })
+	anyText := slices.ContainsFunc(t.referents, func(to *referent) bool { return !to.opaque && !to.numeric })
 	for _, field := range t.tallies {
 		byValue := field.node.opaque() > 0 || anyText && field.node.count(kindString) > 0
-		field.mayRefer = len(field.aims) > 0 || field.node.count(kindDBRef) > 0 || byValue && (field.keyOf == nil || !field.keyOf.largest)
+		field.mayRefer = len(field.hints) > 0 || field.node.count(kindDBRef) > 0 || byValue && (field.keyOf == nil || !field.keyOf.largest)
 	}
 }
 
-// namedBy returns the targets that a field's name speaks of, as `customer` and `billingCustomerId` do of `customers`.
-func namedBy(field *tally, byNoun map[string][]*target, own *target) []*target {
+// namedBy returns the referents that a field's name suggests. `customer` and `billingCustomerId` both suggest the key of
+// `customers`.
+func namedBy(field *tally, byNoun map[string][]*referent, own *referent) []*referent {
 	parts := Words(field.label)
 	suffixed := len(parts) > 1 && slices.Contains([]string{"id", "ids", "ref", "refs", "key", "code"}, parts[len(parts)-1])
 	if suffixed {
@@ -125,7 +131,7 @@ func namedBy(field *tally, byNoun map[string][]*target, own *target) []*target {
 	for from := 0; from < len(parts) && (from == 0 || suffixed); from++ {
 		noun := strings.Join(parts[from:], "")
 		if noun == "parent" && byNoun["parents"] == nil {
-			return []*target{own}
+			return []*referent{own}
 		}
 		for _, form := range []string{noun, noun + "s", noun + "es", strings.TrimSuffix(noun, "y") + "ies", strings.TrimSuffix(noun, "s")} {
 			if byNoun[form] != nil {
@@ -136,19 +142,19 @@ func namedBy(field *tally, byNoun map[string][]*target, own *target) []*target {
 	return nil
 }
 
-// plain counts the values that may be references and aren't DBRefs.
+// plain counts the field's scalar values that are not DBRefs.
 func (t *tally) plain() int64 { return t.node.scalars() - t.node.count(kindDBRef) }
 
-// refersTo judges whether a field's plain values are references to a target.
-func (t *tally) refersTo(to *target) bool {
+// refersTo judges whether a field's plain values are references to a referent.
+func (t *tally) refersTo(to *referent) bool {
 	const leastDistinct = 5
 	l, plain := t.link(to), t.plain()
 	switch {
-	case t.aims[to] == byForeignKey:
+	case t.hints[to] == byForeignKey:
 		return true
 	case plain == 0:
 		return false
-	case t.aims[to] == byName, l.dbrefs > 0:
+	case t.hints[to] == byName, l.dbrefs > 0:
 		return 2*l.found() >= plain || to.opaque && 2*t.node.opaque() >= plain
 	case t.keyOf != nil && t.entity.size() >= to.field.entity.size():
 		return false
@@ -159,31 +165,31 @@ func (t *tally) refersTo(to *target) bool {
 	}
 }
 
-// references returns those that a field makes. Its plain values belong to the likeliest target, the dangling
-// ones included, but for those that only another has.
+// references returns the references that a field makes. Its plain values, dangling ones included, are counted under the
+// likeliest referent. A value that only another referent has is counted under that one.
 func (t *tally) references() (references []Reference) {
-	for to := range t.aims {
+	for to := range t.hints {
 		t.link(to)
 	}
-	targets := slices.SortedFunc(maps.Keys(t.links), func(a, b *target) int {
+	referents := slices.SortedFunc(maps.Keys(t.links), func(a, b *referent) int {
 		return cmp.Or(cmp.Compare(t.weight(b), t.weight(a)), cmp.Compare(a.field.entity.size(), b.field.entity.size()),
 			cmp.Compare(a.field.entity.result.Name, b.field.entity.result.Name), cmp.Compare(a.field.node.name, b.field.node.name))
 	})
-	likeliest, unclaimed := -1, t.plain()
-	for _, to := range targets {
+	likeliest, unmatched := -1, t.plain()
+	for _, to := range referents {
 		l := *t.links[to]
 		r := Reference{
 			Entity: t.entity.result.Name, Path: t.field.Path, Field: t.field, To: to.field.entity.result.Name, ToField: to.field.node.name,
-			InArray: t.inArray, Declared: t.aims[to] == byForeignKey, Values: l.dbrefs,
+			InArray: t.inArray, Declared: t.hints[to] == byForeignKey, Values: l.dbrefs,
 			Dangling: Figure{l.dbrefs - l.foundDBRefs, t.entity.result.Sampled},
 		}
 		switch refers := t.refersTo(to); {
 		case refers && likeliest < 0:
-			likeliest, r.Values, unclaimed = len(references), r.Values+l.found(), unclaimed-l.found()
+			likeliest, r.Values, unmatched = len(references), r.Values+l.found(), unmatched-l.found()
 		case refers && r.Declared:
 			r.Values, r.Dangling.Count = t.plain(), t.plain()-l.found()
 		case refers && to.opaque && l.alone > 0 && !references[likeliest].Declared:
-			r.Values, unclaimed = r.Values+l.alone, unclaimed-l.alone
+			r.Values, unmatched = r.Values+l.alone, unmatched-l.alone
 		case l.dbrefs > 0:
 			l.asKey, l.asString = 0, 0
 		default:
@@ -193,15 +199,16 @@ func (t *tally) references() (references []Reference) {
 		references = append(references, r)
 	}
 	if likeliest >= 0 {
-		references[likeliest].Values += unclaimed
-		references[likeliest].Dangling.Count += unclaimed
+		references[likeliest].Values += unmatched
+		references[likeliest].Dangling.Count += unmatched
 	}
 	return references
 }
 
-// weight ranks the targets of a field. A name doubles what the values say.
-func (t *tally) weight(to *target) int64 {
-	switch found := t.links[to].found(); t.aims[to] {
+// weight ranks the referents of a field, by how many of its values they have. A matching name doubles that, and a foreign key
+// beats all else.
+func (t *tally) weight(to *referent) int64 {
+	switch found := t.links[to].found(); t.hints[to] {
 	case byForeignKey:
 		return 2*t.plain() + 2
 	case byName:
@@ -221,11 +228,11 @@ func (l *link) forms() []Form {
 	return forms
 }
 
-// suspected lists the targets of which only a sample was read, and which some field may refer to.
-func (t *taking) suspected() []*target {
-	return slices.DeleteFunc(slices.Clone(t.targets), func(to *target) bool {
+// suspected lists the referents that some field may refer to, and of whose entity only a sample was read.
+func (t *profiler) suspected() []*referent {
+	return slices.DeleteFunc(slices.Clone(t.referents), func(to *referent) bool {
 		return !to.field.entity.result.Sampled || !slices.ContainsFunc(t.tallies, func(field *tally) bool {
-			return field.aims[to] != unaimed || field.links[to] != nil
+			return field.hints[to] != noHint || field.links[to] != nil
 		})
 	})
 }

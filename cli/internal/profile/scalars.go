@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// scalar is a value with nothing inside. Its text holds until the next batch.
+// scalar is a value that is no object or array. Its text is valid until the next batch.
 type scalar struct {
 	kind    kind
 	ordered bool
@@ -41,7 +41,7 @@ func (w *walker) add(n *node, s scalar) {
 func (w *walker) addString(n *node, text []byte, count int64) Shape {
 	v, characters := w.identify(text)
 	n.stats(kindString).add(count, int64(characters))
-	l := w.lookOf(text)
+	l := w.shapeOf(text)
 	if l.shape != "" {
 		n.addShape(l, count)
 	}
@@ -49,7 +49,8 @@ func (w *walker) addString(n *node, text []byte, count int64) Shape {
 	return l.shape
 }
 
-// identify hashes a string and counts its characters.
+// identify hashes a string, and counts its characters. The hash is of the string in lower case, and the variant tells its cases
+// apart.
 func (w *walker) identify(text []byte) (_ value, characters int) {
 	if isLowerASCII(text) {
 		return value{hash: xxh3.Hash(text), kind: kindString}, len(text)
@@ -71,7 +72,7 @@ func (w *walker) identify(text []byte) (_ value, characters int) {
 	return value{hash: hash, variant: uint32(hash ^ xxh3.Hash(text)), kind: kindString}, characters //nolint:gosec // any 32 bits will do
 }
 
-// isLowerASCII looks at eight bytes at a time.
+// isLowerASCII reports whether text is ASCII with no capital letter. It tests eight bytes at a time.
 func isLowerASCII(text []byte) bool {
 	const ones = 0x0101010101010101
 	for ; len(text) >= 8; text = text[8:] {

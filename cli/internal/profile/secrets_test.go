@@ -32,3 +32,12 @@ func TestSecretsAreWithheldWhereverTheyAre(t *testing.T) {
 	plain := takeOf(t, map[string][]string{"c": repeat(600, func(i int) string { return fmt.Sprintf(`{"shipping":"post","settings":{"option%d":"on"}}`, i) })})
 	want(t, "other values are quoted", strings.Contains(asJSON(plain), `"post"`) && strings.Contains(asJSON(plain), `"on"`), true)
 }
+
+func TestWhichNamesSuggestASecret(t *testing.T) {
+	for name, secret := range map[string]bool{
+		"passwordHash": true, "api_key": true, "APIKey": true, "sessionid": true, "PIN": true, "user-ssn": true,
+		"shipping": false, "passenger": false, "hashtags": false, "keyword": false, "": false,
+	} {
+		want(t, name, namesASecret(name), secret)
+	}
+}

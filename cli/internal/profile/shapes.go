@@ -9,37 +9,37 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/expr/calendar"
 )
 
-// look is a string's shape. A date has its format, and another if it can be read in two ways.
-type look struct {
+// stringShape is the shape of one string. A date also has its format, and in `or` a second format if both fit.
+type stringShape struct {
 	shape      Shape
 	format, or string
 }
 
-func (w *walker) lookOf(text []byte) look {
+func (w *walker) shapeOf(text []byte) stringShape {
 	switch {
 	case len(text) == 0:
-		return look{shape: ShapeEmpty}
+		return stringShape{shape: ShapeEmpty}
 	case len(text) == 24 && isHex(text):
-		return look{shape: ShapeObjectID}
+		return stringShape{shape: ShapeObjectID}
 	case len(text) == 36 && isUUID(text):
-		return look{shape: ShapeUUID}
+		return stringShape{shape: ShapeUUID}
 	case isInteger(text):
-		return look{shape: ShapeInteger}
+		return stringShape{shape: ShapeInteger}
 	case isFraction(text):
-		return look{shape: ShapeNumber}
+		return stringShape{shape: ShapeNumber}
 	case len(text) == 4 && bytes.EqualFold(text, []byte("true")), len(text) == 5 && bytes.EqualFold(text, []byte("false")):
-		return look{shape: ShapeBool}
+		return stringShape{shape: ShapeBool}
 	case text[0] == 'h' && (bytes.HasPrefix(text, []byte("https://")) || bytes.HasPrefix(text, []byte("http://"))) && bytes.IndexByte(text, ' ') < 0:
-		return look{shape: ShapeURL}
+		return stringShape{shape: ShapeURL}
 	case len(text) <= longestText && isEmail(text):
-		return look{shape: ShapeEmail}
+		return stringShape{shape: ShapeEmail}
 	}
-	return w.dates.lookOf(text)
+	return w.dates.shapeOf(text)
 }
 
 // looksLikeData reports whether a name is an id, a number, a date or an address.
 func (w *walker) looksLikeData(name string) bool {
-	shape := w.lookOf([]byte(name)).shape
+	shape := w.shapeOf([]byte(name)).shape
 	return shape != "" && shape != ShapeEmpty && shape != ShapeBool
 }
 
@@ -62,7 +62,8 @@ func isUUID(t []byte) bool {
 	return t[8] == '-' && t[13] == '-' && t[18] == '-' && t[23] == '-' && isHex(t[:8]) && isHex(t[9:13]) && isHex(t[14:18]) && isHex(t[19:23]) && isHex(t[24:])
 }
 
-// wholePart is the length of the integer that text starts with. One with leading zeros is a code, which a cast would change.
+// wholePart returns the length of the integer that text starts with, or 0. Digits with a leading zero, such as the postcode
+// 01234, don't count as an integer, since a cast would change them.
 func wholePart(text []byte) int {
 	sign := 0
 	if len(text) > 0 && text[0] == '-' {
@@ -87,7 +88,7 @@ func isEmail(text []byte) bool {
 	return at > 0 && bytes.IndexByte(text[at+1:], '.') > 0 && bytes.IndexByte(text[at+1:], '@') < 0 && bytes.IndexByte(text, ' ') < 0
 }
 
-// knownSpellings are the formats that count as dates. A field's strings can thus have only so many.
+// knownSpellings matches the formats that count as dates. The list is finite, which bounds how many shapes a field can have.
 var knownSpellings = regexp.MustCompile(`^(YYYY-MM|((Dy|Day),? )?` +
 	`(YYYY(-MM-|/MM/|\.MM\.)DD|DD(-MM-|/MM/|\.MM\.)YYYY|DD/MM/YY|Mon(th)? DD,? YYYY|DD( Mon(th)? |-Mon-)YYYY)` +
 	`((,? |"T")HH24:MI(:SS(\.[MU]S)?)?( ?AM)?( ?("Z"|"GMT"|"UTC")?(TZH(:?TZM)?)?))?)$`)
@@ -117,14 +118,14 @@ type reading struct {
 	format *calendar.Format
 }
 
-func (d *dateReader) lookOf(text []byte) (l look) {
+func (d *dateReader) shapeOf(text []byte) (l stringShape) {
 	const shortest, longest = 6, 100
 	if len(text) < shortest || len(text) > longest || !mayStartDate(text) || !d.guessFormat(text) {
 		return l
 	}
 	for _, r := range d.readingsOfGuess() {
 		if _, err := r.format.Parse(text); err == nil && l.shape == "" {
-			l = look{shape: ShapeDate, format: r.name}
+			l = stringShape{shape: ShapeDate, format: r.name}
 		} else if err == nil {
 			l.or = r.name
 		}
@@ -132,7 +133,7 @@ func (d *dateReader) lookOf(text []byte) (l look) {
 	return l
 }
 
-// mayStartDate spares most text the guessing.
+// mayStartDate is a quick test that rules out most text before a format is guessed.
 func mayStartDate(text []byte) bool {
 	switch string([]byte{text[0] | 0x20, text[1] | 0x20, text[2] | 0x20}) {
 	case "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec", "mon", "tue", "wed", "thu", "fri", "sat", "sun":
@@ -142,7 +143,7 @@ func mayStartDate(text []byte) bool {
 	return 0 < digits && digits < 5 && !isLetter(text[digits])
 }
 
-// readingsOfGuess gives the guess, and the format that some of its dates may have instead.
+// readingsOfGuess returns the guessed format and, if there is one, its alternative: MM/DD for DD/MM, or Month for Mon.
 func (d *dateReader) readingsOfGuess() []reading {
 	const mostKept = 1000
 	readings, known := d.readings[string(d.guess)]

@@ -8,12 +8,15 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 )
 
-// Distinct counts, uniqueness, the commonest values and references all come from one spool of hashed values.
-// The walkers write it by ranges of the hash, and it is counted a range at a time: a value is then in memory
-// for all fields at once, and the counts don't depend on the order of the records.
+// Distinct counts, uniqueness, the commonest values and references are all computed from the spool, which has a hash of every
+// value.
+//
+// The walkers divide the hashes into ranges as they write them, and the counter loads one range at a time. Equal values have
+// equal hashes, so all the occurrences of a value, in every field, are in memory together. That gives exact counts in bounded
+// memory, whatever the order of the records.
 
 const (
-	// A value is common if more than one in so many are equal to it.
+	// A value is common if it makes up more than 1/commonShare of its field's values.
 	commonShare = 200
 	// mostSeen is how many different values a walker gathers before it writes them.
 	mostSeen  = 1 << 12
@@ -22,7 +25,7 @@ const (
 	rangeBytes = 2 << 20
 )
 
-// value identifies a scalar in a field. An id has one hash, be it an ObjectId, its text or a DBRef.
+// value identifies a scalar in a field. An id has the same hash whether it is an ObjectId, its hex text or a DBRef.
 type value struct {
 	// hash ignores case, and variant tells the cases apart.
 	hash    uint64
@@ -40,14 +43,16 @@ type entry struct {
 	text  []byte
 }
 
-// table counts values. It is no map because the variants of a value must meet.
+// table is a hash table that counts values. It is not a Go map, because adding a value must also find out whether the field has
+// the same text in another case.
 type table struct {
 	entries []entry
 	// slots has an index into entries, plus one.
 	slots []uint32
 }
 
-// find returns a value's entry, which it adds if there is none. recased then says that the field has the value in another case.
+// find returns a value's entry, and adds one if there is none. For a new entry, recased reports whether the field already has
+// the same text in another case.
 func (t *table) find(v value) (e *entry, recased bool) {
 	if 4*len(t.entries) >= len(t.slots) {
 		t.grow()
@@ -93,8 +98,9 @@ func (w *walker) note(n *node, v value, text []byte, count int64) {
 	}
 }
 
-// flush writes the values that the walker has gathered, with the texts of those that are common among them.
-// A value that is common in all the records is so in some flush, and thus its text is in the spool.
+// flush writes the values that the walker has gathered to the spool. To save space, only those that are common in this flush
+// are written with their text. A value that is common overall must be common in at least one flush, so its text is never
+// missing.
 func (w *walker) flush() {
 	entries := w.seen.entries
 	for i, n := range w.owners {
@@ -111,7 +117,7 @@ func (w *walker) flush() {
 	w.seen.reset()
 }
 
-// spool takes blocks of entries, each of one range of the hash.
+// spool stores blocks of entries, sorted by range. All the entries of a block are in one range of hashes.
 type spool struct {
 	sorter *spill.Sorter
 	// sizes has the bytes in each range.
@@ -139,14 +145,14 @@ func (s *spool) close() {
 
 func rangeKey(i int) []byte { return binary.BigEndian.AppendUint16(nil, uint16(i)) } //nolint:gosec // see rangesFor
 
-// spoolWriter is one walker's way into a spool. It keeps its first error.
+// spoolWriter buffers one walker's entries for a spool, with a block for each range. It keeps its first error.
 type spoolWriter struct {
 	to     *spool
 	blocks [][]byte
 	err    error
 }
 
-// These bits of an entry's kind say which of its other parts follow.
+// These flags share a byte with an entry's kind, and say which optional parts follow.
 const (
 	hasVariant = 1 << (5 + iota)
 	hasCount

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// simplify finds the trees and the maps in and below a node, and merges their levels and their values.
-// inSecret means that a field around the node is named like a secret.
+// simplify finds the trees and the maps at and below a node. It merges the levels of each tree into one node, and likewise the
+// values of each map. inSecret means that a field around the node is named like a secret.
 func (w *walker) simplify(n *node, inSecret bool) {
 	inSecret = inSecret || n.holdsSecrets || namesASecret(n.name)
 	if via := levelBelow(n.elements); via != nil {
@@ -26,7 +26,8 @@ func (w *walker) simplify(n *node, inSecret bool) {
 	}
 }
 
-// simplifyRecord is simplify for a whole record. If some of its names are data, so are all the rare ones.
+// simplifyRecord is simplify for the root. If the record itself has become a map, the fields that more than 5% of the records
+// have stay fields, and the rarer ones join the map.
 func (w *walker) simplifyRecord(root *node) {
 	if root.values != nil {
 		for _, child := range root.children {
@@ -39,7 +40,8 @@ func (w *walker) simplifyRecord(root *node) {
 	}
 }
 
-// levelBelow returns the field in which some elements hold more of their own kind, or nil.
+// levelBelow returns the field of an array's elements that holds more elements like them, as `replies` does in comments. It
+// returns nil if there is none.
 func levelBelow(elements *node) (via *node) {
 	if elements == nil {
 		return nil
@@ -55,7 +57,8 @@ func levelBelow(elements *node) (via *node) {
 	return via
 }
 
-// alike compares the fields of two levels. Less will do if the inner one leads on by the same name.
+// alike reports whether two levels have nearly the same fields. If the inner level has the field via too, a majority of shared
+// fields is enough.
 func alike(outer, inner *node, via string) bool {
 	shared := 0
 	for _, child := range inner.children {
@@ -72,13 +75,14 @@ func alike(outer, inner *node, via string) bool {
 
 var (
 	locale = regexp.MustCompile(`^[a-z]{2,3}([-_]([A-Z][a-z]{3}|[A-Za-z]{2}|\d{3})){0,2}$`)
-	// commonLocale tells {en, fr} from {id, to}.
+	// Short names such as `id` and `to` look like locales too, so at least one name must match commonLocale.
 	commonLocale = regexp.MustCompile(`^(en|de|fr|es|pt|ja|zh|ru|nl|ko|eng|deu|fra|spa|jpn|zho|rus|nld)\b|^[a-z]{2}[-_][A-Z]{2}$`)
 	// code is a country's or a currency's.
 	code = regexp.MustCompile(`^[A-Z]{2,3}$`)
 )
 
-// namesAreData judges an object with too few names for their number to settle it.
+// namesAreData reports whether an object's names are data, such as ids, locales or currency codes. It is for objects with few
+// names, since adopt has already made maps of those with many.
 func (w *walker) namesAreData(n *node) bool {
 	const leastCodes, leastSparse = 3, 20
 	var names []string

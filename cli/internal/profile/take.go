@@ -36,27 +36,27 @@ type Request struct {
 	Pace func(ctx context.Context, rows int) error
 }
 
-// taking is a profile in the making.
-type taking struct {
+// profiler holds the state of one [Take].
+type profiler struct {
 	Request
 	readers []*reader
 	// numbers has each entity's index, plus one.
 	numbers map[string]uint32
 	lastID  atomic.Uint32
-	// idle has the walkers that are not in use. Holding one is the right to use a connection.
+	// idle has the walkers that are not in use. There are as many as workers, so taking one also limits the connections in use.
 	idle   chan *walker
 	spools []*spool
 	ranges int
 
-	tallies []*tally
-	targets []*target
-	// primary has the target that is each entity's key, by the entity's number.
-	primary []*target
+	tallies   []*tally
+	referents []*referent
+	// primary has the referent that is each entity's key, by the entity's number.
+	primary []*referent
 }
 
 // Take reads the entities and describes them.
 func Take(ctx context.Context, request Request) (*Profile, error) {
-	t := newTaking(request)
+	t := newProfiler(request)
 	defer func() {
 		for _, s := range t.spools {
 			s.close()
@@ -68,7 +68,7 @@ func Take(ctx context.Context, request Request) (*Profile, error) {
 	for _, r := range t.readers {
 		t.describeEntity(r)
 	}
-	t.aimAll()
+	t.findHints()
 	if err := t.count(ctx); err != nil {
 		return nil, err
 	}
@@ -88,13 +88,13 @@ func Take(ctx context.Context, request Request) (*Profile, error) {
 	return p, nil
 }
 
-func newTaking(request Request) *taking {
-	t := &taking{Request: request, numbers: map[string]uint32{}}
+func newProfiler(request Request) *profiler {
+	t := &profiler{Request: request, numbers: map[string]uint32{}}
 	t.Workers, t.Memory = cmp.Or(t.Workers, min(runtime.GOMAXPROCS(0), 4)), cmp.Or(t.Memory, 64<<20)
 	t.Limits = cmp.Or(t.Limits, core.BatchLimits{Rows: 10_000, Bytes: 512 << 10})
 	t.idle = make(chan *walker, t.Workers)
 	for range t.Workers {
-		t.idle <- &walker{taking: t}
+		t.idle <- &walker{profiler: t}
 	}
 	var size int64
 	for i, entity := range t.Entities {
@@ -107,7 +107,7 @@ func newTaking(request Request) *taking {
 }
 
 // pass reads some entities into a spool of their own.
-func (t *taking) pass(ctx context.Context, readers []*reader) (err error) {
+func (t *profiler) pass(ctx context.Context, readers []*reader) (err error) {
 	s := &spool{sorter: spill.NewSorter(t.Scratch, t.Memory), sizes: make([]atomic.Int64, t.ranges)}
 	t.spools = append(t.spools, s)
 	t.eachWalker(func(w *walker) { w.out = &spoolWriter{to: s, blocks: make([][]byte, t.ranges)} })
@@ -130,8 +130,8 @@ func (t *taking) pass(ctx context.Context, readers []*reader) (err error) {
 	return err
 }
 
-// eachWalker needs them all to be idle.
-func (t *taking) eachWalker(do func(*walker)) {
+// eachWalker calls do for every walker. They must all be idle.
+func (t *profiler) eachWalker(do func(*walker)) {
 	for range t.Workers {
 		w := <-t.idle
 		do(w)
@@ -140,7 +140,7 @@ func (t *taking) eachWalker(do func(*walker)) {
 }
 
 // withWalker waits for a walker, and afterwards writes what it has gathered.
-func (t *taking) withWalker(ctx context.Context, do func(*walker) error) error {
+func (t *profiler) withWalker(ctx context.Context, do func(*walker) error) error {
 	w := <-t.idle
 	defer func() { t.idle <- w }()
 	if err := ctx.Err(); err != nil {
@@ -151,20 +151,21 @@ func (t *taking) withWalker(ctx context.Context, do func(*walker) error) error {
 	return cmp.Or(err, w.out.err)
 }
 
-// readSuspectedKeys completes the keys that a sample seems to refer to, since a reference dangles only if no record at all has its key.
-func (t *taking) readSuspectedKeys(ctx context.Context) error {
-	targets := t.suspected()
-	if len(targets) == 0 {
+// readSuspectedKeys reads all the keys of the sampled entities that some field seems to refer to, and counts again. Otherwise a
+// reference to a record outside the sample would be counted as dangling.
+func (t *profiler) readSuspectedKeys(ctx context.Context) error {
+	referents := t.suspected()
+	if len(referents) == 0 {
 		return nil
 	}
-	readers := make([]*reader, len(targets))
-	for i, to := range targets {
+	readers := make([]*reader, len(referents))
+	for i, to := range referents {
 		readers[i] = to.field.entity.ofField(to.field.node.name)
 	}
 	if err := t.pass(ctx, readers); err != nil {
 		return err
 	}
-	for i, to := range targets {
+	for i, to := range referents {
 		keys := readers[i].root.byName[to.field.node.name]
 		if keys == nil { // the entity has been emptied
 			continue

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// mostFieldLines is how many of an entity's fields a terminal gets unasked.
+	// mostFieldLines is how many of an entity's fields are printed without -v.
 	mostFieldLines = 200
 	// factsWidth leaves room for the other columns on a screen of 120.
 	factsWidth = 68
@@ -54,7 +54,8 @@ func (p Named) WriteText(w io.Writer, redactor *diag.Redactor, all bool) {
 	line("%s", p.caveat())
 }
 
-// rows has a field's figures, with as many more rows as its facts need. Unless all is set, it has only the common values that stand out.
+// rows returns a field's lines in the table: one with its figures, and more if its description needs them. Unless all is set,
+// it shows only the commonest values that make up a notable share.
 func (f *Field) rows(redactor *diag.Redactor, references []Reference, all bool) (rows [][]string) {
 	var types, shapes, commonest []string
 	for _, c := range f.Types {

@@ -16,9 +16,9 @@ import (
 // deepest is how many levels are described. A MongoDB document has fewer.
 const deepest = 200
 
-// walker takes values apart and adds them to nodes, with no allocation for each. One goroutine uses it at a time.
+// walker takes values apart and adds them to nodes, without allocating for each value. One goroutine uses it at a time.
 type walker struct {
-	*taking
+	*profiler
 	// room is how many more nodes the tree at hand may have.
 	room int
 	// extended means that the JSON at hand is Extended JSON.
@@ -27,7 +27,7 @@ type walker struct {
 	// seen has the scalars since the last flush, and owners the node of each.
 	seen   table
 	owners []*node
-	// texts holds those of their texts that aren't a part of the batch.
+	// texts backs the texts that had to be computed, and so can't point into the batch. It is emptied after each batch.
 	texts       []byte
 	folded      []byte
 	dates       dateReader
@@ -71,7 +71,7 @@ func (w *walker) walk(n *node, v core.JSON, depth int) core.JSON {
 	return w.object(n, key, after, depth)
 }
 
-// simpleString is the quick way to a member's string that has no escapes.
+// simpleString is a fast path for the commonest case: a colon, and then a string with no escapes.
 func simpleString(v core.JSON) (text []byte, rest core.JSON, ok bool) {
 	if len(v) < 3 || v[0] != ':' || v[1] != '"' {
 		return nil, nil, false

@@ -12,9 +12,9 @@ import (
 
 const (
 	keysPerGroup = 5
-	// examplesPerGroup counts those beside the first cause.
+	// examplesPerGroup is how many causes a group keeps besides its first.
 	examplesPerGroup = 2
-	// mostGroups bounds the memory for causes that differ in ways that CauseKind doesn't see.
+	// mostGroups bounds the memory, in case CauseKind fails to group causes that differ from record to record.
 	mostGroups = 1000
 )
 
@@ -80,18 +80,21 @@ func (c *Causes) Groups() []Group {
 	return groups
 }
 
-// values matches the parts of a cause that differ from record to record. Text in backticks comes with the word
-// before it, if that makes it a name. A long value may have been cut short before its closing quote.
+// values matches the parts of a cause that differ from record to record, such as quoted text, JSON and numbers. Text in
+// backticks after a word such as "in" or "field" is a name and not a value, so the match includes that word for CauseKind to
+// see. A long value may end in "…" in place of its closing quote.
 var values = regexp.MustCompile("(?s)(?:\\b(?:in|to|for|field|join|fit) )?`[^`]*`|" +
 	`"(?:[^"\\…]|\\.)*["…]|\B'[^']*'|=\(.*\)|contains \(.*\)|\{.*[}…]|\[.*[\]…]|-?\b\d[\w.:+-]*…?`)
 
 var (
 	number = regexp.MustCompile(`^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?…?$`)
-	// dated matches digits and what parts them, which is how the spellings of a date differ.
+	// dated matches the start of a date, and captures the separator, so that 2024-01-02 and 01/02/2024 fall in different
+	// groups.
 	dated = regexp.MustCompile(`^\d+([-/.: ])\d`)
 )
 
-// CauseKind is a cause with the shapes of its values in their place, for grouping. A constraint's name is kept.
+// CauseKind returns the text by which causes are grouped. It replaces each value in the cause with its shape, so "`abc` is no
+// number" and "`xy` is no number" are one kind. Causes that name different constraints stay apart.
 func CauseKind(cause string) string {
 	const constraint = `constraint "`
 	name := ""
@@ -110,7 +113,7 @@ func CauseKind(cause string) string {
 	})
 }
 
-// shapeOf sorts a value coarsely, so that neither its length nor its very characters count.
+// shapeOf names the rough shape of a value: empty, an object, an array, a number, a date or other text.
 func shapeOf(value string) string {
 	switch parted := dated.FindStringSubmatch(value); {
 	case value == "":

@@ -58,13 +58,13 @@ func (c Columns) AppendCanonical(dst []byte, batch core.Batch, row int) []byte {
 	return dst
 }
 
-// Text shows a row's values as JSON: one by itself, and several as an array. Keys are matched by
-// this text where their types may differ, so equal numbers are spelled alike.
+// Text spells a row's values as JSON: a single value as it is, and several as an array. This text is also used to match keys
+// whose types may differ, so 1.50 is spelled as 1.5.
 func (c Columns) Text(batch core.Batch, row int) string {
 	return string(c.TextIn(make([]byte, 0, 64), batch, row))
 }
 
-// TextIn is Text, written over a buffer.
+// TextIn is like Text, but overwrites buffer and returns it.
 func (c Columns) TextIn(buffer []byte, batch core.Batch, row int) []byte {
 	text := buffer[:0]
 	for _, i := range c.picked {
@@ -129,7 +129,7 @@ func (c Columns) Of(batch core.Batch) core.Batch {
 	return picked
 }
 
-// Alone is the same columns in a batch that [Columns.Of] gave.
+// Alone returns the Columns that read a batch which [Columns.Of] has given.
 func (c Columns) Alone() Columns {
 	alone := Columns{renderer: c.renderer}
 	for at, i := range c.picked {
@@ -141,7 +141,7 @@ func (c Columns) Alone() Columns {
 // Planned describes the columns.
 func (c Columns) Planned() []core.Column { return c.Alone().all }
 
-// Part is the ith of the columns, by itself.
+// Part returns the Columns that has only the ith of these.
 func (c Columns) Part(i int) Columns {
 	c.picked = c.picked[i : i+1]
 	return c

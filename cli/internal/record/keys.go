@@ -5,7 +5,8 @@ import (
 	"sync"
 )
 
-// Keys is a multiset of record keys. It is safe for concurrent use.
+// Keys is a set of record keys in which a key may occur several times, as in a source with no key. It is safe for concurrent
+// use.
 type Keys struct {
 	mu     sync.Mutex
 	counts map[string]int

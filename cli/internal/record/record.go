@@ -1,4 +1,9 @@
-// Package record names single records and rows, and takes rejected records out of results.
+// Package record deals with single records and rows, and above all with rejected ones.
+//
+//   - To name a record in a message or a dead letter, use [Key] and [Letter]. To spell or compare some columns of a target's
+//     row, use [Columns].
+//   - To take records out of a shaped result, use [Reject]. [Screen] does so for the records that must not reach the sink.
+//   - To group rejections for a report, use [Causes].
 package record
 
 import (
@@ -21,13 +26,14 @@ const (
 	largestRecord = 1 << 20
 )
 
-// Key names a record of a source batch. Two records with one name are alike in their keys.
-// It is the name as stored, so that a dead letter can be matched with its record.
+// Key returns the name of a record of a source batch: its key as JSON, shortened if it is long. Two records have the same name
+// only if they have the same key. Dead letters store this name, and are matched with their records by it.
 func Key(program *shape.Program, source core.Batch, row int) string {
 	return string(Name(program.AppendKey(make([]byte, 0, 64), source, row)))
 }
 
-// Name is [Key] for what [shape.Program.AppendKey] gave. It is those very bytes, unless they can't be stored.
+// Name is [Key] for bytes that [shape.Program.AppendKey] gave. It returns the same slice, unless the key is too long or is not
+// text that a database can store.
 func Name(key []byte) []byte {
 	if len(key) <= longestKey && utf8.Valid(key) && bytes.IndexByte(key, 0) < 0 {
 		return key
@@ -58,7 +64,7 @@ func Letter(program *shape.Program, source core.Batch, reject shape.Reject, reda
 	}
 }
 
-// Whole shows a record of a source batch as a dead letter has it.
+// Whole returns all that was read of a record, as JSON, in the form that a dead letter stores.
 func Whole(program *shape.Program, source core.Batch, row int) json.RawMessage {
 	for _, fault := range source.Faults {
 		if fault.Row == row && fault.Record != nil {
@@ -68,7 +74,7 @@ func Whole(program *shape.Program, source core.Batch, row int) json.RawMessage {
 	return Abridge(program.AppendRecord(nil, source, row), largestRecord)
 }
 
-// Abridge returns a record as valid JSON: itself or, if it is too long, a string of its start.
+// Abridge returns a record as valid JSON. One that is too long or is not valid becomes a JSON string of its start.
 func Abridge(whole json.RawMessage, longest int) json.RawMessage {
 	if len(whole) <= longest && utf8.Valid(whole) && json.Valid(whole) {
 		return whole

@@ -8,8 +8,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Reject takes more records out of a result: their rows go from every target. Of several
-// reasons for one record, the first counts.
+// Reject rejects more records of a result, and removes their rows from every target. If a record is rejected twice, the first
+// cause is kept.
 func Reject(result *shape.Result, rejects []shape.Reject) {
 	if len(rejects) == 0 {
 		return
@@ -43,7 +43,7 @@ func Without(targets []core.Rows, records []int32) []core.Rows {
 	return kept
 }
 
-// Between returns each target's rows of the records from from up to to, without copying.
+// Between returns each target's rows that belong to the records in the range [from, to), without copying.
 func Between(targets []core.Rows, from, to int32) []core.Rows {
 	part := make([]core.Rows, len(targets))
 	for t, rows := range targets {

@@ -11,20 +11,22 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Screen rejects the records that must not be given to a sink: those with a value that it can't
-// store, and those that would attach to a row that is not their parent.
+// Screen rejects the records that must not be given to a sink: those with a value that the sink can't store, those whose
+// foreign key may point at the wrong row, and retried ones whose key is still taken.
 type Screen struct {
 	Flow *plan.Flow
 	Sink core.Sink
 	// Misattached may be nil.
 	Misattached []Misattachment
-	// Taken has, by target, the keys for which the records being retried were rejected. An upsert
-	// would take the row that has such a key for an old one, and replace it. It may be nil.
+	// Taken is set when dead letters are retried. It has, for each target, the keys that they were rejected as duplicates of. A
+	// retry upserts, so without this check it would replace the row of the record that won the key. It may be nil.
 	Taken []map[string]bool
 }
 
-// Misattachment is a foreign key, with the values of it that were refused as duplicates in the
-// target that it points at. The row that holds such a value belongs to another record.
+// Misattachment is a foreign key whose parent target had duplicate keys. Values has those keys.
+//
+// Suppose that two customers have the key 7, and the second is rejected. An order that refers to 7 may belong to either, and
+// loading it would attach it to the first. So it is rejected too.
 type Misattachment struct {
 	Target    int
 	Reference core.Reference
@@ -32,7 +34,7 @@ type Misattachment struct {
 	Values    map[string]bool
 }
 
-// Apply takes such records out of a result.
+// Apply rejects those records of a result.
 func (s Screen) Apply(result *shape.Result) {
 	var rejects []shape.Reject
 	if checker, ok := s.Sink.(core.RowChecker); ok {
@@ -55,7 +57,7 @@ func (s Screen) Apply(result *shape.Result) {
 	Reject(result, append(rejects, s.clashes(result)...))
 }
 
-// MayMisattach is why a row that refers to such a value is rejected.
+// MayMisattach returns the cause with which a row is rejected for a [Misattachment].
 func MayMisattach(value, target string) error {
 	return fmt.Errorf("it refers to %s in `%s`, a key that two records have, so it may belong to the one that was rejected", value, target)
 }
@@ -72,12 +74,12 @@ func Rejects(target *core.TargetPlan, rows core.Rows, faults []core.Fault) (reje
 	return rejects
 }
 
-// KeyTaken rejects a record whose key is still one of [Screen.Taken].
+// KeyTaken is the cause with which a retried record is rejected if its key is in [Screen.Taken].
 type KeyTaken core.DuplicateKey
 
 func (k *KeyTaken) Error() string { return "another record of this run has the key " + k.Value }
 
-// TakenKeys finds [Screen.Taken] in some dead letters.
+// TakenKeys computes [Screen.Taken] from the dead letters that are to be retried.
 func TakenKeys(flow *plan.Flow, letters []core.Rejection) []map[string]bool {
 	taken := make([]map[string]bool, len(flow.Targets))
 	for t, target := range flow.Targets {
@@ -107,14 +109,15 @@ func (s Screen) clashes(result *shape.Result) (rejects []shape.Reject) {
 	return rejects
 }
 
-// FindMisattachments looks in the run's dead letters for duplicates that a flow's foreign keys could point at.
+// FindMisattachments computes [Screen.Misattached] for a flow, from the duplicate keys among the dead letters of the flows that
+// it refers to.
 func FindMisattachments(ctx context.Context, j *journal.Journal, flow *plan.Flow, sink core.Sink, accountOf func(*plan.Flow) (*journal.Account, error)) ([]Misattachment, error) {
 	var found []Misattachment
 	for t := range flow.Targets {
 		target := &flow.Targets[t]
 		for _, reference := range target.References {
 			columns, mapped := Pick(sink, target, reference.Columns)
-			// A record's own parent row is rejected with it.
+			// A key to the parent row of the same record needs no check, since a record's rows are all rejected together.
 			if !mapped || plan.ToOwnParent(target.Spec, reference) {
 				continue
 			}

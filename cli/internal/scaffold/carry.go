@@ -17,8 +17,8 @@ func (p *Project) CanCarry(sink core.Sink) bool {
 	return able && p.Source.Type() == p.Target.Type() && !p.Normalize && !moved
 }
 
-// LeaveUnpicked has a carry leave behind the entities that were neither picked nor passed over as views.
-// It returns the picked ones that are not left behind themselves.
+// LeaveUnpicked adds to `leave_behind` each entity that is in all, and in neither picked nor views, so that a carry skips it.
+// It returns picked without the entities that `leave_behind` covers.
 func (p *Project) LeaveUnpicked(all, picked, views []core.Listing) []core.Listing {
 	literal := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 	taken := map[string]bool{}

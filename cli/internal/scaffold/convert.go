@@ -7,17 +7,19 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ferry-migrate/ferry/cli/internal/expr/calendar"
 	"github.com/ferry-migrate/ferry/cli/internal/profile"
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// A conversion here either keeps a value or rejects its record. None gives null for what it can't read.
+// The expressions that this file writes either keep a value or reject its record. None turns a value that it can't read into
+// null.
 
 func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
 func idFor(table, key string) string { return "id_for(" + literal(table) + ", " + key + ")" }
 
-// convert spells a value for a column, with comments on what won't fit.
+// convert returns the expression that gives a value to the column, and comments on the values that won't fit.
 func (c *existingColumn) convert(v *value) (expr string, notes []string) {
 	switch {
 	case c.isTime():
@@ -33,14 +35,13 @@ func (c *existingColumn) convert(v *value) (expr string, notes []string) {
 	return v.expr, c.misfits(v)
 }
 
-const javaScriptDate = `Dy Mon DD YYYY HH24:MI:SS "GMT"TZHTZM`
-
 var (
 	yearFirst  = regexp.MustCompile(`^YYYY[-/]MM[-/]DD`)
 	dayOrMonth = regexp.MustCompile(`^(DD\WMM|MM\WDD)`)
 )
 
-// toTime reads each spelling that the profile found. The cast at the end takes those that start with the year, and rejects the rest.
+// toTime returns an expression that reads a time in each spelling that the profile found. It ends in a cast, which reads the
+// spellings that start with the year, and rejects any value that is left.
 func toTime(v *value) (expr string, notes []string) {
 	expr, unread := v.expr, v.otherThan(profile.Timestamp, profile.Date)
 	if unread == 0 {
@@ -63,7 +64,7 @@ func toTime(v *value) (expr string, notes []string) {
 		case len(starts) > 1 && dayOrMonth.MatchString(shape.Format):
 			doubtful = append(doubtful, shape.Format)
 			continue
-		case shape.Format == javaScriptDate:
+		case shape.Format == calendar.JavaScriptFormat:
 			formats = append(formats, literal("javascript"))
 		case !yearFirst.MatchString(shape.Format) && !slices.Contains(formats, literal(shape.Format)):
 			formats = append(formats, literal(shape.Format))
@@ -94,8 +95,9 @@ func toTime(v *value) (expr string, notes []string) {
 	return expr, notes
 }
 
-// epochFormat says how a value's numbers count time, and how many there are. That is 0 unless they are all times
-// since 1973, in seconds or else in milliseconds, and no text could be taken for such a number.
+// epochFormat returns "unix" or "unix_ms" if a field's numbers are all plausible times in that unit, from 1973 to 2286, and how
+// many numbers there are. Otherwise the count is 0. It is also 0 if some strings look like numbers, since the format would read
+// those too.
 func epochFormat(v *value) (format string, numbers int64) {
 	const earliest, latest = 1e8, 1e10
 	if v.shaped(profile.ShapeInteger, profile.ShapeNumber) > 0 {
@@ -117,7 +119,7 @@ func epochFormat(v *value) (format string, numbers int64) {
 	return "", 0
 }
 
-// toLabel spells values as an enum's labels, in whatever case style those are.
+// toLabel returns an expression that maps a field's values to an enum's labels, such as "inProgress" to "in_progress".
 func toLabel(v *value, labels []string) (expr string, notes []string) {
 	fold, name := func(text string) string { return text }, ""
 	for function, change := range map[string]func(string) string{"upper": strings.ToUpper, "lower": strings.ToLower} {
@@ -155,7 +157,8 @@ func toLabel(v *value, labels []string) (expr string, notes []string) {
 // keyNamespace is RFC 9562's namespace for object identifiers.
 const keyNamespace = "6ba7b812-9dad-11d1-80b4-00c04fd430c8"
 
-// toID spells a source's key, or a reference to one, as the table's id. The table's own rows and all that refer to them go through here.
+// toID returns the expression that turns a source's key, or a reference to one, into the table's id. Both the table's own id
+// and each column that refers to it are written here, so that they agree.
 func (t *existingTable) toID(v *value) string {
 	keys := []*value{v}
 	if len(t.feeds) > 0 {
@@ -181,7 +184,7 @@ func (t *existingTable) toID(v *value) string {
 	return v.asKey()
 }
 
-// identity is what tells the rows apart: a field, an entry's name or, failing those, their place.
+// identity returns the value that tells the feed's rows apart: an id field, the name of an entry, or else `$key`.
 func (fd *feed) identity() *value {
 	r := fd.rows
 	text := func(expr string) *value {

@@ -8,9 +8,10 @@ import (
 )
 
 const (
-	// A subdocument that would give more columns than this has data for keys, and stays whole.
+	// A subdocument that would give more columns than this probably has data for names, and is kept as one JSON column.
 	mostColumnsOfSubdocument = 50
-	// Flattening stops short of the limits that databases have on a row: 8 kB hold this many ids or short texts.
+	// No more subdocuments are flattened once a table has this many columns. PostgreSQL limits a row to 8 kB, which holds about
+	// this many ids or short texts.
 	mostColumns = 300
 )
 
@@ -38,19 +39,20 @@ type table struct {
 	starExcept string
 }
 
-// column is only a comment if it has no expr.
+// column is a column of a table. One with no expr is written as a comment.
 type column struct {
 	name, expr, typeName string
 	orDefault            bool
 	references, onOrphan string
 	notes                []string
-	// link is what it refers to, until addReferences has decided what to write.
+	// link describes the table that the column refers to. addReferences later turns it into references, onOrphan and notes.
 	link *link
 }
 
 // designer names and shapes the targets of a project.
 type designer struct {
-	// crossing means that the sink is another system, whose rules for names are not the source's.
+	// crossing means that the sink is another kind of system than the source, so a name that is valid in one may not be in the
+	// other.
 	crossing, normalize bool
 	// carried means that the targets are made like their sources.
 	carried bool
@@ -104,7 +106,7 @@ func isDocument(field core.Field) bool {
 	return len(field.Fields) > 0 && field.Elem == nil && len(field.Seen) <= 1 && !field.Open
 }
 
-// lay sorts fields into columns and, if split, child tables. Those named in whole are never taken apart.
+// lay divides fields into columns and, if split is set, child tables. The fields named in whole are never taken apart.
 func (d *designer) lay(prefix []string, fields []core.Field, whole []string, split bool) (l layout) {
 	for _, field := range fields {
 		path := append(slices.Clip(prefix), field.Name)
@@ -126,7 +128,7 @@ func (d *designer) lay(prefix []string, fields []core.Field, whole []string, spl
 	return l
 }
 
-// fits reports whether a path can be a column of the very same name.
+// fits reports whether a path is a top-level field whose name can be a column's name as it is.
 func (d *designer) fits(path []string) bool {
 	name := path[0]
 	return len(path) == 1 && (!d.crossing || name == portableColumn(name) && len(name) <= maxNameBytes)
@@ -135,8 +137,8 @@ func (d *designer) fits(path []string) bool {
 // documentID is the field that a collection of documents keeps unique.
 const documentID = "_id"
 
-// hasRepeatedIDs reports whether documents have ids that are no key, as in a time series. A collection
-// takes them all only if the id gets another name.
+// hasRepeatedIDs reports whether the documents have an `_id` that is not unique, as in a time series. An ordinary collection
+// would refuse the repeats, so the field must get another name there.
 func hasRepeatedIDs(entity core.Entity) bool {
 	return entity.Schemaless && len(entity.Key) == 0 && slices.ContainsFunc(entity.Fields, func(field core.Field) bool { return field.Name == documentID })
 }
@@ -172,7 +174,8 @@ func (d *designer) root(name string, entity core.Entity) []*table {
 	return d.withChildren(t, l.arrays, inherited)
 }
 
-// rest keeps what no column reads, such as a field that appears after the config was written.
+// rest returns the `_extra` column. It keeps what no other column reads, such as a field that appears after the config was
+// written.
 func rest(taken *names) column { return column{name: taken.generate("_extra"), expr: "$rest"} }
 
 func (d *designer) columns(taken *names, leaves [][]string) []column {
@@ -192,8 +195,8 @@ func (d *designer) columns(taken *names, leaves [][]string) []column {
 	return columns
 }
 
-// withChildren returns a table and those under it. inherited pairs the name that a child wants
-// for each column of the parent's key with that column's name.
+// withChildren returns a table, followed by a child table for each array, at any depth. inherited has an entry for each column
+// of the parent's key: its name is the name that a child should give it, and its expr is the name that the parent has for it.
 func (d *designer) withChildren(parent *table, arrays []array, inherited []column) []*table {
 	tables := []*table{parent}
 	for _, a := range arrays {

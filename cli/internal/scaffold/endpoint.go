@@ -13,7 +13,8 @@ import (
 
 var (
 	optionPath = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
-	// plainScheme is a start of a URL that can't be a part of a login: one with slashes, or with no "@" after it.
+	// plainScheme matches a scheme that is safe to quote in an error. In "user:password@host", the start is a login and no
+	// scheme, so it must be followed by slashes or by no "@".
 	plainScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*):(?://|[^@]*$)`)
 )
 
@@ -96,7 +97,7 @@ func (e *Endpoint) variable(option string) string {
 	return strings.ToUpper(e.Name + "_" + strings.NewReplacer(".", "_", "-", "_").Replace(option))
 }
 
-// adopt puts a variable in place of each option that is not known to be harmless.
+// adopt stores the options to be written. It replaces each that may be a secret with an environment variable.
 func (e *Endpoint) adopt(options map[string]string) {
 	var schema optionSchema
 	_ = json.Unmarshal(e.connector.Schema(), &schema) // what does not decode counts as secret

@@ -24,11 +24,11 @@ type existingColumn struct {
 	// refersTo and refersToColumn are set if it has a foreign key of its own, or is taken to have one.
 	refersTo       *existingTable
 	refersToColumn string
-	// unique means that it alone is a key, and caseless that the key may ignore case.
+	// unique means that the column by itself is a unique key, and caseless that this key may ignore case.
 	unique, caseless bool
 	// inUnique means that it is in some key.
 	inUnique bool
-	// hasDefault includes defaults that the server computes, and constant doesn't.
+	// hasDefault is set for any default, and constant only for one that the server doesn't compute, unlike now().
 	hasDefault, constant bool
 }
 
@@ -52,7 +52,7 @@ func (t *existingTable) column(name string) *existingColumn {
 // takesMore reports whether another flow may write the table. Only one with a key can be shared.
 func (t *existingTable) takesMore() bool { return len(t.feeds) == 0 || len(t.key) > 0 }
 
-// id returns the key's column if the key only numbers the rows, or nil.
+// id returns the table's surrogate key, such as `id`, or nil if its key is made of real data or of foreign keys.
 func (t *existingTable) id() *existingColumn {
 	if len(t.key) != 1 {
 		return nil
@@ -64,7 +64,7 @@ func (t *existingTable) id() *existingColumn {
 	return c
 }
 
-// describeExisting reads the target's tables as a source discovers them. It leaves out generated columns.
+// describeExisting describes the target's tables, given what discovery found of them. It leaves out generated columns.
 func describeExisting(listings []core.Listing, entities []core.Entity) []*existingTable {
 	tables, byName := make([]*existingTable, len(entities)), map[string]*existingTable{}
 	for i, entity := range entities {
@@ -100,7 +100,8 @@ func describeExisting(listings []core.Listing, entities []core.Entity) []*existi
 	return slices.DeleteFunc(tables, func(t *existingTable) bool { return len(t.columns) == 0 || isBlank(t.name) })
 }
 
-// implyForeignKeys takes a `user_id` with no foreign key to refer to `users`, as applications that declare none do.
+// implyForeignKeys assumes that a column such as `user_id` refers to `users`, even with no foreign key. Many applications
+// declare none.
 func implyForeignKeys(tables []*existingTable) {
 	byColumn := map[string][]*existingTable{}
 	for _, t := range tables {

@@ -30,11 +30,11 @@ type source struct {
 	alias string
 	// hasUnlisted means that its records may have other fields than were found.
 	hasUnlisted bool
-	// chunks is set on GridFS's files, and is the collection of their contents.
+	// chunks is set if the source is a GridFS bucket's files, and is the collection that has their contents.
 	chunks *source
 }
 
-// feed is one place in the source that fills one table.
+// feed pairs one place in the source, such as a collection or an array in it, with the table that it fills.
 type feed struct {
 	source *source
 	table  *existingTable
@@ -44,9 +44,10 @@ type feed struct {
 	toParent *existingColumn
 	// label is set if the table gets one row for each different value, and is that value's column.
 	label *existingColumn
-	// pairs has what each column reads. Several values are names that one field has had.
+	// pairs has the values that each column reads. There are several if a field seems to have been renamed over time, as with
+	// `email` and `eMail`.
 	pairs map[*existingColumn][]*value
-	// rivals has the values between which no choice could be made.
+	// rivals has, for a column that was left unpaired, the values that fitted it equally well.
 	rivals map[*existingColumn][]*value
 	notes  []string
 }
@@ -83,7 +84,8 @@ func (p *Project) Fit(listings []core.Listing, entities []core.Entity, seen *pro
 	return nil
 }
 
-// reach spells one of the record's values so that a child can read it.
+// reach returns an expression by which a child target can read one of the record's values. It gives the source an alias if it
+// has none.
 func (s *source) reach(v *value) string {
 	if s.alias == "" {
 		s.alias = s.freeAlias()
@@ -128,7 +130,8 @@ func (fd *feed) accept(notes ...string) {
 	fd.markRead(true)
 }
 
-// pairAgain pairs the columns anew, since a reference can be paired only once its table is.
+// pairAgain pairs the columns of every feed again. A foreign key can be paired by its values only once the table that it refers
+// to has a feed.
 func (f *fitter) pairAgain() {
 	for _, s := range f.sources {
 		for _, fd := range s.feeds {
@@ -232,7 +235,7 @@ func (t *existingTable) sharesWords(r *rows) bool {
 	return shared >= 2
 }
 
-// acceptGuess accepts a pair that the names don't bear out, and says why it was made.
+// acceptGuess accepts a feed whose entity and table are not named alike, with a TODO that gives the reason.
 func (fd *feed) acceptGuess(reason string) {
 	note := todo("`%s` is paired with `%s` because %s. If that is wrong, delete this flow.", fd.source.listing.Name, fd.table.name, reason)
 	if others := fd.table.feeds; len(others) > 0 {

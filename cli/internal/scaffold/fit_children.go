@@ -86,7 +86,8 @@ func childRows(parent *rows, toParent *existingColumn) (all []*rows) {
 	return all
 }
 
-// childScore is 0 unless the names agree, or else the columns do.
+// childScore ranks a candidate feed for a child table. It is 0 unless the table is named like the field, or most of its columns
+// are paired.
 func (f *fitter) childScore(fd *feed) float64 {
 	coverage := fd.coverage()
 	if len(fd.pairs) == 0 {
@@ -114,7 +115,8 @@ func (f *fitter) childScore(fd *feed) float64 {
 	return score
 }
 
-// implyReferences gives a column with no foreign key the table that its values lead to, so that they become that table's ids.
+// implyReferences handles a column with no foreign key whose values the profile found to be references. It treats the column as
+// referring to that entity's table, so that the values are turned into that table's ids.
 func (f *fitter) implyReferences() {
 	for _, s := range f.sources {
 		for _, fd := range s.feeds {
@@ -128,7 +130,8 @@ func (f *fitter) implyReferences() {
 	}
 }
 
-// pairLookups fills a table such as `tags` from the texts that stand where a foreign key to it is.
+// pairLookups fills lookup tables. If `post_tags.tag_id` refers to `tags`, and the source has the tags' names in that place,
+// then `tags` gets a row for each different name.
 func (f *fitter) pairLookups() {
 	for _, s := range f.sources {
 		for _, fd := range s.feeds {

@@ -9,11 +9,12 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// flows writes out the pairs that were made.
+// flows turns the accepted feeds into flows.
 func (f *fitter) flows() (flows []flow) {
 	var taken names
 	written := map[*feed]*table{}
-	// A table's flows are kept together, and the one that is named like it comes first, so that it takes the first ids.
+	// The flows into one table are kept together, in the order in which they were paired. So the entity that is named like the
+	// table comes first, and takes the first ids.
 	for _, t := range f.tables {
 		for i, root := range slices.DeleteFunc(slices.Clone(t.feeds), func(fd *feed) bool { return fd != fd.source.feeds[0] }) {
 			s := root.source
@@ -62,7 +63,8 @@ func (f *fitter) tableOf(fd *feed) *table {
 	return t
 }
 
-// skipsNulls reports whether an array has nulls that its table can't hold. Such an element says nothing, so it gives no row.
+// skipsNulls reports whether an array has null elements, and they would go to a not-null column. Such an element holds no data,
+// so it is filtered out and does not reject its record.
 func (fd *feed) skipsNulls() bool {
 	item := fd.rows.item
 	return item != nil && item.lacking > 0 && fd.rows.name == nil && slices.ContainsFunc(fd.table.columns, func(c *existingColumn) bool {
@@ -70,7 +72,8 @@ func (fd *feed) skipsNulls() bool {
 	})
 }
 
-// structural spells a column that identifies the row, or ties it to those around it.
+// structural returns the expression for a column that is the row's id, or that refers to its parent, its grandparent or the row
+// above it in a tree. For other columns it returns "".
 func (fd *feed) structural(c *existingColumn) string {
 	switch {
 	case c == fd.table.id() && (fd.rows.id != nil || len(fd.source.entity.Key) > 0):
@@ -97,7 +100,8 @@ func (fd *feed) holdsGrandparentsKey(c *existingColumn) bool {
 		(c.phrase.is(above.phrase) || c.refersTo.phrase.endsIn(c.phrase.bare()))
 }
 
-// derived spells a column that no field is named like, if its name says what it is for.
+// derived returns an expression for a column that no field is paired with, if its name says what it should hold, as `position`
+// and `created_at` do. Otherwise it returns "".
 func (fd *feed) derived(c *existingColumn) string {
 	r := fd.rows
 	switch {
@@ -126,7 +130,8 @@ func (fd *feed) derived(c *existingColumn) string {
 	return ""
 }
 
-// besideEntry reads another object by the entry's name, as for `body.fr` beside `title.fr`.
+// besideEntry fills a column from a second object that has the same names. If the rows are the entries of `title`, by locale,
+// then the column `body` reads `body[$item.key]`.
 func (fd *feed) besideEntry(c *existingColumn) (expr string, notes []string) {
 	if fd.rows.name == nil || fd.parent.rows.from != nil {
 		return "", nil
@@ -154,8 +159,8 @@ func (s *source) gridFS(id string) string {
 	return "gridfs(" + id + ", " + literal(bucket) + ")"
 }
 
-// fallback spells when a row was made, for a time of creation or update that it lacks. Each stands in for the one before.
-// It is empty if that is not known for every row.
+// fallback returns expressions for when a row was made, to fill a `created_at` or `updated_at` that the source lacks. They are
+// in order of preference, for `coalesce`. It returns none unless they give a time for every row.
 func (fd *feed) fallback(c *existingColumn) (times []string) {
 	if created := find(fd.table.columns, (*existingColumn).isCreation); c.isUpdate() && len(fd.pairs[created]) > 0 {
 		v := fd.pairs[created][0]
@@ -214,7 +219,8 @@ func (f *fitter) pairedColumn(fd *feed, c *existingColumn) column {
 	return next
 }
 
-// linkColumn finds out how well the values of a column with a foreign key match the rows that it refers to.
+// linkColumn sets the link of a column that has a foreign key, with how many of its values dangle. It adds a TODO if the values
+// don't seem to be the keys that the column needs.
 func (f *fitter) linkColumn(fd *feed, c *existingColumn, next *column) {
 	to, values := c.refersTo, fd.pairs[c]
 	if len(to.feeds) == 0 {
@@ -240,54 +246,9 @@ func (f *fitter) linkColumn(fd *feed, c *existingColumn, next *column) {
 	}
 }
 
-// rowNotes warns of what the way of getting the rows would reject or change.
-func (fd *feed) rowNotes() (notes []string) {
-	r, t := fd.rows, fd.table
-	if fd.label != nil {
-		notes = append(notes, fmt.Sprintf("One row for each different value of `%s`.", r.id.Path))
-		if len(fd.source.entity.Key) == 0 {
-			notes = append(notes, todo("the plan is refused until `%s` has a key, which `dedupe` needs.", fd.source.listing.Name))
-		}
-		if clashes := r.id.caseClashes(); clashes != "" {
-			notes = append(notes, todo("%s. They stay apart. To merge them, write `lower(%s)` here and in what refers to them.", clashes, r.id.expr))
-		}
-		return notes
-	}
-	switch {
-	case r.name != nil && !r.from.only(profile.Object):
-		notes = append(notes, todo("%s values of `%s` are not objects, and reject their records. `as_object(%s, 'NAME')` would give each a name.",
-			r.from.share(r.from.otherThan(profile.Object)), r.from.Path, r.from.expr))
-	case r.unnest == "" && r.from != nil && !r.from.only(profile.Object):
-		notes = append(notes, todo("%s values of `%s` are not objects. They give a row with no fields, and are not moved.", r.from.share(r.from.otherThan(profile.Object)), r.from.Path))
-	case r.item != nil && r.item.single != nil:
-		note := fmt.Sprintf("%s values of `%s` are not arrays, and give one row each.", r.from.share(r.from.otherThan(profile.Array)), r.from.Path)
-		if r.from.Count(profile.String) > r.from.shaped(profile.ShapeObjectID, profile.ShapeUUID) {
-			note = todo("%s If they are lists in a text, split them with `string_to_array`.", note)
-		}
-		notes = append(notes, note)
-	}
-	if r.recurse != "" && fd.toOuter() == nil {
-		notes = append(notes, todo("`%s` is a tree, and no column says which row is under which. `$outer.KEY` would.", r.from.Path))
-	}
-	var clashing []string
-	for _, c := range t.columns {
-		if c.inUnique && !c.unique {
-			if clashing = append(clashing, c.Name); len(fd.pairs[c]) == 0 && c != fd.toParent || len(fd.pairs[c]) > 0 && (fd.pairs[c][0] == r.name || fd.pairs[c][0].Uniqueness != "") {
-				return notes // that column tells the rows apart
-			}
-		}
-	}
-	switch {
-	case len(clashing) == 0:
-	case t.id() == nil:
-		notes = append(notes, todo("two rows with the same %s reject a record. To make one row of them, add `dedupe: true`, or `dedupe: {order_by: [...]}` if they differ.", listed(clashing)))
-	default:
-		notes = append(notes, todo("two rows with the same %s reject a record. To make one row of them, make `%s` from those and add `dedupe`.", listed(clashing), t.id().Name))
-	}
-	return notes
-}
-
-// align has a table's first flow name every column that another does. It also fills those that a config must name in order to load.
+// align makes the flows into one table agree, as the plan requires. The first flow must name every column that any of them
+// fills, and all must give a column the same type. It also writes `null` for a column that must be named but has no field, such
+// as a part of the key.
 func (t *existingTable) align(written map[*feed]*table) {
 	for i, c := range t.columns {
 		filled := slices.ContainsFunc(t.feeds, func(fd *feed) bool { return written[fd].columns[i].expr != "" })
@@ -332,40 +293,3 @@ func (t *existingTable) mayDifferInType(c *existingColumn) bool {
 }
 
 const null = "null"
-
-// hint names the fields that a column might be meant for, in a sentence to follow another.
-func (fd *feed) hint(c *existingColumn) string {
-	near := fd.rivals[c]
-	if len(near) == 0 {
-		near = suggestions(c, fd.rows.values)
-	}
-	if len(near) == 0 {
-		return ""
-	}
-	return " Should it read `" + strings.Join(exprsOf(near), "` or `") + "`?"
-}
-
-// explainGaps comments on the columns and the fields that were not paired.
-func (fd *feed) explainGaps(t *table) {
-	for i, c := range fd.table.columns {
-		column := &t.columns[i]
-		if column.expr != "" && column.expr != null {
-			continue
-		}
-		hint := fd.hint(c)
-		switch {
-		case c.required() || c.NotNull && column.expr == null && !c.constant:
-			column.notes = append(column.notes, todo("no field was found for `%s` (%s), which needs a value.%s", c.Name, c.Type, hint))
-		case c.hasDefault && (column.expr == "" || c.constant):
-			column.notes = append(column.notes, fmt.Sprintf("No field was found for `%s`, so it takes its default.%s", c.Name, hint))
-		default:
-			column.notes = append(column.notes, fmt.Sprintf("No field was found for `%s`, so it is null.%s", c.Name, hint))
-		}
-	}
-	if fd.rows.from != nil || fd.parent == nil && fd.label == nil {
-		t.closingNotes = unreadNote(fd.rows)
-	}
-	if fd.parent == nil && fd.label == nil && fd.source.hasUnlisted {
-		t.closingNotes = append(t.closingNotes, todo("the records may have fields that were not listed, and those are not moved. `$rest` reads them."))
-	}
-}

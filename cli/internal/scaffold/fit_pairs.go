@@ -8,7 +8,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// likeness is how sure it is that a column is meant for a value. The surest is the greatest.
+// likeness is how strongly a column's name or foreign key suggests that it is meant for a value. Greater is stronger.
 type likeness int
 
 const (
@@ -21,7 +21,7 @@ const (
 	sameSpelling
 )
 
-// open lists the columns that are left to pair, once those that tie a row to others are taken out.
+// open lists the columns to pair with fields. That is all but the id and the keys to the parent and to the row above in a tree.
 func (fd *feed) open() []*existingColumn {
 	return slices.DeleteFunc(slices.Clone(fd.table.columns), func(c *existingColumn) bool {
 		return c == fd.table.id() || c == fd.toParent || c == fd.toOuter()
@@ -63,7 +63,8 @@ func (c *existingColumn) isPosition() bool {
 	return c.isInteger() && c.refersTo == nil && c.phrase.isOneOf("position", "pos", "index", "idx", "order", "sort_order", "ordinal", "seq", "line", "line_no", "line_number")
 }
 
-// unpaired lists the columns that have no value, less those that can often be filled without one.
+// unpaired lists the open columns that have no value yet. It leaves out those that can often be derived, such as `created_at`
+// and `position`.
 func (fd *feed) unpaired() []*existingColumn {
 	return slices.DeleteFunc(fd.open(), func(c *existingColumn) bool {
 		return fd.pairs[c] != nil || c.isCreation() || c.isUpdate() || c.isPosition() || c == fd.contents()
@@ -78,7 +79,7 @@ func (fd *feed) isComplete() bool {
 	return !slices.ContainsFunc(fd.unpaired(), (*existingColumn).required)
 }
 
-// distinctivePairs counts the columns that are paired by a name that not every table has.
+// distinctivePairs counts the columns that are paired by name, other than the creation and update times that most tables have.
 func (fd *feed) distinctivePairs() (n int) {
 	for c, values := range fd.pairs {
 		if len(values[0].path) > 0 && !c.isCreation() && !c.isUpdate() {
@@ -88,7 +89,7 @@ func (fd *feed) distinctivePairs() (n int) {
 	return n
 }
 
-// pairColumns makes the surest pairs first. A value goes to one column.
+// pairColumns pairs the feed's columns with values, the strongest likeness first. Each value goes to at most one column.
 func (f *fitter) pairColumns(fd *feed) {
 	fd.pairs, fd.rivals = map[*existingColumn][]*value{}, map[*existingColumn][]*value{}
 	open, taken := fd.open(), map[*value]bool{fd.rows.id: fd.table.id() != nil}
@@ -133,7 +134,8 @@ func (f *fitter) pairColumns(fd *feed) {
 	fd.pairUnnamed(taken)
 }
 
-// areRenamed reports whether some values may be one field under several names: there are rows enough for none to have two.
+// areRenamed reports whether some values may be one field under several names. They must have the same types, and together
+// occur in no more rows than there are.
 func (fd *feed) areRenamed(c *existingColumn, values []*value) bool {
 	var held int64
 	for _, v := range values {

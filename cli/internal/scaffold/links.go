@@ -12,12 +12,12 @@ import (
 // link is a column's reference to another target.
 type link struct {
 	to string
-	// path names the source's field, and values counts its references. It is 0 if the profile found none.
+	// path names the source's field. values counts its references, and is 0 if the profile found none.
 	path     string
 	values   int64
 	dangling profile.Figure
 	nullable bool
-	// child means that the column's row can be left out, with its record kept.
+	// child means that the column is in a child target, so rejecting an orphan would lose more than its own row.
 	child bool
 }
 
@@ -32,8 +32,8 @@ func (l *link) measure(references []profile.Reference, fills func(entity string)
 	}
 }
 
-// addReferences writes `references` for each link. A circle needs `set_null` on one of its links, which is
-// the user's choice to make, so the link that would close one is left to a comment.
+// addReferences writes `references` for each link. A circle of references needs `set_null` on one of its links. That
+// loses values, so the user must choose it, and a link that would close a circle usually gets only a comment.
 func addReferences(flows []flow) {
 	type linked struct {
 		from string

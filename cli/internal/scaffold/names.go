@@ -13,9 +13,9 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/expr/syntax"
 )
 
-// A name that crosses to another system, or that is made up here, is kept to what the strictest
-// common systems take: SQL databases limit its length and keep some columns' names for themselves,
-// and a dot, a quote or a dollar in a table's name means something to most.
+// A name that is made up here, or that goes to another kind of system, must suit the strictest of the common systems. SQL
+// databases limit its length and reserve some column names, and most systems give a dot, a quote or a dollar sign in a table's
+// name a special meaning.
 const maxNameBytes = 63
 
 var (
@@ -68,15 +68,15 @@ func shorten(name string, bytes int) string {
 	return name[:bytes]
 }
 
-// names is a namespace. Names that stay as they are go in first, so that none is ever displaced
-// by one that is made up.
+// names hands out names that don't clash. Call keep for all the names that must stay as they are before calling generate, so
+// that a made-up name never takes one of them.
 type names struct {
 	taken map[string]bool
 	// tried is the last number that was put after each stem.
 	tried map[string]int
 }
 
-// folded is equal for names that some system takes for the same.
+// folded returns a form that is equal for names which some system treats as the same, such as those that differ only in case.
 func folded(name string) string { return cases.Fold().String(norm.NFD.String(name)) }
 
 func (n *names) keep(name string) {

@@ -97,7 +97,7 @@ func (c *existingColumn) duplicates(v *value) (notes []string) {
 	return notes
 }
 
-// caseClashes says how many values differ from another only by case, or is empty.
+// caseClashes returns a phrase that says how many values differ from another only by case, or "" if none does.
 func (v *value) caseClashes() string {
 	if v.CaseClashes == 0 {
 		return ""
@@ -105,7 +105,7 @@ func (v *value) caseClashes() string {
 	return fmt.Sprintf("`%s` has %s that only case tells from another", v.Path, count(v.CaseClashes, "value"))
 }
 
-// unreadNote lists what a target leaves behind of the rows that it reads.
+// unreadNote returns a comment that lists the fields which no column reads, if there are any.
 func unreadNote(r *rows) []string {
 	var left []string
 	mark := ""

@@ -16,7 +16,8 @@ type Style struct {
 	IntegerIDs bool
 }
 
-// remodeller takes documents apart as the designer does, and also knows references, maps and trees.
+// remodeller splits documents into tables as designer does. It works from a profile, so it also handles references, maps and
+// trees.
 type remodeller struct {
 	*designer
 	Style
@@ -84,7 +85,8 @@ func (m *remodeller) spell(parts ...string) string {
 	return snake(strings.Join(parts, " "))
 }
 
-// numbered reports whether an entity's key is replaced with an id of its own. One that refers to another entity takes that one's.
+// numbered reports whether an entity's key is replaced with an id from its own `id_for` map. A key that is itself a reference
+// is not, since it takes the ids of the entity that it refers to.
 func (m *remodeller) numbered(r root) bool {
 	id := r.records.id
 	return m.IntegerIDs && id != nil && (!id.only(profile.Int) || id.otherThan() == 0 && id.Name == documentID) && id.isScalar() &&
@@ -97,7 +99,8 @@ type parts struct {
 	children []*rows
 }
 
-// split sorts the values that are right inside outer.
+// split divides the values directly inside outer into columns and child tables. Subdocuments are flattened only if open is set,
+// and there are child tables only if keyed is too.
 func (m *remodeller) split(r *rows, outer *value, open, keyed bool) (p parts) {
 	for _, v := range r.values {
 		if v.outer != outer || len(v.path) == 0 {
@@ -184,7 +187,8 @@ func (m *remodeller) column(v *value, child bool) column {
 	return c
 }
 
-// columns names the leaves. Names that stay as they are come first, so that none is displaced.
+// columns makes a named column for each leaf. The names that stay as they are go first, so that a made-up name never takes one
+// of them.
 func (m *remodeller) columns(taken *names, r *rows, leaves []*value) []column {
 	columns, wanted := make([]column, len(leaves)), make([]string, len(leaves))
 	taken.keep("*")
@@ -240,7 +244,7 @@ func (m *remodeller) rootTables(r root, entity core.Entity) []*table {
 	return append([]*table{t}, m.childTables(t, p.children, inherited)...)
 }
 
-// childTables takes inherited as [designer.withChildren] does.
+// childTables returns a table for each of children, and those below it. inherited is as in [designer.withChildren].
 func (m *remodeller) childTables(parent *table, children []*rows, inherited []column) (tables []*table) {
 	for _, r := range children {
 		field := strings.Join(r.from.path, "_")

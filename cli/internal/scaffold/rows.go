@@ -31,10 +31,11 @@ type value struct {
 	outer *value
 	// lacking counts the rows in which it is absent or null.
 	lacking int64
-	// single, for the elements of an array, describes the field's values that were no arrays.
+	// single is set for the elements of a field that is only sometimes an array. It describes that field, whose other values
+	// each count as one element.
 	single *profile.Field
 	read   bool
-	// referred keeps the result of references.
+	// referred caches the result of references.
 	referred *[]profile.Reference
 }
 
@@ -63,7 +64,8 @@ func find[T any](all []*T, wanted func(*T) bool) *T {
 	return nil
 }
 
-// recordsOf goes by discovery for which fields there are, since a flow can name no others.
+// recordsOf returns the rows that are an entity's records. Their fields are those that discovery found, since a flow can name
+// no others.
 func recordsOf(entity core.Entity, seen *profile.Entity) *rows {
 	r := &rows{count: seen.Records}
 	described := map[string]*profile.Field{}
@@ -89,7 +91,7 @@ func (r *rows) setItem(expr string, field *profile.Field) {
 	r.values = append(r.values, r.item)
 }
 
-// elementsOf takes a value that is no array for an array of one.
+// elementsOf returns the rows that are an array's elements. A value that is no array counts as an array of one.
 func elementsOf(array *value) *rows {
 	r := &rows{from: array, unnest: array.expr, count: array.Elements.Present}
 	r.setItem("$item", array.Elements)
@@ -108,7 +110,7 @@ func elementsOf(array *value) *rows {
 	return r
 }
 
-// entriesOf also takes an object whose names the profile did not take for data.
+// entriesOf returns the rows that are an object's entries. The object need not be one that the profile found to be a map.
 func entriesOf(object *value) *rows {
 	entries := object.Map
 	if entries == nil {
@@ -122,7 +124,7 @@ func entriesOf(object *value) *rows {
 	return r
 }
 
-// pooled describes the values of several fields together, as far as their counts add up.
+// pooled describes the values of several fields as if they were one field. It adds up their counts, and has no distinct count.
 func pooled(path string, fields []*profile.Field) *profile.Field {
 	pool, inner := &profile.Field{Path: path}, map[string][]*profile.Field{}
 	var order []string
@@ -191,7 +193,7 @@ func (v *value) shaped(shapes ...profile.Shape) (count int64) {
 	return count
 }
 
-// isScalar holds if some value is neither an object nor an array, or if there is no value at all.
+// isScalar reports whether the value could fill a scalar column: some record has a scalar there, or none has anything.
 func (v *value) isScalar() bool {
 	return !v.has(profile.Object, profile.Array) || !v.only(profile.Object, profile.Array)
 }
@@ -216,7 +218,7 @@ func (v *value) references(seen *profile.Profile) []profile.Reference {
 	return found
 }
 
-// asKey spells the key that a reference holds, whether or not it is a DBRef.
+// asKey returns an expression for the key that a reference holds. For a DBRef, that is its `$id`.
 func (v *value) asKey() string {
 	if !v.has(profile.DBRef) {
 		return v.expr

@@ -1,5 +1,14 @@
-// Package scaffold writes a config for a live source. It knows no connector: it goes by URL
-// schemes, option schemas and what the source discovers.
+// Package scaffold writes the config that `ferry init` makes for a live source. It knows no connector, and goes by URL schemes,
+// option schemas and what the source discovers.
+//
+// [NewProject] finds the connectors, and [Filter.Pick] chooses the entities. [Project.Files] then writes the config. The flows
+// are designed in one of three ways:
+//
+//   - By default, each entity is copied, or with Normalize split into tables by what discovery found (design.go).
+//   - [Project.Remodel] designs new tables from a profile, with references, maps and trees (remodel.go).
+//   - [Project.Fit] pairs the source's fields with the tables that the target already has (fit*.go and convert.go).
+//
+// What the user must decide is written as a TODO comment (notes.go).
 package scaffold
 
 import (
@@ -15,7 +24,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// flowsPerFile keeps the files of a config that nobody edits few, and far below the limit on size.
+// flowsPerFile is for a config that is not meant to be edited. It keeps the files few, and each far below the limit on a file's
+// size.
 const flowsPerFile = 50
 
 // Project is a config to be written.
@@ -160,7 +170,7 @@ func (p *Project) runtimeYAML() string {
 	}
 	text := "runtime:\n" + nestedYAML("  ", settings)
 	for _, hint := range [][3]string{
-		{"on_error", "dead_letter", "set bad records aside, and go on"},
+		{"on_error", "dead_letter", "keep bad records as dead letters, and go on"},
 		{"source_rows_per_sec", "50000", "go easy on a source that is in use"},
 	} {
 		if _, given := settings[hint[0]]; !given {

@@ -32,7 +32,8 @@ var irregularPlurals = map[string]string{
 	"analyses": "analysis", "quizzes": "quiz", "shelves": "shelf", "leaves": "leaf", "staves": "staff",
 }
 
-// stem is equal for an English noun and its plural. It need not be a word: "category" and "categories" give "categori".
+// stem returns a form that is the same for an English noun and its plural. It need not be a word: "category" and "categories"
+// give "categori".
 func stem(word string) string {
 	if singular, irregular := irregularPlurals[word]; irregular {
 		word = singular
@@ -49,7 +50,7 @@ func stem(word string) string {
 	return word
 }
 
-// phrase is a name without its case style and its plurals.
+// phrase is a name as a list of stemmed words, so that names can be compared whatever their case style and number.
 type phrase []string
 
 func phraseOf(names ...string) (p phrase) {
@@ -61,12 +62,12 @@ func phraseOf(names ...string) (p phrase) {
 	return p
 }
 
-// is also holds across the breaks between words, as for "blogposts" and "BlogPost".
+// is reports whether two phrases are the same. It ignores the breaks between words, so "blogposts" is "BlogPost".
 func (p phrase) is(other phrase) bool {
 	return len(p) > 0 && strings.Join(p, "") == strings.Join(other, "")
 }
 
-// isOneOf takes names in snake case.
+// isOneOf reports whether the phrase is one of some names, which are in snake case.
 func (p phrase) isOneOf(names ...string) bool {
 	joined := strings.Join(p, "")
 	return slices.ContainsFunc(names, func(name string) bool {
@@ -74,7 +75,7 @@ func (p phrase) isOneOf(names ...string) bool {
 	})
 }
 
-// endsIn holds for "blog_post" and "posts", and for any phrase and itself.
+// endsIn reports whether the phrase's last words are other, as "blog_post" ends in "posts". A phrase ends in itself.
 func (p phrase) endsIn(other phrase) bool {
 	for i := range p {
 		if p[i:].is(other) {

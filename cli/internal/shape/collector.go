@@ -18,8 +18,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Collector gathers what `expect:` and the count of matched rows need, in bounded memory. Its Add
-// methods are safe for concurrent use. Outcomes and Matched are called once each, after them.
+// Collector evaluates a flow's `expect:`, and counts the distinct rows that its `many` joins matched, in bounded memory. Its
+// Add methods are safe for concurrent use. Call Outcomes and Matched once each, after the last Add.
 type Collector struct {
 	t       *Transformer
 	totals  map[*aggregate]*total
@@ -29,11 +29,11 @@ type Collector struct {
 	answers map[*aggregate]arrow.Array
 }
 
-// total is an aggregate in the making.
+// total is the running state of one aggregate.
 type total struct {
 	tally.Tally
 	mu sync.Mutex
-	// failure is why some row had no value, which leaves the result unknown.
+	// failure is the first error in computing the argument for some row. If it is set, the result is unknown.
 	failure error
 }
 
@@ -79,20 +79,20 @@ func (c *Collector) NeedsSource() bool {
 	return c.t.aggregatesSource() && c.answers == nil || len(c.matched) > 0
 }
 
-// AskSource has the driver's source compute its aggregates, if that spares the second pass. It may
-// be called only if every record that the source gives was written.
-func (c *Collector) AskSource(ctx context.Context, source core.Aggregator, driver core.Entity) error {
+// AskSource lets the main source's server compute the `source.` aggregates, if it can compute them all and that spares a second
+// pass. Call it only if every record that the source gives was written, since the server would count the others too.
+func (c *Collector) AskSource(ctx context.Context, source core.Aggregator, mainSource core.Entity) error {
 	wanted := c.aggregatesOf(ofSource)
 	var plain []core.Aggregate
 	for _, a := range wanted {
-		if a.plain != nil && source.CanAggregate(driver, *a.plain) {
+		if a.plain != nil && source.CanAggregate(mainSource, *a.plain) {
 			plain = append(plain, *a.plain)
 		}
 	}
 	if len(plain) == 0 || len(plain) < len(wanted) || len(c.matched) > 0 {
 		return nil
 	}
-	row, err := source.Aggregate(ctx, driver, plain)
+	row, err := source.Aggregate(ctx, mainSource, plain)
 	if err != nil {
 		return err
 	}
@@ -124,14 +124,14 @@ func (c *Collector) AddTarget(ctx context.Context, target int, batch core.Batch)
 	return nil
 }
 
-// AddSource takes a result of the second pass. leaveOut lists more of its records that were not
+// AddSource takes a result of the second pass over the source. leaveOut lists records of it that look fine but were not
 // written, such as those that the sink refused.
 func (c *Collector) AddSource(ctx context.Context, result *Result, leaveOut []int32) error {
 	if result.pass == nil {
 		return nil // none of its records was written, or nothing is wanted of them
 	}
 	for _, a := range c.aggregatesOf(ofSource) {
-		// Each has a pass of its own, so that one's failures hide no record from the next.
+		// Each aggregate gets its own copy of the pass, so that a record on which one fails still counts in the next.
 		p := result.written(leaveOut)
 		p.ctx, p.values = ctx, maps.Clone(p.values)
 		column, err := p.column(a.value)
@@ -148,7 +148,7 @@ func (c *Collector) AddSource(ctx context.Context, result *Result, leaveOut []in
 	p := result.written(leaveOut)
 	var key []byte
 	for j, weights := range c.matched {
-		// All the rows that have a key match together, so the distinct keys give the distinct rows.
+		// A key always matches the same rows, so adding up the matches of each distinct key counts each joined row once.
 		rows := p.narrow(j.rows)
 		var err error
 		p.matches[j].EachKey(func(row int, value string, matches int) {
@@ -236,8 +236,8 @@ func (c *Collector) judge(ctx context.Context, e *expectation) (passed bool, det
 	return known && verdict.IsValid(0) && verdict.Value(0), details, nil
 }
 
-// Matched counts the distinct rows that the written records matched, by alias, for each `many` join
-// that is not Counted.
+// Matched returns, by alias, how many distinct rows of each `many` join the written records matched. It leaves out the joins
+// with [JoinPlan.Counted], whose count is already known.
 func (c *Collector) Matched(ctx context.Context) (counts map[string]int64, err error) {
 	counts = map[string]int64{}
 	for j, weights := range c.matched {

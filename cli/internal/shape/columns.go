@@ -15,7 +15,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// compileColumns compiles the columns of a target or a nest. One with an error has no operand.
+// compileColumns compiles the columns of a target, a nest or a subdocument. A column that has an error gets a nil operand.
 func (c *compiler) compileColumns(s *scope, written []config.Column) (t table) {
 	var named []string
 	for _, w := range written {
@@ -43,7 +43,8 @@ func (l *level) isBareTable() bool {
 	return l.rel != nil && !l.rel.entity.Schemaless && len(l.rel.entity.Fields) == 0
 }
 
-// inColumn blames what is compiled on a column, which may be inside a nest.
+// inColumn makes rejections name a column, until the returned function is called. Inside a nest the name is dotted, as in
+// `cast.pay`.
 func (c *compiler) inColumn(name string) (restore func()) {
 	if c.site.column != "" {
 		name = c.site.column + "." + name
@@ -99,8 +100,11 @@ func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 	return out
 }
 
-// readFor reads an operand for a column of some type. That counts for more than the one that a
-// sample suggested, and what becomes of a document's value doesn't depend on the other documents.
+// readFor picks the form in which to read an operand for a column of the type to.
+//
+// A document's field has a type that discovery inferred from all the documents, or from a sample. If the column wants JSON, or
+// another type than a sample suggested, the field is read as mixed and each value is converted by its own type. That way the
+// result for one document does not depend on what the others hold.
 func (c *compiler) readFor(s *scope, op *operand, to core.Type) *value {
 	other := to.Kind != op.typ.Kind
 	switch {
@@ -127,13 +131,13 @@ func isExactNumber(t core.Type) bool {
 	return slices.Contains([]core.Kind{core.KindInt16, core.KindInt32, core.KindInt64, core.KindNumeric}, t.Kind)
 }
 
-// compareAlike reports whether a foreign key could lead from one type to the other.
+// compareAlike reports whether the two types are close enough for a foreign key between them.
 func compareAlike(a, b core.Type) bool {
 	return a.Kind == b.Kind || isExactNumber(a) && isExactNumber(b)
 }
 
-// keepsApart reports whether an exact conversion gives different results for different values.
-// That of text to a number does not: 1 and 01 give the same.
+// keepsApart reports whether an exact conversion never turns two different values into one, so that a unique key stays unique.
+// An integer to text does. Text to a number does not, since '1' and '1.0' give the same.
 func keepsApart(from, to core.Type) bool {
 	toText := to.Kind == core.KindText && (isExactNumber(from) || from.Kind == core.KindUUID)
 	return isScalar(from) && (from.Padded || !to.Padded) && (toText || compareAlike(from, to))
@@ -169,7 +173,8 @@ func (c *compiler) expandStar(s *scope, w config.Column, named []string, t *tabl
 	}
 }
 
-// checkBesideStar looks for the columns that lose a field only because "*" is there too.
+// checkBesideStar reports two mistakes that are easy to make beside "*": using `$rest`, which would always be null, and `name:
+// title`, which silently hides the source's own field `name`.
 func (c *compiler) checkBesideStar(s *scope, star config.Column, written []config.Column) {
 	accounted := map[string]bool{}
 	for _, name := range star.Star.Except {
@@ -229,7 +234,8 @@ func (c *compiler) starFields(l *level, w config.Column) (doc core.Field, ok boo
 	return doc, true
 }
 
-// checkExcepted catches a misspelling, which would copy the very field that was to be left behind.
+// checkExcepted reports a name in `except` that the documents don't have. If it is a misspelling, the field that was meant
+// would be copied.
 func (c *compiler) checkExcepted(r *relation, name config.Name) {
 	problem := diag.New(diag.NoSuchField, name.At, "%s has no field `%s` to leave out", r.name, name.Value)
 	switch {
@@ -241,15 +247,15 @@ func (c *compiler) checkExcepted(r *relation, name config.Name) {
 	c.report(problem.Suggesting(name.Value, fieldNames(r.doc)))
 }
 
-// catchRest sees to the fields of a document that discovery did not list: they go to the catch-all
-// column if there is one, and otherwise reject their record.
+// catchRest handles the fields of a document that discovery did not list, and that "*" therefore has no column for. They go to
+// the catch-all column, `_extra`, if there is one. Otherwise they reject their record.
 func (c *compiler) catchRest(s *scope, w config.Column, named, known []string, t *table) {
 	l, r := s.level, s.level.rel
 	read := func(form core.Type, native *core.Native) *value {
 		if !r.isElement {
 			return c.picked(l, r, r.choose(core.Selection{Form: core.FormRest, Type: form, Native: native, Except: known}, fmt.Sprintf("%q", known), c.site))
 		}
-		// FormRest would miss an element that is no document at all.
+		// An element may be a scalar, which FormRest would drop. So read it whole, and take the copied fields out here.
 		copied := &paths{}
 		for _, name := range known {
 			copied.add([]string{name})

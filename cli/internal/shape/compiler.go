@@ -13,8 +13,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// compiler builds a graph. Its methods return nil once they have reported an error, and those that
-// get a nil report nothing more.
+// compiler builds a graph. A method that reports an error returns nil, and a method that is given such a nil reports nothing
+// more, so that one mistake gives one message.
 type compiler struct {
 	*Mapping
 	graph
@@ -27,13 +27,14 @@ type compiler struct {
 	root *scope // all the records
 	site site   // what is being compiled
 	ids  int
-	// documentReads counts the times that an expression has read from a document.
+	// documentReads counts the document fields that expressions have read so far. If it grows while an expression is compiled,
+	// that expression reads one.
 	documentReads int
-	// shared holds the values that many places may ask for.
+	// shared caches the values that several columns may read, so that a pass computes each once.
 	shared map[sharedKey]*value
 	// nullTests are the paths that the flow's `where:` tests for null.
 	nullTests []expr.Ref
-	// deferred is what can be settled only when every target is compiled and bound.
+	// deferred has the work that must wait until every target is compiled and bound, such as finding what is left for `$rest`.
 	deferred []func()
 	copied   []Copy
 	rests    []restColumn
@@ -46,8 +47,8 @@ type sharedKey struct {
 
 func newCompiler(m *Mapping) *compiler {
 	c := &compiler{Mapping: m, shared: map[sharedKey]*value{}, reported: map[diag.Diagnostic]bool{}}
-	c.driver = c.entityRelation(0)
-	record := c.newLevel(level{rel: c.driver})
+	c.mainSource = c.entityRelation(0)
+	record := c.newLevel(level{rel: c.mainSource})
 	c.root = &scope{level: record, bare: record}
 	return c
 }
@@ -71,12 +72,13 @@ func (c *compiler) entityRelation(i int) *relation {
 	return r
 }
 
-// compileFlow builds all but the targets' outputs.
+// compileFlow compiles the joins, the `where:`, the targets and the expectations. The targets' outputs depend on the sink's
+// plans, so bindTarget adds them later.
 func (c *compiler) compileFlow() {
 	for i := range c.flow.From[1:] {
 		c.declareJoin(i + 1)
 	}
-	c.compileStages()
+	c.compileConjuncts()
 	for _, to := range c.flow.To {
 		c.compileTarget(to)
 	}
@@ -100,7 +102,7 @@ func (c *compiler) report(problems ...diag.Diagnostic) {
 	}
 }
 
-// at blames what is compiled on a site, until the function that it returns is called.
+// at makes the rejections of whatever is compiled name the site s, until the returned function is called.
 func (c *compiler) at(s site) (restore func()) {
 	was := c.site
 	c.site = s
@@ -111,7 +113,7 @@ func (c *compiler) in(clause string) (restore func()) {
 	return c.at(site{c.site.target, c.site.column, clause})
 }
 
-// parsed is for expressions that Validate has passed.
+// parsed parses an expression that Validate has already accepted, so it ignores the diagnostics.
 func parsed(source *config.Expr) *expr.Expr {
 	e, _ := expr.ParseAggregating(source)
 	return e
@@ -133,7 +135,8 @@ func (c *compiler) filter(s *scope, where *config.Expr) *scope {
 // below returns the scope of all the rows of a level that belong to the rows of s.
 func (s *scope) below(l *level) *scope { return &scope{level: l, outer: s, bare: l, target: s.target} }
 
-// slots gives each input of an expression its place.
+// slots is the [expr.Scope] of one expression. It resolves each name, and collects the values that the expression takes as
+// inputs.
 type slots struct {
 	c      *compiler
 	s      *scope
@@ -155,7 +158,8 @@ func (b *slots) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
 	return expr.Binding{Slot: len(b.inputs) - 1, Type: found.typ, Rest: found.rest, Presence: found.presence, Field: found.path, Always: found.always}, nil
 }
 
-// failure stops an expression for an error that is already reported, and so won't be again.
+// failure returns an error that is already reported. Giving it to the expression compiler stops that, and report then drops the
+// duplicate.
 func (c *compiler) failure() diag.List {
 	i := slices.IndexFunc(c.problems, func(d diag.Diagnostic) bool { return d.Severity == diag.Error })
 	return diag.List{c.problems[i]}
@@ -184,7 +188,8 @@ func (c *compiler) evaluate(s *scope, compile func(expr.Scope) (*expr.Program, d
 	}}
 }
 
-// derive returns a value that is computed from another at the level of s. Its failures count only in the rows of s.
+// derive returns the value that apply makes of another, which must be at the level of s. A failure rejects its record only if
+// the row is in s.
 func (c *compiler) derive(s *scope, from *value, to core.Type, apply func(arrow.Array) (arrow.Array, []expr.Failure)) *value {
 	at := c.site
 	return &value{to, s.level, func(p *pass) (arrow.Array, error) {
@@ -204,7 +209,7 @@ func (c *compiler) derive(s *scope, from *value, to core.Type, apply func(arrow.
 	}}
 }
 
-// fit converts a value exactly, and rejects the records in which it can't be.
+// fit converts a value to another type without loss. A value that can't be converted so rejects its record.
 func (c *compiler) fit(s *scope, v *value, to core.Type) (*value, error) {
 	conversion, err := expr.Fit(v.typ, to)
 	if err != nil {
@@ -213,7 +218,8 @@ func (c *compiler) fit(s *scope, v *value, to core.Type) (*value, error) {
 	return c.derive(s, v, to, conversion.Apply), nil
 }
 
-// operand compiles an expression, and keeps what is known of a field that it merely names.
+// operand compiles an expression. If that is just a field's name, the result keeps all that is known of the field, such as its
+// native form and whether it is unique.
 func (c *compiler) operand(s *scope, e *expr.Expr) *operand {
 	if ref, bare := e.Bare(); bare {
 		if found := c.resolve(s, ref); found.param == nil && len(found.rest) == 0 {
@@ -232,7 +238,8 @@ func (c *compiler) operand(s *scope, e *expr.Expr) *operand {
 	}
 	op.ofDocument, op.origin = c.documentReads > before, c.castOrigin(s, e)
 	if ref, ok := idForArgument(e); ok {
-		// Mixed values may share a key: 7 and "7" do.
+		// id_for gives different ids to different values, so a unique field stays unique. That is not so for a mixed field, in
+		// which 7 and "7" share an id.
 		if key := c.resolve(s, ref); key.operand != nil && len(key.rest) == 0 && isScalar(key.typ) {
 			op.basis, op.notNull = key.basis, key.notNull
 		}
@@ -263,12 +270,13 @@ func (c *compiler) share(l *level, what any, t core.Type, compute func(*pass) (a
 	return c.shared[key]
 }
 
-// picked returns a pick of a relation, at the level whose rows that relation has or is joined to.
+// picked returns the value of one of a relation's picks. l is the level that has the relation's rows or, for a `one` join, the
+// rows that it is joined to.
 func (c *compiler) picked(l *level, r *relation, chosen *pick) *value {
 	return c.share(l, chosen, chosen.Type, func(p *pass) (arrow.Array, error) { return p.read(l, r, chosen.index) })
 }
 
-// lift repeats a value for each row of a level inside its own.
+// lift brings a value down to a deeper level, by repeating it. An order's id, for example, is repeated for each of its items.
 func (c *compiler) lift(v *value, to *level) *value {
 	if v.level == to {
 		return v

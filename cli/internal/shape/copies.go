@@ -19,7 +19,7 @@ type Origin struct {
 	Field  string
 }
 
-// Copy says that a target gets a field's very values, perhaps in another type.
+// Copy says that a column of a target gets a source field's values unchanged, though perhaps in another type.
 type Copy struct {
 	Origin
 	// Column is dotted if it is inside a nest.
@@ -30,7 +30,7 @@ type Copy struct {
 // Copies lists where the flow's sources' fields go as they are: into columns, nests and `$rest`.
 func (m *Mapping) Copies() []Copy { return m.copies }
 
-// originOf returns nil for anything but a top-level field.
+// originOf returns the Origin of a path in a relation, or nil unless that is a top-level field of an entity.
 func (c *compiler) originOf(r *relation, path []string) *Origin {
 	for i := range c.entities {
 		if r.entity == &c.entities[i] && !r.isElement && len(path) == 1 {
@@ -40,7 +40,8 @@ func (c *compiler) originOf(r *relation, path []string) *Origin {
 	return nil
 }
 
-// castOrigin sees through a cast that loses nothing, such as id::bigint.
+// castOrigin returns the Origin of an expression that only casts a field without loss, such as id::bigint. Otherwise it returns
+// nil.
 func (c *compiler) castOrigin(s *scope, e *expr.Expr) *Origin {
 	root, err := syntax.Parse(e.Text())
 	if err != nil || root.Form != syntax.Cast || root.Args[0].Form != syntax.Name || e.Refs()[0].Indexed {
@@ -66,7 +67,8 @@ func (c *compiler) noteCopies(columns []*column) {
 	}
 }
 
-// restColumn is a `$rest` of a record or a joined row. It has the fields that are not in read, which is complete last.
+// restColumn is a column that holds the `$rest` of a record or a joined row, which is every field that is not in read. The set
+// read is complete only once all the columns are compiled.
 type restColumn struct {
 	site
 	of   *relation
@@ -87,7 +89,8 @@ func (c *compiler) allCopies() []Copy {
 	return copies
 }
 
-// leftToTarget gives the nulls that stand for a column which the target computes. The source's value is not read.
+// leftToTarget returns nulls for a generated column that the target computes again. The source's value is not read, since it
+// may reveal a column that the flow masks.
 func (c *compiler) leftToTarget(t *target, column *column, planned core.Column) *value {
 	if column.expected {
 		c.report(diag.New(diag.ColumnMisfit, column.at, "`%s` computes `%s` from columns that the flow changes, so `expect:` can't read it", t.name, column.name).
@@ -110,4 +113,25 @@ func nulls(l *level, t core.Type) *value {
 		}
 		return out.Finish(), nil
 	}}
+}
+
+// CopiedFields names the main source's top-level fields whose values reach the sink's database anyway: some column copies them
+// unchanged, or gives them to id_for, whose map stores them. Such fields need no masking in the state.
+func (p *Program) CopiedFields() (names []string) {
+	bases := map[string]bool{}
+	for _, t := range p.targets {
+		for _, column := range t.columns {
+			bases[column.basis] = true
+		}
+	}
+	record := p.targets[0].rows.level
+	for record.parent != nil {
+		record = record.parent
+	}
+	for _, field := range p.mainSource.entity.Fields {
+		if bases[p.mainSource.identify(record, []string{field.Name})] {
+			names = append(names, field.Name)
+		}
+	}
+	return names
 }

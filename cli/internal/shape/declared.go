@@ -17,7 +17,7 @@ import (
 
 // This file has what a flow declares beyond its expressions: `fields`, `unique`, `indexes` and `or_default`.
 
-// declareFields makes a relation know the fields of its entry's `fields:`.
+// declareFields adds to a relation the fields that `fields:` declares in its entry of `from:`.
 func (c *compiler) declareFields(r *relation, fields []config.Field) {
 	r.declared = map[string]core.Type{}
 	for _, field := range fields {
@@ -39,7 +39,8 @@ func (c *compiler) declareFields(r *relation, fields []config.Field) {
 	}
 }
 
-// withField describes a document that has a path. What discovery did not see of it is mixed.
+// withField returns the description of a document with a path added. The parts of the path that discovery did not see are
+// mixed.
 func withField(doc core.Field, path []string) core.Field {
 	if len(path) == 0 {
 		return doc
@@ -58,8 +59,8 @@ func (r *relation) declaredType(path []string) (core.Type, bool) {
 	return t, ok
 }
 
-// retype returns a document's field whose typed form the engine makes, and not the source.
-// A value that doesn't fit rejects its record, as it would there.
+// retype returns the operand of a document's field that is read as mixed, and converted to t here and not by the source. A
+// value that doesn't fit t rejects its record, as it would in the source.
 func (c *compiler) retype(l *level, asMixed func() *value, t core.Type, identity string) *operand {
 	return &operand{typ: t, asMixed: asMixed, identity: identity, basis: identity, typed: func() *value {
 		v, _ := c.fit(&scope{level: l}, asMixed(), t) // a mixed value may fit any type
@@ -67,7 +68,7 @@ func (c *compiler) retype(l *level, asMixed func() *value, t core.Type, identity
 	}}
 }
 
-// checkDeclared checks what a target says of its columns.
+// checkDeclared checks a target's `unique`, `indexes` and `or_default` against its columns and key.
 func (c *compiler) checkDeclared(t *target) {
 	for _, name := range slices.Concat(slices.Concat(t.to.Unique, t.to.Indexes)...) {
 		if t.column(name.Value) == nil {
@@ -92,7 +93,7 @@ func (t *target) indexes() (indexes []core.TargetIndex) {
 	return indexes
 }
 
-// orDefault puts the default of a planned column in place of its nulls.
+// orDefault replaces the nulls of a value with the constant default of the column that it is planned for.
 func (c *compiler) orDefault(t *target, v *value, planned core.Column) (*value, error) {
 	if planned.Default == nil {
 		return nil, errors.New("`or_default` needs a column that exists and has a default")

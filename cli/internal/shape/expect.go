@@ -19,21 +19,23 @@ type expectation struct {
 	aggregates []*aggregate
 }
 
-// aggregate is a call in an expectation. Its argument is computed over a target as it is read back,
-// or over the source.
+// aggregate is one call in an expectation, such as `sum(orders.cents)` or `source.count(*)`. Its argument is computed either
+// from a target's rows as they are read back, or from the source's records.
 type aggregate struct {
 	call         expr.Aggregate
 	takes, gives core.Type
 	fit          *expr.Conversion
 
-	// target is an index, or ofSource. For a target, arg reads slots.
+	// target is the index of the target that it is over, or ofSource. For a target, arg is the argument, and slots are the
+	// columns that arg reads.
 	target int
 	arg    *expr.Program
 	slots  []readBack
-	// For the source, value is computed in rows.
+	// For the source, value is the argument, and rows are the rows that it is computed for.
 	rows  *scope
 	value *value
-	// plain is the same as a source could compute it, if it is over the records or one of their fields.
+	// plain describes the call for a source's server to compute. It is nil unless the call counts the records or takes one of
+	// their fields as it is.
 	plain *core.Aggregate
 }
 
@@ -57,7 +59,7 @@ func (c *compiler) compileExpectation(written config.Expectation) {
 	c.expectations = append(c.expectations, out)
 }
 
-// expectationScope is what lies outside the aggregates: only params.
+// expectationScope resolves the names of an expectation that are outside its aggregates. Only params are allowed there.
 type expectationScope struct {
 	c  *compiler
 	of *expectation
@@ -85,7 +87,8 @@ func (s expectationScope) Aggregate(call expr.Aggregate) (expr.Binding, diag.Lis
 	}
 	var err error
 	if a.takes, a.gives, err = tally.Signature(call.Func, arg); err == nil {
-		// From plain text, so that a value that is no label or address fails, and is not compared.
+		// Converting from plain text checks each value, so one that is no valid enum label or address fails and is never
+		// compared.
 		a.fit, err = expr.Fit(meaning.Strip(arg), a.takes)
 	}
 	if err != nil {
@@ -98,7 +101,7 @@ func (s expectationScope) Aggregate(call expr.Aggregate) (expr.Binding, diag.Lis
 	return expr.Binding{Slot: len(s.of.aggregates) - 1, Type: a.gives}, nil
 }
 
-// everyRowCounts stands in for the argument of a count of rows.
+// everyRowCounts is the argument that `count(*)` is given: an expression that is never null.
 func everyRowCounts() *expr.Expr { return parsed(&config.Expr{Text: "true"}) }
 
 func (c *compiler) aggregateSource(a *aggregate) (core.Type, bool) {

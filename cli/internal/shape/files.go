@@ -9,19 +9,19 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// ReadsFiles reports whether the flow calls gridfs, which reads from the driver's connection.
+// ReadsFiles reports whether the flow calls gridfs, which reads from the main source's connection.
 func (p *Program) ReadsFiles() bool { return p.readsFiles }
 
-// checkFiles refuses gridfs where the driver's source has no files, and reports whether the flow calls it.
+// checkFiles refuses gridfs where the main source's source has no files, and reports whether the flow calls it.
 func (c *compiler) checkFiles() bool {
 	places, connection := surveyFlow(c.flow).fileReads, c.flow.From[0].Connection
 	if _, ok := c.sources[connection].(core.FileReader); !ok && len(places) > 0 {
-		c.report(diag.New(diag.NameOutOfScope, places[0], "`gridfs` reads from the connection of the flow's driver, and `%s` stores no files", connection))
+		c.report(diag.New(diag.NameOutOfScope, places[0], "`gridfs` reads from the connection of the flow's main source, and `%s` stores no files", connection))
 	}
 	return len(places) > 0
 }
 
-// readFile counts a file against the pass's room, as a joined row is.
+// readFile reads a GridFS file, and charges its size to the pass's memory allowance.
 func (p *pass) readFile(ctx context.Context, request core.FileRequest) ([]byte, error) {
 	request.MaxBytes = min(p.room, largestRecord)
 	file, err := p.env.ReadFile(ctx, request)

@@ -171,8 +171,8 @@ func (j *job) open(env shape.Env) *shape.Transformer {
 
 func (j *job) each(transformer *shape.Transformer, visit func(*shape.Result) error) {
 	j.t.Helper()
-	driver := j.tables[0]
-	must(j.t, driver.read(driver.records, j.program.Selections(), j.limits.Rows, func(batch core.Batch) error {
+	mainSource := j.tables[0]
+	must(j.t, mainSource.read(mainSource.records, j.program.Selections(), j.limits.Rows, func(batch core.Batch) error {
 		return transformer.Apply(j.t.Context(), batch, visit)
 	}))
 }

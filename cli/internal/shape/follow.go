@@ -4,7 +4,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// KeySelections selects the driver's key in forms that can't fail: native where the source has that.
+// KeySelections selects the main source's key in forms whose reading can't fail: the native form where the source has one.
 func (n *naming) KeySelections() []core.Selection {
 	selections := make([]core.Selection, len(n.key))
 	for i, part := range n.key {
@@ -13,7 +13,8 @@ func (n *naming) KeySelections() []core.Selection {
 	return selections
 }
 
-// JoinedValue is a value by which a record has looked for joined rows, whether or not it found any.
+// JoinedValue is a key that a record looked up in a join, whether or not it matched. Following stores these, to find the
+// records that a change to a joined row affects.
 type JoinedValue struct {
 	// Join is the join's place in the flow, and Record indexes the result's Source.
 	Join   int
@@ -43,7 +44,8 @@ func (p *Program) JoinFields(join int) (selections []core.Selection) {
 	return selections
 }
 
-// EachJoinValue visits the [JoinedValue].Value that matches each row of a batch of JoinFields. A row may have none.
+// EachJoinValue takes a batch of a joined entity, read with JoinFields. For each row, it visits the [JoinedValue].Value that
+// would match that row. It skips rows that nothing can match, such as those with a null key.
 func (p *Program) EachJoinValue(join int, fields core.Batch, visit func(row int, value string)) {
 	p.joins[join].spec.EachValue(fields, visit)
 }

@@ -10,11 +10,12 @@ import (
 // frame is the rows of a level in one pass.
 type frame struct {
 	count int
-	// records and up give each row's record, and its row in the parent level. Neither ever decreases.
+	// For each row, records has the index of its record, and up the index of its row in the parent level. Both are sorted.
 	records, up []int32
 	// elements is set at an array's level.
 	elements arrow.Array
-	// matched gives each row's place among its join's matches. It is nil where they are just those.
+	// matched is set at a level that repeats a join's rows below a deeper level. It has each row's index among the join's
+	// matches.
 	matched []int32
 	// tree is set at a level with `recurse`.
 	tree *tree
@@ -50,7 +51,8 @@ func (p *pass) frame(l *level) (*frame, error) {
 	return f, nil
 }
 
-// spread gives the frame a row for each element of some lists, and returns each row's element.
+// spread fills the frame with a row for each element of each parent row's list. bounds gives the range of a list's elements. It
+// returns the index of each new row's element.
 func (f *frame) spread(owners int, bounds func(owner int) (start, end int64)) (elements []int32) {
 	size := countElements(owners, bounds)
 	f.up, elements = make([]int32, 0, size), make([]int32, 0, size)
@@ -110,7 +112,8 @@ func (p *pass) spreadMatches(f *frame, l *level) error {
 	return nil
 }
 
-// homeRows gives, for each row of l, the row of home that it lies in or repeats. It is nil if l is home.
+// homeRows maps each row of l to the row of home that it belongs to, where home is l, a level above it, or the level that it
+// repeats. It returns nil if l is home.
 func (p *pass) homeRows(l, home *level) []int32 {
 	f := p.frames[l]
 	if l.rel == home.rel {

@@ -10,11 +10,11 @@ import (
 
 // graph is a compiled flow. Nothing in it changes once it is bound.
 type graph struct {
-	driver *relation
+	mainSource *relation
 	// records is those that the flow's `where:` keeps.
-	records *scope
-	stages  []stage
-	joins   []*joined
+	records   *scope
+	conjuncts []conjunct
+	joins     []*joined
 	// joinOrder has the indexes of joins, each after those that it depends on.
 	joinOrder    []int
 	targets      []*target
@@ -22,18 +22,19 @@ type graph struct {
 	readsFiles   bool
 }
 
-// level is a kind of row. Each of its rows belongs to one row of its parent level, in the same order.
-// The record's level has no parent; any other has either join or array.
+// level is a kind of row, such as the record, an element of one of its arrays, or a row of a `many` join. Each row belongs to
+// one row of the parent level, and the rows are in the order of their parents. The record's level has no parent, and every
+// other level has either join or array.
 type level struct {
 	id     int
 	parent *level
-	// rel is what its rows have as fields. It is nil for the elements of an array that the engine
-	// takes apart, which are just values of the array's element type.
+	// rel describes the fields of its rows. It is nil if the array is split here and not by the source. The rows are then plain
+	// values of the array's element type.
 	rel   *relation
 	join  *joined
 	array *value
-	// recurse, with array, is the path in each element to more rows of this level. The engine takes such
-	// elements apart, even if they have a rel.
+	// recurse is the path of `recurse:`, at which each element holds more rows of this level. Such elements are always split
+	// here and not by the source, even if rel is set.
 	recurse []string
 }
 
@@ -50,12 +51,12 @@ func (l *level) around(j *joined) *level {
 	return l
 }
 
-// scope is some rows of a level: those that belong to a row of outer, for which where is true.
+// scope is a subset of a level's rows: those that belong to a row of outer, and for which where is true.
 type scope struct {
 	level *level
 	outer *scope // at this level or its parent; nil for all the records
 	where *value // nil keeps every row
-	// prunes means that a row which where drops takes its descendants in a tree with it.
+	// prunes is set in a tree, where dropping a row drops its descendants too.
 	prunes bool
 
 	// bare is the level at which bare names are looked for first.
@@ -64,14 +65,14 @@ type scope struct {
 	target *target
 }
 
-// value is a column at some level. A pass computes it once.
+// value is a column with an entry for each row of a level. A pass computes it at most once.
 type value struct {
 	typ     core.Type
 	level   *level
 	compute func(*pass) (arrow.Array, error)
 }
 
-// site is the place in a flow that a rejection is blamed on.
+// site is the place in a flow that a rejection names.
 type site struct {
 	target, column string
 	// clause says what is being computed, if it is no column.
@@ -85,43 +86,48 @@ func (s site) wrap(err error) error {
 	return fmt.Errorf("%s: %w", s.clause, err)
 }
 
-// operand is what a name or an expression stands for. Nothing is read for it until typed or asNative
-// is called, so a column that the sink takes in native form is never decoded.
+// operand is what a name or an expression stands for. A field can be read in several forms, and none is read until its function
+// is called. So a column that the sink takes in native form is never decoded.
 type operand struct {
 	typ   core.Type
 	typed func() *value
-	// asNative is set with native, for a source's field that nothing touches.
+	// native and asNative are set for a source's field that is used unchanged. asNative gives it as the source's own bytes.
 	native   *core.Native
 	asNative func() *value
 	// asMixed gives a document's field as Extended JSON; nil for anything else.
 	asMixed func() *value
-	// elements has the source unnest such a field, and gives the array and what to read of each element.
+	// elements, for a document's field, asks the source to split the array. It returns the array, and the relation from which
+	// to pick each element's fields.
 	elements func() (*value, *relation)
-	// element describes the elements of such a field, for a reader of its own.
+	// element returns a relation for the elements of a document's field, without asking the source to split it. `recurse` uses
+	// it.
 	element func() *relation
 	// ofDocument means that it is computed from a document's fields.
 	ofDocument bool
 	// always is [core.JSONArray] or [core.JSONObject], if discovery saw nothing else in a document's field.
 	always core.JSONKind
-	// lacking says how many documents lack the field that it is, as in "2 documents"; empty if none does.
+	// lacking says how many documents lack the field, as in "2 documents". It is empty if none does.
 	lacking string
 	// guessed means that typ comes from a sample.
 	guessed bool
-	// field is the name of the driver's field that it is, if any.
+	// field is set if the operand is a top-level field of the main source, and is that field's name.
 	field string
-	// origin is the field of any source whose very values it has, perhaps in another type.
+	// origin is set if the operand has the values of a top-level field of any source, though perhaps in another type.
 	origin *Origin
-	// path leads to it in the driver's record, at any depth; nil for anything else.
+	// path is set if the operand is a field of the main source at any depth, and leads to that field.
 	path []string
 	// asDocuments, if set, is the value as a sink that stores documents should get it.
 	asDocuments *value
 	// verbatim, if set, is the value as a sink of its source's own system should get it.
 	verbatim *verbatim
-	// newNames are the names inside a nest that no field of the source has.
+	// newNames are the member names inside a nest or a subdocument that the flow made up, as opposed to copied from the source.
 	newNames []string
 	notNull  bool
-	// identity is equal for operands that always hold the same values. basis is the identity of
-	// one that holds different values exactly when this one does, which may be this one.
+	// identity is the same for two operands that always hold the same values. It is how a child's column is known to hold its
+	// parent's key.
+	//
+	// basis is the identity of an operand that is unique exactly when this one is. That of `id_for('users', _id)` is the
+	// identity of `_id`, and most operands are their own basis. It is how a target's key is proven unique.
 	identity, basis string
 }
 

@@ -8,8 +8,9 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/expr/syntax"
 )
 
-// IDOrigin names the id_for map that a target's column gets its value from, through any `$parent`, or gives "".
-// plain means that the column holds the map's id as it is, or cast.
+// IDOrigin returns the name of the id_for map that a target's column gets its value from, directly or through `$parent` or
+// `$outer`. The name is empty if there is none. plain is true if the column holds the id itself, perhaps cast, and false if it
+// computes something from it.
 func IDOrigin(flow *config.Flow, target *config.Target, column string) (name string, plain bool) {
 	i := slices.IndexFunc(target.Columns, func(c config.Column) bool { return c.Expr != nil && c.Name.Value == column })
 	if i < 0 {
@@ -45,7 +46,7 @@ func idOriginOf(flow *config.Flow, target *config.Target, n *syntax.Node) (name 
 	return "", false
 }
 
-// EachDerivedID visits the id_for maps whose keys, in some column of a flow, are made of another map's ids.
+// EachDerivedID visits each id_for map whose keys are made from the ids of another, as in id_for('a', id_for('b', x)).
 func EachDerivedID(flow *config.Flow, visit func(name, from string)) {
 	var walk func(target *config.Target, n *syntax.Node)
 	walk = func(target *config.Target, n *syntax.Node) {

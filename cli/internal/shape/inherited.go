@@ -8,7 +8,8 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/expr"
 )
 
-// `set_null` and `or_default` change a column after its record is shaped, when `$parent` and `$outer` have already read it.
+// `on_orphan: set_null` and `or_default` change a column after its record is shaped. By then, a child has already read the old
+// value through `$parent` or `$outer`. This file finds such readings, so that they are either nulled too or refused.
 
 func writtenColumn(to *config.Target, name string) *config.Column {
 	if i := slices.IndexFunc(to.Columns, func(w config.Column) bool { return w.Star == nil && w.Name.Value == name }); i >= 0 {
@@ -17,7 +18,8 @@ func writtenColumn(to *config.Target, name string) *config.Column {
 	return nil
 }
 
-// inheritedFrom finds the column that another is a plain copy of, as `$parent.x` or `$outer.x`. Both are nil if there is none.
+// inheritedFrom returns the target and the column that w copies, if w is just `$parent.x` or `$outer.x`. Otherwise both are
+// nil.
 func inheritedFrom(flow *config.Flow, to *config.Target, w *config.Column) (*config.Target, *config.Column) {
 	if w == nil || w.Expr == nil {
 		return nil, nil
@@ -38,7 +40,8 @@ func inheritedFrom(flow *config.Flow, to *config.Target, w *config.Column) (*con
 	return nil, nil
 }
 
-// NulledOrigin finds the column with `on_orphan: set_null` that a column is a plain copy of, at any remove. Both are nil if there is none.
+// NulledOrigin follows a column's chain of plain `$parent.x` and `$outer.x` copies, and returns the first column in it that has
+// `on_orphan: set_null`, with its target. Both are nil if there is none.
 func NulledOrigin(flow *config.Flow, to *config.Target, w *config.Column) (*config.Target, *config.Column) {
 	var seen []*config.Column // `$outer` may lead in a circle
 	for to, w = inheritedFrom(flow, to, w); w != nil && !slices.Contains(seen, w); to, w = inheritedFrom(flow, to, w) {
@@ -51,7 +54,8 @@ func NulledOrigin(flow *config.Flow, to *config.Target, w *config.Column) (*conf
 
 func setsNull(w *config.Column) bool { return config.OrphanPolicy(w.OnOrphan.Value) == config.SetNull }
 
-// checkInherited refuses a reading of another row's column that would miss what becomes of it. The plan has a plain copy nulled with its origin.
+// checkInherited refuses a `$parent.x` or `$outer.x` whose value would be out of date once `or_default` or `set_null` has
+// changed x. A plain copy of a `set_null` column is allowed, since the plan sets it to null together with x.
 func (c *compiler) checkInherited(reader, of *target, ref expr.Ref) {
 	read := writtenColumn(of.to, ref.Names[0])
 	if read == nil {
@@ -69,8 +73,8 @@ func (c *compiler) checkInherited(reader, of *target, ref expr.Ref) {
 	}
 }
 
-// allowOrphansNulls lets the columns that `set_null` reaches take nulls, whatever the source's rules say.
-func (c *compiler) allowOrphansNulls(t *target) {
+// allowNullsForOrphans makes nullable each column that `set_null` may clear, even if its source field is not-null.
+func (c *compiler) allowNullsForOrphans(t *target) {
 	for i := range t.to.Columns {
 		w := &t.to.Columns[i]
 		if _, origin := NulledOrigin(c.flow, t.to, w); (setsNull(w) || origin != nil) && !slices.Contains(t.key, w.Name.Value) {

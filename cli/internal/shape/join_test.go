@@ -88,7 +88,7 @@ func TestUnnestOfJoins(t *testing.T) {
 }
 
 func TestBadMatchesReject(t *testing.T) {
-	driver := table("d", "*id integer", `{"id":1}`+"\n"+`{"id":2}`+"\n"+`{"id":3}`+"\n"+`{"id":4}`)
+	mainSource := table("d", "*id integer", `{"id":1}`+"\n"+`{"id":2}`+"\n"+`{"id":3}`+"\n"+`{"id":4}`)
 	joined := table("j", "k integer; v integer; keep boolean", `
 		{"k":1,"v":1,"keep":true}
 		{"k":2,"v":1,"keep":true}
@@ -99,14 +99,14 @@ func TestBadMatchesReject(t *testing.T) {
 	const one = `from: [{entity: db.d}, {entity: db.j, as: j, join: {cardinality: one, keys: {k: id}}}]
 		to: {t: {columns: {v: j.v}}}
 		`
-	newJob(t, one+"where: j.keep", driver, joined).check(`
+	newJob(t, one+"where: j.keep", mainSource, joined).check(`
 		t: 1
 		rejected 2 at .: in the join ` + "`j`: more than one row has `k` = 2" + `
 		rejected 3 at t.v: in the join ` + "`j`: field `v`" + `…
 		filtered 4`)
-	newJob(t, one+"where: id = 1", driver, joined).check("t: 1\nfiltered 2\nfiltered 3\nfiltered 4")
+	newJob(t, one+"where: id = 1", mainSource, joined).check("t: 1\nfiltered 2\nfiltered 3\nfiltered 4")
 	newJob(t, `from: [{entity: db.d}, {entity: db.j, as: j, join: {cardinality: many, keys: {k: id}}}]
-		to: {t: {columns: {all: {nest: j, columns: {v: v}}}}}`, driver, joined).check(`
+		to: {t: {columns: {all: {nest: j, columns: {v: v}}}}}`, mainSource, joined).check(`
 		t: [{"v": 1}]
 		t: [{"v": 1}, {"v": 1}]
 		rejected 3 at t.all.v: …

@@ -20,8 +20,8 @@ type JoinPlan struct {
 	Many, Staged              bool
 	// Reason says why it is staged or looked up.
 	Reason string
-	// Counted means that no row of a `many` join can match twice, so that the sum of Result.Joined
-	// is how many were matched. Otherwise ask [Collector.Matched].
+	// Counted means that no row of a `many` join can match more than once, so the sum of Result.Joined is the number of rows
+	// that matched. For other joins, [Collector.Matched] gives that number.
 	Counted bool
 }
 
@@ -29,11 +29,12 @@ type JoinPlan struct {
 type joined struct {
 	from *config.From
 	rel  *relation
-	// home is the level whose rows it is joined to. A `many` join has a level of its own below that.
+	// home is the level whose rows look for matches. level is set for a `many` join, and has the matched rows, below home.
 	home, level *level
-	// stage is how many stages of the flow's `where:` come before any reads it. It is joined only to the records that they keep.
-	stage    int
-	compiled bool
+	// firstConjunct is the index of the first conjunct of the flow's `where:` that reads the join, or their count if none does.
+	// The join is made only for the records that pass the conjuncts before that one.
+	firstConjunct int
+	compiled      bool
 
 	// rows is the scope of all the rows of home.
 	rows       *scope
@@ -45,8 +46,8 @@ type joined struct {
 
 func (j *joined) site() site { return site{clause: "in the join `" + j.from.As.Value + "`"} }
 
-// declareJoin finds a join's place in the tree of levels. Its keys are compiled when it is first
-// read, which tells the joins that the flow's `where:` depends on from the others.
+// declareJoin finds a join's place in the tree of levels. Its keys are not compiled until something reads the join. So after
+// each conjunct of the flow's `where:`, the joins that are compiled are the ones that it needs.
 func (c *compiler) declareJoin(index int) {
 	from := &c.flow.From[index]
 	j := &joined{from: from, rel: c.entityRelation(index)}
@@ -69,7 +70,8 @@ func (c *compiler) declareJoin(index int) {
 	c.joins, c.joinOrder = append(c.joins, j), append(c.joinOrder, len(c.joins))
 }
 
-// homeOf returns the outermost level at which each path has one value, going by the joins declared so far.
+// homeOf returns the outermost level at which each of the paths has a single value: the record's, or that of the deepest `many`
+// join that they read. It knows only the joins declared so far.
 func (c *compiler) homeOf(refs []expr.Ref) *level {
 	home := c.root.level
 	for _, ref := range refs {
@@ -108,7 +110,8 @@ func (c *compiler) isJoinedYet(ref expr.Ref) bool {
 	return false
 }
 
-// everyRow is the scope of all the rows of a join's level, or of the records, in which bare names are the driver's.
+// everyRow returns the scope of all the rows of l, which is a join's level or the record's. In it, a bare name is a field of
+// the main source.
 func (c *compiler) everyRow(l *level) *scope {
 	if l.parent == nil {
 		return c.root
@@ -117,7 +120,7 @@ func (c *compiler) everyRow(l *level) *scope {
 	return &scope{level: l, outer: c.everyRow(l.parent), bare: c.root.level}
 }
 
-// compileJoin compiles a join's keys unless that is done, and reports whether they are sound.
+// compileJoin compiles a join's keys the first time that it is called, and reports whether they have no errors.
 func (c *compiler) compileJoin(j *joined) bool {
 	if !j.compiled && j.home != nil { // it has no home if the target that `per` names has errors
 		j.compiled = true
@@ -139,7 +142,8 @@ func (c *compiler) compileJoin(j *joined) bool {
 	return len(j.keys) == len(j.from.Join.Keys)
 }
 
-// compileJoinKey returns the basis of the key's value, if different values match different rows.
+// compileJoinKey compiles one entry of a join's `keys`. If two different values can never match the same row, it returns the
+// value's [operand.basis], and otherwise "".
 func (c *compiler) compileJoinKey(j *joined, written config.JoinKey) (basis string) {
 	name := written.Field.Value
 	e := parsed(written.Value)
@@ -190,8 +194,9 @@ func (j *joined) hasArrayKey() bool {
 	return slices.ContainsFunc(j.spec.Keys, func(key join.Key) bool { return key.Each })
 }
 
-// matchesElements reports whether a key's value stands for each of its elements. Only one key of a `many` join can,
-// so among several, a mixed value does only if it is always an array.
+// matchesElements reports whether a key's value is taken as an array, with each element matched in turn. Only a `many` join can
+// do that, and for only one of its keys. So where there are several keys, a mixed value is taken so only if discovery saw
+// nothing but arrays in it, or it is written in `as_array`.
 func (j *joined) matchesElements(e *expr.Expr, op *operand) bool {
 	if !j.plan.Many || e.IsWhole() || j.hasArrayKey() {
 		return false
@@ -199,8 +204,9 @@ func (j *joined) matchesElements(e *expr.Expr, op *operand) bool {
 	return op.typ.Kind == core.KindArray || op.typ.Kind == core.KindJSON && (len(j.from.Join.Keys) == 1 || op.always == core.JSONArray || e.IsAsArray())
 }
 
-// checkJoinedField refuses a field that would not match as it seems to. A field can't be cast, so
-// the value on the other side says what is meant.
+// checkJoinedField refuses a joined entity's field that would not match as the user expects: one that holds arrays or
+// documents, or whose type has an equality that ferry doesn't implement. The config has no way to cast that field, so the user
+// says what is meant on the value's side, with `to_jsonb` or `::text`.
 func (c *compiler) checkJoinedField(j *joined, written config.JoinKey, value core.Type, field core.Field) bool {
 	e, name := parsed(written.Value), j.plan.Alias+"."+written.Field.Value
 	asText := e.IsCast() && meaning.Of(value) == nil

@@ -1,13 +1,26 @@
-// Package shape turns a source's batches into targets' rows.
+// Package shape turns batches of a source's records into the rows of a flow's targets.
 //
-// [Validate] checks a flow by itself and [Needs] says what to discover. [Compile] checks it against
-// the entities and gives a [Mapping], whose targets the sink plans. Bind fits that to the plans and
-// gives a [Program], which says what to read. Open stages its joins and gives a [Transformer],
-// which shapes each batch.
+// A flow goes through these steps, each of which gives the input of the next:
 //
-// Inside, a flow is a tree of levels, which are kinds of row: the record, and below it the elements
-// of each array and the rows of each `many` join. A scope is those rows of a level that a target or
-// a nest keeps, and a value is a column at some level. A pass computes them for one batch, each once.
+//   - [Validate] checks the flow with no schema, and [Needs] says which fields to discover.
+//   - [Compile] checks it against the discovered entities. The [Mapping] that it gives describes the targets for the sink to
+//     plan.
+//   - [Mapping.Bind] fits the mapping to the sink's plans. The [Program] that it gives says what to read from the source.
+//   - [Program.Open] stages the joins, and gives a [Transformer]. Its Apply turns each batch into a [Result].
+//   - [Transformer.Collect] gives a [Collector], which evaluates `expect:` after the load.
+//
+// The main source is the first entry of a flow's `from:`. Its records are the ones that are partitioned, and the other entries
+// are joined to them.
+//
+// Inside, a compiled flow is made of a few types (graph.go):
+//
+//   - A level is a kind of row. A flow over orders with `unnest: items` has two: the order, and below it the item. Each
+//     `many` join adds one too.
+//   - A scope is the rows of a level that pass some `where:`.
+//   - A relation is something that a source gives fields of: an entity, or the elements of a document's array.
+//   - A value is a column with one entry for each row of a level. An operand is what a name stands for, and has a value for
+//     each form in which it can be read.
+//   - A pass computes the values for one batch, each at most once (pass.go).
 package shape
 
 import (
@@ -47,15 +60,15 @@ func Compile(flow *config.Flow, entities []core.Entity, params []config.Param) (
 		m.specs = append(m.specs, c.spec(t))
 		m.rankings = append(m.rankings, t.rankingForm())
 	}
-	for _, stage := range c.stages {
-		m.conditions = append(m.conditions, stage.Condition)
+	for _, conjunct := range c.conjuncts {
+		m.conditions = append(m.conditions, conjunct.Condition)
 	}
 	m.copies = c.allCopies()
 	m.expect = Expectations{Count: len(c.expectations), Source: c.aggregatesSource()}
 	return m, c.problems
 }
 
-// Targets describes the flow's targets, parents first, but for their Strategy.
+// Targets describes the flow's targets, parents first. Their Strategy is left for the planner to fill in.
 func (m *Mapping) Targets() []core.TargetSpec { return slices.Clone(m.specs) }
 
 // IDMaps returns the names given to id_for, sorted.
@@ -65,7 +78,7 @@ func (m *Mapping) IDMaps() []string { return surveyFlow(m.flow).idMaps }
 type Expectations struct {
 	// Count is how many there are.
 	Count int
-	// Source means that some need a second pass over the source.
+	// Source means that some have a `source.` aggregate, which may need a second pass over the source.
 	Source bool
 }
 
@@ -94,8 +107,8 @@ func (m *Mapping) Bind(plans []core.TargetPlan, sources map[string]core.Source) 
 		j.bind(sources[j.from.Connection])
 	}
 	readings := c.readings() // before the key is added, which only names the records
-	naming := newNaming(c.driver, sources[m.flow.From[0].Connection])
-	return &Program{graph: c.graph, naming: naming, selections: c.driver.selections(), readings: readings}, nil
+	naming := newNaming(c.mainSource, sources[m.flow.From[0].Connection])
+	return &Program{graph: c.graph, naming: naming, selections: c.mainSource.selections(), readings: readings}, nil
 }
 
 // Program is a mapping that is fitted to its targets' plans.
@@ -106,8 +119,16 @@ type Program struct {
 	readings   []*reading
 }
 
-// Selections is what to read of the driver.
+// Selections is what to read of the main source.
 func (p *Program) Selections() []core.Selection { return p.selections }
+
+// SelectionsOf is what the flow reads of the entity with this index in its `from:`.
+func (p *Program) SelectionsOf(from int) []core.Selection {
+	if from == 0 {
+		return p.selections
+	}
+	return slices.Clone(p.joins[from-1].selections)
+}
 
 // Joins describes the joins, in the flow's order.
 func (p *Program) Joins() []JoinPlan {

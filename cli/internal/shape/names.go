@@ -10,8 +10,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// resolved is what a path stands for: a param, or an operand and the names to follow inside it.
-// It has neither after an error.
+// resolved is what a path in an expression stands for: either a param, or an operand together with the rest of the path, which
+// the expression follows inside it. After an error it has neither.
 type resolved struct {
 	*operand
 	rest     []string
@@ -19,7 +19,8 @@ type resolved struct {
 	param    *config.Param
 }
 
-// quoteHelp is for a name that is like no field's. YAML takes the quotes off a value that is only 'text'.
+// quoteHelp is the help for an unknown name that may have been meant as text. YAML removes the quotes from `kind: 'text'`,
+// which leaves the name text.
 const quoteHelp = `if this is meant as text, put it in single quotes, and a whole value in double quotes too: "'text'"`
 
 func (c *compiler) refuse(problem diag.Diagnostic) resolved {
@@ -46,7 +47,7 @@ func (c *compiler) resolve(s *scope, ref expr.Ref) resolved {
 
 func (c *compiler) resolveAlias(s *scope, ref expr.Ref, owner int) resolved {
 	if owner == 0 {
-		return c.resolveField(s, c.root.level, c.driver, ref.Names[1:], ref)
+		return c.resolveField(s, c.root.level, c.mainSource, ref.Names[1:], ref)
 	}
 	j := c.joins[owner-1]
 	var l *level
@@ -64,7 +65,8 @@ func (c *compiler) resolveAlias(s *scope, ref expr.Ref, owner int) resolved {
 	return c.resolveField(s, l, j.rel, ref.Names[1:], ref)
 }
 
-// levelOf finds the level around a scope that has the rows of a `many` join or, for nil, the records.
+// levelOf returns the level at or above a scope that has the rows of the `many` join j. For a nil j it returns the record's
+// level. It reports an error if the scope is not inside that join.
 func (c *compiler) levelOf(s *scope, j *joined, at diag.Position) *level {
 	if j == nil {
 		return c.root.level
@@ -78,8 +80,9 @@ func (c *compiler) levelOf(s *scope, j *joined, at diag.Position) *level {
 	return nil
 }
 
-// resolveBare looks outward only past rows whose fields are fixed. Were it to look past a
-// document, what a name means would depend on the data.
+// resolveBare resolves a name that has no alias before it. It tries the innermost level first, and goes outward only past rows
+// whose fields are fixed, such as those of a table. If it went past a document, the meaning of a name would depend on which
+// fields the documents happen to have.
 func (c *compiler) resolveBare(s *scope, ref expr.Ref) resolved {
 	name := ref.Names[0]
 	for l := s.bare; l != nil; l = l.parent {
@@ -88,8 +91,8 @@ func (c *compiler) resolveBare(s *scope, ref expr.Ref) resolved {
 			return c.resolveField(s, l, l.rel, ref.Names, ref)
 		case l.rel != nil:
 		case l.array.typ.Elem.Kind == core.KindJSON:
-			if c.driver.has(name) {
-				c.report(diag.New(diag.ShadowedField, ref.At, "`%s` is read from the element, and not from %s", name, c.driver.name).
+			if c.mainSource.has(name) {
+				c.report(diag.New(diag.ShadowedField, ref.At, "`%s` is read from the element, and not from %s", name, c.mainSource.name).
 					WithHelp("write `$item.%s` if that is meant; otherwise %s", name, c.reachHelp(name)))
 			}
 			return c.resolveItem(s, l, ref)
@@ -104,7 +107,7 @@ func (c *compiler) resolveBare(s *scope, ref expr.Ref) resolved {
 		return c.refuse(diag.New(diag.NameOutOfScope, ref.At, "`%s` is an entity, which has no value of its own", name).WithHelp("name one of its fields after a dot"))
 	}
 	var visible []string
-	nearest := c.driver
+	nearest := c.mainSource
 	for l := s.bare; l != nil; l = l.parent {
 		if l.rel != nil && !l.rel.isElement {
 			if visible == nil {
@@ -161,7 +164,8 @@ func (c *compiler) resolveField(s *scope, l *level, r *relation, path []string, 
 	return resolved{operand: op}
 }
 
-// documentField describes a path in a schemaless relation. One that discovery could have missed is mixed.
+// documentField describes a path in a schemaless relation. A path that discovery did not find is mixed if it could have been
+// missed, as after a sample, and otherwise an error.
 func (c *compiler) documentField(r *relation, path []string, at diag.Position) (core.Field, bool) {
 	doc := r.doc
 	for depth, name := range path {
@@ -180,7 +184,7 @@ func (c *compiler) documentField(r *relation, path []string, at diag.Position) (
 		switch {
 		case doc.Elem != nil && depth > 0:
 			problem = problem.WithHelp("`%s` is an array: unnest it, or take an element with [0]", dotted(path[:depth]))
-		case depth == 0 && r != c.driver && c.driver.has(name):
+		case depth == 0 && r != c.mainSource && c.mainSource.has(name):
 			problem = problem.WithHelp("%s", c.reachHelp(name))
 		case len(path) == 1:
 			problem = problem.WithHelp(quoteHelp).Suggesting(name, fieldNames(doc))
@@ -216,11 +220,11 @@ func (c *compiler) fieldOperand(l *level, r *relation, path []string, field core
 		op.elements = func() (*value, *relation) { return c.pickElements(l, r, path, field) }
 		op.element = func() *relation { return c.treeRelation(r, path, field) }
 	}
-	if op.origin = c.originOf(r, path); r == c.driver {
+	if op.origin = c.originOf(r, path); r == c.mainSource {
 		op.path = path
 	}
 	if len(path) == 1 && l.rel == r && !r.isElement {
-		if op.notNull = field.NotNull; r == c.driver && r.has(path[0]) {
+		if op.notNull = field.NotNull; r == c.mainSource && r.has(path[0]) {
 			op.field = path[0]
 		}
 	}

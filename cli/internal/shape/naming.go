@@ -10,39 +10,40 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// naming shows records to people.
+// naming spells the key and the contents of a record as JSON, for messages and dead letters.
 type naming struct {
 	renderer core.NativeRenderer // nil if the source has none
 	key      []*pick
 	record   []member
 }
 
-// member is a part of a record or an element as it is shown.
+// member is one field of a record or an element, as naming shows it.
 type member struct {
 	*pick
 	name  []byte
 	inner []member // of each element
 }
 
-// newNaming adds the driver's key to what is read of it, in a form that can't fail if it has one.
-func newNaming(driver *relation, source core.Source) naming {
+// newNaming adds the main source's key to what is read, so that any record can be named. It picks a form whose reading can't
+// fail, if there is one.
+func newNaming(mainSource *relation, source core.Source) naming {
 	var n naming
 	n.renderer, _ = source.(core.NativeRenderer)
-	for _, name := range driver.entity.Key {
-		field, _ := fieldOf(driver.doc, name)
+	for _, name := range mainSource.entity.Key {
+		field, _ := fieldOf(mainSource.doc, name)
 		selection := typedForm([]string{name}, field)
 		if field.Native != nil && n.renderer != nil {
 			selection = nativeForm([]string{name}, field.Native)
-		} else if driver.entity.Schemaless {
+		} else if mainSource.entity.Schemaless {
 			selection = mixedForm([]string{name}, field)
 		}
-		n.key = append(n.key, driver.choose(selection, "", site{}))
+		n.key = append(n.key, mainSource.choose(selection, "", site{}))
 	}
-	n.record = n.members(driver)
+	n.record = n.members(mainSource)
 	return n
 }
 
-// members chooses, for each path that is read, the form that shows the most.
+// members lists the paths that are read of a relation. If one is read in several forms, it takes the form that shows the most.
 func (n *naming) members(r *relation) (members []member) {
 	for _, p := range r.picks {
 		if p.Form == core.FormPresence {
@@ -61,7 +62,7 @@ func (n *naming) members(r *relation) (members []member) {
 			members[i] = m
 		}
 	}
-	// The record or element itself holds all else.
+	// If the record or element is read whole, that shows all the other members too.
 	if i := slices.IndexFunc(members, member.isWhole); i >= 0 {
 		return members[i : i+1]
 	}

@@ -2,7 +2,6 @@ package shape
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -20,7 +19,8 @@ import (
 // nest gathers the rows of a `many` join into an array for each row around them.
 type nest struct {
 	rows *scope
-	// owner is the level around rows that has the arrays. It is further up than their parent only for an aggregate.
+	// owner is the level that gets an array for each of its rows. It is the parent of rows' level, except for an aggregate that
+	// reaches through several `many` joins.
 	owner   *level
 	element *value
 	terms   []*value
@@ -58,102 +58,10 @@ func (c *compiler) nest(s *scope, written *config.Nest) *operand {
 	return op
 }
 
-// of returns the nest that has these elements.
+// of returns the value that gathers element into an array for each row of the owner.
 func (n nest) of(element *value) *value {
 	n.element = element
 	return &value{core.ArrayOf(element.typ), n.owner, n.compute}
-}
-
-// subdocument makes one value of some columns, for each row of a scope.
-func (c *compiler) subdocument(s *scope, written []config.Column) *operand {
-	t := c.compileColumns(s, written)
-	if c.problems.HasErrors() {
-		return nil
-	}
-	var typed, stored, checks []*value
-	for _, column := range t.columns {
-		if column.orDefault {
-			c.report(diag.New(diag.ColumnMisfit, column.at, "`%s` is inside another column, so it has no default", column.name).WithHelp("give the value with `coalesce`"))
-		}
-		restore := c.inColumn(column.name)
-		v := column.typed()
-		typed, stored = append(typed, v), append(stored, cmp.Or(column.inDocument(), v))
-		if column.required {
-			checks = append(checks, c.requireValue(s, v))
-		}
-		restore()
-	}
-	if t.guard != nil {
-		checks = append(checks, t.guard())
-	}
-	op := computed(t.object(s.level, typed, checks), fmt.Sprint(c.nextID()))
-	if op.notNull, op.newNames = true, t.newNames(); !slices.Equal(typed, stored) {
-		op.asDocuments = t.object(s.level, stored, checks)
-	}
-	op.verbatim = t.verbatimObject(s.level, stored, checks)
-	return op
-}
-
-// object returns the struct whose members are these values of the columns. checks are computed only for what they reject.
-func (t *table) object(l *level, members, checks []*value) *value {
-	typ := core.Type{Kind: core.KindStruct}
-	for i, column := range t.columns {
-		typ.Members = append(typ.Members, core.Member{Name: column.name, Type: members[i].typ})
-	}
-	return &value{typ, l, func(p *pass) (arrow.Array, error) {
-		columns, err := p.columns(slices.Concat(members, checks))
-		if err != nil {
-			return nil, err
-		}
-		f, err := p.frame(l)
-		if err != nil {
-			return nil, err
-		}
-		return structOf(typ, f.count, columns[:len(members)]), nil
-	}}
-}
-
-// inDocument is the operand as a part of a stored document, or nil if that is its typed form.
-// The typed form of an ObjectId is text, which would be stored as a string.
-func (op *operand) inDocument() *value {
-	if op.asDocuments == nil && op.asMixed != nil && isObjectID(op.native) {
-		return op.asMixed()
-	}
-	return op.asDocuments
-}
-
-// Aggregate gathers the values of an aggregate's argument over the rows of a `many` join.
-func (b *slots) Aggregate(call expr.Aggregate) (expr.Binding, diag.List) {
-	c := b.c
-	rows := c.rowsBelow(b.s, c.joins[aggregatedJoin(c.flow, call)-1], call.At)
-	if rows == nil {
-		return expr.Binding{}, c.failure()
-	}
-	defer b.s.target.pauseStoring()()
-	n, arg := nest{rows: rows, owner: b.s.level}, call.Arg
-	if call.Func == "count" && manyJoin(c.flow, arg) != anElement {
-		arg = everyRowCounts()
-	}
-	v := c.evaluate(n.rows, arg.Compile)
-	if v == nil {
-		return expr.Binding{}, c.failure()
-	}
-	b.inputs = append(b.inputs, n.of(v))
-	return expr.Binding{Slot: len(b.inputs) - 1, Type: core.ArrayOf(v.typ), Gathered: true}, nil
-}
-
-// rowsBelow returns the rows of a `many` join below a scope, through any `many` joins that lie between.
-func (c *compiler) rowsBelow(s *scope, j *joined, at diag.Position) *scope {
-	if through := j.home.join; through != nil && s.level.around(through) == nil {
-		if s = c.rowsBelow(s, through, at); s == nil {
-			return nil
-		}
-	}
-	l := c.joinedLevel(s, j, at)
-	if l == nil {
-		return nil
-	}
-	return s.below(l)
 }
 
 func (c *compiler) orderNest(n *nest, terms []*config.Expr) {
@@ -204,7 +112,7 @@ func (n *nest) compute(p *pass) (arrow.Array, error) {
 	return array.MakeFromData(array.NewData(core.ArrayOf(n.element.typ).Arrow(), owners, buffers, children, 0, 0)), nil
 }
 
-// noNulls is the first buffer of an array, its validity, where every row is valid.
+// noNulls starts the buffers of an Arrow array that has no nulls, and so no validity bitmap.
 func noNulls() []*memory.Buffer { return []*memory.Buffer{nil} }
 
 // sort orders the rows of each owner. Ties stay in the join's order, which is fixed.

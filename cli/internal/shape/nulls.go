@@ -27,8 +27,9 @@ func (r *relation) lacking(field core.Field) string {
 	return counted
 }
 
-// warnOfNulls points at the comparisons that are null where a document lacks a field. To MongoDB,
-// `deleted <> true` holds there. A field that is tested for null, here or in the flow's `where:`, is passed over.
+// warnOfNulls warns of comparisons that are null for documents that lack a field. MongoDB's users expect `deleted <> true` to
+// keep those documents, and SQL drops them. There is no warning if the expression or the flow's `where:` tests that field for
+// null.
 func (c *compiler) warnOfNulls(s *scope, e *expr.Expr) {
 	tested := slices.Concat(c.nullTests, e.NullTests())
 	for _, comparison := range e.Comparisons() {

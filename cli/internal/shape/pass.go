@@ -22,15 +22,17 @@ const (
 	rejected
 )
 
-// pass computes a graph for some records. No row is removed until the end, so that all the columns
-// of a level line up; rows that are not wanted are skipped instead.
+// pass computes a graph for one batch of records. No row is removed until the end, so that all the columns of a level line up.
+// Until then, the rows of filtered and rejected records are only marked as skipped.
 type pass struct {
 	*Transformer
 	ctx    context.Context
 	source core.Batch
-	// room is how many more bytes joins and repeated values may take.
+	// room is how many more bytes the pass may use for joined rows, files and repeated values. When it runs out, Apply tries
+	// again with fewer records.
 	room int64
-	// finished marks a pass whose result was emitted, and that only aggregates still read.
+	// finished means that the pass's result has been emitted, and only a Collector still reads it. It can't be tried again with
+	// fewer records.
 	finished bool
 
 	fates    []fate
@@ -51,7 +53,7 @@ func (t *Transformer) newPass(ctx context.Context, source core.Batch, room int64
 	}
 }
 
-// end settles a record's fate, and reports whether it was still open.
+// end marks a record as filtered or rejected. It reports false, and changes nothing, if the record is already one of those.
 func (p *pass) end(record int32, f fate) bool {
 	if p.fates[record] != live {
 		return false
@@ -91,7 +93,7 @@ func (p *pass) columns(values []*value) (columns []arrow.Array, err error) {
 
 // read returns a pick of a relation for the rows of a level.
 func (p *pass) read(l *level, r *relation, index int) (arrow.Array, error) {
-	if r == p.driver {
+	if r == p.mainSource {
 		return p.source.Columns[index], nil
 	}
 	f, err := p.frame(l)
@@ -118,7 +120,8 @@ func (p *pass) spend(bytes int64) error {
 // divisible reports whether running out of room would have the records tried again, fewer at a time.
 func (p *pass) divisible() bool { return p.source.Rows > 1 && !p.finished }
 
-// take is core.Take for rows that may repeat, and so need room.
+// take is core.Take for a list of rows that may have repeats. The result may be larger than the column, so it is charged to
+// room.
 func (p *pass) take(column arrow.Array, rows []int32) (arrow.Array, error) {
 	var bytes int64
 	for _, row := range rows {
@@ -132,13 +135,14 @@ func (p *pass) take(column arrow.Array, rows []int32) (arrow.Array, error) {
 	return core.Take(column, rows), nil
 }
 
-// joinAll makes the joins that a stage is the first to read or, after the last stage, the others. It
-// rejects the records with faults in the same way: those that a stage can't see wait for its verdict.
-func (p *pass) joinAll(stage int) error {
-	p.raise(p.driver, p.source.Faults, nil, stage)
+// joinFor prepares for one conjunct of the flow's `where:` or, given their count, for the targets. It makes the joins that this
+// conjunct is the first to read, and rejects the records that have an unreadable value among those read so far. An unreadable
+// value that only a later step reads must wait, since this conjunct may yet filter its record.
+func (p *pass) joinFor(conjunct int) error {
+	p.rejectFaults(p.mainSource, p.source.Faults, nil, conjunct)
 	for _, i := range p.joinOrder {
 		j := p.joins[i]
-		if j.stage == stage {
+		if j.firstConjunct == conjunct {
 			if err := p.join(j, p.joiners[i]); err != nil {
 				return err
 			}
@@ -152,7 +156,7 @@ func (p *pass) joinAll(stage int) error {
 			if err != nil {
 				return err
 			}
-			p.raise(j.rel, matches.Faults, f.records, stage)
+			p.rejectFaults(j.rel, matches.Faults, f.records, conjunct)
 		}
 	}
 	return nil
@@ -176,14 +180,15 @@ func (p *pass) join(j *joined, joiner *join.Joiner) error {
 	return p.spend(matches.Size)
 }
 
-// raise rejects the records of faulty rows. records is nil for the driver's own.
-func (p *pass) raise(r *relation, faults []core.Fault, records []int32, stage int) {
+// rejectFaults rejects the records that have a row with an unreadable value, among the picks that are read up to a conjunct.
+// records maps the relation's rows to records, and is nil for the main source.
+func (p *pass) rejectFaults(r *relation, faults []core.Fault, records []int32, conjunct int) {
 	for _, fault := range faults {
 		reject := Reject{Record: int32(fault.Row), Err: fault.Err, Raw: fault.Record}
 		if records != nil {
 			reject.Record = records[fault.Row]
 		}
-		if fault.Column >= r.picksBy(stage) || !p.end(reject.Record, rejected) {
+		if fault.Column >= r.picksBy(conjunct) || !p.end(reject.Record, rejected) {
 			continue
 		}
 		if fault.Column >= 0 {
@@ -205,7 +210,7 @@ func (p *pass) raise(r *relation, faults []core.Fault, records []int32, stage in
 // rowSet is the rows of a scope.
 type rowSet struct {
 	*frame
-	// skip marks the level's other rows. It is nil if there are none, and is never written to.
+	// skip marks the level's rows that are not in the set. It is nil if all are. It is shared, so it must not be changed.
 	skip []bool
 }
 
@@ -221,7 +226,7 @@ func (r rowSet) kept() []int32 {
 	return kept
 }
 
-// byRecord says which of so many records have a row in the set.
+// byRecord reports, for each of so many records, whether it has a row in the set.
 func (r rowSet) byRecord(records int) []bool {
 	has := make([]bool, records)
 	for row, record := range r.records {
@@ -230,7 +235,8 @@ func (r rowSet) byRecord(records int) []bool {
 	return has
 }
 
-// collect cuts columns of the whole level down to the set, and copies nothing if it is all.
+// collect takes columns that cover the whole level, and keeps only the rows of the set. It copies nothing if that is all of
+// them.
 func (r rowSet) collect(out *core.Rows) {
 	if out.Rows, out.Records = r.count, r.records; !slices.Contains(r.skip, true) {
 		return
@@ -247,7 +253,7 @@ func (p *pass) rows(s *scope) (rowSet, error) {
 	return p.narrow(s), nil
 }
 
-// narrow is rows for a scope whose mask is known.
+// narrow is like rows, for a scope whose mask has already been computed.
 func (p *pass) narrow(s *scope) rowSet {
 	rows := rowSet{p.frames[s.level], p.masks[s]}
 	if !p.anyEnded {
@@ -294,7 +300,7 @@ func (p *pass) mask(s *scope) ([]bool, error) {
 	return mask, nil
 }
 
-// compose returns what table has at each of the rows.
+// compose returns table[rows[0]], table[rows[1]] and so on.
 func compose[T any](table []T, rows []int32) []T {
 	out := make([]T, len(rows))
 	for i, row := range rows {

@@ -38,13 +38,14 @@ func unnestsArray(flow *config.Flow, to *config.Target) bool {
 	return e == nil || manyJoin(flow, e) == anElement
 }
 
-// declarePerElement adds a join that has no home until its target is compiled.
+// declarePerElement adds a join with `per`. It has no home until placeJoins is called for its target.
 func (c *compiler) declarePerElement(j *joined, refs []expr.Ref) {
 	j.compiled = slices.ContainsFunc(refs, func(ref expr.Ref) bool { return !c.isJoinedYet(ref) })
 	c.joins = append(c.joins, j)
 }
 
-// placeJoins gives a home to the joins that are per element of a target. They are made before its `where:`, which may read them.
+// placeJoins attaches the joins with `per: t` to the elements that t unnests. They are made for every element, before the
+// target's `where:`, which may read them.
 func (c *compiler) placeJoins(t *target) {
 	for i, j := range c.joins {
 		if j.from.Join.Per.Value == t.name {

@@ -13,8 +13,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// keyNamespace is the UUID under which `$key` makes its own. Users' tables hold what comes of it,
-// so it and the bytes that are hashed after it must never change.
+// keyNamespace is the namespace of the version 5 UUIDs that `$key` gives. Those are stored in users' tables, so neither it nor
+// the bytes that are hashed after it may ever change.
 const keyNamespace = "\x6f\x1d\x53\xc2\x8a\x47\x4e\x0b\x9c\x35\xd7\x21\xe4\x68\xb0\x9a"
 
 func positionIdentity(l *level) string { return fmt.Sprint(l.id, " $index") }
@@ -41,8 +41,8 @@ func (c *compiler) position(l *level) *value {
 
 // rowKey is `$key`: a version 5 UUID of the record's key and the row's position at each level.
 func (c *compiler) rowKey(s *scope, ref expr.Ref) *operand {
-	if len(c.driver.entity.Key) == 0 {
-		c.report(diag.New(diag.NameOutOfScope, ref.At, "`$key` is made from the source's key, and %s has none", c.driver.name).
+	if len(c.mainSource.entity.Key) == 0 {
+		c.report(diag.New(diag.NameOutOfScope, ref.At, "`$key` is made from the source's key, and %s has none", c.mainSource.name).
 			WithHelp("make one from the fields that identify a record, with `uuid_v5`"))
 		return nil
 	}
@@ -54,8 +54,8 @@ func (c *compiler) rowKey(s *scope, ref expr.Ref) *operand {
 		}
 		parts = slices.Insert(parts, 0, c.lift(place(l), s.bare))
 	}
-	for i, chosen := range c.driver.keyPicks(true, c.site) {
-		parts = slices.Insert(parts, i, c.lift(c.picked(c.root.level, c.driver, chosen), s.bare))
+	for i, chosen := range c.mainSource.keyPicks(true, c.site) {
+		parts = slices.Insert(parts, i, c.lift(c.picked(c.root.level, c.mainSource, chosen), s.bare))
 	}
 	uuid := core.Type{Kind: core.KindUUID}
 	op := computed(c.share(s.bare, "$key", uuid, func(p *pass) (arrow.Array, error) {
@@ -80,11 +80,13 @@ func (c *compiler) rowKey(s *scope, ref expr.Ref) *operand {
 	return op
 }
 
-// identifies reports whether no two rows of a level agree on the operands with these bases.
+// identifies reports whether the operands with these bases are proven to be a unique key of a level's rows. They are if they
+// hold `$key`, or the record's unique key. Below the record, they must identify the parent row and hold `$index` or the joined
+// entity's key. That key is enough by itself if no joined row can match twice, and is of no use if the join is on an array.
 func (c *compiler) identifies(l *level, bases []string) bool {
 	switch {
 	case slices.Contains(bases, keyIdentity(l)):
-		return c.driver.entity.KeyUnique
+		return c.mainSource.entity.KeyUnique
 	case l.parent == nil:
 		return l.rel.keyIsAmong(l, bases)
 	case l.join == nil || l.join.hasArrayKey() || !l.rel.keyIsAmong(l, bases):

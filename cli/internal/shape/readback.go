@@ -47,13 +47,15 @@ func (s targetScope) Resolve(ref expr.Ref) (expr.Binding, diag.List) {
 	return expr.Binding{Slot: len(s.of.slots) - 1, Type: slot.typ, Rest: ref.Names[2:]}, nil
 }
 
-// readBack finds a column in the batches of a target's plan. A document's field may be there in
-// native form, since an expectation must not turn an ObjectId into text by looking at it.
+// readBack says how to read one column from the batches that are read back from a target. A document's field may be there in
+// native form, and is then converted here. Having it written in typed form instead would turn an ObjectId into text, only
+// because an expectation reads it.
 type readBack struct {
 	index int
 	typ   core.Type
 
-	// These are for the native form. member is set if it is that of the whole record.
+	// The fields below are set for the native form. member is set if the column is the whole document, and names the field to
+	// take from it.
 	renderer core.NativeRenderer
 	native   *core.Native
 	member   *string
@@ -71,7 +73,7 @@ func (c *compiler) newReadBack(column *column, plan core.TargetPlan) (r readBack
 	case r.index >= 0:
 		r.native = column.native
 	default:
-		r.index, r.native, r.member = len(plan.Columns)-1, c.driver.entity.Whole, &column.name
+		r.index, r.native, r.member = len(plan.Columns)-1, c.mainSource.entity.Whole, &column.name
 	}
 	for i, entity := range c.entities {
 		if entity.System == column.native.System {
@@ -84,7 +86,7 @@ func (c *compiler) newReadBack(column *column, plan core.TargetPlan) (r readBack
 	return r, r.renderer != nil && err == nil
 }
 
-// read returns the column, and why some of its values could not be read, if that is so.
+// read returns the column. The error says why some of its values could not be read, and the column is still valid with it.
 func (r readBack) read(batch core.Batch) (column arrow.Array, err error) {
 	for _, fault := range batch.Faults {
 		if fault.Column < 0 || fault.Column == r.index {

@@ -10,15 +10,16 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// relation is something whose fields a source delivers: the driver, a joined entity, or the
-// elements of an array in a document.
+// relation is something that a source gives fields of: the main source, a joined entity, or the elements of an array in a
+// document.
 type relation struct {
 	id   int
 	name string // for messages
-	// entity is the one that it is, or is a part of. doc describes its rows as if each were a field.
+	// entity is the entity that the relation is or, for elements, is inside. doc describes one row as if it were a field, so
+	// doc.Fields are the row's fields.
 	entity *core.Entity
 	doc    core.Field
-	// isElement marks the elements of an array, and join a joined entity.
+	// isElement is set for the elements of an array, and join for a joined entity.
 	isElement bool
 	join      *joined
 
@@ -27,25 +28,26 @@ type relation struct {
 
 	picks []*pick
 	byKey map[string]*pick
-	// staged is how many of the picks each stage of the flow's `where:` depends on, with those before it.
-	staged []int
-	// trees are its arrays that `recurse` reads. tree is set if it is the elements of one.
+	// picksByConjunct has, for each conjunct of the flow's `where:`, how many of the picks it and the conjuncts before it read.
+	// Picks are in the order of their first use.
+	picksByConjunct []int
+	// trees lists the relation's arrays that `recurse` reads. tree is set if the relation is the elements of such an array.
 	trees []*treeRead
 	tree  *treeRead
 }
 
-// pick is a column that is read of a relation.
+// pick is a column that the source is asked to read of a relation: one path, in one form.
 type pick struct {
 	core.Selection
 	index int
 	uses  int
-	// site is the first to use it, and is blamed for its faults.
+	// site is the first place that uses the pick. A value that can't be read is reported there.
 	site     site
 	elements *relation // for FormElements
 }
 
-// choose returns the pick for a selection, which it adds unless it is there. Picks that differ in
-// Except need different tags.
+// choose returns the pick for a selection, and adds it if it is new. The selection's Except is not compared, so selections that
+// differ only in that must have different tags.
 func (r *relation) choose(selection core.Selection, tag string, at site) *pick {
 	key := fmt.Sprintf("%q %d %s %t %s", selection.Path, selection.Form, selection.Type, selection.Type.Extended, tag)
 	if r.byKey[key] == nil {
@@ -56,7 +58,8 @@ func (r *relation) choose(selection core.Selection, tag string, at site) *pick {
 	return r.byKey[key]
 }
 
-// typeOf returns a field's type, with the meaning that OwnOrder gives it if it has no other.
+// typeOf returns a field's type. If the field has a collation of its own, such as text that sorts by locale, the type says so,
+// so that expressions don't order it bytewise.
 func typeOf(field core.Field) core.Type {
 	if !field.OwnOrder || field.Type.Meaning != nil {
 		return field.Type
@@ -97,7 +100,7 @@ func nativeForm(path []string, native *core.Native) core.Selection {
 	return core.Selection{Path: path, Form: core.FormNative, Type: opaque, Native: native}
 }
 
-// selections is what to ask the source for. It is called once all is picked.
+// selections returns what to ask the source for. Call it only after the last pick is chosen.
 func (r *relation) selections() []core.Selection {
 	selections := make([]core.Selection, len(r.picks))
 	for i, p := range r.picks {
@@ -114,7 +117,8 @@ func (r *relation) selections() []core.Selection {
 	return selections
 }
 
-// fieldOf returns a named field of a document; the catch-all has no name of its own in the source.
+// fieldOf returns the field of a document that has the name. It never returns the catch-all, whose name is not one of the
+// source's.
 func fieldOf(doc core.Field, name string) (core.Field, bool) {
 	for _, field := range doc.Fields {
 		if field.Name == name && !field.Rest {
@@ -153,12 +157,13 @@ func (r *relation) catchAll() (core.Field, bool) {
 	return rest, true
 }
 
-// canHaveFields reports whether bare names inside a row belong to it, whatever discovery has seen.
+// canHaveFields reports whether a row is a document, and so may have any field, whatever discovery saw.
 func (r *relation) canHaveFields() bool {
 	return r.entity.Schemaless && (!r.isElement || r.doc.Type.Kind == core.KindJSON)
 }
 
-// keyPicks reads the entity's key in the form that least depends on what a sample saw.
+// keyPicks picks the fields of the entity's key. With asMixed, a document's key is read as mixed, so that the result does not
+// depend on the type that discovery inferred.
 func (r *relation) keyPicks(asMixed bool, at site) (picks []*pick) {
 	for _, name := range r.entity.Key {
 		field, found := fieldOf(r.doc, name)
@@ -175,7 +180,7 @@ func (r *relation) identify(l *level, path []string) string {
 	return fmt.Sprintf("%d %d %q", l.id, r.id, path)
 }
 
-// keyIsAmong reports whether the operands with these bases tell the entity's records apart.
+// keyIsAmong reports whether the entity has a unique key, and each of its fields is among the bases.
 func (r *relation) keyIsAmong(l *level, bases []string) bool {
 	return r.entity.KeyUnique && len(r.entity.Key) > 0 && !slices.ContainsFunc(r.entity.Key, func(name string) bool {
 		return !slices.Contains(bases, r.identify(l, []string{name}))

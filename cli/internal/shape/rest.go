@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// paths is a set of paths into a document, each with all that lies under it.
+// paths is a set of paths into a document, as a tree of names. A path in the set covers everything under it.
 type paths struct {
 	whole  bool
 	inside map[string]*paths
@@ -38,7 +38,7 @@ func (t *paths) wholeFields() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(t.inside)), func(name string) bool { return !t.inside[name].whole })
 }
 
-// appendWithout appends what is left of a value without the set's paths, or nothing if nothing is.
+// appendWithout appends a JSON value with the set's paths removed. It appends nothing if nothing is left.
 func (t *paths) appendWithout(dst []byte, v core.JSON, extended bool) []byte {
 	if t.whole || v.Kind() == core.JSONNull {
 		return dst
@@ -66,7 +66,8 @@ func (t *paths) appendWithout(dst []byte, v core.JSON, extended bool) []byte {
 	return append(dst, '}')
 }
 
-// field returns the paths under the field that a key spells. A tag is no field.
+// field returns the paths under the field that an object's key names. In Extended JSON, a key such as "$oid" marks a type and
+// names no field, and a field that is really named "$oid" has the key "$$oid".
 func (t *paths) field(key []byte, extended bool) *paths {
 	switch {
 	case !extended || len(key) == 0 || key[0] != '$' || !convert.LikeTag(string(key)):
@@ -101,8 +102,8 @@ func (t *paths) strip(column arrow.Array, extended bool) arrow.Array {
 	return out.Finish()
 }
 
-// noteRead takes a path out of `$rest`, in the target and its ancestors. owner is the id of a
-// relation, or of a level that has none.
+// noteRead notes that a column stores a path, so that the path is left out of `$rest` in the target and its ancestors. A
+// reading that stores only a part, such as `tags[0]` or `missing(x)`, does not count. owner is as [level.owner] gives it.
 func (t *target) noteRead(owner int, path []string, ref expr.Ref) {
 	if t == nil || !t.storing || ref.Indexed || ref.Use == expr.UsePresence {
 		return
@@ -126,7 +127,8 @@ func (l *level) owner() int {
 	return l.rel.id
 }
 
-// rest is `$rest`. What it leaves out is known only when every column is compiled.
+// rest compiles `$rest`. The set of paths that it leaves out is still growing, and is complete only when every column is
+// compiled.
 func (c *compiler) rest(s *scope, ref expr.Ref) *operand {
 	l := s.bare
 	read := s.target.readOf(l.owner())
@@ -167,8 +169,8 @@ func asJSON(t core.Type) func(arrow.Array) (arrow.Array, []expr.Failure) {
 	}
 }
 
-// document returns the record or joined row of a level as a JSON object, less some fields, which
-// it asks for when all is compiled.
+// document returns the record or joined row of a level as a JSON object, without the fields that except lists. It calls except
+// only after the whole flow is compiled.
 func (c *compiler) document(l *level, except func() []string) *value {
 	r, at := l.rel, c.site
 	if r.entity.Schemaless {

@@ -17,8 +17,9 @@ func isObjectID(native *core.Native) bool {
 	return native != nil && strings.HasPrefix(native.Name, "objectId")
 }
 
-// isSampledReference reports whether a sample showed only ObjectIds in a field, which other documents may spell in other ways.
-// The entity's own key is none, since an ObjectId and its hex text would be two records with one key.
+// isSampledReference reports whether a sample showed only ObjectIds in a field. Documents outside the sample may hold the same
+// reference as a hex string or a DBRef, so a join or id_for accepts those too. The entity's own key is not read so, because an
+// ObjectId and its hex text would be two records with one key.
 func (r *relation) isSampledReference(path []string, field core.Field) bool {
 	_, declared := r.declaredType(path)
 	isOwnKey := !r.isElement && slices.Contains(r.entity.Key, path[0])

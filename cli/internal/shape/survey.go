@@ -26,7 +26,8 @@ type survey struct {
 	fileReads []diag.Position
 }
 
-// A reach lists what a bare name may belong to, the innermost last: an entity, by its index, or an element.
+// A reach lists the things that a bare name may be a field of, from the outermost to the innermost. Each is the index of an
+// entity in `from:`, or anElement.
 type reach []int
 
 const anElement = -1
@@ -165,7 +166,7 @@ func (s *survey) expression(source *config.Expr, r reach) {
 	}
 }
 
-// aggregating is expression for one that may have aggregates of `many` joins.
+// aggregating is like expression, for a place where aggregates of `many` joins are allowed.
 func (s *survey) aggregating(source *config.Expr, r reach) {
 	if source == nil {
 		return
@@ -184,7 +185,8 @@ func (s *survey) aggregating(source *config.Expr, r reach) {
 	}
 }
 
-// aggregatedJoin returns the index of the last `many` join that an aggregate reads, itself or through what is joined to it, or anElement.
+// aggregatedJoin returns the index in `from:` of the `many` join whose rows an aggregate is over, or anElement if there is
+// none. That is the last such join that its argument reads, directly or through a `one` join that is joined to it.
 func aggregatedJoin(flow *config.Flow, call expr.Aggregate) int {
 	if call.Arg == nil || call.Source {
 		return anElement

@@ -1,16 +1,10 @@
 package shape
 
 import (
-	"errors"
 	"slices"
-
-	"github.com/apache/arrow-go/v18/arrow"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
-	"github.com/ferry-migrate/ferry/cli/internal/expr"
-	"github.com/ferry-migrate/ferry/cli/internal/expr/meaning"
-	"github.com/ferry-migrate/ferry/core"
 )
 
 // target is an entry of `to:`.
@@ -18,30 +12,32 @@ type target struct {
 	name   string
 	to     *config.Target
 	parent *target
-	// rows is its rows, and candidates those before its `where:`.
+	// rows are the target's rows, and candidates are the rows before its `where:` has dropped any.
 	rows, candidates *scope
 	table
 	key []string
 	// ranking orders the rows that have one key, under `dedupe`.
 	ranking nest
 
-	// reads is what `$rest` leaves out, by owner. Paths are added to it only while storing is set.
+	// reads has the paths that `$rest` leaves out, by [level.owner]. storing is false while a `where:`, an `order_by` or an
+	// aggregate is compiled, since what those read is not stored, and so stays in `$rest`.
 	reads   map[int]*paths
 	storing bool
 	// keepsRest means that a column holds the `$rest` of its own rows' documents.
 	keepsRest bool
 
-	// outers has the columns that `$outer` has read, with nil for one that is being compiled.
+	// outers caches the columns that `$outer` has read. A nil entry is one that is still being compiled, which reveals a
+	// circle.
 	outers map[string]*operand
 
-	// outputs are the columns of its plan. checks are computed only for what they reject.
+	// outputs are the columns of the target's plan. checks are computed too, but only so that they can reject records.
 	outputs, checks []*value
 }
 
 // table is the columns of a target or a nest.
 type table struct {
 	columns []*column
-	// guard, if set, makes a value that rejects the records of which "*" would leave something out.
+	// guard, if set, makes a check that rejects each record with a field that "*" has no column for.
 	guard func() *value
 	// exhaustive means that "*" stands for the fields of documents.
 	exhaustive bool
@@ -55,7 +51,7 @@ type column struct {
 	required, optional bool
 	isRest             bool
 	orDefault          bool
-	// omitted means that only another flow into the target names it.
+	// omitted means that this flow doesn't name the column, and has it only because another flow into the same target does.
 	omitted bool
 	// expected means that `expect:` reads it back.
 	expected bool
@@ -63,7 +59,7 @@ type column struct {
 	renamed bool
 }
 
-// allNewNames returns those of its own name, and of the names in its nests, that the source lacks.
+// allNewNames returns the names that the flow made up: the column's own, if it is renamed, and those inside its nests.
 func (c *column) allNewNames() []string {
 	if c.renamed {
 		return append([]string{c.name}, c.newNames...)
@@ -126,13 +122,13 @@ func (c *compiler) compileTarget(to *config.Target) {
 	}
 	t.table = c.compileColumns(t.rows, to.Columns)
 	c.chooseKey(t)
-	c.allowOrphansNulls(t)
+	c.allowNullsForOrphans(t)
 	c.checkDeclared(t)
 	c.compileRanking(t)
 	c.targets = append(c.targets, t)
 }
 
-// filterRows is filter for a target or a nest, whose `where:` stores nothing of what it reads.
+// filterRows is like filter, for a target or a nest. The fields that the `where:` reads stay in `$rest`.
 func (c *compiler) filterRows(s *scope, where *config.Expr) *scope {
 	defer s.target.pauseStoring()()
 	return c.filter(s, where)
@@ -160,7 +156,8 @@ func (c *compiler) chooseKey(t *target) {
 	}
 }
 
-// inheritedKey is the source's key, if the target has its fields and a row for each record at most.
+// inheritedKey returns the columns that hold the source's key. It returns nil if the target lacks one of them, or if a source
+// row may give several rows.
 func (t *target) inheritedKey() (key []string) {
 	l := t.rows.level
 	if l.parent != nil && (l.join == nil || l != l.join.level || !l.join.plan.Counted) {
@@ -178,172 +175,4 @@ func (t *target) inheritedKey() (key []string) {
 		}
 	}
 	return key
-}
-
-// parentKey names the columns that hold the parent's whole key.
-func (t *target) parentKey() (names []string) {
-	for _, name := range t.parent.key {
-		held := t.parent.column(name)
-		holds := func(c *column) bool { return c.identity == held.identity }
-		// Of several, one that is in the target's own key is the likeliest to be meant.
-		i := slices.IndexFunc(t.columns, func(c *column) bool { return holds(c) && slices.Contains(t.key, c.name) })
-		if i < 0 {
-			i = slices.IndexFunc(t.columns, holds)
-		}
-		if i < 0 {
-			return nil
-		}
-		names = append(names, t.columns[i].name)
-	}
-	return names
-}
-
-func (c *compiler) spec(t *target) core.TargetSpec {
-	spec := core.TargetSpec{Name: t.name, Flow: c.flow.Name.Value, Mode: c.flow.Mode, Key: t.key, Exhaustive: t.exhaustive || t.keepsRest}
-	if t.rows.level == c.root.level {
-		spec.Source, spec.SourceConnection = c.driver.entity, c.flow.From[0].Connection
-		first := t.to.Columns[0]
-		spec.Whole = len(t.to.Columns) == 1 && first.Star != nil && len(first.Star.Except) == 0 && len(c.driver.declared) == 0
-	}
-	var bases []string
-	for _, column := range t.columns {
-		out := core.ColumnSpec{Name: column.name, Type: meaning.Strip(column.typ), Native: column.native, NewNames: column.allNewNames(), Nullable: column.optional, Rest: column.isRest}
-		if documents := column.asDocuments; documents != nil && holdsStruct(documents.typ) {
-			out.Type = meaning.Strip(documents.typ)
-		} else if documents != nil { // a table would get JSON in place of plain values
-			out.DocumentType = new(meaning.Strip(documents.typ))
-		}
-		if column.verbatim != nil && !c.isExpected(column) {
-			out.DocumentType, out.DocumentSystem = new(meaning.Strip(column.verbatim.typ)), column.verbatim.system
-		}
-		inKey := slices.Contains(t.key, column.name)
-		if out.NotNull = inKey || column.required || column.notNull && !column.optional; inKey {
-			bases = append(bases, column.basis)
-		}
-		if spec.Source != nil {
-			out.Field, out.Path = column.field, column.path
-		}
-		if column.asMixed == nil && c.isExpected(column) {
-			out.Native, spec.Whole = nil, false
-		}
-		if out.OrDefault = column.orDefault; out.OrDefault {
-			out.Native, out.Field, out.Path = nil, "", nil
-		}
-		spec.Columns = append(spec.Columns, out)
-	}
-	spec.Indexes = t.indexes()
-	spec.KeyUnique = c.identifies(t.rows.level, bases)
-	if t.parent != nil {
-		spec.Parent, spec.ParentKey = t.parent.name, t.parentKey()
-	}
-	for s := t.rows; s != nil; s = s.outer {
-		spec.Filtered = spec.Filtered || s.where != nil
-	}
-	return spec
-}
-
-func holdsStruct(t core.Type) bool {
-	return t.Kind == core.KindStruct || t.Kind == core.KindArray && holdsStruct(*t.Elem)
-}
-
-// isExpected reports whether `expect:` reads a column, or one with the same values. Unless it is a
-// document's field, it can't read that in native form, and both ends of a foreign key need one form.
-func (c *compiler) isExpected(column *column) bool {
-	for _, t := range c.targets {
-		for _, other := range t.columns {
-			if other.expected && other.identity == column.identity {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// bindTarget makes the columns that a plan asks for.
-func (c *compiler) bindTarget(t *target, plan core.TargetPlan) {
-	defer c.at(site{target: t.name})()
-	for i, planned := range plan.Columns {
-		c.site.column = planned.Name
-		if plan.Whole && i == len(plan.Columns)-1 {
-			t.outputs = append(t.outputs, c.picked(c.root.level, c.driver, c.driver.choose(nativeForm(nil, c.driver.entity.Whole), "", c.site)))
-			break
-		}
-		column := t.column(planned.Name)
-		if column == nil {
-			c.report(diag.New(diag.ColumnMisfit, t.to.Name.At, "`%s` is planned with a column `%s`, which the flow does not give", t.name, planned.Name))
-			continue
-		}
-		planned.NotNull = planned.NotNull || slices.Contains(t.key, column.name) || slices.Contains(plan.Key, column.name)
-		t.outputs = append(t.outputs, c.output(t, column, planned))
-	}
-	if c.site.column = ""; t.guard != nil && !plan.Whole {
-		t.checks = append(t.checks, t.guard())
-	}
-}
-
-func (c *compiler) output(t *target, column *column, planned core.Column) *value {
-	var v *value
-	var err error
-	switch {
-	case planned.Computed:
-		return c.leftToTarget(t, column, planned)
-	case column.omitted:
-		v = nulls(t.rows.level, planned.Type)
-	case column.verbatim != nil && planned.Type.Equal(column.verbatim.typ):
-		v = column.verbatim.value()
-	case column.asDocuments != nil && planned.Type.Equal(column.asDocuments.typ):
-		v, err = c.fit(t.rows, column.asDocuments, planned.Type)
-	case planned.Type.Kind != core.KindOpaque:
-		v, err = c.fit(t.rows, c.readFor(t.rows, column.operand, planned.Type), planned.Type)
-	case column.asNative == nil:
-		err = errors.New("it is no longer a field that is copied unchanged")
-	default:
-		if v = column.asNative(); column.required && column.asMixed != nil {
-			// A document's null is a value like any other in native form.
-			t.checks = append(t.checks, c.requireValue(t.rows, column.typed()))
-		}
-	}
-	switch {
-	case err != nil || !planned.ServerDefault:
-	case column.orDefault:
-		return v
-	case !planned.NotNull && !column.required:
-		c.report(diag.New(diag.ColumnMisfit, column.at, "the server fills the nulls of `%s` for another flow, and would fill this flow's too", column.name).
-			WithHelp("write `or_default: true`, or `nullable: false`"))
-	}
-	if column.omitted && planned.Default == nil {
-		if planned.NotNull {
-			c.report(diag.New(diag.ColumnMisfit, column.at, "`%s` takes no nulls and has no default, so each flow into `%s` must give it", column.name, t.name))
-		}
-		return v
-	}
-	if err == nil && column.orDefault {
-		v, err = c.orDefault(t, v, planned)
-		if err != nil {
-			c.report(diag.New(diag.ColumnMisfit, column.at, "in `%s`: %v", column.name, err).WithHelp("give the value with `coalesce`"))
-			return nil
-		}
-	}
-	if err != nil {
-		c.report(diag.New(diag.ColumnMisfit, column.at, "`%s` does not fit the column that `%s` has: %v", column.name, t.name, err).
-			WithHelp("convert it with a cast or a function"))
-		return nil
-	}
-	if planned.NotNull || column.required {
-		return c.requireValue(t.rows, v)
-	}
-	return v
-}
-
-var errNull = errors.New("the value is null, and the column takes no nulls")
-
-func (c *compiler) requireValue(s *scope, v *value) *value {
-	return c.derive(s, v, v.typ, func(column arrow.Array) (_ arrow.Array, failures []expr.Failure) {
-		for row, left := 0, column.NullN(); left > 0; row++ {
-			if column.IsNull(row) {
-				failures, left = append(failures, expr.Failure{Row: row, Err: errNull}), left-1
-			}
-		}
-		return column, failures
-	})
 }

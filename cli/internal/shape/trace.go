@@ -9,17 +9,19 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 )
 
-// Trace says more of each of a target's rows in a result, for decisions that span records.
+// Trace describes how the rows of one target in a result relate to others. Package settle needs it to decide orphans and dedupe
+// winners. Each slice has an entry for each row.
 type Trace struct {
-	// Parents has the place of each row's parent among that target's rows. It is nil for a target with no parent.
+	// Parents has the index of each row's parent among the parent target's rows. It is nil for a target with no parent.
 	Parents []int32
 	// Outers has, under `recurse`, the place of the row one level up, or -1 at the top.
 	Outers []int32
-	// Ranks has bytes that compare as the `order_by` of `dedupe` does. It is nil without one.
+	// Ranks has, for each row, bytes that sort as the `order_by` of `dedupe` says. It is nil if there is no `order_by`.
 	Ranks [][]byte
 }
 
-// GivenID is an id that id_for gave in a record, and where.
+// GivenID is an id that id_for gave while a column of some record was computed. It lets an orphan be named by its value in the
+// source.
 type GivenID struct {
 	Record         int32
 	Target, Column string
@@ -76,7 +78,8 @@ func (c *compiler) compileRanking(t *target) {
 	}
 }
 
-// Ranking describes the `order_by` of a target's `dedupe`. Two targets' ranks can be compared if it is the same.
+// Ranking describes the types and directions in the `order_by` of a target's `dedupe`. The [Trace.Ranks] of two targets can be
+// compared only if their descriptions are equal.
 func (m *Mapping) Ranking(target int) string { return m.rankings[target] }
 
 func (t *target) rankingForm() (form string) {

@@ -32,7 +32,7 @@ type Env struct {
 	Scan func(ctx context.Context, connection string, entity core.Entity, selections []core.Selection, emit func(core.Batch) error) error
 	// Lookup is called from Apply's goroutine, and must call emit from there.
 	Lookup func(ctx context.Context, connection string, request core.LookupRequest, emit func(core.Batch) error) error
-	// ReadFile reads from the driver's connection, and is called as Lookup is.
+	// ReadFile reads from the main source's connection, and is called as Lookup is.
 	ReadFile func(ctx context.Context, request core.FileRequest) ([]byte, error)
 	// NotesJoins fills each result's JoinedValues.
 	NotesJoins bool
@@ -49,7 +49,8 @@ type Transformer struct {
 	*Program
 	env     Env
 	joiners []*join.Joiner // one for each join
-	// span is how many records are likely to fit in one pass.
+	// span is how many records Apply puts in one pass. It halves when a pass runs out of memory, and doubles when one uses
+	// little.
 	span atomic.Int64
 }
 
@@ -103,7 +104,7 @@ type Result struct {
 	pass *pass // kept only for JoinedWithout and a Collector
 }
 
-// Reject is a record that gives no rows, and why.
+// Reject is a record that was rejected, with the place and the cause.
 type Reject struct {
 	Record         int32
 	Target, Column string
@@ -112,7 +113,8 @@ type Reject struct {
 	Raw json.RawMessage
 }
 
-// JoinedWithout is Joined less the matches of some more records, and of those added to Rejected since.
+// JoinedWithout computes Joined again, without the records in leaveOut and those that have been added to Rejected since the
+// result was made.
 func (r *Result) JoinedWithout(leaveOut []int32) map[string]int64 {
 	if r.pass == nil {
 		return nil
@@ -133,8 +135,8 @@ func (r *Result) written(leaveOut []int32) *pass {
 	return &p
 }
 
-// Apply shapes a batch, and emits one result or, where the records grow past the limit of a batch,
-// several. It is safe for concurrent use.
+// Apply shapes a batch. It usually emits one result, but emits several if joins and unnesting make the rows larger than a batch
+// may be. It is safe for concurrent use.
 func (t *Transformer) Apply(ctx context.Context, batch core.Batch, emit func(*Result) error) error {
 	for from := 0; from < batch.Rows; {
 		if err := ctx.Err(); err != nil {
@@ -153,7 +155,7 @@ func (t *Transformer) Apply(ctx context.Context, batch core.Batch, emit func(*Re
 			t.span.Store(int64(records.Rows / 2))
 			continue
 		case errors.Is(err, join.ErrNoRoom):
-			result = t.refuseLarge(records)
+			result = t.rejectTooLarge(records)
 		case err != nil:
 			return err
 		case int64(records.Rows) == span && 3*(room-p.room) < int64(t.env.Limits.Bytes):
@@ -172,7 +174,7 @@ func (t *Transformer) Apply(ctx context.Context, batch core.Batch, emit func(*Re
 	return nil
 }
 
-// part is Slice with the faults.
+// part is like [core.Batch.Slice], but keeps the faults of those rows.
 func part(batch core.Batch, from, to int) core.Batch {
 	if to-from == batch.Rows {
 		return batch
@@ -187,7 +189,7 @@ func part(batch core.Batch, from, to int) core.Batch {
 	return records
 }
 
-func (t *Transformer) refuseLarge(record core.Batch) *Result {
+func (t *Transformer) rejectTooLarge(record core.Batch) *Result {
 	result := &Result{Source: record, Rejected: []Reject{{Err: errRecordTooLarge}}}
 	for _, target := range t.targets {
 		var rows core.Rows
@@ -201,7 +203,7 @@ func (t *Transformer) refuseLarge(record core.Batch) *Result {
 
 // run decides the fate of each record, and then keeps the rows of those that are left.
 func (p *pass) run() (*Result, error) {
-	err := p.sift()
+	err := p.applyWhere()
 	if err != nil {
 		return nil, err
 	}
@@ -232,8 +234,8 @@ func (p *pass) compute(t *target) ([]arrow.Array, error) {
 	return columns, err
 }
 
-// filterDropped filters the records that had rows for every target, and lost them all to the
-// targets' own `where:`. A child has no rows without its parent's.
+// filterDropped marks a record as filtered if it had candidate rows for every top-level target, and the targets' own `where:`
+// dropped them all. Children need no look, since they have no rows without their parent's.
 func (p *pass) filterDropped() {
 	tops := slices.DeleteFunc(slices.Clone(p.targets), func(t *target) bool { return t.parent != nil })
 	if slices.ContainsFunc(tops, func(t *target) bool { return t.rows.where == nil }) {

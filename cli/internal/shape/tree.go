@@ -20,15 +20,16 @@ const deepestTree = 1000
 
 var errDeepTree = fmt.Errorf("the elements nest more than %d deep", deepestTree)
 
-// tree is where the rows of a level with `recurse` lie. Each comes before its descendants.
+// tree describes how the rows of a level with `recurse` nest. The rows are in depth-first order, so each comes before its
+// descendants.
 type tree struct {
-	// outer is the row one level up, or -1. index is the position among that one's elements.
+	// For each row, outer is the index of the row one level up, or -1 at the top. index is its position among its siblings.
 	outer, depth, index []int32
 	// failures are the rows whose descendants could not be read.
 	failures []expr.Failure
 }
 
-// recurse returns the level that has the elements of an array and, below each, those at a path in it.
+// recurse compiles `unnest:` with `recurse:`. It returns one level that has the array's elements at every depth.
 func (c *compiler) recurse(s *scope, unnest *config.Expr, written *expr.Expr) *level {
 	ref, bare := written.Bare()
 	switch {
@@ -66,7 +67,8 @@ func (c *compiler) recurse(s *scope, unnest *config.Expr, written *expr.Expr) *l
 	return made
 }
 
-// treeRelation is the elements of an array that is read whole.
+// treeRelation returns the relation for the elements of an array that `recurse` reads. The source gives that array whole, as
+// JSON.
 func (c *compiler) treeRelation(r *relation, path []string, field core.Field) *relation {
 	elements := c.elementRelation(r, path, field)
 	elements.tree = &treeRead{path: path}
@@ -74,7 +76,7 @@ func (c *compiler) treeRelation(r *relation, path []string, field core.Field) *r
 	return elements
 }
 
-// describeTree describes the elements at every depth together.
+// describeTree merges what discovery saw at each depth into one description of an element.
 func describeTree(top core.Field, path []string) core.Field {
 	all := top
 	for doc := &top; doc != nil; {
@@ -88,7 +90,7 @@ func describeTree(top core.Field, path []string) core.Field {
 	return all
 }
 
-// eitherField describes a field that may be as either of two are.
+// eitherField merges two descriptions of a field. If the types differ it is mixed, except that integer and bigint give bigint.
 func eitherField(a, b core.Field) core.Field {
 	switch integers := []core.Kind{core.KindInt32, core.KindInt64}; {
 	case a.Type.Equal(b.Type):
@@ -108,7 +110,8 @@ func eitherField(a, b core.Field) core.Field {
 	return a
 }
 
-// treeField is fieldOperand at a level with `recurse`, whose elements the engine takes apart.
+// treeField is fieldOperand for a level with `recurse`. The field is taken from each element's JSON here, and not by the
+// source.
 func (c *compiler) treeField(l *level, path []string, field core.Field) *operand {
 	identity := l.rel.identify(l, path)
 	l.rel.tree.paths = append(l.rel.tree.paths, path)
@@ -126,7 +129,8 @@ func (c *compiler) treeField(l *level, path []string, field core.Field) *operand
 	return op
 }
 
-// inElement makes a value from what each element of a tree has at a path, which is nil if it is absent.
+// inElement returns a value that is made by calling add with what each element of a tree has at a path, or with nil if it lacks
+// the path.
 func (c *compiler) inElement(l *level, path []string, form string, t core.Type, add func(*core.Builder, core.JSON)) *value {
 	return c.share(l, fmt.Sprintf("%s %q", form, path), t, func(p *pass) (arrow.Array, error) {
 		f, err := p.frame(l)
@@ -158,7 +162,7 @@ func memberAt(v core.JSON, path []string, extended bool) core.JSON {
 	return v
 }
 
-// descend replaces the frame's rows, which are the elements at the top, with those at every depth.
+// descend takes a frame that has only the top elements of a tree, and adds their descendants, each after its parent.
 func (p *pass) descend(f *frame, l *level) error {
 	t, tops, owners, out := &tree{}, f.elements, f.up, core.NewBuilder(*l.array.typ.Elem)
 	extended := l.array.typ.Elem.Extended
@@ -206,7 +210,8 @@ func (p *pass) descend(f *frame, l *level) error {
 	return nil
 }
 
-// guardTree makes a target's rows those whose ancestors it keeps too, and rejects the records in which one has unreadable descendants.
+// guardTree makes a tree's `where:` drop the descendants of a dropped row. It also rejects a record if a kept row has something
+// other than an array at the path of `recurse`, or nests too deep.
 func (c *compiler) guardTree(t *target) {
 	at := site{target: t.name, clause: "in `recurse`"}
 	t.rows.prunes = true
@@ -236,7 +241,7 @@ func (c *compiler) treeNumber(l *level, name string, numbers func(*tree) []int32
 	return op
 }
 
-// treePath has each row's positions, from the top down.
+// treePath returns each row's position at every depth, from the top down, as in [2, 0, 1]. `$key` is made from it.
 func (c *compiler) treePath(l *level) *value {
 	typ := core.ArrayOf(bigint)
 	return c.share(l, "path", typ, func(p *pass) (arrow.Array, error) {
@@ -260,7 +265,8 @@ func (c *compiler) treePath(l *level) *value {
 	})
 }
 
-// resolveOuter finds a column of the row one level up. It is compiled again, so the order of the columns doesn't matter.
+// resolveOuter resolves `$outer.x`. It compiles the column x a second time, so x may come later in the config, and then takes
+// its value from the row one level up.
 func (c *compiler) resolveOuter(s *scope, ref expr.Ref) resolved {
 	t := s.target
 	if t == nil || t.to.Recurse == nil || t.rows == nil {

@@ -35,7 +35,8 @@ func (c *compiler) unnest(s *scope, e *expr.Expr) *level {
 	}
 }
 
-// pickElements has the source take an array of a document apart, and read only what is used of its elements.
+// pickElements asks the source to split a document's array into its elements. The source then reads only the fields that are
+// picked of the returned relation.
 func (c *compiler) pickElements(l *level, r *relation, path []string, field core.Field) (*value, *relation) {
 	chosen := r.choose(core.Selection{Path: path, Form: core.FormElements, Native: field.Native}, "", c.site)
 	if chosen.elements == nil {
@@ -58,7 +59,7 @@ func (c *compiler) elementRelation(r *relation, path []string, field core.Field)
 	return &relation{id: c.nextID(), name: name, entity: r.entity, doc: doc, isElement: true, byKey: map[string]*pick{}}
 }
 
-// element is `$item` at a level whose array the engine takes apart.
+// element returns `$item` for a level whose array is split here and not by the source.
 func (c *compiler) element(l *level) *value {
 	return c.share(l, "$item", *l.array.typ.Elem, func(p *pass) (arrow.Array, error) {
 		f, err := p.frame(l)
@@ -69,7 +70,8 @@ func (c *compiler) element(l *level) *value {
 	})
 }
 
-// splitJSON turns JSON arrays into arrays of JSON.
+// splitJSON returns a function that turns a column of JSON arrays into a column of Arrow arrays of JSON. A value that is
+// neither an array nor null fails.
 func splitJSON(t core.Type) func(arrow.Array) (arrow.Array, []expr.Failure) {
 	return func(column arrow.Array) (_ arrow.Array, failures []expr.Failure) {
 		texts, _ := column.(*array.Binary)

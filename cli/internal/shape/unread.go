@@ -7,18 +7,20 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// reading is what a flow's expressions read of a value.
+// reading describes which parts of a value a flow reads. Unread compares it with what discovery found.
 type reading struct {
 	whole    bool
 	fields   map[string]*reading
 	elements *reading
-	// rests has, for each catch-all, the fields that it leaves out.
+	// rests has an entry for each `$rest` or catch-all column that reads the value, which lists the fields that it does not
+	// read.
 	rests [][]string
-	// tree is set on the array that holds a tree's next level, whose elements are read as the top level's are.
+	// tree is set on the array that `recurse` follows. It points back to the reading of the top level's elements, since every
+	// depth is read alike.
 	tree *reading
 }
 
-// treeRead is an array that `recurse` reads whole, and takes apart itself.
+// treeRead is an array that the source gives whole for `recurse`. path leads to it, and via is the path of `recurse`.
 type treeRead struct {
 	path, via []string
 	// paths are what is used of each element.
@@ -71,7 +73,7 @@ func (r *reading) add(rel *relation) *reading {
 
 // readings has what is read of each entry of `from:`.
 func (c *compiler) readings() []*reading {
-	readings := []*reading{new(reading).add(c.driver)}
+	readings := []*reading{new(reading).add(c.mainSource)}
 	for _, j := range c.joins {
 		readings = append(readings, new(reading).add(j.rel))
 	}
@@ -84,8 +86,8 @@ type Reader struct {
 	From    int
 }
 
-// Unread returns the paths of an entity's discovered fields that none of its readers reads. Of a field that is
-// unread as a whole, it gives no parts.
+// Unread returns the paths of an entity's discovered fields that none of its readers reads. If a whole subdocument is unread,
+// it is listed once, without its fields.
 func Unread(entity core.Entity, readers []Reader) []string {
 	u := unread{listed: map[string]bool{}, treePaths: map[*reading]string{}}
 	var readings []*reading
@@ -99,7 +101,8 @@ func Unread(entity core.Entity, readers []Reader) []string {
 type unread struct {
 	paths  []string
 	listed map[string]bool
-	// treePaths has the path at which each reading was first met, so that all levels of a tree go by the top one's.
+	// treePaths has the path at which each reading was first met. It makes a field that is unread at every depth of a tree be
+	// listed once, under the top level's path.
 	treePaths map[*reading]string
 }
 
@@ -147,7 +150,7 @@ func (u *unread) visit(field core.Field, path string, readings []*reading) {
 	}
 }
 
-// readsAny is false of a field that is only tested for presence.
+// readsAny reports whether any part of the value is read. A test with `missing` does not count.
 func (r *reading) readsAny() bool {
 	if r == nil {
 		return false

@@ -8,8 +8,9 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// verbatim is a nest or a subdocument in which the fields of documents are their system's own bytes.
-// No other form keeps every type: as JSON, a small long is an int. Nothing is read for it until value is called.
+// verbatim is the form of a nest or a subdocument in which the fields that come from documents keep their native bytes. It is
+// used between two connections of one system, since no other form keeps every type: in JSON, a small BSON long becomes an int.
+// Nothing is read for it until value is called.
 type verbatim struct {
 	typ    core.Type
 	system string
@@ -24,7 +25,8 @@ func (op *operand) asMember() *verbatim {
 	return op.verbatim
 }
 
-// verbatimObject is [table.object] with each column that has a verbatim form in that, and the others as stored.
+// verbatimObject is like [table.object]. Each column that has a verbatim form takes that, and the others take their value in
+// stored. It returns nil if no column has one.
 func (t *table) verbatimObject(l *level, stored, checks []*value) *verbatim {
 	out, forms := &verbatim{typ: t.object(l, stored, checks).typ}, make([]*verbatim, len(stored))
 	for i, column := range t.columns {
@@ -47,8 +49,8 @@ func (t *table) verbatimObject(l *level, stored, checks []*value) *verbatim {
 	return out
 }
 
-// verbatimOf returns nil if the elements have no such form. An array has no way to leave an element out,
-// so a null and an absent value are both null in it.
+// verbatimOf returns the nest's verbatim form, or nil if its elements have none. An array can't leave an element out, so a null
+// and an absent field both become null in it.
 func (n nest) verbatimOf(element *operand, typed *value) *verbatim {
 	form := element.asMember()
 	if form == nil {

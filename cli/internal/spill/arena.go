@@ -7,16 +7,16 @@ import (
 	"slices"
 )
 
-// A record is the lengths of its key and value as varints, then the two themselves.
+// A pair is stored as the lengths of its key and value, as varints, and then the key and the value.
 const maxHeader = 2 * binary.MaxVarintLen64
 
 func appendHeader(dst, key, value []byte) []byte {
 	return binary.AppendUvarint(binary.AppendUvarint(dst, uint64(len(key))), uint64(len(value)))
 }
 
-// parseRecord splits the record at the start of data. If size is beyond len(data), data holds only
-// a part of it, and should be extended to size.
-func parseRecord(data []byte) (key, value []byte, size int) {
+// parsePair splits the pair at the start of data, and returns its size. A size above len(data) means that data has only a part
+// of the pair, and must be extended to at least that size.
+func parsePair(data []byte) (key, value []byte, size int) {
 	keyLen, n := binary.Uvarint(data)
 	if n <= 0 {
 		return nil, nil, len(data) + 1
@@ -32,14 +32,14 @@ func parseRecord(data []byte) (key, value []byte, size int) {
 	return data[n+m : split : split], data[split:size:size], size
 }
 
-func compareRecords(aKey, aValue, bKey, bValue []byte) int {
+func comparePairs(aKey, aValue, bKey, bValue []byte) int {
 	if c := bytes.Compare(aKey, bKey); c != 0 {
 		return c
 	}
 	return bytes.Compare(aValue, bValue)
 }
 
-// arena holds records in chunks, so that growing copies nothing and the collector has no pointers to follow.
+// arena holds pairs in large chunks of bytes. Growing it copies nothing, and the garbage collector has few pointers to follow.
 type arena struct {
 	chunkSize int
 	chunks    [][]byte
@@ -49,7 +49,7 @@ type arena struct {
 }
 
 type entry struct {
-	// prefix is the start of the key, which settles most comparisons without a look at the chunk.
+	// prefix is the first 16 bytes of the key. It decides most comparisons without reading the chunk.
 	prefix        [2]uint64
 	chunk, offset uint32
 }
@@ -81,7 +81,7 @@ func (a *arena) addChunk(need int) {
 	if last := len(a.spare) - 1; last >= 0 && need <= a.chunkSize {
 		chunk, a.spare = a.spare[last], a.spare[:last]
 	} else {
-		// Chunks start small, as most sorters never get more than a few records.
+		// Chunks start small, as most sorters never get more than a few pairs.
 		chunk = make([]byte, 0, max(need, min(a.chunkSize, 4096+int(a.bytes))))
 		a.spare = nil
 	}
@@ -89,8 +89,8 @@ func (a *arena) addChunk(need int) {
 	a.bytes += int64(cap(chunk))
 }
 
-func (a *arena) record(e entry) (key, value []byte) {
-	key, value, _ = parseRecord(a.chunks[e.chunk][e.offset:])
+func (a *arena) pair(e entry) (key, value []byte) {
+	key, value, _ = parsePair(a.chunks[e.chunk][e.offset:])
 	return key, value
 }
 
@@ -102,9 +102,9 @@ func (a *arena) sort() {
 		if x.prefix[1] != y.prefix[1] {
 			return cmp.Compare(x.prefix[1], y.prefix[1])
 		}
-		xKey, xValue := a.record(x)
-		yKey, yValue := a.record(y)
-		return compareRecords(xKey, xValue, yKey, yValue)
+		xKey, xValue := a.pair(x)
+		yKey, yValue := a.pair(y)
+		return comparePairs(xKey, xValue, yKey, yValue)
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 )
 
-// checkEvery is how many records pass between looks at the context.
+// checkEvery is how many pairs pass between looks at the context.
 const checkEvery = 4096
 
 // tempFile is written once, from start to end, and then read at any offset.
@@ -21,7 +21,7 @@ type tempFile struct {
 	unlinked bool
 }
 
-// section is a range of a file that holds whole records.
+// section is a range of a file that holds whole pairs.
 type section struct{ start, end int64 }
 
 func newTempFile(dir string) (*tempFile, error) {
@@ -64,7 +64,7 @@ func (f *tempFile) append(data []byte) (section, error) {
 	return at, diskError(err)
 }
 
-// read returns a section that has been flushed, in room if that is large enough.
+// read returns the bytes of a section, which must have been flushed. It reuses room if that is large enough.
 func (f *tempFile) read(room []byte, at section) ([]byte, error) {
 	size := int(at.end - at.start)
 	room = slices.Grow(room[:0], size)[:size]
@@ -84,7 +84,7 @@ func (f *tempFile) close() {
 	}
 }
 
-// cursor reads the records of a section. key and value hold until the next call of next.
+// cursor reads the pairs of a section. key and value are valid until next is called again.
 type cursor struct {
 	file       *os.File
 	rest       section
@@ -96,7 +96,7 @@ type cursor struct {
 func (c *cursor) next() (bool, error) {
 	for {
 		var size int
-		if c.key, c.value, size = parseRecord(c.unread); size <= len(c.unread) {
+		if c.key, c.value, size = parsePair(c.unread); size <= len(c.unread) {
 			c.unread = c.unread[size:]
 			return true, nil
 		}
@@ -124,7 +124,7 @@ type cursorHeap []*cursor
 func (h cursorHeap) Len() int      { return len(h) }
 func (h cursorHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h cursorHeap) Less(i, j int) bool {
-	return compareRecords(h[i].key, h[i].value, h[j].key, h[j].value) < 0
+	return comparePairs(h[i].key, h[i].value, h[j].key, h[j].value) < 0
 }
 
 func (h *cursorHeap) Push(c any) {
@@ -139,7 +139,7 @@ func (h *cursorHeap) Pop() any {
 	return last
 }
 
-// merge visits the records of sorted sections in order.
+// merge visits the pairs of sorted sections in order.
 func merge(ctx context.Context, from *tempFile, runs []section, visit func(key, value []byte) error) error {
 	var cursors cursorHeap
 	for _, run := range runs {

@@ -11,64 +11,67 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// Sieve collects records from two sides that are mostly alike, and sorts only those that may differ.
-// Its methods are safe for concurrent use.
+// Sieve collects pairs from two sides that are mostly alike, such as a source and its copy, and sorts only those that may
+// differ. Its methods are safe for concurrent use.
 //
-// A record weighs a hash of itself on one side, and the negative of that on the other. Keys are hashed into
-// buckets, and a bucket whose weights add up to zero is left out. So of one key, all records are kept or none.
+// Each pair gets a weight from its key and its hash, which is positive on one side and negative on the other. Sift hashes the
+// keys into buckets, and adds up the weights in each. A bucket that sums to zero has no difference, and its pairs are dropped.
+// All the pairs with one key are in one bucket, so they are kept or dropped together.
 type Sieve struct {
 	dir    string
 	memory int64
 
 	mu    sync.Mutex
 	count int
-	// held has the first piles, and stored those that did not fit in memory.
+	// held has the piles that fit in memory. The later ones are in file, and stored says where.
 	held      []Pile
 	heldBytes int64
 	file      *tempFile
 	stored    []storedPile
 }
 
-// Pile is some records for a [Sieve]. The zero value is empty.
+// Pile is a batch of pairs for a [Sieve]. The zero value is empty.
 type Pile struct {
-	// tags has the hash of each record's key, and its weight.
-	tags, records []byte
+	// tags has tagSize bytes for each pair: 4 of its key's hash, and 8 of its weight. They are kept apart from the pairs, so
+	// that summing the weights need not read those.
+	tags, pairs []byte
 }
 
 const tagSize = 12
 
-// storedPile is where a pile's tags and records are in the file.
-type storedPile struct{ tags, records section }
+// storedPile is where a pile's tags and pairs are in the file.
+type storedPile struct{ tags, pairs section }
 
-// Add copies a record. One that cancels is alike to one that doesn't, if they have the same key and hash.
+// Add copies a pair. hash stands for its contents. Set cancels for the pairs of one side: each then cancels out a pair of the
+// other side that has the same key and hash.
 func (p *Pile) Add(key, value []byte, hash uint64, cancels bool) {
 	weight := xxh3.HashSeed(key, hash) | 1 // never zero
 	if cancels {
 		weight = -weight
 	}
 	p.tags = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(p.tags, uint32(xxh3.Hash(key))), weight)
-	p.records = append(append(appendHeader(p.records, key, value), key...), value...)
+	p.pairs = append(append(appendHeader(p.pairs, key, value), key...), value...)
 }
 
-// NewSieve is like [NewSorter].
+// NewSieve returns a sieve that keeps about so many bytes in memory, and the rest in dir, as [NewSorter] does.
 func NewSieve(dir string, memory int64) *Sieve {
 	return &Sieve{dir: dir, memory: max(memory, leastMemory)}
 }
 
 var piles = sync.Pool{New: func() any { return new(Pile) }}
 
-// Fill adds the records that fill puts in a pile.
+// Fill calls fill with an empty pile, and adds the pairs that it puts there. Several calls of fill may run at once.
 func (s *Sieve) Fill(fill func(*Pile)) (err error) {
 	p := piles.Get().(*Pile)
 	defer piles.Put(p)
-	p.tags, p.records = p.tags[:0], p.records[:0]
+	p.tags, p.pairs = p.tags[:0], p.pairs[:0]
 	fill(p)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.count += len(p.tags) / tagSize
-	if size := int64(len(p.tags) + len(p.records)); s.heldBytes+size <= s.memory/4 {
-		s.held, s.heldBytes = append(s.held, Pile{bytes.Clone(p.tags), bytes.Clone(p.records)}), s.heldBytes+size
+	if size := int64(len(p.tags) + len(p.pairs)); s.heldBytes+size <= s.memory/4 {
+		s.held, s.heldBytes = append(s.held, Pile{bytes.Clone(p.tags), bytes.Clone(p.pairs)}), s.heldBytes+size
 		return nil
 	}
 	if s.file == nil {
@@ -78,17 +81,18 @@ func (s *Sieve) Fill(fill func(*Pile)) (err error) {
 	}
 	var at storedPile
 	if at.tags, err = s.file.append(p.tags); err == nil {
-		at.records, err = s.file.append(p.records)
+		at.pairs, err = s.file.append(p.pairs)
 	}
 	s.stored = append(s.stored, at)
 	return err
 }
 
-// Sift sorts the records of the keys whose weights may not cancel out. The sieve keeps all its records.
+// Sift sorts the pairs of the keys whose weights may not cancel out. The sieve keeps all its pairs.
 func (s *Sieve) Sift(ctx context.Context) (*Table, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// With more records than buckets, more of those that are alike share a bucket with one that is not.
+	// There is about one bucket for each pair, if memory allows. With fewer, more equal pairs share a bucket with a differing
+	// one, and are sorted needlessly.
 	sums := make([]uint64, 1<<bits.Len64(uint64(min(int64(s.count), s.memory/2/8)/2)))
 	sumOf := func(tag []byte) *uint64 { return &sums[int(binary.LittleEndian.Uint32(tag))&(len(sums)-1)] }
 	err := s.each(ctx, false, func(p Pile) error {
@@ -103,7 +107,7 @@ func (s *Sieve) Sift(ctx context.Context) (*Table, error) {
 	return s.sort(ctx, func(tag, _ []byte) bool { return *sumOf(tag) != 0 })
 }
 
-// Pick sorts the records of some keys, whatever they weigh.
+// Pick sorts the pairs of some keys, whatever they weigh.
 func (s *Sieve) Pick(ctx context.Context, keys map[string]bool) (*Table, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -115,8 +119,8 @@ func (s *Sieve) sort(ctx context.Context, keeps func(tag, key []byte) bool) (*Ta
 	defer sorter.Close()
 	err := s.each(ctx, true, func(p Pile) error {
 		for tag := range slices.Chunk(p.tags, tagSize) {
-			key, value, size := parseRecord(p.records)
-			if p.records = p.records[size:]; keeps(tag, key) {
+			key, value, size := parsePair(p.pairs)
+			if p.pairs = p.pairs[size:]; keeps(tag, key) {
 				if err := sorter.Add(key, value); err != nil {
 					return err
 				}
@@ -130,8 +134,8 @@ func (s *Sieve) sort(ctx context.Context, keeps func(tag, key []byte) bool) (*Ta
 	return sorter.Sort(ctx)
 }
 
-// each visits the piles. One that is stored holds only until visit returns.
-func (s *Sieve) each(ctx context.Context, withRecords bool, visit func(Pile) error) (err error) {
+// each visits the piles. A pile that is read from the file is valid only until visit returns.
+func (s *Sieve) each(ctx context.Context, withPairs bool, visit func(Pile) error) (err error) {
 	for i := 0; i < len(s.held) && err == nil; i++ {
 		err = visit(s.held[i])
 	}
@@ -140,8 +144,8 @@ func (s *Sieve) each(ctx context.Context, withRecords bool, visit func(Pile) err
 	}
 	var p Pile
 	for i := 0; i < len(s.stored) && err == nil; i++ {
-		if p.tags, err = s.file.read(p.tags, s.stored[i].tags); err == nil && withRecords {
-			p.records, err = s.file.read(p.records, s.stored[i].records)
+		if p.tags, err = s.file.read(p.tags, s.stored[i].tags); err == nil && withPairs {
+			p.pairs, err = s.file.read(p.pairs, s.stored[i].pairs)
 		}
 		if err == nil {
 			err = visit(p)
@@ -153,7 +157,7 @@ func (s *Sieve) each(ctx context.Context, withRecords bool, visit func(Pile) err
 	return err
 }
 
-// Close drops the records. It may be called more than once.
+// Close drops the pairs. It may be called more than once.
 func (s *Sieve) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

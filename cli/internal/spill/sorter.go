@@ -1,7 +1,11 @@
-// Package spill sorts more records than fit in memory.
+// Package spill sorts more data than fits in memory. It deals in pairs of a key and a value, which are both bytes.
 //
-// Add records, each a key and a value, to a [Sorter]. Sort turns it into a [Table], which can be
-// scanned in order or searched by key. Nothing touches the disk while it all fits in memory.
+//   - To sort, add pairs to a [Sorter]. Its Sort gives a [Table], which can be scanned in order or searched by key. If one
+//     scan is enough, [Sorter.Drain] is cheaper.
+//   - To find the differences between two sides that are mostly alike, add both to a [Sieve], which sorts only the pairs
+//     that may differ.
+//
+// Nothing touches the disk while it all fits in memory.
 package spill
 
 import (
@@ -12,7 +16,7 @@ import (
 )
 
 const (
-	// leastMemory keeps a tiny budget from making a run of every record.
+	// leastMemory is the smallest budget. With less, nearly every pair would be written as a sorted run of its own.
 	leastMemory = 16 << 10
 	// streamBuffer is the size of a sequential read or write.
 	streamBuffer = 64 << 10
@@ -20,7 +24,7 @@ const (
 
 var errFinished = errors.New("the sorter is already sorted or closed")
 
-// Sorter collects records. Its methods are safe for concurrent use.
+// Sorter collects pairs. Its methods are safe for concurrent use.
 type Sorter struct {
 	dir    string
 	memory int64
@@ -29,7 +33,7 @@ type Sorter struct {
 	held    arena
 	file    *tempFile // holds the runs; nil until the first
 	runs    []section
-	largest int // the size of the largest record
+	largest int // the size of the largest pair
 	err     error
 }
 
@@ -40,12 +44,12 @@ func NewSorter(dir string, memory int64) *Sorter {
 	return &Sorter{dir: dir, memory: memory, held: arena{chunkSize: int(min(memory/16, 1<<20))}}
 }
 
-// OnePassMemory is about the least memory with which a [Sorter] merges so many bytes of records in one pass.
-func OnePassMemory(recordBytes int64) int64 {
-	return int64(math.Sqrt(2 * streamBuffer * float64(max(recordBytes, 0))))
+// OnePassMemory is about the least memory with which a [Sorter] merges so many bytes of pairs in one pass.
+func OnePassMemory(pairBytes int64) int64 {
+	return int64(math.Sqrt(2 * streamBuffer * float64(max(pairBytes, 0))))
 }
 
-// Add copies a record. Keys may repeat.
+// Add copies a pair. Keys may repeat.
 func (s *Sorter) Add(key, value []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,7 +73,7 @@ func (s *Sorter) writeRun() (err error) {
 	s.held.sort()
 	start := s.file.size
 	for _, e := range s.held.entries {
-		if err := s.file.write(s.held.record(e)); err != nil {
+		if err := s.file.write(s.held.pair(e)); err != nil {
 			return err
 		}
 	}
@@ -78,8 +82,8 @@ func (s *Sorter) writeRun() (err error) {
 	return s.file.flush()
 }
 
-// Sort hands the records over to a table, ordered bytewise by key and then by value.
-// The table outlives the sorter, which takes no more records.
+// Sort hands the pairs over to a table, ordered bytewise by key and then by value.
+// The table outlives the sorter, which takes no more pairs.
 func (s *Sorter) Sort(ctx context.Context) (*Table, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -108,7 +112,8 @@ func (s *Sorter) Sort(ctx context.Context) (*Table, error) {
 	}
 }
 
-// Drain visits the records as a table's Scan would, and drops them. It saves writing and reading them once more.
+// Drain visits the pairs in order, and then drops them. It is cheaper than Sort and Scan, since the last merge is not written
+// to disk.
 func (s *Sorter) Drain(ctx context.Context, visit func(key, value []byte) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -157,7 +162,7 @@ func (s *Sorter) mergePass(ctx context.Context, index *sparseIndex) error {
 	return to.flush()
 }
 
-// Close drops the records, unless Sort has handed them over. It may be called more than once.
+// Close drops the pairs, unless Sort has handed them over. It may be called more than once.
 func (s *Sorter) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -7,21 +7,21 @@ import (
 	"sync"
 )
 
-// blockSize is the least distance between the records that an index points at.
+// blockSize is the least distance between the pairs that an index points at.
 const blockSize = 2 << 10
 
-// Table is sorted records. Scan and Find are safe for concurrent use. The slices that they pass
-// to visit must not be changed, and hold only until it returns. They return visit's first error.
+// Table is a sorted list of pairs. Scan and Find are safe for concurrent use, and stop at the first error of visit. The slices
+// that they pass to visit must not be changed, and are valid only until it returns.
 type Table struct {
 	held arena
 
-	// These stand in for held once the records are on disk.
+	// If the pairs are on disk, held is empty and these are set.
 	file    *tempFile
 	index   *sparseIndex
 	cursors sync.Pool
 }
 
-// Scan visits every record, in order.
+// Scan visits every pair, in order.
 func (t *Table) Scan(ctx context.Context, visit func(key, value []byte) error) error {
 	if t.file != nil {
 		return merge(ctx, t.file, []section{{0, t.file.size}}, visit)
@@ -30,25 +30,25 @@ func (t *Table) Scan(ctx context.Context, visit func(key, value []byte) error) e
 		if n%checkEvery == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err := visit(t.held.record(e)); err != nil {
+		if err := visit(t.held.pair(e)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Find visits the value of each record that has the key, in order.
+// Find visits the value of each pair that has the key, in order.
 func (t *Table) Find(key []byte, visit func(value []byte) error) error {
 	if t.file != nil {
 		return t.findOnDisk(key, visit)
 	}
 	entries := t.held.entries
 	first := sort.Search(len(entries), func(i int) bool {
-		found, _ := t.held.record(entries[i])
+		found, _ := t.held.pair(entries[i])
 		return bytes.Compare(found, key) >= 0
 	})
 	for _, e := range entries[first:] {
-		found, value := t.held.record(e)
+		found, value := t.held.pair(e)
 		if !bytes.Equal(found, key) {
 			break
 		}
@@ -86,7 +86,7 @@ func (t *Table) Close() {
 	t.held, t.file, t.index = arena{}, nil, nil
 }
 
-// sparseIndex knows the key of a record about every stride bytes. It stays within its limit by
+// sparseIndex knows the key of a pair about every stride bytes. It stays within its limit by
 // doubling the stride.
 type sparseIndex struct {
 	stride, limit int64
@@ -128,7 +128,7 @@ func (x *sparseIndex) add(key []byte, offset int64) {
 	x.marks = append(x.marks, mark{offset, len(x.keys)})
 }
 
-// before returns the offset of a record that comes no later than the first one with the key.
+// before returns the offset of a pair that comes no later than the first one with the key.
 func (x *sparseIndex) before(key []byte) int64 {
 	i := sort.Search(len(x.marks), func(i int) bool { return bytes.Compare(x.key(i), key) >= 0 })
 	if i == 0 {

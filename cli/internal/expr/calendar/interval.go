@@ -104,7 +104,8 @@ func (i Interval) scale(scaled func(int64) float64) (Interval, error) {
 		checked(micros >= -(1<<63) && micros < 1<<63)
 }
 
-// standIn returns a float that behaves like i where one operand is infinite.
+// standIn returns the interval's sign as a float, or an infinity. Where an operand is infinite, float arithmetic on these gives
+// the right infinity, or NaN for an error.
 func (i Interval) standIn() float64 {
 	if sign := i.Compare(Interval{}); !i.IsInfinite() {
 		return float64(sign)

@@ -7,8 +7,11 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Spelling returns the instant that text gives in one way of writing times.
+// Spelling parses text that is written in one way, such as ISO 8601 or Unix seconds, and returns its timestamp.
 type Spelling func(text []byte) (int64, error)
+
+// JavaScriptFormat is the [Format] of what JavaScript's Date.toString gives.
+const JavaScriptFormat = `Dy Mon DD YYYY HH24:MI:SS "GMT"TZHTZM`
 
 // ParseSpelling reads a [Format], or the name of a common spelling.
 func ParseSpelling(name string) (Spelling, error) {
@@ -20,7 +23,7 @@ func ParseSpelling(name string) (Spelling, error) {
 	case "unix_ms":
 		return sinceUnix("1000"), nil
 	case "javascript":
-		name = `Dy Mon DD YYYY HH24:MI:SS "GMT"TZHTZM`
+		name = JavaScriptFormat
 	}
 	format, err := ParseFormat(name)
 	return format.Parse, err

@@ -42,8 +42,8 @@ func (z Zone) Local(instant int64) (int64, error) {
 	return Shift(instant, z.offset(unixSeconds(instant))*Second)
 }
 
-// Instant returns when the zone's clocks show a time. If they show it twice, that is the second
-// time; if they skip it, it is read by the offset from before.
+// Instant returns the instant at which the zone's clocks show a local time. If the clocks go back and show it twice, that is
+// the later instant. If they go forward and skip it, it is read with the offset from before the change.
 func (z Zone) Instant(local int64) (int64, error) {
 	unix := unixSeconds(local)
 	offset := z.offset(unix + 86_400)

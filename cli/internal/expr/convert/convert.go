@@ -1,4 +1,8 @@
-// Package convert changes the types of columns, as a cast does or exactly.
+// Package convert changes the types of columns. [New] makes a [Conversion] that either behaves like PostgreSQL's cast, or fails
+// each value that would change.
+//
+// The package also reads MongoDB's Extended JSON, in which a "tag" such as {"$oid": "..."} gives a value its type: see [TypeOf]
+// and [DropTags]. [Normalizer] spells JSON as jsonb does.
 package convert
 
 import (

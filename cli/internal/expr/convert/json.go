@@ -136,7 +136,8 @@ type member struct {
 	start, end int
 }
 
-// object writes the members as they come, then again in order, and moves those over the first.
+// object appends a normalized object. It first appends the members in the order given, then appends them again in their final
+// order, and moves that copy over the first.
 func (n *Normalizer) object(dst []byte, depth int) ([]byte, error) {
 	start, members := len(dst), make([]member, 0, 8)
 	for token := n.token(); token != nil && token[0] != '}'; token = n.token() {

@@ -15,9 +15,9 @@ func appending(appender meaning.Appender) step {
 	}
 }
 
-// readsAs reports whether the text of a value with a meaning may be read as another kind. A cast of
-// an enum or a range to anything but text is no reading of its text. Nor may a type that ferry
-// doesn't know fill a number or bytes, since the bits 101 are five.
+// readsAs reports whether a type such as an enum or a range may be converted to another kind by parsing its text. A cast may
+// not, since PostgreSQL's casts don't work that way. An exact conversion may, except from a type that ferry doesn't implement
+// to a number or bytes: the bit string 101 means five, and its text would be read as 101.
 func readsAs(from *core.Meaning, to core.Kind, mode Mode) bool {
 	switch {
 	case to == core.KindText || meaning.IsText(from):
@@ -44,8 +44,8 @@ func changeMeaning(from, to core.Type, mode Mode) (step, bool) {
 	return convert.then(appending(meaning.Parser(to.Meaning))), ok
 }
 
-// Keys returns the conversion of values to others that compare bytewise as they do by their
-// meaning, and the type of those. It does nothing to a type that needs no such keys.
+// Keys returns a conversion from values to sort keys, and the type of those. The keys compare bytewise as the values do in SQL.
+// Only enums, citext and addresses need them, and for other types the conversion does nothing.
 func Keys(t core.Type) (*Conversion, core.Type) {
 	if t.Kind == core.KindArray {
 		elements, elem := Keys(*t.Elem)

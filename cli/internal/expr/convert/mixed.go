@@ -99,7 +99,7 @@ func escapeTags(c *value.Call, v value.Value) (value.Value, error) {
 	return c.Keep(append(out, v.Bytes[copied:]...)), nil
 }
 
-// own is the type that a JSON value has by itself, as an index into ownKinds.
+// own is the type that a single JSON value has, such as text for a string, as an index into ownKinds.
 type own int
 
 const (

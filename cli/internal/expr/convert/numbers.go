@@ -100,8 +100,8 @@ func floatToInteger(bits int, exact bool) step {
 	}
 }
 
-// floatToNumeric gives, if exact, a whole float's true value, or else the shortest decimal that reads
-// back as the float. A cast keeps only the 15 or 6 digits that every float has, as PostgreSQL's does.
+// floatToNumeric converts a float. An exact conversion gives a whole float's true value, and for any other the shortest decimal
+// that reads back as that float. A cast keeps 15 significant digits, or 6 for a real, as PostgreSQL's does.
 func floatToNumeric(bits int, exact bool) step {
 	digits := -1
 	if !exact && bits == 32 {

@@ -15,7 +15,8 @@ import (
 // step converts one value. A nil step leaves it as it is.
 type step func(c *value.Call, v value.Value) (value.Value, error)
 
-// keep is for a value that stays the same, but moves to another kind of array.
+// keep is the step for a value that doesn't change, but must be copied into another type of Arrow array, as from boolean to
+// integer.
 func keep(_ *value.Call, v value.Value) (value.Value, error) { return v, nil }
 
 func (s step) then(next step) step {
@@ -125,7 +126,8 @@ func betweenTimes(from, to core.Kind, exact bool) (step, bool) {
 	return nil, false
 }
 
-// limit applies the limits of to, as far as those of from don't imply them.
+// limit returns the step that applies the length, precision or resolution of to. It is nil if every value of from is already
+// within them.
 func limit(from, to core.Type, exact bool) step {
 	switch {
 	case to.Kind == core.KindText:

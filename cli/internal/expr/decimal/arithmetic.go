@@ -123,7 +123,8 @@ func Modulo(dst, a, b []byte) ([]byte, error) {
 
 func opposite(a, b []byte) bool { return (a[0] == '-') != (b[0] == '-') }
 
-// standIn returns a float that behaves like n where the other operand is NaN or infinite.
+// standIn returns the sign of n as a float, or an infinity or NaN. Where an operand is not finite, float arithmetic on these
+// gives the right result.
 func standIn(n []byte) float64 {
 	switch {
 	case IsFinite(n):

@@ -1,5 +1,5 @@
-// Package decimal computes on numerics as they travel, in text, with PostgreSQL's scales and limits.
-// Functions append their result to dst. Only powers, and arithmetic past 128 bits, allocate.
+// Package decimal does arithmetic on numerics in the form that batches hold them, which is text such as "-12.50". It has
+// PostgreSQL's scales and limits. Functions append their result to dst. Only powers, and arithmetic past 128 bits, allocate.
 package decimal
 
 import (

@@ -24,7 +24,7 @@ func ParseAddress(text []byte) (netip.Prefix, error) {
 	return netip.PrefixFrom(address, address.BitLen()), value.FailIf(err != nil || address.Zone() != "", errNotAddress)
 }
 
-// Addressing returns the appender that reads an address, and passes it to write.
+// Addressing returns an Appender that parses its text as an address, and passes that to write.
 func Addressing(write func(dst []byte, p netip.Prefix) []byte) Appender {
 	return func(dst, text []byte) ([]byte, error) {
 		p, err := ParseAddress(text)
@@ -35,7 +35,8 @@ func Addressing(write func(dst []byte, p netip.Prefix) []byte) Appender {
 	}
 }
 
-// AppendHost appends an address without its mask. PostgreSQL ends it in dotted form if it starts with just 96 zeros.
+// AppendHost appends an address without its mask. An IPv6 address whose first 96 bits are zero, and whose next 16 are not, ends
+// in dotted form as in PostgreSQL: ::1.2.3.4.
 func AppendHost(dst []byte, p netip.Prefix) []byte {
 	if b := p.Addr().As16(); [12]byte(b[:]) == [12]byte{} && b[12]|b[13] != 0 {
 		return netip.AddrFrom4([4]byte(b[12:])).AppendTo(append(dst, "::"...))

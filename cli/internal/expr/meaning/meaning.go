@@ -1,5 +1,8 @@
-// Package meaning implements the types that travel as text and don't compare as text: enums, citext,
-// inet and cidr. It says which types have an equality or an order, and computes them.
+// Package meaning implements the types that are held as text but don't compare as text: enums, citext, inet and cidr. A
+// [core.Meaning] on a text type says which it is, and nil means plain text.
+//
+// [HasEquality] and [HasOrder] say what ferry can do with a type, [Common] what two types become when they meet, and [Key] how
+// to compare values.
 package meaning
 
 import (

@@ -26,7 +26,8 @@ type piece struct {
 	group int
 }
 
-// pastStart rewrites a translated pattern, in which every literal is an escape, so that nothing matches the start.
+// pastStart rewrites a translated pattern so that `^` and `\A` never match, for searching the rest of a text after a match.
+// That is safe because translate writes every literal as an escape.
 var pastStart = strings.NewReplacer("[^", "[^", "^", noCharacter, `\A`, noCharacter)
 
 const noCharacter = `[^\x00-\x{10FFFF}]`
@@ -153,9 +154,9 @@ func matchesEmpty(re *syntax.Regexp) bool {
 	}
 }
 
-// groupsAreCertain reports whether RE2, which makes each quantifier in turn take all that it can,
-// is sure to agree with PostgreSQL, which makes each group, and each run between groups, as long as
-// it can. They do if a run offers a choice of paths only before anything of varying length.
+// groupsAreCertain reports whether RE2 is sure to give each group the same text as PostgreSQL does. RE2 lets each quantifier in
+// turn take all that it can. PostgreSQL makes each group, and each run of items between groups, as long as it can. The two
+// agree if, within each run, every alternation comes before anything whose length varies.
 func groupsAreCertain(re *syntax.Regexp) bool {
 	parts := []*syntax.Regexp{re}
 	if re.Op == syntax.OpConcat {

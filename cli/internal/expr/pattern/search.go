@@ -11,10 +11,11 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/expr/value"
 )
 
-// One search takes linear time, but may read to the end of the text to find a short match. To
-// search again from each match is then quadratic, so the reading is counted and limited.
+// One search takes linear time, but it may read to the end of the text before it settles on a short match. Searching again
+// after each match can then take quadratic time. So the characters that are read are counted, and limited.
 const (
-	// quickSteps is how much work may go uncounted and hear no stop, since that way is the faster.
+	// quickSteps is how much work is done by regexp's fast functions, which can't be counted or stopped. Beyond it, the text is
+	// fed through a reader.
 	quickSteps = 1 << 24
 	// Beyond that, the searches of a text may read it maxReadings times, and spareReads characters more.
 	maxReadings = 8

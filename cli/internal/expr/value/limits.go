@@ -16,10 +16,10 @@ func (s *Stop) Request() { s.requested.Store(true) }
 // Requested reports whether to stop.
 func (s *Stop) Requested() bool { return s != nil && s.requested.Load() }
 
-// Limits end the computing of a column early. The rows that are left are null, and don't fail.
+// Limits stop the computing of a column early. The remaining rows are then null, and are not reported as failures.
 type Limits struct {
 	Stop *Stop
-	// Room is the bytes that the column may take. It ends with the first value that passes them.
+	// Room is how many bytes the column may take. Computing stops after the first value that exceeds it.
 	Room int
 }
 

@@ -49,9 +49,9 @@ type Call struct {
 	// Null says which Args are null, for a [Function] that takes nulls.
 	Null    []bool
 	Columns []arrow.Array
-	// Memo is for a kernel that is made from some of the arguments, such as a pattern. It lasts one batch.
+	// Memo caches kernels that were prepared from some of the arguments, such as a compiled pattern. It lasts for one batch.
 	Memo map[string]Kernel
-	// Limits are for a kernel that can take long, or make much of little.
+	// Limits are for a kernel to check if it can run for long, or make a large result from a small input.
 	Limits
 
 	varying []varying
@@ -66,7 +66,8 @@ func (c *Call) RowOf(arg int) int { return min(c.row, c.Columns[arg].Len()-1) }
 // Buffer returns empty room to append a result to. It is reused for the next row.
 func (c *Call) Buffer() []byte { return c.arena[c.used:c.used] }
 
-// Keep makes a value of what was appended to Buffer, and moves Buffer past it.
+// Keep turns bytes that were appended to Buffer into a value. The next Buffer in the same row starts after them, so it doesn't
+// overwrite them.
 func (c *Call) Keep(buffer []byte) Value {
 	if cap(buffer) > cap(c.arena) {
 		c.arena, c.used = buffer, 0

@@ -1,6 +1,8 @@
-// Package join finds the rows of an entity that match a batch of keys, by asking its source or in a
-// copy that is staged on disk. Both ways pass each row through the same bytes and sort by them, so
-// they give the same rows in the same order.
+// Package join finds the rows of an entity that match a batch of keys.
+//
+// Describe the join in a [Spec], with a [NewKey] for each equality. Then make a [Joiner] in one of two ways: [Lookup] queries
+// the source for each batch of keys, and [Stage] reads the whole entity once into a sorted table on disk. [Joiner.Match] does
+// the matching. Both ways encode each row as the same bytes and sort by them, so they give the same rows in the same order.
 package join
 
 import (
@@ -22,7 +24,8 @@ import (
 type Spec struct {
 	Many bool
 	Keys []Key
-	// Types are those of the joined columns. Order names those by which the matches of a key are sorted.
+	// Types has the type of each column that is read of the joined entity. Order has the indexes of the columns by which the
+	// matches of one key are sorted.
 	Types []core.Type
 	Order []int
 }
@@ -54,12 +57,12 @@ func Stage(ctx context.Context, spec Spec, dir string, memory int64, scan func(E
 		for g := range s.groups {
 			key = append(key[:0], s.groups[g].key...)
 			err := table.Find(key, func(row []byte) error {
-				if s.settled(g) {
-					return errSettled
+				if s.hasEnough(g) {
+					return errEnough
 				}
 				return s.add(g, row)
 			})
-			if err != nil && !errors.Is(err, errSettled) {
+			if err != nil && !errors.Is(err, errEnough) {
 				return err
 			}
 		}
@@ -68,9 +71,9 @@ func Stage(ctx context.Context, spec Spec, dir string, memory int64, scan func(E
 	return &Joiner{spec: spec, find: find, table: table}, nil
 }
 
-var errSettled = errors.New("no more rows are wanted")
+var errEnough = errors.New("no more rows are wanted")
 
-// Lookup returns a joiner that passes so many keys at a time to lookup. All keys must be Direct.
+// Lookup returns a joiner that calls lookup with at most keysAtOnce keys at a time. Every key of the spec must be Direct.
 func Lookup(spec Spec, keysAtOnce int, lookup func(ctx context.Context, keys core.Batch, emit Emit) error) *Joiner {
 	find := func(ctx context.Context, s *search) error {
 		for first := 0; first < len(s.groups); first += keysAtOnce {
@@ -78,7 +81,7 @@ func Lookup(spec Spec, keysAtOnce int, lookup func(ctx context.Context, keys cor
 			err := lookup(ctx, s.keys(first, end), func(batch core.Batch) error {
 				return spec.encode(batch, func(key, row []byte) error {
 					// A source may give rows that were not asked for, even those of another call.
-					if g, asked := s.byKey[string(key)]; asked && first <= g && g < end && !s.settled(g) {
+					if g, asked := s.byKey[string(key)]; asked && first <= g && g < end && !s.hasEnough(g) {
 						return s.add(g, row)
 					}
 					return nil
@@ -100,8 +103,8 @@ func (j *Joiner) Close() {
 	}
 }
 
-// encode visits each row that has a key. A row is its sorting bytes, its values, its faults, and
-// last the length of the sorting bytes.
+// encode visits each row of the batch that has a key, with both encoded as bytes. An encoded row has four parts: bytes that
+// sort as Order says, the values, the faults, and the length of the first part.
 func (spec *Spec) encode(batch core.Batch, visit func(key, row []byte) error) error {
 	keys := make([]keyColumn, len(spec.Keys))
 	for i, key := range spec.Keys {

@@ -20,22 +20,24 @@ type Key struct {
 	// Field is the field's name, and Column its place among the joined columns.
 	Field  string
 	Column int
-	// Guessed means that the field's type comes from a sample. A value that doesn't fit that type
-	// may then match a row all the same, so it fails rather than matching nothing.
+	// Guessed means that the field's type comes from a sample. A row outside the sample may then have a value of another type.
+	// So a value that doesn't fit the type rejects its record, where it would otherwise just match nothing.
 	Guessed bool
-	// Direct means that values are compared in the field's own type, so they can be looked up.
+	// Direct means that values are compared in the field's own type, so the source can look them up. Other keys need the entity
+	// to be staged.
 	Direct bool
 	// OneToOne means that different values never match the same row.
 	OneToOne bool
 	// Whole means that an array or a document in the field is a key like any other. Otherwise it is an error.
 	Whole bool
-	// Each means that the values are arrays, and that a row is matched for each element. One key of a spec may have it.
+	// Each means that each value is an array, whose elements are matched in turn. At most one key of a spec has it.
 	Each bool
 
 	value, field side
 }
 
-// side turns the values on one side of an equality into bytes, through the first of its forms that takes them.
+// side turns the values on one side of an equality into bytes that are equal when the values match. A mixed value may be a
+// number or text, so a side has several forms, and uses the first that the value fits.
 type side struct {
 	from  core.Type
 	forms []form
@@ -44,7 +46,7 @@ type side struct {
 type form struct {
 	to  core.Type
 	fit *expr.Conversion
-	// toKeys, after fit, gives values that are equal if the fitted ones are equal by their meaning.
+	// toKeys is applied after fit. It makes values that mean the same equal, such as two spellings of a citext.
 	toKeys *expr.Conversion
 	// takes, if set, lists the types that a mixed value may have, so that "7" does not match 7.
 	takes []string
@@ -60,7 +62,8 @@ func NewKey(value, field core.Type) (key Key, err error) {
 	case value.Kind == core.KindJSON && field.Kind == core.KindJSON:
 		common = []core.Type{{Kind: core.KindNumeric}, {Kind: core.KindText}, field}
 	case field.Kind == core.KindJSON, field.Kind == core.KindText && value.Kind == core.KindUUID:
-		// Such a field has several spellings of one value, and a lookup would find only one.
+		// The field may spell one value in several ways, such as a UUID in upper or lower case, and a lookup would find only
+		// one.
 		common = []core.Type{value}
 	case value.Kind == core.KindJSON, value.Kind == core.KindText && field.Kind == core.KindUUID:
 		key.Direct = true
@@ -92,7 +95,8 @@ func sharedMeaning(value, field core.Type) *core.Meaning {
 	return nil
 }
 
-// family names the kinds that compare with each other after one of them.
+// family returns one kind for each group of kinds that can be compared: numeric for all numbers, and timestamptz for dates and
+// timestamps.
 func family(kind core.Kind) core.Kind {
 	switch kind {
 	case core.KindInt16, core.KindInt32, core.KindInt64, core.KindFloat32, core.KindFloat64:
@@ -195,7 +199,8 @@ func appendKey(dst []byte, columns []keyColumn, row int) []byte {
 	return key
 }
 
-// EachValue visits the bytes, as in [Matches.EachKey], that match each row of a batch with a column for each of the spec's keys.
+// EachValue takes a batch of the joined entity that has one column for each of the spec's keys. It visits each row that has a
+// key, with the bytes that [Matches.EachKey] would give for a value that matches it.
 func (spec *Spec) EachValue(fields core.Batch, visit func(row int, value string)) {
 	keys := make([]keyColumn, len(spec.Keys))
 	for i, key := range spec.Keys {

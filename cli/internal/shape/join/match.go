@@ -24,21 +24,22 @@ type Matches struct {
 	// Batch has the matches of each key in turn. In a `one` join it has exactly one row for each
 	// key, of nulls if nothing matches.
 	core.Batch
-	// Offsets has a zero, and then where the matches of each row of the values end.
+	// The matches of row i of the values are the rows of Batch from Offsets[i] up to Offsets[i+1].
 	Offsets []int32
 	// Failures are the keys that reject their records.
 	Failures []expr.Failure
 	// Size is about how many bytes the rows take.
 	Size int64
 
-	// keys has what was looked for, and keyOffsets is Offsets for those. owners has the row of each,
-	// and is nil unless they are the elements of arrays.
+	// keys has each key that was looked for, and keyOffsets is like Offsets for those. If the values are arrays, there is a key
+	// for each element, and owners has the row of each. Otherwise owners is nil.
 	keys       []string
 	keyOffsets []int32
 	owners     []int32
 }
 
-// EachKey visits each key that was looked for, as bytes that are equal if the matches are, with its row and the count of its matches.
+// EachKey visits each key that was looked for, with its row and how many rows it matched. Two keys with equal bytes match the
+// same rows.
 func (m *Matches) EachKey(visit func(row int, key string, matches int)) {
 	for i, key := range m.keys {
 		row := i
@@ -136,7 +137,8 @@ func (j *Joiner) matchKeys(ctx context.Context, values []arrow.Array, skip []boo
 	return m, nil
 }
 
-// group finds the distinct keys, and returns each row's, or -1.
+// group collects the distinct keys in s.groups. It returns the index of each row's group, or -1 for a row that is skipped or
+// can match nothing.
 func (s *search) group(m *Matches, skip []bool) []int {
 	rows := s.columns[0].original.Len()
 	ends := make([]int, rows+1)
@@ -167,7 +169,7 @@ func (s *search) group(m *Matches, skip []bool) []int {
 	return groupOf
 }
 
-// checkGuess fails a row whose key was given up only because of what a sample showed.
+// checkGuess fails a row whose value does not fit the field's type, if that type comes from a sample. See [Key.Guessed].
 func (s *search) checkGuess(m *Matches, row int) {
 	if slices.ContainsFunc(s.columns, func(k keyColumn) bool { return k.isNull(row) }) {
 		return
@@ -202,8 +204,9 @@ func (s *search) keys(first, end int) core.Batch {
 	return all.Take(rows)
 }
 
-// settled reports whether more rows of a key would change nothing.
-func (s *search) settled(g int) bool { return !s.spec.Many && s.groups[g].size > 1 }
+// hasEnough reports whether more matches of a key would change nothing. That is so once a `one` join has found two, which
+// already rejects the record.
+func (s *search) hasEnough(g int) bool { return !s.spec.Many && s.groups[g].size > 1 }
 
 func (s *search) add(g int, row []byte) error {
 	// Each value takes up to eight bytes more in a column than it does here.

@@ -24,7 +24,8 @@ func Sortable(t core.Type) bool {
 	return t.Kind != core.KindJSON && t.Kind != core.KindOpaque && t.Kind != core.KindStruct
 }
 
-// AppendKey appends bytes that are equal exactly when the values are, as a day and 24 hours are.
+// AppendKey appends bytes that are equal exactly when the values are equal in SQL. For example, the intervals '1 day' and '24
+// hours' are.
 func AppendKey(dst []byte, t core.Type, column arrow.Array, row int) []byte {
 	if t.Kind == core.KindInterval || t.Kind == core.KindArray && t.Elem.Kind == core.KindInterval {
 		return AppendOrdered(dst, t, column, row, Order{})
@@ -32,8 +33,8 @@ func AppendKey(dst []byte, t core.Type, column arrow.Array, row int) []byte {
 	return digest.AppendCanonical(dst, t, column, row)
 }
 
-// AppendOrdered appends bytes that compare as the values do, with text bytewise. None is the start
-// of another, so several may follow each other.
+// AppendOrdered appends bytes that sort as the values do, with text sorted bytewise. No encoding is a prefix of another, so
+// several can be joined to sort by several columns.
 func AppendOrdered(dst []byte, t core.Type, column arrow.Array, row int, order Order) []byte {
 	switch {
 	case !column.IsNull(row):
@@ -122,8 +123,8 @@ func appendInterval(dst, v []byte) []byte {
 	return appendInt(appendInt(dst, days), micros)
 }
 
-// appendNumeric writes the class of a number, and for a finite one the count of its whole digits
-// and then all the digits that matter.
+// appendNumeric writes a byte for the number's class, such as negative or NaN. For a finite number, the count of its digits
+// before the point follows, and then its digits without leading and trailing zeros.
 func appendNumeric(dst, v []byte) []byte {
 	const minusInfinity, negative, positive, infinity, nan = 0, 1, 2, 3, 4
 	switch string(v) {

@@ -1,5 +1,7 @@
-// Package rowcode writes single values as bytes: in one form that can be read back, and in
-// another that sorts as the values do.
+// Package rowcode encodes single values of Arrow columns as bytes, for sorting and storing them on disk.
+//
+// [Append] and [Decode] keep a value exactly. [AppendOrdered] gives bytes that sort as the values do, and [AppendKey] bytes
+// that are equal when the values are. Those two can't be decoded.
 package rowcode
 
 import (

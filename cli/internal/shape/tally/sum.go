@@ -15,7 +15,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// sum adds integers or numerics. It counts in units of the finest scale that it has met.
+// sum adds integers or numerics exactly. The total is units / 10^scale, where scale is the most decimals that any value has
+// had.
 type sum struct {
 	mu    sync.Mutex
 	units big.Int

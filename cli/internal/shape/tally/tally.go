@@ -18,7 +18,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Tally is an aggregate in the making. Nulls don't count.
+// Tally is the running state of one aggregate. It ignores nulls.
 type Tally interface {
 	// Add takes more values. It is safe for concurrent use.
 	Add(column arrow.Array) error
@@ -156,7 +156,8 @@ func (d *distinct) Result(ctx context.Context) (arrow.Array, error) {
 	return single(total), err
 }
 
-// Weights adds up a number for each distinct key.
+// Weights adds up a weight for each distinct key, counting a key once however often it is added. A key must have the same
+// weight each time.
 type Weights struct{ Sorter *spill.Sorter }
 
 // Add notes a key, which must not be empty. It is safe for concurrent use.

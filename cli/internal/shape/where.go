@@ -11,7 +11,7 @@ import (
 // Condition is one of the parts that `and` joins at the top of a flow's `where:`.
 type Condition struct {
 	Text string
-	// Filter says the same of the driver's fields. It is nil if no filter can.
+	// Filter is the same condition in a form that a source can apply. It is nil if there is no such form.
 	Filter *core.Filter
 }
 
@@ -19,14 +19,14 @@ type Condition struct {
 // that is not true, whatever it holds in the fields of the later ones.
 func (m *Mapping) Conditions() []Condition { return m.conditions }
 
-// stage is a condition, with the records that get past it.
-type stage struct {
+// conjunct is a compiled [Condition]. records are those that pass it and all the conjuncts before it.
+type conjunct struct {
 	Condition
 	records *scope
 }
 
-// compileStages compiles the flow's `where:`, and notes which picks and joins each part depends on.
-func (c *compiler) compileStages() {
+// compileConjuncts compiles the flow's `where:` a conjunct at a time, and notes which picks and joins each one needs.
+func (c *compiler) compileConjuncts() {
 	if c.records = c.root; c.flow.Where == nil {
 		return
 	}
@@ -34,7 +34,7 @@ func (c *compiler) compileStages() {
 	where := parsed(c.flow.Where)
 	c.nullTests = where.NullTests()
 	for _, e := range where.Conjuncts() {
-		next := stage{Condition{Text: e.Text()}, new(*c.records)}
+		next := conjunct{Condition{Text: e.Text()}, new(*c.records)}
 		next.records.outer, next.records.where = c.records, c.evaluate(c.records, func(names expr.Scope) (*expr.Program, diag.List) {
 			program, problems := e.CompileCondition(names)
 			if program != nil {
@@ -45,31 +45,31 @@ func (c *compiler) compileStages() {
 		if next.records.where != nil {
 			c.warnOfNulls(c.records, e)
 		}
-		c.stages, c.records = append(c.stages, next), next.records
-		c.driver.staged = append(c.driver.staged, len(c.driver.picks))
+		c.conjuncts, c.records = append(c.conjuncts, next), next.records
+		c.mainSource.picksByConjunct = append(c.mainSource.picksByConjunct, len(c.mainSource.picks))
 		for _, j := range c.joins {
-			if j.rel.staged = append(j.rel.staged, len(j.rel.picks)); !j.compiled {
-				j.stage = len(c.stages)
+			if j.rel.picksByConjunct = append(j.rel.picksByConjunct, len(j.rel.picks)); !j.compiled {
+				j.firstConjunct = len(c.conjuncts)
 			}
 		}
 	}
 }
 
-// picksBy is how many of the picks are read up to a stage. After the last, that is all.
-func (r *relation) picksBy(stage int) int {
-	if stage < len(r.staged) {
-		return r.staged[stage]
+// picksBy returns how many of the picks are read by a conjunct and those before it. Past the last conjunct, all are.
+func (r *relation) picksBy(conjunct int) int {
+	if conjunct < len(r.picksByConjunct) {
+		return r.picksByConjunct[conjunct]
 	}
 	return math.MaxInt
 }
 
-// sift filters the records that the flow's `where:` drops, and joins the others.
-func (p *pass) sift() error {
-	for i, stage := range p.stages {
-		if err := p.joinAll(i); err != nil {
+// applyWhere filters out the records that the flow's `where:` drops, and makes the joins for the others.
+func (p *pass) applyWhere() error {
+	for i, conjunct := range p.conjuncts {
+		if err := p.joinFor(i); err != nil {
 			return err
 		}
-		kept, err := p.rows(stage.records)
+		kept, err := p.rows(conjunct.records)
 		if err != nil {
 			return err
 		}
@@ -79,5 +79,5 @@ func (p *pass) sift() error {
 			}
 		}
 	}
-	return p.joinAll(len(p.stages))
+	return p.joinFor(len(p.conjuncts))
 }

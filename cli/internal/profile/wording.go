@@ -23,7 +23,7 @@ type Named struct {
 	*Profile
 }
 
-// percent never rounds to none or to all.
+// percent spells a share. It gives 0% and 100% only when they are exact.
 func percent(part, whole int64) string {
 	switch share := 100 * float64(part) / float64(max(whole, 1)); {
 	case part == 0, part == whole:
@@ -110,7 +110,7 @@ func (c ShapeCount) label() string {
 	return string(c.Shape)
 }
 
-// label redacts before it cuts, since a part of a secret would not be found.
+// label spells a common value, cut to a width. It redacts before it cuts, since the redactor would not recognize half a secret.
 func (c ValueCount) label(redactor *diag.Redactor, width int) string {
 	if c.Unshown {
 		return "(a long " + string(c.Type) + ")"
