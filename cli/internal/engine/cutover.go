@@ -15,7 +15,8 @@ import (
 // CutoverOptions say how to cut over.
 type CutoverOptions = journal.Cutover
 
-// Cutover moves the application from a followed run's sources to its targets. approve gets the steps, and its error leaves them undone.
+// Cutover moves the application from a followed run's sources to its targets. It first shows approve the steps, and
+// does none of them if that returns an error.
 func (e *Engine) Cutover(ctx context.Context, run string, options CutoverOptions, approve func(steps []string) error) error {
 	j, err := e.openFollowed(ctx, run)
 	if err != nil {
@@ -110,7 +111,7 @@ func (e *Engine) Reopen(ctx context.Context, run string) error {
 		return err
 	}
 	return e.own(ctx, j, diag.RunLive, func(ctx context.Context, pipe *pipeline.Pipeline) error {
-		// The phase first: once writes go on, no process may say that the application can move.
+		// Save the phase first: once writes go on, no process may say that the application can move.
 		r := &runner{engine: e, pipe: pipe, journal: j, plan: j.Plan}
 		err := r.saveFollowing(ctx, func(state *journal.Following) {
 			if state.Phase.Ended() {

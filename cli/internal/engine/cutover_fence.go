@@ -3,18 +3,12 @@ package engine
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
-	"slices"
 
-	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
-	"github.com/ferry-migrate/ferry/cli/internal/plan"
-	"github.com/ferry-migrate/ferry/cli/internal/verify"
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// closeFences stops the writes, unless the user does, and waits for those under way.
+// closeFences stops the sources' writes, and waits for those under way. It does nothing under --no-fence.
 func (e *Engine) closeFences(ctx context.Context, j *journal.Journal) error {
 	if !j.Following.Fenced {
 		return nil
@@ -22,7 +16,8 @@ func (e *Engine) closeFences(ctx context.Context, j *journal.Journal) error {
 	return e.eachFence(ctx, j, "closing", func(f core.Fencer) func(context.Context, core.Log) error { return f.CloseFence })
 }
 
-// callOff gives a cutover up, unless another process has taken the run over and does so. owned is the context that then ends.
+// callOff gives a cutover up. If another process has taken the run over, that one does so instead. owned is the context
+// that ends at a takeover, and ctx must outlive it.
 func (r *runner) callOff(ctx, owned context.Context) (err error) {
 	ours := r.journal.Following
 	if !takenOver(owned) {
@@ -32,14 +27,14 @@ func (r *runner) callOff(ctx, owned context.Context) (err error) {
 		_ = r.pipe.Confirm(ctx) // it ends owned, if that is why
 	}
 	if takenOver(owned) && ours.Fenced {
-		return cmp.Or(r.mendFences(ctx, ours.Cutovers), err)
+		return cmp.Or(r.restoreFences(ctx, ours.Cutovers), err)
 	}
 	return err
 }
 
-// mendFences leaves the fences as the run's state has them. It is for a process that has lost the run during a cutover,
-// since a source that can't refuse a late call may have let it close or lift one.
-func (r *runner) mendFences(ctx context.Context, cutover int) error {
+// restoreFences makes the fences match the run's stored state. A process calls it when it has lost the run during a
+// cutover. It may have closed or lifted a fence after the takeover, since not every source can refuse such a late call.
+func (r *runner) restoreFences(ctx context.Context, cutover int) error {
 	now := &journal.Journal{Store: r.journal.Store, Run: r.journal.Run, Plan: r.plan}
 	if err := r.engine.retrier().Retry(ctx, "reading the run's state", now.ReadFollowing); err != nil {
 		return r.pipe.Connections.ExplainStore(err)
@@ -53,108 +48,4 @@ func (r *runner) mendFences(ctx context.Context, cutover int) error {
 	default: // a later cutover is at work, and finds any write that gets through
 		return nil
 	}
-}
-
-// unfencedDigests gathers the digests of all the carried data that no fence guards.
-func (r *runner) unfencedDigests(of func(*carrying, core.UnfencedCarry) (map[string]string, error)) (map[string]string, error) {
-	all := map[string]string{}
-	for _, c := range r.carries {
-		move, ok := c.move.(core.UnfencedCarry)
-		if !ok || len(c.Detail) == 0 {
-			continue
-		}
-		digests, err := of(c, move)
-		if err != nil {
-			return nil, c.explain(err, diag.StepFailed, "look for late writes")
-		}
-		for name, digest := range digests {
-			all[fmt.Sprintf("%s of `%s`", name, c.From)] = digest
-		}
-	}
-	return all, nil
-}
-
-// syncedDigests are those of the last sync.
-func (r *runner) syncedDigests() map[string]string {
-	all, _ := r.unfencedDigests(func(_ *carrying, move core.UnfencedCarry) (map[string]string, error) {
-		return move.SyncedDigests(), nil
-	})
-	return all
-}
-
-// unfencedWrites names the data whose digests are no longer these.
-func (r *runner) unfencedWrites(ctx context.Context, synced map[string]string) (changed []string, _ error) {
-	now, err := r.unfencedDigests(func(c *carrying, move core.UnfencedCarry) (digests map[string]string, err error) {
-		err = c.call(ctx, "looking for late writes", false, func(ctx context.Context, _ core.CarryJob) (err error) {
-			digests, err = move.DigestData(ctx)
-			return err
-		})
-		return digests, err
-	})
-	for _, name := range slices.Sorted(maps.Keys(synced)) {
-		if now[name] != synced[name] {
-			changed = append(changed, name)
-		}
-	}
-	return changed, err
-}
-
-// refuseUnfencedWrites gives a cutover up if data that the log doesn't cover has changed since the pause copied it.
-// The fence can't stop every such change: a large object has no trigger, a materialized view can be refreshed, and
-// a view can call a function that reads tables which the catalog doesn't list.
-func (f *following) refuseUnfencedWrites(ctx context.Context) error {
-	synced := f.syncedDigests()
-	if len(synced)+len(f.syncedTargets) == 0 {
-		return nil
-	}
-	if err := f.engine.closeFences(ctx, f.journal); err != nil { // again, to wait for those who have begun to write since
-		return err
-	}
-	changed, err := f.unfencedWrites(ctx, synced)
-	if err != nil {
-		return err
-	}
-	outdated, err := verify.Outdated(ctx, f.pipe, f.journal, f.syncedTargets)
-	for _, target := range outdated {
-		changed = append(changed, target.String())
-	}
-	if err != nil || changed == nil {
-		return err
-	}
-	return blocked("no fence can stop those writers, so stop them yourself, and cut over again", "someone wrote to %s during the cutover, so it was given up", changed[0])
-}
-
-// checkUnfenced comes after the pause, since a write may have come while refuseUnfencedWrites was looking.
-func (r *runner) checkUnfenced(ctx context.Context) (checks []journal.Check, _ error) {
-	fail := func(check journal.Check, written string) {
-		check.Outcome, check.Detail = journal.Broken, fmt.Sprintf("someone wrote to %s after the last sync, and the target lacks that", written)
-		check.Help = "stop that writer, and make its change in the target; or go back to the source with `cutover --reopen`"
-		checks = append(checks, check)
-	}
-	changed, err := r.unfencedWrites(ctx, r.journal.Following.Synced)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range changed {
-		fail(journal.Check{Name: journal.SchemaCheck, Code: diag.SchemaDiffers}, name)
-	}
-	// The application may be writing to the targets by now, so a flow that reads one may rightly give other rows.
-	synced := maps.Clone(r.journal.Following.SyncedTargets)
-	maps.DeleteFunc(synced, func(flow string, _ []core.TargetSummary) bool { return readsTargets(r.plan, r.plan.Flow(flow)) })
-	outdated, err := verify.Outdated(ctx, r.pipe, r.journal, synced)
-	for _, target := range outdated {
-		fail(journal.Check{Flow: target.Flow, Target: target.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, target.String())
-	}
-	return checks, err
-}
-
-// readsTargets reports whether the rows that a flow gives depend on what a target's database holds.
-func readsTargets(p *plan.Plan, flow *plan.Flow) bool {
-	flows := []*plan.Flow{flow}
-	if flow.Tie != "" {
-		flows = p.Tied(flow.Tie)
-	}
-	return slices.ContainsFunc(flows, func(flow *plan.Flow) bool {
-		return flow.FedBy() != "" || len(p.ChangedFor(flow)) > 0 || slices.ContainsFunc(flow.Links, func(link plan.Link) bool { return link.Outside != nil })
-	})
 }

@@ -16,11 +16,12 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// mostRoundsToSettle is how many rounds a cutover runs while it waits for one that is short enough to stop writes for.
-const mostRoundsToSettle = 20
+// mostRoundsBeforePause is how many rounds a cutover runs while it waits for one that is short enough to stop writes
+// for.
+const mostRoundsBeforePause = 20
 
-// keylessShare limits the comparison of targets with no key, in the pause, to this fraction of the timeout. If it
-// would take longer it is left out, and the verdict says so.
+// Targets with no key are compared in the pause only if that takes less than the timeout divided by keylessShare.
+// Otherwise the verdict says that they were compared just before it.
 const keylessShare = 10
 
 // notCutOver is why a cutover was refused or given up. The run can go on following.
@@ -37,8 +38,8 @@ func blocked(help, format string, args ...any) error {
 	return notCutOver{diag.List{diag.New(diag.CutoverBlocked, diag.Position{}, format, args...).WithHelp("%s", help)}}
 }
 
-// cutOver stops the writes, applies the last of them, and readies the targets. Until the run's phase is
-// [journal.PhaseMoved], any failure gives the cutover up, and a crash leaves that to the next process.
+// cutOver stops the writes, applies the last of them, and makes the targets ready for the application. Until the run's
+// phase is [journal.PhaseMoved], any failure gives the cutover up. After a crash, the next process gives it up.
 func (f *following) cutOver(ctx context.Context, options journal.Cutover) error {
 	if err := f.readyToCutOver(ctx, options); err != nil {
 		return err
@@ -50,7 +51,7 @@ func (f *following) cutOver(ctx context.Context, options journal.Cutover) error 
 		return err
 	}
 	pause, err := f.whileStopped(ctx, options)
-	lasting, cancel := outlasting(ctx)
+	lasting, cancel := uninterruptible(ctx)
 	defer cancel()
 	if err != nil {
 		return cmp.Or(f.callOff(lasting, ctx), err)
@@ -65,17 +66,18 @@ func (f *following) cutOver(ctx context.Context, options journal.Cutover) error 
 	return f.finishCutover(ctx)
 }
 
-// outlasting goes on after Ctrl-C, since the application must get its source back, or hear that it may move.
-func outlasting(ctx context.Context) (context.Context, context.CancelFunc) {
+// uninterruptible returns a context that Ctrl-C doesn't end, for up to a minute. The application must either get its
+// source back, or be told that it may move.
+func uninterruptible(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 }
 
-// readyToCutOver does all that can be done while writes go on, and refuses if stopping them would be in vain.
+// readyToCutOver does all that can be done while writes go on. It refuses if the cutover would fail or time out anyway.
 func (f *following) readyToCutOver(ctx context.Context, options journal.Cutover) error {
-	if err := f.stillRight(ctx); err != nil {
+	if err := f.requireVerified(ctx); err != nil {
 		return err
 	}
-	if err := f.SyncRest(ctx); err != nil {
+	if err := f.SyncUnfollowed(ctx); err != nil {
 		return err
 	}
 	if err := f.syncCarried(ctx); err != nil && !refusedCutover(err) {
@@ -84,9 +86,10 @@ func (f *following) readyToCutOver(ctx context.Context, options journal.Cutover)
 	if err := f.eachFollowedCarry(ctx, "filling the views", func(c core.FollowedCarry) carryCall { return c.Fill }); err != nil {
 		return err
 	}
-	// Now that little differs, it takes as long as it will in the pause.
+	// Rehearse the pause's comparisons. Little differs after the sync above, so they take as long now as they will
+	// then.
 	began := time.Now()
-	if _, err := f.settleRest(ctx); err != nil && !refusedCutover(err) {
+	if _, err := f.syncAndVerifyUnfollowed(ctx); err != nil && !refusedCutover(err) {
 		return err
 	}
 	if _, err := f.unfencedWrites(ctx, f.syncedDigests()); err != nil {
@@ -105,7 +108,7 @@ func (f *following) readyToCutOver(ctx context.Context, options journal.Cutover)
 	if _, err := f.Round(ctx, f.timeKeyless); err != nil {
 		return err
 	}
-	return f.stillRight(ctx)
+	return f.requireVerified(ctx)
 }
 
 // timeKeyless compares the targets with no key, and notes how long that takes.
@@ -128,8 +131,8 @@ func (f *following) uncomparedKeyless() (exceptions []core.Exception) {
 	return exceptions
 }
 
-// stillRight refuses a cutover over a failed verification, or over dead letters that break the error policy.
-func (f *following) stillRight(ctx context.Context) error {
+// requireVerified refuses a cutover if verification has failed, or if the dead letters break the error policy.
+func (f *following) requireVerified(ctx context.Context) error {
 	if _, err := f.noteFaults(ctx); err != nil {
 		return err
 	}
@@ -146,12 +149,12 @@ func (f *following) stillRight(ctx context.Context) error {
 	return nil
 }
 
-// settleRest syncs and verifies the flows that are not followed.
-func (f *following) settleRest(ctx context.Context) (*journal.Verification, error) {
-	if err := f.SyncRest(ctx); err != nil {
+// syncAndVerifyUnfollowed syncs and verifies the flows that are not followed.
+func (f *following) syncAndVerifyUnfollowed(ctx context.Context) (*journal.Verification, error) {
+	if err := f.SyncUnfollowed(ctx); err != nil {
 		return nil, err
 	}
-	verification, err := f.VerifyRest(ctx)
+	verification, err := f.VerifyUnfollowed(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -197,10 +200,10 @@ func (f *following) whileStopped(ctx context.Context, options journal.Cutover) (
 	return began, err
 }
 
-// awaitShortRound runs rounds until the lag is small: the last round, in the pause, has about as much to do.
+// awaitShortRound runs rounds until one is short. The last round, in the pause, will have about as much to do.
 func (f *following) awaitShortRound(ctx context.Context, timeout time.Duration) error {
 	shortest := time.Duration(math.MaxInt64)
-	for range mostRoundsToSettle {
+	for range mostRoundsBeforePause {
 		outcome, err := f.Round(ctx, nil)
 		if err != nil || outcome.Changes == 0 || outcome.Took < timeout/2 && (outcome.Took >= shortest || outcome.Took < roundPause) {
 			return err
@@ -213,6 +216,7 @@ func (f *following) awaitShortRound(ctx context.Context, timeout time.Duration) 
 	return blocked("wait for a quieter time, or raise --timeout", "the lag is still %s, and writes may be stopped for %s", shortest.Round(10*time.Millisecond), timeout)
 }
 
+// lastSteps is the work of the pause. It adds what it checks to verification.
 func (f *following) lastSteps(ctx context.Context, verification *journal.Verification, timeout time.Duration) error {
 	if err := f.engine.closeFences(ctx, f.journal); err != nil {
 		return err
@@ -225,9 +229,9 @@ func (f *following) lastSteps(ctx context.Context, verification *journal.Verific
 		return err
 	}
 	last := f.journal.Following.Changes
-	rest, err := f.settleRest(ctx)
+	unfollowed, err := f.syncAndVerifyUnfollowed(ctx)
 	if err == nil {
-		err = f.stillRight(ctx)
+		err = f.requireVerified(ctx)
 	}
 	if err == nil {
 		err = f.sameSchema(ctx)
@@ -249,11 +253,12 @@ func (f *following) lastSteps(ctx context.Context, verification *journal.Verific
 		return blocked("stop every writer, also those that may pass a fence, and cut over again", "the source was written to during the cutover, so it was given up")
 	}
 	verification.At = time.Now().UTC()
-	verification.Checks, verification.Exceptions = append(verification.Checks, rest.Checks...), slices.Concat(verification.Exceptions, rest.Exceptions, f.staleExpectations(), f.uncomparedKeyless())
+	verification.Checks, verification.Exceptions = append(verification.Checks, unfollowed.Checks...), slices.Concat(verification.Exceptions, unfollowed.Exceptions, f.staleExpectations(), f.uncomparedKeyless())
 	return nil
 }
 
-// staleExpectations counts those that changes may have broken since. Computing them again would make the pause grow with the data.
+// staleExpectations gives an exception for the expectations that were checked before the latest changes. Checking them
+// again would make the pause grow with the data.
 func (f *following) staleExpectations() (stale []core.Exception) {
 	for _, flow := range f.plan.Flows {
 		if count := flow.Mapping.Expectations().Count; count > 0 && !flow.SyncedAtCutover() && f.journal.Following.Changes != f.journal.Following.Compared {
@@ -290,7 +295,8 @@ func (f *following) arm(ctx context.Context) error {
 	return err
 }
 
-// giveUp takes back a cutover that has not reached the application: it lets writes through, and sets aside again what rounds can't have.
+// giveUp takes back a cutover before the application has moved. It lifts the fences, and again postpones the targets'
+// triggers and foreign keys, so that rounds can go on.
 func (r *runner) giveUp(ctx context.Context) error {
 	// A state store that hangs must not keep the writes stopped.
 	briefly, cancel := limits.Briefly(ctx)
@@ -340,7 +346,7 @@ func (r *runner) finishCutover(ctx context.Context) error {
 		failure := diag.New(diag.VerifyFailed, diag.Position{}, "the application may move, but the cutover is not finished: %v", err).WithHelp("the source stays fenced")
 		return diag.Then(diag.List{failure}, "cutover", "--yes", r.journal.Run)
 	}
-	// An earlier try may have left its own.
+	// An earlier try may have stored these checks already.
 	verification.Checks = append(slices.DeleteFunc(verification.Checks, func(check journal.Check) bool {
 		return check.Name == journal.KeysCheck || check.Name == journal.SchemaCheck
 	}), verify.Audit(ctx, r.pipe, r.journal)...)

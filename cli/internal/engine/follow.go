@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
-	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/retry"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -25,7 +23,7 @@ import (
 // a few milliseconds however little it finds, so rounds with no pause would keep a core busy.
 const roundPause = 200 * time.Millisecond
 
-// goal is where a command takes a followed run. The zero goal follows until the run is stopped or cut over.
+// goal says what a command wants of a followed run. The zero goal follows until the run is stopped or cut over.
 type goal struct {
 	// Once catches up and ends. Verify also verifies again, and Cutover cuts over.
 	Once    bool             `json:"-"`
@@ -49,87 +47,6 @@ func (r *runner) setPhase(ctx context.Context, phase journal.Phase) error {
 	return r.saveFollowing(ctx, func(state *journal.Following) { state.Phase = phase })
 }
 
-// openLogs opens each source's log that is not open yet. It comes before the run reads anything.
-func (r *runner) openLogs(ctx context.Context) error {
-	for _, log := range r.plan.Logs(r.journal.Run) {
-		if r.journal.Following.Positions[log.Connection] != nil {
-			continue
-		}
-		c := r.pipe.Connections.Get(log.Connection)
-		var position core.Position
-		err := r.pipe.Ask(ctx, c.Name, "opening the log of "+c.Name, func(ctx context.Context) (err error) {
-			position, err = c.Source.(core.Follower).OpenLog(ctx, log.Log, func(whom string) {
-				r.pipe.Log.Warn("the log of "+c.Name+" can't be opened until an older transaction ends", "waiting_for", diag.Printable(whom))
-			})
-			return err
-		})
-		if err != nil {
-			return diag.Explain(err, diag.StepFailed, c.At, "could not open the log of `%s`", c.Name)
-		}
-		r.pipe.Snapshots.Renew(c.Name) // a carry may have taken one, which lacks what came before the log
-		err = r.saveFollowing(ctx, func(state *journal.Following) {
-			state.Positions = r.journal.SetPosition(state.Positions, c.Name, position)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// loadToFollow is load for a followed run, which leaves the targets unfinished.
-func (r *runner) loadToFollow(ctx context.Context) error {
-	// A process that wakes late stores nothing more.
-	if err := r.saveFollowing(ctx, func(*journal.Following) {}); err != nil {
-		return err
-	}
-	if err := r.takeAndPrepare(ctx); err != nil || r.journal.Following.Phase.Ended() {
-		return err
-	}
-	if r.journal.Following.Phase == journal.PhaseFencing {
-		lasting, cancel := outlasting(ctx)
-		defer cancel()
-		if err := cmp.Or(r.callOff(lasting, ctx), ctx.Err()); err != nil {
-			return err
-		}
-	}
-	if err := r.openLogs(ctx); err != nil {
-		return err
-	}
-	if r.journal.Following.Phase.HasRounds() && !r.journal.Following.Replanned {
-		return nil
-	}
-	if !r.journal.Following.Replanned {
-		if err := r.partitionSmall(ctx); err != nil {
-			return r.pipe.Connections.ExplainStore(err)
-		}
-		if err := r.loadBeside(ctx); err != nil {
-			return err
-		}
-	}
-	if err := r.carry(ctx, inPhase(core.PhaseKeys)); err != nil {
-		return err
-	}
-	err := r.eachSink(ctx, "indexing", func(sink core.Receiver) sinkCall { return sink.FinishKeys })
-	if err != nil {
-		return err
-	}
-	accounts, err := limits.Fetch(ctx, r.pipe.Retrier, "reading the run's state", r.journal.Accounts)
-	if err != nil {
-		return r.pipe.Connections.ExplainStore(err)
-	}
-	return r.saveFollowing(ctx, func(state *journal.Following) {
-		state.Phase, state.Replanned = journal.PhaseCatchingUp, false
-		for _, flow := range r.plan.Flows {
-			// The load of a table with no key can't be matched with its log. A comparison in a round's snapshot can.
-			level := flow.Coverage.Level
-			if (flow.LoadedByRound() || accounts[flow.Name].Moved) && level != core.NotLogged || level == core.ByRows || level == core.ByInserts {
-				state.AddResync(flow.Name)
-			}
-		}
-	})
-}
-
 type sinkCall = func(context.Context, core.Load) error
 
 // eachSink makes one call about all the targets of each sink.
@@ -144,11 +61,11 @@ func (r *runner) eachSink(ctx context.Context, doing string, call func(core.Rece
 	return nil
 }
 
-// following is one process's work on a followed run that is loaded.
+// following is one process's work on a followed run whose load is done.
 type following struct {
 	*runner
 	*follow.Follower
-	// asked is the request last seen, and polled when.
+	// asked is the request that the last poll of the state store found, and polled is when that was.
 	asked  journal.Request
 	polled time.Time
 	// serving is the ID of the request that is being carried out, if any.
@@ -178,7 +95,7 @@ func (r *runner) follow(ctx context.Context) error {
 	f := &following{runner: r}
 	if f.Follower, err = follow.New(ctx, r.pipe, r.journal, dir); err == nil {
 		defer f.Close()
-		err = r.withSchemaChanges(ctx, f.pursueThroughOutages(ctx))
+		err = r.withSchemaChanges(ctx, f.runThroughOutages(ctx))
 	}
 	if _, explained := errors.AsType[diag.List](err); err != nil && !explained {
 		return diag.Explain(pipeline.ExplainTakeover(r.journal.Run, err), diag.StepFailed, diag.Position{}, "following failed")
@@ -186,11 +103,11 @@ func (r *runner) follow(ctx context.Context) error {
 	return err
 }
 
-// pursueThroughOutages is pursue for a process that follows until it is stopped: it waits for a server that is down,
+// runThroughOutages is runToGoal for a process that follows until it is stopped: it waits for a server that is down,
 // however long that takes. Every other goal has someone waiting for it, and fails after the usual retries.
-func (f *following) pursueThroughOutages(ctx context.Context) error {
+func (f *following) runThroughOutages(ctx context.Context) error {
 	if f.goal != (goal{}) {
-		return f.pursue(ctx)
+		return f.runToGoal(ctx)
 	}
 	var last error
 	return f.pipe.Outlast(ctx, "following", func(ctx context.Context) error {
@@ -205,12 +122,12 @@ func (f *following) pursueThroughOutages(ctx context.Context) error {
 				return diag.Then(diag.Explain(last, diag.StepFailed, diag.Position{}, "the cutover failed"), "cutover", "--yes", f.journal.Run)
 			}
 		}
-		last = f.pursue(ctx)
+		last = f.runToGoal(ctx)
 		return last
 	})
 }
 
-func (f *following) pursue(ctx context.Context) error {
+func (f *following) runToGoal(ctx context.Context) error {
 	if err := f.catchUp(ctx); err != nil {
 		return err
 	}
@@ -224,7 +141,7 @@ func (f *following) pursue(ctx context.Context) error {
 	case f.Cutover != nil:
 		return f.cutOver(ctx, *f.Cutover)
 	case f.Once || f.goal.Verify:
-		return f.pause(ctx)
+		return f.endCaughtUp(ctx)
 	default:
 		return f.keepUp(ctx)
 	}
@@ -237,8 +154,9 @@ func (f *following) catchUp(ctx context.Context) error {
 	if phase.End(); err != nil || f.journal.Following.Phase == journal.PhaseFollowing {
 		return err
 	}
-	// Flows that rounds don't keep current may hold passing duplicates too, or not be loaded at all.
-	if err := f.SyncRest(ctx); err != nil {
+	// The flows that rounds don't keep current may not be loaded yet. They may also hold duplicates from a changing
+	// source, which would break a unique index.
+	if err := f.SyncUnfollowed(ctx); err != nil {
 		return err
 	}
 	if err := f.setPhase(ctx, journal.PhaseIndexing); err != nil {
@@ -258,8 +176,8 @@ func (r *runner) finishAll(ctx context.Context) error {
 	return r.eachSink(ctx, "indexing", func(sink core.Receiver) sinkCall { return sink.(core.Sink).Finish })
 }
 
-// rest waits until the next round is due.
-func rest(ctx context.Context, outcome follow.Outcome) error {
+// awaitNextRound waits until the next round is due.
+func awaitNextRound(ctx context.Context, outcome follow.Outcome) error {
 	return retry.Sleep(ctx, roundPause-outcome.Took)
 }
 
@@ -267,7 +185,7 @@ func rest(ctx context.Context, outcome follow.Outcome) error {
 func (f *following) verifyLive(ctx context.Context) error {
 	var verification *journal.Verification
 	err := f.journal.Step(ctx, "verifying", "", func() (err error) {
-		verification, err = f.Follower.Verify(ctx, rest)
+		verification, err = f.Follower.Verify(ctx, awaitNextRound)
 		return err
 	})
 	if err != nil {
@@ -277,7 +195,7 @@ func (f *following) verifyLive(ctx context.Context) error {
 }
 
 func (f *following) noteVerification(ctx context.Context, verification *journal.Verification) error {
-	// In this order, no crash leaves a run that counts as verified beside a verification that has failed.
+	// Verified is cleared before a failed verification is stored, so that no crash leaves a run that has both.
 	if !verification.Passed() {
 		if err := f.saveFollowing(ctx, func(state *journal.Following) { state.Verified = false }); err != nil {
 			return err
@@ -298,9 +216,9 @@ func (f *following) noteFaults(ctx context.Context) (bool, error) {
 	return true, f.noteVerification(ctx, &journal.Verification{At: time.Now().UTC(), Checks: faults})
 }
 
-// pause ends a process that has caught up. The run stays open.
-func (f *following) pause(ctx context.Context) error {
-	if err := f.SyncRest(ctx); err != nil {
+// endCaughtUp records that the run has caught up, for a process that then exits. The run stays open.
+func (f *following) endCaughtUp(ctx context.Context) error {
+	if err := f.SyncUnfollowed(ctx); err != nil {
 		return err
 	}
 	if _, err := f.noteFaults(ctx); err != nil {
@@ -329,14 +247,15 @@ func (f *following) keepUp(ctx context.Context) error {
 		if err := f.serve(ctx); err != nil {
 			return err
 		}
-		if err := rest(ctx, outcome); err != nil && !f.journal.Following.Phase.Ended() {
+		if err := awaitNextRound(ctx, outcome); err != nil && !f.journal.Following.Phase.Ended() {
 			return err
 		}
 	}
 	return nil
 }
 
-// announce says that the run is following, and whether it can be cut over. No failure here stops the stream.
+// announce says that the run is following, and logs what would block a cutover. None of those problems stops the
+// rounds.
 func (f *following) announce(ctx context.Context) error {
 	verification, err := limits.Fetch(ctx, f.pipe.Retrier, "reading the run's state", f.journal.Verification)
 	if err != nil {
@@ -379,42 +298,4 @@ func (e *Engine) noteLogsKept(ctx context.Context, j *journal.Journal) {
 		e.Observer.Alert(diag.New(diag.LogKept, diag.Position{}, "%s", kept).
 			WithHelp("go on with `%s`; or let the log go with `%s`", e.Observer.Spell("resume", j.Run), e.Observer.Spell("clean")))
 	}
-}
-
-// followAfresh has a run go on from its sources as they are now: with new logs, and all targets compared in full.
-func followAfresh(j *journal.Journal, replanned bool) journal.Following {
-	state := j.Following
-	state.Positions, state.Links, state.Verified, state.Resync = nil, "", false, nil
-	state.Replanned = state.Replanned || replanned
-	for _, flow := range j.Plan.Flows {
-		if flow.Coverage.Level != core.NotLogged {
-			state.AddResync(flow.Name)
-		}
-	}
-	return state
-}
-
-// resyncRejected has the next round compare in full the flows that have dead letters, as after mending a target.
-func resyncRejected(j *journal.Journal) journal.Following {
-	state := j.Following
-	for _, flow := range j.Plan.Flows {
-		if state.Rejected[flow.Name] > 0 && flow.Coverage.Level != core.NotLogged {
-			state.AddResync(flow.Name)
-		}
-	}
-	return state
-}
-
-// replan plans a followed run anew, for a source or a config that has changed. Its targets stay where they are.
-func (e *Engine) replan(ctx context.Context, j *journal.Journal) error {
-	if err := j.Plan.MatchEndpoints(ctx, e.Config, e.Connections).Err(); err != nil {
-		return err
-	}
-	options := plan.Options{Follow: true, Again: j.Plan, Binary: e.Binary, LeaveBehind: j.Plan.LeaveBehind, Flows: chosenFlows(j.Plan)}
-	p, problems := plan.New(ctx, e.Config, e.Connections, options)
-	if err := e.check(problems); err != nil {
-		return diag.Then(err, "resume", "--accept-changes", j.Run)
-	}
-	j.Plan = p
-	return nil
 }

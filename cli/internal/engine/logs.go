@@ -37,7 +37,7 @@ func (e *Engine) eachLog(ctx context.Context, j *journal.Journal, doing string, 
 }
 
 func (e *Engine) liftFences(ctx context.Context, j *journal.Journal) error {
-	if !j.Following.Fenced { // a fence that covers a whole server would be someone else's
+	if !j.Following.Fenced { // MongoDB's write block covers a whole cluster, and might be someone else's
 		return nil
 	}
 	return e.eachFence(ctx, j, "lifting", func(f core.Fencer) func(context.Context, core.Log) error { return f.LiftFence })

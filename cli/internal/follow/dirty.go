@@ -26,16 +26,18 @@ type dirty struct {
 	follower *Follower
 	changes  int64
 	flows    []dirtyFlow
-	// records has the drivers' keys, by flow. joined has those of joined records, by flow and join, and
-	// stale the links to their old values, which go once the records that used them are refreshed.
+	// records has the dirty keys of each flow's main source. joined has those of joined records, by flow and join.
+	// stale has the links to the joined records' old values, which are removed once the records that used them are
+	// refreshed.
 	records, joined, stale *spill.Sorter
 }
 
 // dirtyFlow is what has changed for one flow.
 type dirtyFlow struct {
-	// any means that something has, and all that anything may have.
+	// any means that at least one record has changed. all means that any record may have, as after a truncate.
 	any, all bool
-	// added and removed are whole records, of a driver with no key, and weight is their share of a commit.
+	// added and removed are whole records, from a main source with no key. weight is the fraction of a commit that they
+	// fill.
 	added, removed []core.Batch
 	weight         float64
 }
@@ -57,7 +59,7 @@ func (d *dirty) close() {
 	d.stale.Close()
 }
 
-// weightOf is the share of one commit that a record takes, with the rows that it is joined to.
+// weightOf is the fraction of a commit that a record fills, together with the records that it is joined to.
 func weightOf(sources []plan.Source, joins []shape.JoinPlan) float64 {
 	driver := sources[0].Entity
 	bytes := float64(driver.RowBytes)
@@ -106,7 +108,7 @@ var keySeed = maphash.MakeSeed()
 // addKeys leaves out most of the repeats among the keys, such as those of a row that every transaction changes.
 func addKeys(to *spill.Sorter, keys []pipeline.Key, numbers ...int) error {
 	var key, value []byte
-	var recent [1024]int32 // by hash, one more than the place of a key that was added
+	var recent [1024]int32 // a hash table of the keys added, each as its index plus one
 	for i, one := range keys {
 		slot := &recent[maphash.String(keySeed, one.ID)%uint64(len(recent))]
 		if *slot > 0 && keys[*slot-1] == one {
@@ -121,7 +123,8 @@ func addKeys(to *spill.Sorter, keys []pipeline.Key, numbers ...int) error {
 	return nil
 }
 
-// addRows keeps whole records. Where they are more than a commit takes, comparing the table is as quick.
+// addRows keeps whole records in memory. If they are more than fit in a commit, it has the flow resynced instead, which
+// is about as quick.
 func (d *dirty) addRows(fl *flow, changed core.Changed) {
 	of, rows := &d.flows[fl.index], make([]int32, changed.Batch.Rows)
 	for i := range rows {
@@ -132,7 +135,7 @@ func (d *dirty) addRows(fl *flow, changed core.Changed) {
 	} else {
 		of.removed = append(of.removed, kept)
 	}
-	// A removed record may be a dead letter, which has no key to be found by.
+	// A removed record may be a dead letter. With no key to find it by, only a resync can take it off the list.
 	of.weight += float64(len(rows)) * fl.weight
 	if of.weight > 1 || of.removed != nil && d.follower.journal.Following.Rejected[fl.Name] > 0 {
 		*of = dirtyFlow{any: true, all: true}
@@ -144,7 +147,8 @@ func (d *dirty) toResync() []*flow {
 	return slices.DeleteFunc(slices.Clone(d.follower.flows), func(fl *flow) bool { return !d.flows[fl.index].all })
 }
 
-// eachKey visits the distinct keys that a table has, with the numbers before each. Of several with one ID it takes the last, which has the most values.
+// eachKey visits each distinct key of a sorted table, with the numbers that [sortKey] put before it. Of several entries
+// with one ID it takes the last, since that has the most values.
 func eachKey(ctx context.Context, table *spill.Table, numbers int, visit func(numbers [2]int, key pipeline.Key) error) error {
 	var last, values []byte
 	flush := func() error {
@@ -174,7 +178,8 @@ func eachKey(ctx context.Context, table *spill.Table, numbers int, visit func(nu
 	return flush()
 }
 
-// resolveJoins makes dirty the records that use a dirty joined record's value, be it the old one or the new.
+// resolveJoins marks as dirty every record that is joined to a dirty one, by its old join value or its new one. For
+// example, when an item moves from order 1 to order 2, both orders become dirty.
 func (d *dirty) resolveJoins(ctx context.Context) error {
 	joined, err := d.joined.Sort(ctx)
 	if err != nil {

@@ -1,15 +1,23 @@
 // Package follow keeps a run's targets current, a round of changes at a time.
 //
-// A source's log says only which records are dirty. A round reads those again in one snapshot, shapes them as a load
-// would, and replaces their rows. So there is one path for values, and a record that changed a thousand times is written once.
+// A source's log says only which records have changed. We call those dirty. A round reads the dirty records again in
+// one snapshot, shapes them as a load would, and replaces their rows. So there is one path for values, and a record
+// that changed a thousand times is written once.
 //
 // A round can be stopped anywhere and run again from the stored position, because:
 //   - replacing a record's rows by key gives the same result however often it is done;
 //   - links are added before the rows that they describe, and removed after;
-//   - rows with no key can't be written twice like that, so their flow is first noted as one to compare in full;
+//   - rows with no key would be doubled by a repeat, so their flow is first marked for a resync, which compares it
+//     in full;
 //   - the position is stored last, and only then is the source told to forget what came before it.
 //
-// Start at round.go.
+// To apply changes, call [Follower.Round] (round.go). It gathers the dirty keys (dirty.go) and groups them into commits
+// (refresh.go). For each flow in a commit it reads the records (part.go) and decides what to put and delete
+// (prepare.go). Links (links.go, trace.go) say which rows a record had before, and letters.go keeps the dead letters.
+//
+// To prove the targets while writes go on, call [Follower.Verify] (verify.go). From then on each round reads back what
+// it wrote (readback.go). Flows that the log doesn't cover are brought up to date by [Follower.SyncUnfollowed]
+// (resync.go).
 package follow
 
 import (
@@ -29,7 +37,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Follower runs the rounds of one run, which the process owns. One goroutine uses it.
+// Follower runs the rounds of a run that this process owns. Its methods must be called from one goroutine.
 type Follower struct {
 	// pipe reads in the snapshots of the round under way.
 	pipe    *pipeline.Pipeline
@@ -42,21 +50,22 @@ type Follower struct {
 
 	// opening is held while a flow's transformer is opened.
 	opening sync.Mutex
-	// enforces means that some target's foreign keys could not be set aside.
-	enforces bool
-	// triedPassing means that the clashes and orphans have been tried again since this process began.
-	triedPassing bool
+	// enforcesForeignKeys means that some target's foreign keys could not be postponed until cutover.
+	enforcesForeignKeys bool
+	// retriedConflicts means that this process has retried the conflicts at least once. See [round.retryConflicts].
+	retriedConflicts bool
 	// readsBack has each round check what it wrote.
 	readsBack bool
 	// faults are the differences that reading back has found, and that no verification has reported yet.
 	mu     sync.Mutex
 	faults []journal.Check
-	// adjusted is nil, or takes the place of the state's when that is saved.
+	// adjusted has the counts of what policies did in this process's syncs. Unless it is nil, it is saved as the
+	// state's Adjusted.
 	adjusted map[string]map[string]int64
 
-	// saved is when the state was last stored, and looked when the last finished round began.
-	saved, looked time.Time
-	// worstLag is the longest since the last sample.
+	// saved is when the state was last stored, and lastBegan is when the last finished round began.
+	saved, lastBegan time.Time
+	// worstLag is the longest lag since the last sample.
 	worstLag time.Duration
 }
 
@@ -66,15 +75,18 @@ type flow struct {
 	index   int
 	sink    core.Receiver
 	targets []*target
-	// keyTypes are those of the driver's key as it is looked up, and valueTypes those of a [pipeline.Key]'s Values.
+	// keyTypes are the types of the main source's key, in the form that a lookup takes. valueTypes are those of a
+	// [pipeline.Key]'s Values, which hold the key twice: in that form, and in the one that a plain copy writes.
 	keyTypes, valueTypes []core.Type
-	// derived means that each target's key follows from the record's own, so that it takes no link to find a record's rows.
+	// derived means that each target's key is a copy of the record's key. A record's rows can then be found without
+	// links.
 	derived bool
-	// weight is the share of one commit that each of its records takes.
+	// weight is the fraction of a commit that one record fills. A commit is full at 1.
 	weight float64
 	// keylessCompared means that [Follower.CompareKeyless] has compared the flow, and that no round has changed it since.
 	keylessCompared bool
-	// transformer is nil until a round needs it, and again when an entity that it has staged changes.
+	// transformer is opened when a round first needs it. It is closed when an entity that it has staged for a join
+	// changes.
 	transformer *shape.Transformer
 }
 
@@ -82,7 +94,7 @@ type flow struct {
 type target struct {
 	*core.TargetPlan
 	index int
-	// key is all of the columns, unless keyed.
+	// key is the target's key if keyed is set, and otherwise all of its columns.
 	key      record.Columns
 	keyTypes []core.Type
 	keyed    bool
@@ -90,19 +102,20 @@ type target struct {
 	from []derivation
 }
 
-// derivation is a place in a [pipeline.Key]'s Values, and the conversion from there, if any.
+// derivation says how a column of a target's key is made: from which of a [pipeline.Key]'s Values, and by what
+// conversion, if any.
 type derivation struct {
 	value      int
 	conversion *convert.Conversion
 }
 
-// New readies the rounds of a run whose load is done. dir keeps the links.
+// New prepares the rounds of a run whose load is done. dir is the directory for the file of links.
 func New(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, dir string) (*Follower, error) {
 	f := &Follower{pipe: pipe.Live(), journal: j, logs: j.Plan.Logs(j.Run), byName: map[string]*flow{}, readsBack: j.Following.Verified}
 	f.pipe.InRounds = true
 	for i, planned := range j.Plan.Flows {
 		f.flows = append(f.flows, newFlow(i, planned, pipe.Connections.Get(planned.Sink).Sink))
-		f.byName[planned.Name], f.enforces = f.flows[i], f.enforces || slices.ContainsFunc(planned.Targets, hasEnforced)
+		f.byName[planned.Name], f.enforcesForeignKeys = f.flows[i], f.enforcesForeignKeys || slices.ContainsFunc(planned.Targets, hasEnforced)
 	}
 	err := f.pipe.Retry(ctx, "reading the dead letters", f.openLetters)
 	if err == nil && slices.ContainsFunc(f.flows, (*flow).hasLinks) {
@@ -148,7 +161,7 @@ func newFlow(index int, planned *plan.Flow, sink core.Sink) *flow {
 	return fl
 }
 
-// derive returns nil unless a target's key is a plain copy of the driver's.
+// derive says how a target's key is made from the main source's key. It returns nil unless it is a plain copy.
 func (fl *flow) derive(t *target) (from []derivation) {
 	fields := fl.Driver().Entity.Key
 	if !fl.byKey() || !t.keyed || len(t.Key) != len(fields) {
@@ -167,7 +180,7 @@ func (fl *flow) derive(t *target) (from []derivation) {
 			from = append(from, derivation{value: native})
 			continue
 		}
-		// Between kinds, two keys might become one.
+		// A conversion to another kind might turn two keys into one.
 		conversion, err := convert.New(fl.keyTypes[at], column.Type, convert.Exact)
 		if err != nil || !sameFamily(fl.keyTypes[at], column.Type) {
 			return nil
@@ -191,12 +204,12 @@ func (fl *flow) byRows() bool {
 
 func (fl *flow) hasLinks() bool { return fl.byKey() && (!fl.derived || len(fl.Sources) > 1) }
 
-// repeatable reports whether all of the flow's rows have keys, so that writing them again does no harm.
-func (fl *flow) repeatable() bool {
+// allKeyed reports whether every target of the flow has a key, so that writing its rows again does no harm.
+func (fl *flow) allKeyed() bool {
 	return !slices.ContainsFunc(fl.targets, func(t *target) bool { return !t.keyed })
 }
 
-// rowKeys returns the key of each of a target's rows or, if it has none, the rows themselves.
+// rowKeys returns the key of each row. In a target with no key, a row is identified by a hash of all its columns.
 func (t *target) rowKeys(rows core.Batch) []pipeline.Key {
 	return t.identify(t.key.Of(rows))
 }
@@ -213,7 +226,8 @@ func (t *target) identify(keys core.Batch) []pipeline.Key {
 	return identified
 }
 
-// derivedKeys returns the keys that some records' rows have in a target of a derived flow. It leaves out those that no row can have.
+// derivedKeys returns the keys that some records' rows have in a target of a derived flow. It leaves out a key that
+// doesn't fit the target's type, since no row can have it.
 func (fl *flow) derivedKeys(t *target, records []pipeline.Key) []pipeline.Key {
 	values, keys := pipeline.Decode(records, fl.valueTypes), core.Batch{Rows: len(records)}
 	for _, from := range t.from {
@@ -226,7 +240,8 @@ func (fl *flow) derivedKeys(t *target, records []pipeline.Key) []pipeline.Key {
 	return t.identify(pipeline.WithoutNulls(keys))
 }
 
-// keysNamed returns the keys of the records with these names, as far as they can be read back. Only a lookup can use them.
+// keysNamed parses the names of records, as dead letters give them, back into keys. It leaves out a name that can't be
+// parsed. The keys lack the form that a plain copy writes, so they serve only for a lookup.
 func (fl *flow) keysNamed(names ...string) []pipeline.Key {
 	keys := pipeline.KeysNamed(fl.Driver().Entity, names)
 	if keys.Rows == 0 {

@@ -21,13 +21,14 @@ const keptRecordBytes = 2 << 10
 // later change mends it. They are safe for concurrent use.
 type letters struct {
 	mu sync.Mutex
-	// byFlow has them by the ID of their record.
+	// byFlow has the dead letters by flow, and then by the ID of their record.
 	byFlow map[string]map[string]journal.LiveLetter
-	// unsaved has those that have come, changed or gone since they were stored.
+	// unsaved has the flow and ID of each dead letter that was added, changed or removed since the last save.
 	unsaved map[[2]string]bool
 }
 
-// openLetters reads the dead letters. The first time it takes over those of the load, which the next round then tries again.
+// openLetters reads the stored dead letters. In a run's first process it copies those of the load, and the next round
+// tries them again.
 func (f *Follower) openLetters(ctx context.Context) error {
 	f.letters = &letters{byFlow: map[string]map[string]journal.LiveLetter{}, unsaved: map[[2]string]bool{}}
 	for _, fl := range f.flows {
@@ -69,20 +70,21 @@ func (fl *flow) keysNamedIfAny(name string) []pipeline.Key {
 	return fl.keysNamed(name)
 }
 
-// newLetter describes a rejected record. One with no key is told from the others by a number.
-func newLetter(fl *flow, key pipeline.Key, number int, rejection core.Rejection, passing bool) journal.LiveLetter {
+// newLetter makes the dead letter of a rejected record. number identifies a record that has no key. conflict means that
+// a change to another record may make it loadable.
+func newLetter(fl *flow, key pipeline.Key, number int, rejection core.Rejection, conflict bool) journal.LiveLetter {
 	rejection.Record = record.Abridge(rejection.Record, keptRecordBytes)
-	letter := journal.LiveLetter{Flow: fl.Name, Rejection: rejection, ID: []byte(key.ID), Lookup: []byte(key.Values), Passing: passing}
+	letter := journal.LiveLetter{Flow: fl.Name, Rejection: rejection, ID: []byte(key.ID), Lookup: []byte(key.Values), Passing: conflict}
 	if key.ID == "" {
 		letter.ID, letter.Passing = strconv.AppendInt([]byte{0xff}, int64(number), 10), false
 	}
 	return letter
 }
 
-func (l *letters) set(fl *flow, key pipeline.Key, number int, rejection core.Rejection, passing bool) {
+func (l *letters) set(fl *flow, key pipeline.Key, number int, rejection core.Rejection, conflict bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.put(newLetter(fl, key, number, rejection, passing))
+	l.put(newLetter(fl, key, number, rejection, conflict))
 }
 
 func (l *letters) put(letter journal.LiveLetter) {
@@ -98,7 +100,7 @@ func (l *letters) remove(flow, id string) {
 	}
 }
 
-// update notes what has become of some records: those in rejected are dead letters, and the others are not.
+// update removes the dead letters of some records that were just refreshed, and adds those in rejected.
 func (l *letters) update(fl *flow, records []pipeline.Key, rejected map[string]journal.LiveLetter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -112,7 +114,7 @@ func (l *letters) update(fl *flow, records []pipeline.Key, rejected map[string]j
 	}
 }
 
-// replace makes some letters all that a flow has.
+// replace replaces all of a flow's dead letters.
 func (l *letters) replace(fl *flow, rejected map[string]journal.LiveLetter) {
 	var all []pipeline.Key
 	for id := range l.byFlow[fl.Name] {
@@ -128,8 +130,8 @@ func (l *letters) has(fl *flow, id string) bool {
 	return found
 }
 
-// passing returns the records of a flow that a change to another may have mended.
-func (l *letters) passing(fl *flow) (keys []pipeline.Key) {
+// conflicts returns the rejected records of a flow that a change to another record may have made loadable.
+func (l *letters) conflicts(fl *flow) (keys []pipeline.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for id, letter := range l.byFlow[fl.Name] {

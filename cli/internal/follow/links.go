@@ -3,6 +3,7 @@ package follow
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -14,8 +15,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"crypto/rand"
 
 	_ "modernc.org/sqlite" // the driver
 
@@ -36,7 +35,8 @@ const (
 	joinedToValues
 )
 
-// link is one entry. Of a kind that has one entry for each origin, to is empty.
+// link is one entry of the file. In a kind that has only one entry for each from, to is empty and value holds the
+// answer.
 type link struct {
 	flow     int
 	kind     linkKind
@@ -52,9 +52,10 @@ type links struct {
 	db *sql.DB
 	// numbers has the number that the file gives each flow. A new plan may put the flows in another order.
 	numbers []int
-	// generation marks the links written from now on, so that those of before a rebuild can be removed after it.
+	// generation is stored with each link. A resync starts a new one, and afterwards removes the flow's links of older
+	// ones.
 	generation atomic.Int64
-	// writing keeps transactions in turn.
+	// writing allows one write transaction at a time.
 	writing sync.Mutex
 }
 
@@ -87,8 +88,8 @@ func openLinks(ctx context.Context, dir string, flows []*flow) (*links, error) {
 	return l, nil
 }
 
-// rename gives the file a new ID, so that no older copy can pass for it, and reports whether it had the old one.
-// It keeps that too, since the run's state may never get the new.
+// rename gives the file a new ID, so that an older copy of it is not trusted later, and reports whether the file had
+// the old ID. The file keeps the old ID too, in case this process dies before the run's state has the new one.
 func (l *links) rename(ctx context.Context, old, id string) (had bool, err error) {
 	if _, err = l.db.ExecContext(ctx, `delete from about where id <> ?`, old); err == nil {
 		err = l.db.QueryRowContext(ctx, `select exists (select 1 from about)`).Scan(&had)
@@ -145,10 +146,11 @@ func (l *links) change(ctx context.Context, remove, add []link) error {
 	return linksFailed(err)
 }
 
-// blob is never empty, since the driver may take no bytes for a null.
+// blob appends a zero byte, since the driver may store an empty value as a null.
 func blob(text string) []byte { return append([]byte(text), 0) }
 
-// originsToAQuery is enough to make a query's own cost small. The driver's time to bind parameters grows with the square of their count.
+// originsToAQuery is how many origins one query looks up. That is enough to make the query's own cost small. More would
+// be slow, since the driver's time to bind parameters grows with the square of their count.
 const originsToAQuery = 50
 
 var findLinksSQL = func() string {
@@ -159,7 +161,8 @@ var findLinksSQL = func() string {
 	return "select column1, goal, value from (values " + strings.Join(rows, ", ") + ") cross join links where flow = ? and kind = ? and origin = column2"
 }()
 
-// find visits the links of a kind from each origin, with that origin's place. visit must not use the links.
+// find visits the links of one kind that lead from each origin, with that origin's index. visit must not use the links,
+// since there is one connection.
 func (l *links) find(ctx context.Context, flow int, kind linkKind, origins []string, visit func(i int, to, value []byte) error) error {
 	if len(origins) == 0 {
 		return nil
@@ -213,7 +216,8 @@ func linksFailed(err error) error {
 	return fmt.Errorf("the links in the work directory: %w", err)
 }
 
-// openLinks opens the run's links or, if the file is not the one that the last process kept, has them derived again.
+// openLinks opens the run's links. If the file is not the one that the last process used, the next round resyncs the
+// flows to build them again.
 func (f *Follower) openLinks(ctx context.Context, dir string) (err error) {
 	state, id, current := f.journal.Following, rand.Text(), false
 	if f.links, err = openLinks(ctx, dir, f.flows); err == nil {

@@ -2,8 +2,6 @@ package follow
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
@@ -16,43 +14,44 @@ import (
 // part is one flow's share of a commit.
 type part struct {
 	*flow
-	// records are the dirty ones. A driver with no key has added and removed in their place.
+	// records are the keys of the dirty records. A main source with no key has added and removed instead.
 	records        []pipeline.Key
 	added, removed []core.Batch
-	// unread is the place of the first record that has not been looked up.
+	// unread is the index of the first record that has not been looked up yet.
 	unread int
 
-	// asked has the place in records of each that was looked up, and shaped what became of those that were found.
+	// asked maps the ID of each record that was looked up to its index in records. shaped has those that were found.
 	asked  map[string]int32
 	shaped []shaped
-	// rejected and before are by the ID of a record: its dead letter, and the trace that its links have.
+	// rejected has the records' dead letters, and before the traces that their links hold. Both are by record ID.
 	rejected map[string]journal.LiveLetter
 	before   map[string]trace
-	// gone are rows to delete unless a record gives them, although the records' keys don't say so.
+	// gone are further rows to delete, known by their own keys, unless a record turns out to give them.
 	gone []rowRef
-	// unsettled means that only comparing the whole flow can tell what to change, as when a record with no key is rejected.
-	// resynced means that this was done.
-	unsettled, resynced bool
+	// needsResync means that only comparing the whole flow can tell what to change, as when a record with no key is
+	// rejected. resynced means that this was done.
+	needsResync, resynced bool
 
-	// prepare decides the rest: by target, the rows to put and the keys to delete; and each record's new trace.
+	// prepare fills these in. puts and deletes are by target, and after has each record's new trace. owners has, by
+	// [rowRef.origin], the record that the links name for a row.
 	puts    [][]core.Batch
 	deletes [][]pipeline.Key
 	after   map[string]trace
 	owners  map[string]pipeline.Key
-	// givers finds the record that gives a row. It is made when the sink first refuses one.
-	givers map[string][]giver
+	// recordsByRow finds the records that give a row. It is built when the sink first refuses one.
+	recordsByRow map[string][]shapedRecord
 }
 
-// shaped is some records with their keys.
+// shaped is a batch of shaped records, with their keys.
 type shaped struct {
 	*shape.Result
 	keys []pipeline.Key
-	// places are theirs among the part's records.
+	// places are their indexes in the part's records.
 	places []int32
 }
 
-// giver is a record of a part's.
-type giver struct {
+// shapedRecord is one record of a shaped batch.
+type shapedRecord struct {
 	of     shaped
 	record int32
 }
@@ -75,7 +74,7 @@ func (p *part) read(ctx context.Context, f *Follower) error {
 	for i, key := range records {
 		p.asked[key.ID], wanted[first+i] = int32(first+i), true
 	}
-	if p.givers = nil; p.hasLinks() {
+	if p.recordsByRow = nil; p.hasLinks() {
 		origins := make([]string, len(records))
 		for i, key := range records {
 			origins[i] = key.ID
@@ -120,30 +119,32 @@ func (p *part) read(ctx context.Context, f *Follower) error {
 	})
 }
 
-// reject rejects the record that gives a row. It reports whether there is one, and whether that is news.
+// reject rejects the record that gives a row. known reports whether the part has such a record, and fresh whether it
+// was not rejected already.
 func (p *part) reject(f *Follower, row rowRef, cause *core.RowError) (known, fresh bool) {
-	if p.givers == nil {
-		p.givers = map[string][]giver{}
+	if p.recordsByRow == nil {
+		p.recordsByRow = map[string][]shapedRecord{}
 		for _, s := range p.shaped {
 			for t, rows := range s.Rows {
 				for i, key := range p.targets[t].rowKeys(rows.Batch) {
 					origin := rowRef{t, key}.origin()
-					p.givers[origin] = append(p.givers[origin], giver{s, rows.Records[i]})
+					p.recordsByRow[origin] = append(p.recordsByRow[origin], shapedRecord{s, rows.Records[i]})
 				}
 			}
 		}
 	}
-	givers := p.givers[row.origin()]
-	for _, g := range slices.Backward(givers) {
+	records := p.recordsByRow[row.origin()]
+	for _, g := range slices.Backward(records) {
 		if p.rejectRecord(f, g, cause) {
 			return true, true
 		}
 	}
-	return givers != nil, false
+	return records != nil, false
 }
 
-// rejectRecord reports whether the record was not rejected before. A change to another record may mend it.
-func (p *part) rejectRecord(f *Follower, g giver, cause *core.RowError) bool {
+// rejectRecord rejects a record for a conflict, which a change to another record may end. It returns false if the
+// record was rejected already.
+func (p *part) rejectRecord(f *Follower, g shapedRecord, cause *core.RowError) bool {
 	key := g.of.keys[g.record]
 	if _, was := p.rejected[key.ID]; was {
 		return false
@@ -164,218 +165,7 @@ func (p *part) kept(s shaped) []core.Rows {
 	return record.Without(s.Rows, dropped)
 }
 
-// prepare decides what to put and to delete, and adds the links for it.
-func (p *part) prepare(ctx context.Context, f *Follower) error {
-	p.puts, p.deletes = make([][]core.Batch, len(p.targets)), make([][]pipeline.Key, len(p.targets))
-	switch {
-	case p.byRows():
-		return p.prepareRows(ctx, f)
-	case !p.byKey():
-		return nil
-	case p.derived:
-		p.prepareDerived()
-	}
-	if !p.hasLinks() {
-		return nil
-	}
-	if err := p.trace(ctx, f); err != nil {
-		return err
-	}
-	if !p.derived {
-		p.prepareLinked()
-	}
-	var add []link
-	defer p.mayHaveWritten()
-	for _, key := range p.records {
-		// Until the commit is known to have happened, the record may have its old rows or its new.
-		if gained := p.after[key.ID].without(p.before[key.ID]); !gained.empty() {
-			both := p.before[key.ID]
-			both = trace{slices.Concat(both.rows, gained.rows), slices.Concat(both.values, gained.values)}
-			add = p.backLinks(append(add, p.traceLink(key, both)), key, trace{values: gained.values})
-		}
-	}
-	return f.links.change(ctx, nil, add)
-}
-
-// mayHaveWritten counts the keyed rows about to be put among the records' old ones. A sink with no transactions
-// may write them and then refuse another.
-func (p *part) mayHaveWritten() {
-	for id, after := range p.after {
-		before := p.before[id]
-		gained := slices.DeleteFunc(after.without(before).rows, func(row rowRef) bool { return !p.targets[row.target].keyed })
-		if len(gained) > 0 {
-			p.before[id] = trace{slices.Concat(before.rows, gained), before.values}
-		}
-	}
-}
-
-// prepareDerived puts the rows that the records give, and deletes the key of each record that gives none.
-func (p *part) prepareDerived() {
-	gives := make([][]bool, len(p.targets))
-	for t := range gives {
-		gives[t] = make([]bool, len(p.records))
-	}
-	for _, s := range p.shaped {
-		for t, rows := range p.kept(s) {
-			p.puts[t] = append(p.puts[t], rows.Batch)
-			for _, from := range rows.Records {
-				gives[t][s.places[from]] = true
-			}
-		}
-	}
-	for t, target := range p.targets {
-		var rowless []pipeline.Key
-		for place, key := range p.records {
-			if !gives[t][place] {
-				rowless = append(rowless, key)
-			}
-		}
-		p.deletes[t] = p.derivedKeys(target, rowless)
-	}
-	for _, row := range p.gone {
-		if place, asked := p.asked[p.derivedOwner(row).ID]; (!asked || !gives[row.target][place]) && !slices.Contains(p.deletes[row.target], row.Key) {
-			p.deletes[row.target] = append(p.deletes[row.target], row.Key)
-		}
-	}
-}
-
-// trace finds what each record leaves now, and rejects those that give a row with another record's key.
-func (p *part) trace(ctx context.Context, f *Follower) error {
-	p.after = make(map[string]trace, len(p.records))
-	var rows []rowRef
-	for _, s := range p.shaped {
-		for i, t := range p.tracesOf(s.Result) {
-			p.after[s.keys[i].ID], rows = t, append(rows, t.rows...)
-		}
-	}
-	for _, t := range p.before {
-		rows = append(rows, t.rows...)
-	}
-	rows = slices.DeleteFunc(rows, func(row rowRef) bool { return !p.targets[row.target].keyed })
-	owners, err := f.owners(ctx, p.flow, rows)
-	if err != nil {
-		return err
-	}
-	p.owners = make(map[string]pipeline.Key, len(rows))
-	for i, row := range rows {
-		p.owners[row.origin()] = owners[i]
-	}
-	// The record that has a key keeps it, so those that only keep their own come first.
-	taken := map[string]bool{}
-	for _, keepers := range []bool{true, false} {
-		for _, s := range p.shaped {
-			for i, key := range s.keys {
-				if rows := p.after[key.ID].rows; keepers == slices.ContainsFunc(rows, func(row rowRef) bool { return p.owners[row.origin()].ID == key.ID }) {
-					p.claim(f, giver{s, int32(i)}, taken)
-				}
-			}
-		}
-	}
-	for id := range p.rejected {
-		p.after[id] = trace{values: p.after[id].values}
-	}
-	return nil
-}
-
-// claim takes the keys of a record's rows, or rejects it if another record has one of them.
-func (p *part) claim(f *Follower, g giver, taken map[string]bool) {
-	id := g.of.keys[g.record].ID
-	if _, rejected := p.rejected[id]; rejected {
-		return
-	}
-	own := map[string]bool{}
-	for _, row := range p.after[id].rows {
-		origin, t := row.origin(), p.targets[row.target]
-		if owner := p.owners[origin].ID; t.keyed && (taken[origin] || own[origin] || owner != "" && !p.wasAsked(owner)) {
-			p.rejectRecord(f, g, &core.RowError{Target: t.Spec.Name, Duplicate: t.Key, Err: errors.New("another record has the same key")})
-			return
-		}
-		own[origin] = true
-	}
-	maps.Copy(taken, own)
-}
-
-// prepareLinked puts the rows that the records give, and deletes those that they had and that none gives now.
-func (p *part) prepareLinked() {
-	given, fresh := map[string]bool{}, map[string]int{}
-	for id, t := range p.after {
-		for _, row := range t.rows {
-			given[row.origin()] = true
-		}
-		for _, row := range t.without(p.before[id]).rows {
-			fresh[row.origin()]++
-		}
-	}
-	for _, s := range p.shaped {
-		for t, rows := range p.kept(s) {
-			if !p.targets[t].keyed { // an equal row is there already, and would be doubled
-				rows.Batch = takeCounted(p.targets[t], rows.Batch, fresh)
-			}
-			p.puts[t] = append(p.puts[t], rows.Batch)
-		}
-	}
-	for id, t := range p.before {
-		for _, row := range t.without(p.after[id]).rows {
-			origin := row.origin()
-			if owner := p.owners[origin].ID; p.targets[row.target].keyed && (given[origin] || owner != "" && !p.wasAsked(owner)) {
-				continue
-			}
-			given[origin], p.deletes[row.target] = p.targets[row.target].keyed, append(p.deletes[row.target], row.Key)
-		}
-	}
-}
-
-// takeCounted returns as many of each row as counts has, and uses those up.
-func takeCounted(t *target, rows core.Batch, counts map[string]int) core.Batch {
-	var taken []int32
-	for i, key := range t.rowKeys(rows) {
-		if origin := (rowRef{t.index, key}).origin(); counts[origin] > 0 {
-			counts[origin]--
-			taken = append(taken, int32(i))
-		}
-	}
-	return rows.Take(taken)
-}
-
-// prepareRows nets the rows of the removed records against those of the added ones.
-func (p *part) prepareRows(ctx context.Context, f *Follower) error {
-	screen := record.Screen{Flow: p.Flow, Sink: f.pipe.Connections.Get(p.Sink).Sink}
-	net, rows := map[string]int{}, map[string]rowRef{}
-	for sign, batches := range map[int][]core.Batch{1: p.added, -1: p.removed} {
-		for _, batch := range batches {
-			err := p.transformer.Apply(ctx, batch, func(result *shape.Result) error {
-				screen.Apply(result)
-				p.unsettled = p.unsettled || len(result.Rejected) > 0
-				for t, given := range result.Rows {
-					if sign > 0 {
-						p.puts[t] = append(p.puts[t], given.Batch)
-					}
-					for _, key := range p.targets[t].rowKeys(given.Batch) {
-						row := rowRef{t, key}
-						net[row.origin()], rows[row.origin()] = net[row.origin()]+sign, row
-					}
-				}
-				return nil
-			})
-			if err != nil {
-				return err
-			}
-		}
-	}
-	for origin, count := range net {
-		for row := rows[origin]; count < 0; count++ {
-			p.deletes[row.target] = append(p.deletes[row.target], row.Key)
-		}
-	}
-	for t, batches := range p.puts {
-		for i, batch := range batches {
-			batches[i] = takeCounted(p.targets[t], batch, net)
-		}
-	}
-	return nil
-}
-
-// send gives the sink the part's changes. first is the place of the flow's first target among the sink's.
+// send gives the sink the part's changes. first is the index of the flow's first target among those of the transaction.
 func (p *part) send(ctx context.Context, pipe *pipeline.Pipeline, txn core.ChangeTxn, first int) error {
 	for t, target := range p.targets {
 		for _, rows := range p.puts[t] {
@@ -398,8 +188,8 @@ func (p *part) send(ctx context.Context, pipe *pipeline.Pipeline, txn core.Chang
 	return nil
 }
 
-// settle follows the commit: it removes the links to what is gone, notes the dead letters, and reads back what was written.
-func (p *part) settle(ctx context.Context, f *Follower) error {
+// afterCommit brings the links and the dead letters up to date, and reads back what was written.
+func (p *part) afterCommit(ctx context.Context, f *Follower) error {
 	if !p.byKey() {
 		return nil
 	}

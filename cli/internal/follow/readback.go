@@ -39,15 +39,15 @@ func newFindings(fl *flow) *findings {
 	return f
 }
 
-func some(all ...journal.Finding) []journal.Finding {
+func nonEmpty(all ...journal.Finding) []journal.Finding {
 	return slices.DeleteFunc(slices.Clone(all), func(finding journal.Finding) bool { return finding.Count == 0 || finding.Kind == "" })
 }
 
 // failures gives a failed check for each target that differs.
 func (f *findings) failures(how string) (checks []journal.Check) {
 	for t, of := range f.targets {
-		of.different.Columns = some(of.columns...)
-		if found, name := some(of.missing, of.extra, of.different), f.flow.targets[t].Spec.Name; len(found) > 0 {
+		of.different.Columns = nonEmpty(of.columns...)
+		if found, name := nonEmpty(of.missing, of.extra, of.different), f.flow.targets[t].Spec.Name; len(found) > 0 {
 			checks = append(checks, journal.Check{
 				Flow: f.flow.Name, Target: name, Name: journal.RowsCheck, Outcome: journal.Broken, Code: diag.RowsDiffer, Findings: found,
 				Detail: fmt.Sprintf("`%s` %s", name, how), Help: "stop what else writes to it; `resume --accept-changes` syncs it, and verifies again",
@@ -88,7 +88,7 @@ func (t *target) name(key pipeline.Key) string {
 // UncomparedKeyless returns the followed flows that have a target with no key, and that may have changed since
 // [Follower.CompareKeyless] last compared them.
 func (f *Follower) UncomparedKeyless() []*plan.Flow {
-	return plansOf(slices.DeleteFunc(slices.Clone(f.flows), func(fl *flow) bool { return fl.SyncedAtCutover() || fl.repeatable() || fl.keylessCompared }))
+	return plansOf(slices.DeleteFunc(slices.Clone(f.flows), func(fl *flow) bool { return fl.SyncedAtCutover() || fl.allKeyed() || fl.keylessCompared }))
 }
 
 // CompareKeyless compares those flows in full, since a round can't read back a row that has no key. It adds what
@@ -119,8 +119,8 @@ type expectedRow struct {
 	given []byte
 }
 
-// readBack checks that the targets have the part's puts, and none of its deletes. It can't find a row with
-// no key, so cutover compares those with [Follower.CompareKeyless].
+// readBack checks that the targets have the rows that the part put, and none that it deleted. It skips a target with no
+// key, which cutover compares with [Follower.CompareKeyless].
 func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error {
 	for i, t := range p.targets {
 		if !t.keyed {

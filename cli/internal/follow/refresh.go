@@ -18,7 +18,8 @@ import (
 // commitsAtOnce is how many commits of a long backlog are under way at a time: enough to keep source, ferry and sink all busy.
 const commitsAtOnce = 4
 
-// refreshDirty makes the rows of the dirty records what the flows give now: in one commit for each sink if that can hold them all.
+// refreshDirty replaces the rows of the dirty records with what the flows give now. It uses one commit for each sink if
+// they fit in one, and otherwise several.
 func (r *round) refreshDirty(ctx context.Context) error {
 	next := &commit{}
 	for _, fl := range r.flows {
@@ -26,8 +27,8 @@ func (r *round) refreshDirty(ctx context.Context) error {
 			next.parts, next.weight = append(next.parts, &part{flow: fl, added: of.added, removed: of.removed}), next.weight+of.weight
 		}
 	}
-	// Links and enforced foreign keys tie one commit to the next.
-	sideBySide := !r.enforces && !slices.ContainsFunc(r.flows, func(fl *flow) bool {
+	// With links or enforced foreign keys, a commit depends on the one before it, so they must run in turn.
+	sideBySide := !r.enforcesForeignKeys && !slices.ContainsFunc(r.flows, func(fl *flow) bool {
 		return r.dirty.flows[fl.index].any && fl.hasLinks()
 	})
 	group, working := errgroup.WithContext(ctx)
@@ -61,23 +62,25 @@ func (r *round) refreshDirty(ctx context.Context) error {
 	if err = cmp.Or(group.Wait(), err); err != nil {
 		return err
 	}
-	if r.dirty.changes == 0 && r.triedPassing {
+	if r.dirty.changes == 0 && r.retriedConflicts {
 		return nil
 	}
-	return r.retryPassing(ctx)
+	return r.retryConflicts(ctx)
 }
 
 func hasEnforced(target core.TargetPlan) bool {
 	return slices.ContainsFunc(target.References, func(reference core.Reference) bool { return reference.Enforced })
 }
 
-// retryPassing tries the clashes and orphans again, for as long as that mends some: what they wait for may be one of them.
-func (r *round) retryPassing(ctx context.Context) error {
+// retryConflicts tries again the records that were rejected for a duplicate key or a missing parent, since a change to
+// another record may have ended the conflict. One such record may be waiting for another, so it repeats for as long as
+// their number falls.
+func (r *round) retryConflicts(ctx context.Context) error {
 	for before := math.MaxInt; ; {
 		var commits []*commit
 		count := 0
 		for _, fl := range r.flows {
-			for _, key := range r.letters.passing(fl) {
+			for _, key := range r.letters.conflicts(fl) {
 				if count++; len(commits) == 0 || commits[len(commits)-1].weight >= 1 {
 					commits = append(commits, &commit{})
 				}
@@ -85,12 +88,12 @@ func (r *round) retryPassing(ctx context.Context) error {
 			}
 		}
 		if count == 0 || count >= before {
-			r.triedPassing = true
+			r.retriedConflicts = true
 			return nil
 		}
 		before = count
 		for _, c := range commits {
-			if err := r.noteUnrepeatableOf(ctx, c.parts); err != nil {
+			if err := r.saveResyncsOf(ctx, c.parts); err != nil {
 				return err
 			}
 			if err := r.refresh(ctx, c.parts); err != nil {
@@ -100,11 +103,11 @@ func (r *round) retryPassing(ctx context.Context) error {
 	}
 }
 
-func (r *round) noteUnrepeatableOf(ctx context.Context, parts []*part) error {
+func (r *round) saveResyncsOf(ctx context.Context, parts []*part) error {
 	for _, p := range parts {
 		r.dirty.flows[p.index].any = true
 	}
-	return r.noteUnrepeatable(ctx)
+	return r.saveResyncs(ctx)
 }
 
 // commit is the records that are refreshed together.
@@ -150,11 +153,13 @@ func (r *round) refresh(ctx context.Context, parts []*part) error {
 	return nil
 }
 
-// write commits the changes of some parts, which share a sink. A record whose row the sink refuses is rejected, and they are tried again.
+// write commits the changes of some parts that share a sink. If the sink refuses a row, its record is rejected and the
+// commit is tried again.
 func (r *round) write(ctx context.Context, parts []*part) error {
-	// The sink must know all of its targets, to tell a row that refers to a deleted one from a stranger's.
+	// Under enforced foreign keys the sink gets all of the run's targets, so that it can tell whether a row that refers
+	// to a deleted one is ours.
 	flows := slices.DeleteFunc(slices.Clone(r.flows), func(fl *flow) bool {
-		return fl.Sink != parts[0].Sink || !r.enforces && !slices.ContainsFunc(parts, func(p *part) bool { return p.flow == fl })
+		return fl.Sink != parts[0].Sink || !r.enforcesForeignKeys && !slices.ContainsFunc(parts, func(p *part) bool { return p.flow == fl })
 	})
 	var targets []rowsOf
 	for _, fl := range flows {
@@ -168,7 +173,7 @@ func (r *round) write(ctx context.Context, parts []*part) error {
 				return err
 			}
 		}
-		if err := r.rewriteRows(ctx, parts); err != nil {
+		if err := r.resyncParts(ctx, parts); err != nil {
 			return err
 		}
 		parts = slices.DeleteFunc(parts, func(p *part) bool { return p.resynced })
@@ -182,7 +187,7 @@ func (r *round) write(ctx context.Context, parts []*part) error {
 		})
 		refused, ok := errors.AsType[core.RefusedRows](err)
 		if ok {
-			parts, err = r.blame(ctx, parts, targets, refused)
+			parts, err = r.rejectRefused(ctx, parts, targets, refused)
 		}
 		if err != nil {
 			return err
@@ -191,7 +196,7 @@ func (r *round) write(ctx context.Context, parts []*part) error {
 		}
 	}
 	for _, p := range parts {
-		if err := p.settle(ctx, r.Follower); err != nil {
+		if err := p.afterCommit(ctx, r.Follower); err != nil {
 			return err
 		}
 	}
@@ -204,10 +209,10 @@ type rowsOf struct {
 	target *target
 }
 
-// rewriteRows compares in full the flows whose rows with no key can no longer be counted any other way.
-func (r *round) rewriteRows(ctx context.Context, parts []*part) error {
+// resyncParts compares in full the flows of the parts that need it.
+func (r *round) resyncParts(ctx context.Context, parts []*part) error {
 	for _, p := range parts {
-		if p.unsettled {
+		if p.needsResync {
 			if err := r.resync(ctx, r.pipe, []*flow{p.flow}); err != nil {
 				return err
 			}
@@ -217,14 +222,15 @@ func (r *round) rewriteRows(ctx context.Context, parts []*part) error {
 	return nil
 }
 
-// blame rejects the records of the rows that a sink has refused. Such a row may be of a record that was not dirty, as the
-// child of a deleted row is. That record joins the commit, and is rejected if its row is refused again.
-func (r *round) blame(ctx context.Context, parts []*part, targets []rowsOf, refused core.RefusedRows) ([]*part, error) {
+// rejectRefused rejects the records whose rows a sink has refused, and returns the parts to try again. The row may
+// belong to a record that was not dirty, such as the child of a deleted row. That record is added to the commit, and is
+// rejected only if its row is refused again.
+func (r *round) rejectRefused(ctx context.Context, parts []*part, targets []rowsOf, refused core.RefusedRows) ([]*part, error) {
 	progress := false
 	for _, p := range parts {
 		// Some of its rows may have been written, and would be doubled.
-		if !p.repeatable() && !r.pipe.Connections.Get(p.Sink).Atomic() {
-			progress, p.unsettled = true, true
+		if !p.allKeyed() && !r.pipe.Connections.Get(p.Sink).Atomic() {
+			progress, p.needsResync = true, true
 		}
 	}
 	for _, row := range refused {
@@ -238,8 +244,8 @@ func (r *round) blame(ctx context.Context, parts []*part, targets []rowsOf, refu
 		}
 		p, ref := parts[at], rowRef{of.target.index, of.target.identify(row.Key)[0]}
 		row.Cause.Target = of.target.Spec.Name
-		if p.byRows() || p.unsettled {
-			progress, p.unsettled = true, true
+		if p.byRows() || p.needsResync {
+			progress, p.needsResync = true, true
 			continue
 		}
 		if !p.byKey() {

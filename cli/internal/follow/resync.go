@@ -69,7 +69,8 @@ func (f *Follower) noteUnequal(flow *plan.Flow, target string) {
 	})
 }
 
-// relink adds the links of a flow's joined records to those that its comparison has made, and removes all others.
+// relink finishes a flow's links after a resync, which has written those of the main source's records. It adds those of
+// the joined records, and removes every older link.
 func (f *Follower) relink(ctx context.Context, fl *flow) error {
 	if !fl.hasLinks() {
 		return nil
@@ -82,7 +83,7 @@ func (f *Follower) relink(ctx context.Context, fl *flow) error {
 	return f.links.prune(ctx, fl.index)
 }
 
-// watcher keeps what a sync reads.
+// watcher is the [pipeline.Watcher] of a resync. It collects the dead letters, and writes each record's links.
 type watcher struct {
 	*Follower
 	mu       sync.Mutex
@@ -138,15 +139,16 @@ func (w *watcher) Spares(ctx context.Context, planned *plan.Flow, target int, id
 	return err == nil && owners[0].ID == "", err
 }
 
-// SyncRest syncs the flows that rounds don't keep current, from their sources as they are now.
-func (f *Follower) SyncRest(ctx context.Context) error {
-	rest := f.rest()
-	if len(rest) == 0 {
+// SyncUnfollowed syncs the flows that rounds don't keep current, from their sources as they are now.
+func (f *Follower) SyncUnfollowed(ctx context.Context) error {
+	unfollowed := f.unfollowed()
+	if len(unfollowed) == 0 {
 		return nil
 	}
-	// A flow that gets inserts from its log is synced in a round's snapshot, or the next round would add some again.
+	// A flow that gets its inserts from the log must be synced in a round's snapshot. Otherwise the next round would
+	// insert some rows again.
 	state := f.journal.Following
-	for _, fl := range rest {
+	for _, fl := range unfollowed {
 		if fl.byRows() {
 			state.AddResync(fl.Name)
 		}
@@ -165,7 +167,7 @@ func (f *Follower) SyncRest(ctx context.Context) error {
 		together = nil
 		return f.pipe.Retry(ctx, "syncing the flows that are not followed", func(ctx context.Context) error { return f.resyncNow(ctx, flows) })
 	}
-	for _, fl := range slices.DeleteFunc(rest, (*flow).byRows) {
+	for _, fl := range slices.DeleteFunc(unfollowed, (*flow).byRows) {
 		if fl.FedBy() != "" || len(f.journal.Plan.ChangedFor(fl.Flow)) > 0 {
 			if err := sync(); err != nil {
 				return err
@@ -182,8 +184,8 @@ func (f *Follower) SyncRest(ctx context.Context) error {
 	return f.save(ctx, f.journal.Following)
 }
 
-// resyncNow syncs some flows in snapshots of their own. A source that has none may change meanwhile,
-// which leaves its targets as they are. Cutover syncs and verifies them while writes are stopped.
+// resyncNow syncs some flows in snapshots of their own. If a source without snapshots changes meanwhile, the targets
+// are left as they are, with a warning. That is safe, since cutover syncs and verifies them while writes are stopped.
 func (f *Follower) resyncNow(ctx context.Context, flows []*flow) error {
 	pipe := f.pipe.Live()
 	pipe.Snapshots = pipeline.NewSnapshots(pipe.Connections, plansOf(flows))
@@ -196,15 +198,15 @@ func (f *Follower) resyncNow(ctx context.Context, flows []*flow) error {
 	return err
 }
 
-// rest returns the flows that rounds don't keep current.
-func (f *Follower) rest() []*flow {
+// unfollowed returns the flows that rounds don't keep current.
+func (f *Follower) unfollowed() []*flow {
 	return slices.DeleteFunc(slices.Clone(f.flows), func(fl *flow) bool { return !fl.SyncedAtCutover() })
 }
 
-// VerifyRest verifies the flows that rounds don't keep current, against their sources as they are now.
-func (f *Follower) VerifyRest(ctx context.Context) (*journal.Verification, error) {
-	if rest := f.rest(); len(rest) > 0 {
-		return verify.InRound(ctx, f.pipe.Live(), f.journal, plansOf(rest))
+// VerifyUnfollowed verifies the flows that rounds don't keep current, against their sources as they are now.
+func (f *Follower) VerifyUnfollowed(ctx context.Context) (*journal.Verification, error) {
+	if unfollowed := f.unfollowed(); len(unfollowed) > 0 {
+		return verify.InRound(ctx, f.pipe.Live(), f.journal, plansOf(unfollowed))
 	}
 	return &journal.Verification{}, nil
 }

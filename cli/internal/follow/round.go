@@ -17,21 +17,21 @@ import (
 )
 
 const (
-	// idleSaves is how often the position is stored while nothing changes, so that the source can let go of its log.
+	// idleSaves is how often the position is stored while nothing changes, so that the source can release its log.
 	idleSaves = time.Second
-	// mostSamples bounds the trace of the lag.
+	// mostSamples is how many samples of the lag a run keeps.
 	mostSamples = 120
 )
 
 // Outcome is what a round did.
 type Outcome struct {
-	// Changes counts those that the logs gave.
+	// Changes is how many changes the logs gave.
 	Changes int64
 	Took    time.Duration
 }
 
 // Round applies all that the sources have committed by now. If then is given, it is called at the end, while the
-// targets are as of the round's snapshots and those can still be read.
+// round's snapshots are still open and the targets match them.
 func (f *Follower) Round(ctx context.Context, then func(context.Context) error) (outcome Outcome, err error) {
 	err = f.pipe.Retry(ctx, "a round of changes", func(ctx context.Context) error {
 		began := time.Now()
@@ -39,19 +39,19 @@ func (f *Follower) Round(ctx context.Context, then func(context.Context) error) 
 		defer r.close()
 		err := r.run(ctx)
 		if err == nil {
-			f.looked = began
+			f.lastBegan = began
 		}
 		if err == nil && then != nil {
 			err = then(ctx)
 		}
-		// A repeat may find the position past changes that an earlier try has applied.
+		// An earlier try may have stored its position before it failed, so the tries' changes add up.
 		outcome = Outcome{outcome.Changes + r.dirty.changes, time.Since(began)}
 		return err
 	})
 	return outcome, pipeline.ExplainTakeover(f.journal.Run, err)
 }
 
-// round is one try.
+// round is one try at a round.
 type round struct {
 	*Follower
 	began time.Time
@@ -79,7 +79,7 @@ func (r *round) run(ctx context.Context) error {
 	if err := r.dirty.resolveJoins(ctx); err != nil {
 		return err
 	}
-	if err := r.noteUnrepeatable(ctx); err != nil {
+	if err := r.saveResyncs(ctx); err != nil {
 		return err
 	}
 	if err := r.resync(ctx, r.pipe, r.dirty.toResync()); err != nil {
@@ -140,12 +140,12 @@ func (r *round) explain(log plan.Log, err error) error {
 	return diag.Then(problems, "resume", "--accept-changes", r.journal.Run)
 }
 
-// noteUnrepeatable stores the flows that must be compared in full if this round is stopped: those whose rows
-// with no key it is about to change, and those that it has found wholly dirty.
-func (r *round) noteUnrepeatable(ctx context.Context) error {
+// saveResyncs stores which flows must be compared in full if this round is stopped. Those are the flows whose rows with
+// no key it is about to change, and the flows in which any record may have changed.
+func (r *round) saveResyncs(ctx context.Context) error {
 	state := r.journal.Following
 	for _, fl := range r.flows {
-		if of := r.dirty.flows[fl.index]; of.all || of.any && !fl.repeatable() {
+		if of := r.dirty.flows[fl.index]; of.all || of.any && !fl.allKeyed() {
 			state.AddResync(fl.Name)
 			fl.keylessCompared = false
 		}
@@ -181,12 +181,12 @@ func (r *round) advance(ctx context.Context, positions map[string]core.Position)
 	return nil
 }
 
-// lag is the longest that a change of this round can have waited: since the round before looked.
+// lag is the longest that a change of this round can have waited, which is since the previous round began.
 func (r *round) lag(state journal.Following, now time.Time) time.Duration {
 	if r.dirty.changes == 0 {
 		return now.Sub(r.began)
 	}
-	return now.Sub(cmp.Or(r.looked, state.AsOf))
+	return now.Sub(cmp.Or(r.lastBegan, state.AsOf))
 }
 
 // withSample adds a sample. Past the bound, it merges the older half in pairs, and keeps the worse lag of each.

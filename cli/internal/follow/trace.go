@@ -14,7 +14,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// trace is what a record has left: its rows, and the values by which it looked for joined ones.
+// trace is what the links remember of a record: the rows that it gave, and the values by which it was joined. For an
+// order with items, that is the keys of its rows in both targets, and the order id that the join looked for.
 type trace struct {
 	rows   []rowRef
 	values []string // each begins with the join's place
@@ -26,7 +27,7 @@ type rowRef struct {
 	pipeline.Key
 }
 
-// origin names the row among all of its flow's.
+// origin identifies the row among those of all its flow's targets.
 func (r rowRef) origin() string { return numbered(r.target, r.ID) }
 
 func numbered(number int, text string) string {
@@ -103,12 +104,12 @@ func (fl *flow) tracesOf(result *shape.Result) []trace {
 	return traces
 }
 
-// traceLink leads from a record to its trace.
+// traceLink returns the link from a record to its trace.
 func (fl *flow) traceLink(record pipeline.Key, t trace) link {
 	return link{flow: fl.index, kind: recordToRows, from: record.ID, value: t.encode()}
 }
 
-// backLinks lead from the rows and the values of a trace to its record.
+// backLinks appends the links that lead from the rows and join values of a trace back to its record.
 func (fl *flow) backLinks(dst []link, record pipeline.Key, t trace) []link {
 	encoded := string(record.Append(nil))
 	for _, row := range t.rows {
@@ -139,7 +140,8 @@ func (f *Follower) owners(ctx context.Context, fl *flow, rows []rowRef) ([]pipel
 	})
 }
 
-// derivedOwner reads a row's key back as its record's, by way of its text.
+// derivedOwner returns the key of the record that gives a row of a derived flow. It prints the row's key, and parses
+// that as the record's.
 func (fl *flow) derivedOwner(row rowRef) pipeline.Key {
 	t := fl.targets[row.target]
 	values, parts := pipeline.Decode([]pipeline.Key{row.Key}, t.keyTypes), make([]string, len(t.from))

@@ -18,10 +18,12 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Verify compares every followed flow while rounds go on. What differs may only be late, so it is checked again at the end
-// of a round, in that round's snapshot, and only what remains is a fault. From its start each round reads back what it wrote.
+// Verify compares every followed flow while rounds go on, and calls idle between those. A row that differs may only be
+// waiting for its round. So each difference is checked again at the end of a last round, in that round's snapshot, and
+// only what remains is a fault. From the start of Verify, each round also reads back what it wrote.
 //
-// Rows with no key can't be checked one by one, nor can expectations. Their flows are compared in full at the end of that round.
+// Rows with no key can't be checked one by one, nor can expectations. Their flows are compared in full at the end of
+// that last round.
 func (f *Follower) Verify(ctx context.Context, idle func(context.Context, Outcome) error) (*journal.Verification, error) {
 	f.readsBack = true
 	f.Faults()
@@ -29,7 +31,7 @@ func (f *Follower) Verify(ctx context.Context, idle func(context.Context, Outcom
 	for _, fl := range f.flows {
 		switch {
 		case fl.SyncedAtCutover():
-		case fl.byKey() && fl.repeatable() && fl.Mapping.Expectations().Count == 0:
+		case fl.byKey() && fl.allKeyed() && fl.Mapping.Expectations().Count == 0:
 			byKey = append(byKey, fl)
 		default:
 			whole = append(whole, fl)
@@ -92,10 +94,11 @@ func (f *Follower) Faults() []journal.Check {
 	return faults
 }
 
-// suspects are what a comparison found to differ, by flow: records, and the rows that no record gave.
+// suspects are what a comparison found to differ: records whose rows are wrong or missing, and rows that no record
+// gives.
 type suspects struct {
 	records, rows *spill.Table
-	// unkeyed has the flows in which such a record has a key that can't be looked up.
+	// unkeyed has the flows in which a suspect's key can't be looked up. They are compared again in full.
 	unkeyed map[*flow]bool
 }
 
@@ -106,16 +109,18 @@ func (s *suspects) close() {
 	}
 }
 
-// suspicion is the [pipeline.Watcher] of a comparison. A record that is rejected is a suspect too.
-type suspicion struct {
+// rejectWatcher is the [pipeline.Watcher] of a comparison. It adds each rejected record to the suspects.
+type rejectWatcher struct {
 	add func(*plan.Flow, pipeline.Key) error
 }
 
-func (suspicion) Restart() {}
+func (rejectWatcher) Restart() {}
 
-func (suspicion) Spares(context.Context, *plan.Flow, int, string) (bool, error) { return false, nil }
+func (rejectWatcher) Spares(context.Context, *plan.Flow, int, string) (bool, error) {
+	return false, nil
+}
 
-func (s suspicion) Saw(_ context.Context, flow *plan.Flow, _ *shape.Result, keys []pipeline.Key, rejections map[int32]core.Rejection) error {
+func (s rejectWatcher) Saw(_ context.Context, flow *plan.Flow, _ *shape.Result, keys []pipeline.Key, rejections map[int32]core.Rejection) error {
 	for at := range rejections {
 		if err := s.add(flow, keys[at]); err != nil {
 			return err
@@ -124,7 +129,7 @@ func (s suspicion) Saw(_ context.Context, flow *plan.Flow, _ *shape.Result, keys
 	return nil
 }
 
-// compare reads both sides as they are, in no snapshot.
+// compare reads the sources and the targets while both change, with no common snapshot.
 func (f *Follower) compare(ctx context.Context, live *pipeline.Pipeline, flows []*flow) (found *suspects, err error) {
 	records, rows := spill.NewSorter(live.Scratch, live.SortMemory(8)), spill.NewSorter(live.Scratch, live.SortMemory(8))
 	defer records.Close()
@@ -148,7 +153,7 @@ func (f *Follower) compare(ctx context.Context, live *pipeline.Pipeline, flows [
 	phase := live.Progress.Start("verifying", "records", count)
 	defer phase.End()
 	for _, ofSink := range bySink(flows, func(fl *flow) *flow { return fl }) {
-		sync := &pipeline.Sync{Pipeline: live, Journal: f.journal, Flows: plansOf(ofSink), Phase: phase, Watcher: suspicion{addRecord}}
+		sync := &pipeline.Sync{Pipeline: live, Journal: f.journal, Flows: plansOf(ofSink), Phase: phase, Watcher: rejectWatcher{addRecord}}
 		err := sync.Suspects(ctx, addRecord, func(planned *plan.Flow, target int, key pipeline.Key) error {
 			return addKeys(rows, []pipeline.Key{key}, f.byName[planned.Name].index, target)
 		})
@@ -223,8 +228,8 @@ func (f *Follower) recheck(ctx context.Context, found *suspects, byKey, whole []
 	return result, nil
 }
 
-// check holds the targets against what the part's records give now, and changes nothing.
-// Its rows in gone must be gone, unless their records give them.
+// check compares the targets with what the part's records give now, and changes nothing. A row in p.gone is a fault if
+// it is still there and no record gives it.
 func (p *part) check(ctx context.Context, f *Follower, found *findings) error {
 	onlyRows := len(p.gone) > 0
 	owners, err := f.owners(ctx, p.flow, p.gone)

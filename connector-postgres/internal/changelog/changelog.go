@@ -1,11 +1,17 @@
 // Package changelog follows the changes to a PostgreSQL database, and fences its writers for cutover.
 //
-// A run's log is a logical replication slot and two publications of leaf tables: one of all changes, and one
-// of inserts, for tables whose updates the server would refuse to publish. [Follower.OpenLog] makes them.
+// A run's log is a logical replication slot and two publications of leaf tables. One publishes all changes. The other
+// publishes only inserts, for tables with no replica identity, whose updates would fail if they were published.
+// [Follower.PlanLog] checks the server (plan.go), and [Follower.OpenLog] makes the log (open.go).
 //
-// A round takes a snapshot and reads the log up to where it then ended. It passes on the transactions that this
-// snapshot shows and the last one didn't. A transaction can be in the log before it is visible, so the position
-// never moves past one that no snapshot has shown yet. What leaves no event in the log is found in the catalog.
+// [Follower.BeginRound] takes a snapshot and notes where the WAL ends (round.go). The round reads the slot up to there
+// (read.go, stream.go), and passes on the transactions that its snapshot shows and the last one didn't (changes.go). A
+// transaction can be in the WAL before it is visible, as while it waits for a standby. It is then deferred to a later
+// round, and the position stays before it. Some changes leave no event, such as a detached partition. Each round finds
+// those by surveying the catalog (survey.go) and comparing that with the position (compare.go).
+//
+// [Follower.InstallFence] and [Follower.CloseFence] stop the application's writes (fence.go, gate.go), and
+// [Follower.Clean] removes what runs have left behind (clean.go).
 package changelog
 
 import (
@@ -30,7 +36,7 @@ type Settings struct {
 	StateSchema string
 	// Relations decodes the entities' details.
 	Relations *catalog.Decoded[catalog.Relation]
-	// Hold returns how a transaction begins that keeps some entities from being rewritten, and its first statements.
+	// Hold returns the mode and first statements of a transaction that locks some entities against being rewritten.
 	Hold func(entities []registry.Entity) (session.Mode, []string, error)
 }
 
@@ -46,7 +52,8 @@ type Follower struct {
 	parked map[logName]*stream
 	// streamRefused is when the server last refused a replication connection.
 	streamRefused time.Time
-	// peekedBacklog means that the last round peeked for the sake of speed, and could have had a stream.
+	// peekedBacklog means that the last round peeked because that is faster for a backlog, although the server allows
+	// streams.
 	peekedBacklog bool
 }
 
@@ -127,13 +134,13 @@ func historyLost(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", registry.ErrHistoryLost, fmt.Sprintf(format, args...))
 }
 
-// FlushSQL is a transaction that returns once all that has committed so far is on the server's disk. It commits
-// a marker only if something is not, and it waits for no standby.
+// FlushSQL returns once all that has committed so far is on the server's disk. If some WAL is not flushed yet, it
+// commits an empty message to force that. It waits for no standby.
 const FlushSQL = `SELECT pg_catalog.set_config('synchronous_commit', 'local', true), pg_catalog.pg_logical_emit_message(true, 'ferry', '')
 	WHERE CASE WHEN pg_catalog.pg_is_in_recovery() THEN false
 		ELSE pg_catalog.pg_current_wal_flush_lsn() OPERATOR(pg_catalog.<) pg_catalog.pg_current_wal_insert_lsn() END`
 
-// Flush keeps what earlier snapshots show from vanishing in a crash of the server.
+// Flush runs [FlushSQL], so that a crash of the server can't undo a transaction that an earlier snapshot showed.
 func Flush(ctx context.Context, db *session.DB) error {
 	_, err := db.Texts(ctx, session.Mode{}, session.Query{SQL: FlushSQL})
 	return err

@@ -40,20 +40,20 @@ type collector struct {
 	emit func(registry.Changed) error
 	// binary means that the log's values are asked for in binary form.
 	binary bool
-	// holders has, by leaf, the tables whose rows it holds.
-	holders map[uint32][]*table
-	routes  map[*pglogrepl.RelationMessage][]route
-	outputs map[outputKey]*output
+	// tablesByLeaf maps the OID of a leaf to the followed tables that include its rows.
+	tablesByLeaf map[uint32][]*table
+	routes       map[*pglogrepl.RelationMessage][]route
+	outputs      map[outputKey]*output
 	// buffered is about how many bytes the outputs hold.
 	buffered int
-	// taken means that the round has had a change.
+	// taken means that at least one change belonged to this round.
 	taken bool
 
 	tuples        tuples
 	before, after [][]byte
 }
 
-// route leads a leaf's changes to one entry.
+// route says how a leaf's changes are passed on for one of the log's entries.
 type route struct {
 	table *table
 	entry int
@@ -67,7 +67,7 @@ type route struct {
 func (r *round) newCollector(ctx context.Context, emit func(registry.Changed) error) *collector {
 	c := &collector{
 		round: r, ctx: ctx, emit: emit, binary: true,
-		holders: map[uint32][]*table{}, routes: map[*pglogrepl.RelationMessage][]route{}, outputs: map[outputKey]*output{},
+		tablesByLeaf: map[uint32][]*table{}, routes: map[*pglogrepl.RelationMessage][]route{}, outputs: map[outputKey]*output{},
 	}
 	for _, t := range r.tables {
 		if r.next.Tables[t.OID].Level == registry.NotLogged {
@@ -75,14 +75,15 @@ func (r *round) newCollector(ctx context.Context, emit func(registry.Changed) er
 		}
 		c.binary = c.binary && t.travelsInBinary(r.log)
 		for _, leaf := range r.survey.Tables[t.OID].Leaves {
-			c.holders[leaf.OID] = append(c.holders[leaf.OID], t)
+			c.tablesByLeaf[leaf.OID] = append(c.tablesByLeaf[leaf.OID], t)
 		}
 	}
 	return c
 }
 
-// take reports whether the change is carried to a later round.
-func (c *collector) take(ch change) (carried bool, err error) {
+// take passes on a change if its transaction is new in the round's snapshot. If the snapshot doesn't show it yet, take
+// keeps the next position before it, and reports that it is deferred to a later round.
+func (c *collector) take(ch change) (deferred bool, err error) {
 	xid := c.now.widen(ch.xid)
 	if !c.now.shows(xid) {
 		c.next.LSN = min(c.next.LSN, ch.commit)
@@ -118,7 +119,7 @@ func (c *collector) take(ch change) (carried bool, err error) {
 // routesOf finds each selected column in a leaf as it was at the time of a change. If the leaf then had other
 // columns or another replica identity, its table is all dirty.
 func (c *collector) routesOf(relation *pglogrepl.RelationMessage) (routes []route) {
-	for _, t := range c.holders[relation.RelationID] {
+	for _, t := range c.tablesByLeaf[relation.RelationID] {
 		level := c.next.Tables[t.OID].Level
 		for _, entry := range t.wanted {
 			r := route{table: t, entry: entry, level: level}

@@ -19,8 +19,8 @@ type leftover struct {
 	detail string
 	// cutover is the one that a fence belongs to.
 	cutover int
-	// holder is the process that is reading a slot, if any.
-	holder string
+	// reader is the server's process that is reading a slot, if any.
+	reader string
 }
 
 var leftoversSQL = `SELECT * FROM (
@@ -34,7 +34,7 @@ func (f *Follower) leftovers(ctx context.Context) (found []leftover, err error) 
 	rows, err := f.query(ctx, leftoversSQL)
 	for _, row := range rows {
 		cutover, _ := strconv.Atoi(row[4]) // a schema with no function has none
-		found = append(found, leftover{kind: row[0], name: row[1], detail: row[2], holder: row[3], cutover: cutover})
+		found = append(found, leftover{kind: row[0], name: row[1], detail: row[2], reader: row[3], cutover: cutover})
 	}
 	return found, err
 }
@@ -61,7 +61,7 @@ func (f *Follower) PlanClean(ctx context.Context) (lines []string, err error) {
 func (f *Follower) Clean(ctx context.Context) error {
 	f.CloseStreams()
 	found, err := f.leftovers(ctx)
-	held := func(l leftover) bool { return l.holder != "" }
+	held := func(l leftover) bool { return l.reader != "" }
 	for tries := 0; tries < 5 && err == nil && slices.ContainsFunc(found, held); tries++ { // the server takes a moment to notice a closed stream
 		if err = registry.Sleep(ctx, lockPatience); err == nil {
 			found, err = f.leftovers(ctx)
@@ -69,7 +69,7 @@ func (f *Follower) Clean(ctx context.Context) error {
 	}
 	if at := slices.IndexFunc(found, held); at >= 0 {
 		return registry.Refusal{{
-			Message: fmt.Sprintf("the server's process %s is reading the replication slot `%s`", found[at].holder, found[at].name),
+			Message: fmt.Sprintf("the server's process %s is reading the replication slot `%s`", found[at].reader, found[at].name),
 			Help:    "stop the run that follows this source",
 		}}
 	}

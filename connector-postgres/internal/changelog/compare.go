@@ -10,11 +10,11 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// findings are what a round's survey asks for.
+// findings are the result of comparing a round's survey with its position.
 type findings struct {
 	// err stops following.
 	err error
-	// add and drop are what the publications lack, and what they must lose.
+	// add has the tables that a publication lacks, and drop those that must be taken out of one.
 	add, drop []publishing
 }
 
@@ -23,9 +23,10 @@ type publishing struct {
 	table       catalog.Name
 }
 
-// compare holds the survey against the position. It sets the next position's stamps, and which tables are all dirty.
+// compare compares the survey with the position. It sets the next position's stamps, and notes the tables in which any
+// row may have changed.
 func (r *round) compare() (found findings) {
-	found.drop = r.harmful()
+	found.drop = r.unsafeToPublish()
 	if refusal := r.schemaChanges(); len(refusal) > 0 {
 		found.err = refusal
 		return found
@@ -75,9 +76,10 @@ func (r *round) compareTable(t *table, found *findings) error {
 	return nil
 }
 
-// harmful lists the tables whose updates are published although they fail for it, or would one day for no
-// gain: those that have lost their replica identity, and partitions that were detached.
-func (r *round) harmful() (drop []publishing) {
+// unsafeToPublish lists the tables to take out of the publication of all changes. A table that has lost its replica
+// identity can't be updated while it is published. A detached partition is no longer followed, and would have the same
+// fault if it lost its own.
+func (r *round) unsafeToPublish() (drop []publishing) {
 	members := r.survey.Members[string(r.name)]
 	sound := make(map[uint32]bool, len(members))
 	for _, facts := range r.survey.Tables {
@@ -107,15 +109,16 @@ func (r *round) schemaChanges() (refusal registry.Refusal) {
 	return refusal
 }
 
-// mend changes the publications. A table is added while nobody writes to it, so that each transaction is either
-// in the next snapshot or published. A table that is too busy for that is left for the next round.
-func (r *round) mend(ctx context.Context, found findings) error {
+// alterPublications adds and drops tables. It adds a table under a lock that keeps writers out, so that each
+// transaction is either visible in the next snapshot or published. A table that is too busy for that is left for the
+// next round.
+func (r *round) alterPublications(ctx context.Context, found findings) error {
 	var changes [][]string
 	for _, p := range found.drop {
 		changes = append(changes, []string{"ALTER PUBLICATION " + p.publication + " DROP TABLE ONLY " + p.table.SQL()})
 	}
 	for _, p := range found.add {
-		changes = append(changes, append(shutOutWriters(p.table.SQL(), lockPatience), "ALTER PUBLICATION "+p.publication+" ADD TABLE ONLY "+p.table.SQL()))
+		changes = append(changes, append(lockAgainstWriters(p.table.SQL(), lockPatience), "ALTER PUBLICATION "+p.publication+" ADD TABLE ONLY "+p.table.SQL()))
 	}
 	for _, statements := range changes {
 		if err := r.exec(ctx, vacuumPatience, statements...); err != nil && !lockTimedOut(err) {

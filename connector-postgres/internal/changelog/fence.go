@@ -21,9 +21,9 @@ type fenced struct {
 	Name    catalog.Name `json:"name"`
 	Foreign bool         `json:"foreign"`
 	Owned   bool         `json:"owned"`
-	// Done means that it has the trigger, enabled.
+	// Done means that the table already has the trigger, enabled.
 	Done bool `json:"done"`
-	// Subscription names one that writes to it. Those fire no statement triggers.
+	// Subscription names a subscription that writes to the table, if any. Its writes fire no statement triggers.
 	Subscription string `json:"subscription"`
 }
 
@@ -87,7 +87,7 @@ func (f *Follower) PlanFence(ctx context.Context, log registry.Log) ([]string, e
 	}, nil
 }
 
-// InstallFence implements [registry.Fencer]. It leaves the cutover's own fence closed, if it is.
+// InstallFence implements [registry.Fencer]. If this cutover has already closed the fence, it stays closed.
 func (f *Follower) InstallFence(ctx context.Context, log registry.Log) error {
 	g, err := f.gateOf(ctx, log)
 	if err != nil {
@@ -118,11 +118,12 @@ func (g gate) fenceTables(ctx context.Context, tables []fenced) (err error) {
 // fencePatience is how long a table may stay too busy to get its trigger.
 const fencePatience = time.Minute
 
-// fenceTable takes one table to a transaction, since locking several could deadlock with the application.
+// fenceTable puts the trigger on one table, in a transaction of its own, since locking several could deadlock with the
+// application.
 func (g gate) fenceTable(ctx context.Context, t fenced) error {
 	table := t.Name.SQL()
 	for began, patience := time.Now(), 50*time.Millisecond; ; patience = min(2*patience, 400*time.Millisecond) {
-		err := g.change(ctx, vacuumPatience, g.standsSQL(), append(shutOutWriters(table, patience),
+		err := g.change(ctx, vacuumPatience, g.standsSQL(), append(lockAgainstWriters(table, patience),
 			fmt.Sprintf("CREATE OR REPLACE TRIGGER %s BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s FOR EACH STATEMENT EXECUTE FUNCTION %s", g.name, table, g.functionSQL()),
 			fmt.Sprintf("ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER %s", table, g.name))...)
 		if !lockTimedOut(err) {
@@ -207,7 +208,7 @@ func (f *Follower) LiftFence(ctx context.Context, log registry.Log) error {
 var errTriggersLeft = errors.New("the fence is open, but some tables were too busy to lose its trigger")
 
 func (g gate) liftFence(ctx context.Context) error {
-	// Asking first lets a role that could never have made a fence lift one.
+	// Check first, so that a role with no right to change a fence succeeds where there is none.
 	if rows, err := g.query(ctx, "SELECT FROM pg_namespace WHERE nspname = '"+string(g.name)+"'"); err != nil || len(rows) == 0 {
 		return err
 	}

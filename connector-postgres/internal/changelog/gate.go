@@ -9,10 +9,12 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// gate is the function of a fence, as one cutover may change it.
+// gate is the trigger function of a fence, as seen by one cutover. Replacing the function closes or lifts the fence on
+// all tables at once.
 //
-// The function's text begins with the number of the cutover that it belongs to, and its state. Each change checks
-// those in the same round trip, so a process that wakes late can neither close a lifted fence, nor lift a later one.
+// The function's text begins with its cutover's number and its state, as in `/* cutover 2 closed */`. Each change
+// checks those in the same transaction. So a frozen process that wakes late can neither close a lifted fence, nor lift
+// that of a later cutover.
 type gate struct {
 	*Follower
 	name    logName
@@ -63,7 +65,7 @@ func (g gate) standsSQL() string {
 // notLaterSQL is the condition that no later cutover has the gate.
 func (g gate) notLaterSQL() string { return "NOT " + g.isSQL(fmt.Sprint("cutover > ", g.cutover)) }
 
-// change runs statements in one transaction, or returns [registry.ErrStaleLease] if a condition is not met.
+// change runs statements in one transaction, or returns [registry.ErrStaleLease] if the SQL condition is false.
 func (g gate) change(ctx context.Context, lockTimeout time.Duration, condition string, statements ...string) error {
 	guard := []string{
 		fmt.Sprintf("SELECT pg_advisory_xact_lock(hashtextextended('%s', 0))", g.name),

@@ -31,12 +31,12 @@ func (f *Follower) OpenLog(ctx context.Context, log registry.Log, waiting func(w
 	for _, t := range p.tables {
 		start.Tables[t.OID] = stamp{Level: t.level(p.survey.Tables[t.OID], p.server.Version)}
 	}
-	err = f.naming(ctx, waiting, func(ctx context.Context) error {
+	err = f.reportingBlockers(ctx, waiting, func(ctx context.Context) error {
 		if err := f.createPublications(ctx, p, start.Tables); err != nil {
 			return fmt.Errorf("publishing the source's tables: %w", err)
 		}
-		// Stamping now, and not later, shows what changes in the meantime.
-		s, err := f.surveyNow(ctx, p.subject)
+		// Stamp the tables before the slot is made, so that the first round notices any DDL in between.
+		s, err := f.surveyNow(ctx, p.scope)
 		if err != nil {
 			return err
 		}
@@ -111,11 +111,12 @@ func (f *Follower) execEach(ctx context.Context, statement string, tables []stri
 	return nil
 }
 
-// forever is a lock timeout for a wait that keeps no reader or writer waiting.
+// forever is the lock timeout for a wait that blocks no reader or writer, and so may last.
 const forever = 500 * time.Hour
 
-// createSlot completes a position. The slot leaves out each transaction whose commit was written before it was ready.
-// Such a one may still be waiting for a standby, unseen by any read, so the position waits for it too.
+// createSlot makes the slot, and fills in the position's LSN and snapshot. The slot leaves out every transaction whose
+// commit was written before the slot was ready. Such a transaction may still be waiting for a standby, and so be
+// invisible to the load. So createSlot waits for the open writers before it takes the snapshot.
 func (f *Follower) createSlot(ctx context.Context, name logName, start *position) error {
 	rows, err := f.db.Texts(ctx, session.Mode{LockTimeout: forever},
 		session.Query{SQL: "SELECT lsn, " + timelineSQL + " FROM pg_create_logical_replication_slot('" + string(name) + "', 'pgoutput')"})
@@ -137,8 +138,8 @@ func (f *Follower) createSlot(ctx context.Context, name logName, start *position
 	return Flush(ctx, f.db)
 }
 
-// naming runs work, and meanwhile tells waiting about the oldest transaction that could hold it up.
-func (f *Follower) naming(ctx context.Context, waiting func(whom string), work func(context.Context) error) error {
+// reportingBlockers runs work, and meanwhile tells waiting about the oldest transaction that could hold it up.
+func (f *Follower) reportingBlockers(ctx context.Context, waiting func(whom string), work func(context.Context) error) error {
 	watching, stop := context.WithCancel(ctx)
 	var watcher errgroup.Group
 	watcher.Go(func() error {

@@ -20,8 +20,8 @@ var batchLimits = registry.BatchLimits{Rows: 8192, Bytes: 1 << 20}
 // bufferedBytes bounds what all of a round's outputs hold together.
 const bufferedBytes = 4 << 20
 
-// travelsInBinary reports whether the server can send each of the table's columns in binary form, and
-// whether that is, for each selected one, just what a read would fetch.
+// travelsInBinary reports whether the table's changes can be read in binary form. The server must be able to send every
+// column that way, and each selected column must come just as a read would fetch it.
 func (t *table) travelsInBinary(log registry.Log) bool {
 	binary := true
 	for i := range t.Columns {
@@ -45,8 +45,8 @@ type outputKey struct {
 	kind  registry.ChangeKind
 }
 
-// output makes the batches of one kind for one entry. It decodes values in binary form by itself.
-// It has the server turn values in text form into what a read would fetch.
+// output builds the batches of one kind of change for one entry. It decodes binary values itself. Values that came as
+// text are sent back to the server, which converts them to what a read would fetch.
 type output struct {
 	collector *collector
 	table     *table
@@ -106,7 +106,7 @@ func (o *output) decode(row [][]byte) error {
 	return o.batcher.EndRow(size)
 }
 
-// flush passes on all that the outputs hold. They are made anew, so that none keeps the room that it once needed.
+// flush passes on all that the outputs hold, and drops them, so that none keeps a large buffer.
 func (c *collector) flush() error {
 	for _, o := range c.outputs {
 		if err := o.convert(); err != nil {
@@ -171,14 +171,14 @@ func (o *output) conversion() (query session.Query, err error) {
 	return query, nil
 }
 
-// inSavepoint runs a query in the holder's transaction, which outlives its failure.
+// inSavepoint runs a query in the round's transaction, in a savepoint, so that a failure doesn't end the transaction.
 func (c *collector) inSavepoint(query session.Query) *pgconn.Result {
-	c.holding.Lock()
-	defer c.holding.Unlock()
-	if c.holder == nil {
+	c.snapshotMu.Lock()
+	defer c.snapshotMu.Unlock()
+	if c.snapshotTx == nil {
 		return &pgconn.Result{Err: registry.Classify(registry.Transient, registry.ErrSnapshotLost)}
 	}
-	conn := c.holder.PgConn()
+	conn := c.snapshotTx.PgConn()
 	if err := conn.Exec(c.ctx, "SAVEPOINT converting; SET LOCAL search_path = pg_catalog").Close(); err != nil {
 		return &pgconn.Result{Err: err}
 	}

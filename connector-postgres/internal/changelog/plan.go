@@ -72,25 +72,25 @@ func (f *Follower) PlanLog(ctx context.Context, log registry.Log) ([]registry.Co
 
 // logPlan is a log that the server can give.
 type logPlan struct {
-	name    logName
-	server  server
-	tables  []*table
-	subject subject
-	survey  *survey
+	name   logName
+	server server
+	tables []*table
+	scope  scope
+	survey *survey
 }
 
 func (f *Follower) plan(ctx context.Context, log registry.Log) (p logPlan, err error) {
 	if p.name, err = f.nameOf(ctx, log.Run); err != nil {
 		return p, err
 	}
-	if p.tables, p.subject, err = f.tablesOf(p.name, log); err != nil {
+	if p.tables, p.scope, err = f.tablesOf(p.name, log); err != nil {
 		return p, err
 	}
 	servers, err := describe[server](ctx, f.db, serverSQL, []logName{p.name})
 	if err != nil {
 		return p, err
 	}
-	if p.survey, err = f.surveyNow(ctx, p.subject); err != nil {
+	if p.survey, err = f.surveyNow(ctx, p.scope); err != nil {
 		return p, err
 	}
 	p.server = servers[0]

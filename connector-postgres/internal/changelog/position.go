@@ -27,10 +27,11 @@ type position struct {
 	Others []uint32 `json:"others,omitempty"`
 }
 
-// stamp is how the catalog stood for one entity.
+// stamp summarizes what the catalog said of one entity, so that the next round can tell whether that has changed.
 type stamp struct {
 	Level registry.CoverageLevel `json:"l"`
-	// Storage digests what can change the entity's rows with no event. It is empty if a part is not yet published.
+	// Storage digests all that can change the entity's rows without an event in the log, such as a rewrite. It is empty
+	// if a partition is not published yet.
 	Storage string `json:"s,omitempty"`
 	// Membership digests the entries of its tables in the publication.
 	Membership string `json:"m,omitempty"`
@@ -75,8 +76,8 @@ func parseSnapshot(text string) (s snapshot, err error) {
 	return s, nil
 }
 
-// widen returns the 64-bit id of a transaction in the log. A slot keeps the server from
-// getting 2^31 transactions ahead of it, so that is the nearest one with these low bits.
+// widen turns the 32-bit id of a transaction in the log into its 64-bit id: the one nearest to xmax with those low
+// bits. That is right because a slot keeps the server from getting 2^31 transactions ahead of it.
 func (s snapshot) widen(xid uint32) uint64 {
 	return s.xmax + uint64(int64(int32(xid-uint32(s.xmax))))
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 )
 
-// There are two ways to read the log. A peek through SQL is twice as fast as a stream, whose messages are sent one
-// by one. But the server first writes a peek's whole result to a temporary file, and each peek decodes again
-// from the slot's restart point, which trails by 15 seconds or more. So a backlog between these sizes is
-// peeked at, and the rest comes through a stream that stays open from round to round.
+// There are two ways to read the log: a peek, which is an SQL function, and a stream over a replication connection. A
+// peek is twice as fast, since a stream sends its messages one by one. But the server first writes a peek's whole
+// result to a temporary file, and each peek decodes again from the slot's restart point, which trails by 15 seconds or
+// more. So a round peeks if its backlog is between these two sizes. Otherwise it uses a stream, which stays open from
+// round to round.
 const (
 	smallBacklog = 32 << 20
 	hugeBacklog  = 2 << 30
@@ -49,7 +50,7 @@ func (r *round) readLog(ctx context.Context, c *collector) error {
 			err = r.peek(ctx, c)
 		}
 	}
-	// The server starts silently at the slot's own place, if someone has moved that since the round began.
+	// If someone has advanced the slot since the round began, the server has skipped changes without an error.
 	if lost := r.recheckHistory(ctx); err == nil {
 		return lost
 	}
@@ -82,7 +83,7 @@ func (r *round) explain(ctx context.Context, err error) error {
 	return fmt.Errorf("reading the replication slot `%s`: %w", r.name, err)
 }
 
-// collectError is an error that did not come from reading the log.
+// collectError wraps an error from handling a change, to tell it from an error in reading the log.
 type collectError struct{ error }
 
 func (e collectError) Unwrap() error { return e.error }

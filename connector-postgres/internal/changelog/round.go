@@ -19,9 +19,9 @@ const (
 	// lockPatience is how long a round waits for one table while it holds others. It is well under the
 	// default deadlock_timeout, so that the round gives way before the server would end someone's transaction.
 	lockPatience = 200 * time.Millisecond
-	// lockAttempts is how often it tries.
+	// lockAttempts is how often a round tries to lock its tables.
 	lockAttempts = 50
-	// ddlPatience is how long a round keeps a statement waiting for one of its tables.
+	// ddlPatience is how long a round may keep someone's DDL waiting before it gives up its snapshot.
 	ddlPatience = 3 * time.Second
 )
 
@@ -36,7 +36,7 @@ type round struct {
 	// earlier is the position's snapshot, and now the round's.
 	earlier, now snapshot
 	id           string
-	// end is past the commit of each transaction that the round's snapshot shows.
+	// end is a place in the WAL after the commit of every transaction that the round's snapshot shows.
 	end pglogrepl.LSN
 	// mayStream is false if the server could take a stream for a synchronous standby.
 	mayStream bool
@@ -45,10 +45,11 @@ type round struct {
 	// allDirty has the tables whose changes the log may not show.
 	allDirty map[*table]bool
 
-	// holding guards holder, the transaction that keeps the snapshot and the locks. It is nil once it has given them up.
-	holding sync.Mutex
-	holder  *session.Tx
-	closed  context.CancelFunc
+	// snapshotMu guards snapshotTx, the transaction that keeps the snapshot and the locks. That is nil once the round
+	// has released them.
+	snapshotMu sync.Mutex
+	snapshotTx *session.Tx
+	closed     context.CancelFunc
 }
 
 // BeginRound implements [registry.Follower].
@@ -73,27 +74,27 @@ func (r *round) begin(ctx context.Context, from registry.Position) (err error) {
 	if r.from, r.earlier, err = parsePosition(from); err != nil {
 		return err
 	}
-	var asked subject
+	var asked scope
 	if r.tables, asked, err = r.tablesOf(r.name, r.log); err != nil {
 		return err
 	}
-	for mended := false; ; mended = true {
+	for altered := false; ; altered = true {
 		if err := r.takeSnapshot(ctx, asked); err != nil {
 			return err
 		}
 		found := r.compare()
-		if mended || len(found.add)+len(found.drop) == 0 {
+		if altered || len(found.add)+len(found.drop) == 0 {
 			return found.err
 		}
 		r.release()
-		if err := r.mend(ctx, found); err != nil || found.err != nil {
+		if err := r.alterPublications(ctx, found); err != nil || found.err != nil {
 			return errors.Join(found.err, err)
 		}
 	}
 }
 
 // takeSnapshot locks the tables, takes the snapshot, reads the catalog in it, and finds the round's end.
-func (r *round) takeSnapshot(ctx context.Context, asked subject) error {
+func (r *round) takeSnapshot(ctx context.Context, asked scope) error {
 	head, err := r.hold(ctx, "SELECT pg_export_snapshot(), pg_current_snapshot(), pg_current_wal_insert_lsn(), pg_current_wal_flush_lsn(), "+
 		anyStandbySQL+", "+r.name.historySQL())
 	if session.HasCode(err, "42P01", "3F000") { // no such table, or schema
@@ -112,7 +113,7 @@ func (r *round) takeSnapshot(ctx context.Context, asked subject) error {
 	if err := r.from.checkHistory(r.name, head[5:]); err != nil {
 		return err
 	}
-	r.id, r.mayStream, r.version = head[0], head[4] != "t", session.Version(r.holder.PgConn())
+	r.id, r.mayStream, r.version = head[0], head[4] != "t", session.Version(r.snapshotTx.PgConn())
 	r.next = position{Snapshot: head[1], Timeline: r.from.Timeline, Publications: r.from.Publications, Others: r.from.Others}
 	if r.now, err = parseSnapshot(head[1]); err != nil {
 		return err
@@ -135,7 +136,7 @@ func (r *round) takeSnapshot(ctx context.Context, asked subject) error {
 	return nil
 }
 
-// hold begins the holder, and returns the row of its first query. LOCK TABLE comes before the snapshot is taken.
+// hold begins snapshotTx, and returns the row of its first query. It locks the tables before the snapshot is taken.
 func (r *round) hold(ctx context.Context, query string) ([]string, error) {
 	entities := make([]registry.Entity, len(r.tables))
 	for i, t := range r.tables {
@@ -148,7 +149,7 @@ func (r *round) hold(ctx context.Context, query string) ([]string, error) {
 	mode.RepeatableRead, mode.LockTimeout, mode.RawText = true, lockPatience, true
 	var results []*pgconn.Result
 	for attempt := 1; ; attempt++ {
-		r.holder, results, err = r.db.Begin(ctx, mode, append(statements, query)...)
+		r.snapshotTx, results, err = r.db.Begin(ctx, mode, append(statements, query)...)
 		if err == nil {
 			return texts(results[len(results)-1].Rows[0]), nil
 		}
@@ -170,18 +171,18 @@ func texts(row [][]byte) []string {
 }
 
 // readCatalog surveys the catalog, unless nothing in it has changed.
-func (r *round) readCatalog(ctx context.Context, asked subject) (err error) {
+func (r *round) readCatalog(ctx context.Context, asked scope) (err error) {
 	r.mu.Lock()
 	last := r.surveyed
 	r.mu.Unlock()
 	version := ""
 	if last != nil && last.snapshot == r.next.Snapshot {
 		version = last.version
-	} else if err := r.holder.QueryRow(ctx, "SELECT "+catalogVersionSQL).Scan(&version); err != nil {
+	} else if err := r.snapshotTx.QueryRow(ctx, "SELECT "+catalogVersionSQL).Scan(&version); err != nil {
 		return err
 	}
-	if last == nil || last.version != version || !last.subject.equal(asked) {
-		if last, err = surveyIn(ctx, r.holder.Conn, asked); err != nil {
+	if last == nil || last.version != version || !last.scope.equal(asked) {
+		if last, err = surveyIn(ctx, r.snapshotTx.Conn, asked); err != nil {
 			return err
 		}
 	}
@@ -202,13 +203,13 @@ func (r *round) yieldToDDL(ctx context.Context) {
 	const interval = 500 * time.Millisecond
 	for blocking := time.Duration(0); blocking < ddlPatience && registry.Sleep(ctx, interval) == nil; {
 		blocks := false
-		r.holding.Lock()
-		if r.holder != nil {
+		r.snapshotMu.Lock()
+		if r.snapshotTx != nil {
 			asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*ddlPatience)
-			_ = r.holder.QueryRow(asking, blocksSQL).Scan(&blocks) // reads in the snapshot report a lost connection
+			_ = r.snapshotTx.QueryRow(asking, blocksSQL).Scan(&blocks) // reads in the snapshot report a lost connection
 			cancel()
 		}
-		r.holding.Unlock()
+		r.snapshotMu.Unlock()
 		if blocking += interval; !blocks {
 			blocking = 0
 		}
@@ -217,11 +218,11 @@ func (r *round) yieldToDDL(ctx context.Context) {
 }
 
 func (r *round) release() {
-	r.holding.Lock()
-	defer r.holding.Unlock()
-	if r.holder != nil {
-		r.holder.Rollback(context.Background())
-		r.holder = nil
+	r.snapshotMu.Lock()
+	defer r.snapshotMu.Unlock()
+	if r.snapshotTx != nil {
+		r.snapshotTx.Rollback(context.Background())
+		r.snapshotTx = nil
 	}
 }
 

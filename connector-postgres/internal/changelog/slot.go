@@ -45,11 +45,11 @@ func (p position) checkHistory(name logName, history []string) error {
 	return nil
 }
 
-// slotPatience is how long the holder of a slot gets to let go of it.
+// slotPatience is how long a session that is using the slot gets to release it.
 const slotPatience = 3 * time.Second
 
-// withSlot runs something that needs the slot to itself. One process follows a run at a time, so a holder
-// that doesn't let go belongs to one that has died or hangs, and is ended.
+// withSlot runs work that needs the slot to itself, and waits while the slot is in use. One process follows a run at a
+// time, so a session that keeps the slot belongs to a process that has died or hangs. It is terminated.
 func (f *Follower) withSlot(ctx context.Context, name logName, work func() error) error {
 	for began := time.Now(); ; {
 		err := work()
@@ -139,7 +139,7 @@ func (f *Follower) closeLog(ctx context.Context, name logName) error {
 	if err != nil && !session.HasCode(err, "42704") {
 		return fmt.Errorf("dropping the replication slot `%s`: %w", name, err)
 	}
-	// Asking first lets a role that could never have made a log close one.
+	// Check first, so that a role with no right to drop a publication succeeds where there is none.
 	rows, err := f.query(ctx, "SELECT FROM pg_publication WHERE pubname::text = ANY ('{"+name.publications()+"}')")
 	if err == nil && len(rows) > 0 {
 		err = f.exec(ctx, 0, "DROP PUBLICATION IF EXISTS "+name.publications())

@@ -19,8 +19,9 @@ import (
 const (
 	// streamIdle is how long a stream stays open with no round. It holds the slot, and a server that shuts down waits for it.
 	streamIdle = 2 * time.Second
-	// carriedBytes bounds the changes that a stream keeps for the next round. Past it, that round opens a new one.
-	carriedBytes = 8 << 20
+	// deferredBytes bounds the changes that a stream keeps for the next round. Past it the stream is closed, and the
+	// next round reads them again.
+	deferredBytes = 8 << 20
 	// streamRetry is how long rounds peek after the server has refused a replication connection.
 	streamRetry = time.Minute
 )
@@ -32,9 +33,10 @@ type stream struct {
 	conn *pgconn.PgConn
 	messages
 	binary bool
-	// snapshots are those of the positions that it can go on from. carried are the later changes that it has already read.
+	// snapshots identify the positions from which the next round can use this stream. deferred are the changes that it
+	// has read, and that no round's snapshot has shown yet.
 	snapshots []string
-	carried   []change
+	deferred  []change
 
 	acknowledged pglogrepl.LSN
 	reported     time.Time
@@ -83,14 +85,16 @@ func (f *Follower) openStream(ctx context.Context, name logName, from pglogrepl.
 	return s, err
 }
 
-// confirm moves a slot to a position over a stream of its own, which spares the server decoding the log up to there.
+// confirm advances a slot to a position over a stream of its own. Unlike pg_replication_slot_advance, that doesn't make
+// the server decode the log up to there.
 func (f *Follower) confirm(ctx context.Context, name logName, to position) error {
 	s, err := f.openStream(ctx, name, to.LSN, false)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	// Some versions would move a slot back, and so hide that someone else has read it. The stream keeps others out from here on.
+	// Some versions would move a slot backwards, and so hide that someone else has read it. So check first. Nobody else
+	// can use the slot while this stream has it.
 	if err := f.hasHistory(ctx, name, to); err != nil {
 		return err
 	}
@@ -111,7 +115,7 @@ func (f *Follower) confirm(ctx context.Context, name logName, to position) error
 	return err
 }
 
-// start has values printed as a transaction of ferry's would.
+// start begins the stream, under the same settings for printing values as ferry's transactions have.
 func (s *stream) start(ctx context.Context, name logName, from pglogrepl.LSN) error {
 	settings, _ := session.PinFormats()
 	settings = append(settings, "SET extra_float_digits = 3", "SET search_path = pg_catalog", "SET "+rawText[0]+" = "+rawText[1])
@@ -129,18 +133,18 @@ func (s *stream) start(ctx context.Context, name logName, from pglogrepl.LSN) er
 
 // readStream reads up to the round's end, and keeps the stream for the next round if it can.
 func (r *round) readStream(ctx context.Context, s *stream, c *collector) error {
-	earlier, size := s.carried, 0
-	s.carried = nil
+	earlier, size := s.deferred, 0
+	s.deferred = nil
 	take := func(ch change) error {
-		carried, err := c.take(ch)
+		deferred, err := c.take(ch)
 		if err != nil {
 			return collectError{err}
 		}
-		if carried {
+		if deferred {
 			const overhead = 64
-			if size += overhead + len(ch.tuples); size <= carriedBytes {
+			if size += overhead + len(ch.tuples); size <= deferredBytes {
 				ch.tuples = slices.Clone(ch.tuples)
-				s.carried = append(s.carried, ch)
+				s.deferred = append(s.deferred, ch)
 			}
 		}
 		return nil
@@ -155,7 +159,7 @@ func (r *round) readStream(ctx context.Context, s *stream, c *collector) error {
 	if s.snapshots = []string{r.next.Snapshot}; !c.taken { // the engine need not store the position of an empty round
 		s.snapshots = append(s.snapshots, r.from.Snapshot)
 	}
-	if err == nil && size <= carriedBytes {
+	if err == nil && size <= deferredBytes {
 		r.park(r.name, s)
 	} else {
 		s.close()
@@ -203,7 +207,7 @@ func (s *stream) receiveData(ctx context.Context, data []byte, take func(change)
 	return err
 }
 
-// report tells the server what is acknowledged. While that is zero, it moves nothing.
+// report tells the server which position is acknowledged. A position of zero only shows that the client is alive.
 func (s *stream) report(ctx context.Context) error {
 	s.reported = time.Now()
 	return session.Classify(pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, pglogrepl.StandbyStatusUpdate{WALWritePosition: s.acknowledged}))
@@ -218,7 +222,7 @@ func (s *stream) close() {
 	}
 }
 
-// park keeps a stream for [streamIdle].
+// park keeps a stream open for the next round, for up to [streamIdle].
 func (f *Follower) park(name logName, s *stream) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -226,7 +230,7 @@ func (f *Follower) park(name logName, s *stream) {
 	s.idle = time.AfterFunc(streamIdle, func() { f.unpark(name).close() })
 }
 
-// unpark returns nil if no stream is kept.
+// unpark takes a log's parked stream, or returns nil if there is none.
 func (f *Follower) unpark(name logName) *stream {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -18,8 +18,9 @@ import (
 
 // survey is what the catalog says of a log's tables.
 type survey struct {
-	subject subject
-	// snapshot is the last one in which it was found true, and version is what [catalogVersionSQL] gave there.
+	scope scope
+	// snapshot is the last one in which the survey was found to be current, and version is what [catalogVersionSQL]
+	// gave there.
 	snapshot, version string
 
 	Tables map[uint32]*tableFacts `json:"tables"`
@@ -32,8 +33,8 @@ type survey struct {
 	Listed map[uint32]catalog.Name `json:"listed"`
 }
 
-// subject is what to survey.
-type subject struct {
+// scope is what to survey.
+type scope struct {
 	Name   logName  `json:"name"`
 	Tables []uint32 `json:"tables"`
 	Types  []uint32 `json:"types"`
@@ -85,7 +86,8 @@ type typeFacts struct {
 	Version string   `json:"version"`
 }
 
-// catalogVersionSQL changes with any row that a survey reads. It costs a small part of a survey.
+// catalogVersionSQL gives a value that changes whenever a catalog row that a survey reads does. It is much cheaper than
+// a survey.
 var catalogVersionSQL = func() string {
 	var sums []string
 	for _, name := range []string{"class", "attribute", "attrdef", "namespace", "index", "inherits", "enum", "publication", "publication_rel"} {
@@ -140,17 +142,17 @@ var surveySQL = `SELECT json_build_object(
 		WHERE (asked->'list')::bool AND c.relkind IN ('r', 'p') AND ` + catalog.ListedSQL + `))
 FROM (SELECT $1::jsonb, ARRAY[$1::jsonb->>'name', $1::jsonb->>'name' || '` + insertsSuffix + `']::name[]) given(asked, publications)`
 
-func surveyIn(ctx context.Context, conn *pgx.Conn, asked subject) (*survey, error) {
+func surveyIn(ctx context.Context, conn *pgx.Conn, asked scope) (*survey, error) {
 	rows, err := catalog.Query[*survey](ctx, conn, surveySQL, asked)
 	if err != nil {
 		return nil, err
 	}
-	rows[0].subject = asked
+	rows[0].scope = asked
 	return rows[0], nil
 }
 
 // surveyNow surveys in a transaction of its own.
-func (f *Follower) surveyNow(ctx context.Context, asked subject) (s *survey, err error) {
+func (f *Follower) surveyNow(ctx context.Context, asked scope) (s *survey, err error) {
 	err = f.db.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
 		s, err = surveyIn(ctx, tx.Conn, asked)
 		return err
@@ -158,11 +160,12 @@ func (f *Follower) surveyNow(ctx context.Context, asked subject) (s *survey, err
 	return s, err
 }
 
-func (s subject) equal(other subject) bool {
+func (s scope) equal(other scope) bool {
 	return s.Name == other.Name && s.List == other.List && slices.Equal(s.Tables, other.Tables) && slices.Equal(s.Types, other.Types)
 }
 
-// stamp returns how a table stands, at the level at which it is followed.
+// stamp returns a table's stamp for the level at which it is followed, and reports whether all its leaves are
+// published.
 func (s *survey) stamp(name logName, t *table, level registry.CoverageLevel) (_ stamp, published bool) {
 	if level == registry.NotLogged {
 		return stamp{Level: level}, true

@@ -16,7 +16,8 @@ import (
 type table struct {
 	*catalog.Relation
 	entity registry.Entity
-	// entries are the log's entries for it, and wanted those of them that have selections.
+	// entries are the indexes of the log's entries for this table. wanted are those among them that ask for its
+	// changes.
 	entries, wanted []int
 	// selected are the columns that any of them selects.
 	selected []*catalog.Column
@@ -25,10 +26,10 @@ type table struct {
 }
 
 // tablesOf returns a log's entities, each once, and what to survey of them.
-func (f *Follower) tablesOf(name logName, log registry.Log) ([]*table, subject, error) {
+func (f *Follower) tablesOf(name logName, log registry.Log) ([]*table, scope, error) {
 	var tables []*table
 	byOID := make(map[uint32]*table, len(log.Entries))
-	asked, types := subject{Name: name, List: log.WholeSchema}, map[uint32]*catalog.Type{}
+	asked, types := scope{Name: name, List: log.WholeSchema}, map[uint32]*catalog.Type{}
 	for i, entry := range log.Entries {
 		relation, err := f.settings.Relations.Of(entry.Entity.Detail)
 		if err != nil {
@@ -122,8 +123,8 @@ func (t *table) whyNotLogged(facts *tableFacts) string {
 	return ""
 }
 
-// identity returns the columns that the log gives of an updated or deleted row. If there are none, publishing
-// the table's updates would make them fail. From version 18 on, so would a generated column among them.
+// identity returns the columns that the log gives of an updated or deleted row. It returns nil if publishing the
+// table's updates would make them fail: when there are no such columns or, from version 18 on, when one is generated.
 func (l leaf) identity(facts *tableFacts, version int) []string {
 	var names []string
 	for _, column := range facts.Columns {

@@ -19,7 +19,8 @@ const oldestTransactionSQL = `SELECT whom FROM (
 		UNION ALL SELECT transaction, format('the prepared transaction %L (database %s)', gid, database) FROM pg_prepared_xacts) open(id, whom)
 	ORDER BY age(id) DESC LIMIT 1`
 
-// lockersSQL lists the transactions that hold a lock l which meets a condition: an id, which is empty for a prepared one, and words for people.
+// lockersSQL lists the transactions that hold a lock l, and is completed by a condition on l. Each row has the
+// transaction's id, which is empty for a prepared one, and a description for messages.
 const lockersSQL = `SELECT DISTINCT CASE WHEN l.pid IS NOT NULL THEN virtualtransaction END,
 		CASE WHEN l.pid IS NOT NULL THEN (SELECT ` + sessionSQL + ` FROM pg_stat_activity a WHERE a.pid = l.pid)
 		ELSE (SELECT 'a prepared transaction (' || string_agg(quote_literal(gid), ' or ') || ')' FROM pg_prepared_xacts WHERE database = current_database()) END
@@ -36,8 +37,8 @@ const allWritersSQL = lockersSQL + `locktype = 'transactionid' AND mode = 'Exclu
 	l.pid IN (SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL)
 	OR transactionid IN (SELECT transaction FROM pg_prepared_xacts WHERE database = current_database()))`
 
-// awaitWriters returns once the transactions that a query of [lockersSQL] lists have ended. Those that begin later
-// don't hold it up. A transaction's locks lose their owner when it is prepared, so any prepared writer does.
+// awaitWriters returns once the transactions that a query of [lockersSQL] lists have ended. It doesn't wait for those
+// that begin later. It does wait for every prepared one, since a transaction loses its id here when it is prepared.
 func (f *Follower) awaitWriters(ctx context.Context, query string) error {
 	var left [][]string
 	for round, wait := 0, time.Millisecond; ; round, wait = round+1, min(2*wait, 50*time.Millisecond) {
@@ -59,9 +60,10 @@ func (f *Follower) awaitWriters(ctx context.Context, query string) error {
 	}
 }
 
-// shutOutWriters returns the statements that lock a table against writers, who queue behind that for no longer than
-// patience. The first lock stops no writer. The transaction waits for it long enough for autovacuum to give way.
-func shutOutWriters(table string, patience time.Duration) []string {
+// lockAgainstWriters returns the statements that lock a table against writers. The first lock blocks no writer, so the
+// transaction can wait for it until autovacuum gives way. The second makes writers queue, so it waits no longer than
+// patience.
+func lockAgainstWriters(table string, patience time.Duration) []string {
 	return []string{
 		"LOCK TABLE ONLY " + table + " IN SHARE UPDATE EXCLUSIVE MODE",
 		fmt.Sprintf("SET LOCAL lock_timeout = %d", patience.Milliseconds()),

@@ -25,8 +25,8 @@ const (
 const tlsHelp = "the server must offer TLS with a certificate that can be verified; in the URL, name a private CA with " +
 	"`sslrootcert=FILE`, or opt out with `sslmode=require` (not verified) or `sslmode=disable` (not encrypted)"
 
-// Classify sorts an error into unreachable, denied or transient. It returns any other as it is,
-// as it does one that has a kind already. Bad records are for the sink to tell.
+// Classify gives an error its kind: unreachable, denied or transient. It leaves any other error unchanged, and so one
+// that has a kind already. The sink decides which errors are a record's fault.
 func Classify(err error) error {
 	if err == nil || registry.KindOf(err) != registry.Permanent || errors.Is(err, context.Canceled) {
 		return err
@@ -35,12 +35,12 @@ func Classify(err error) error {
 		return registry.Classify(connectKind(err), connectError{err, failed.Config})
 	}
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
-		if passes(server.Code) {
+		if isTransient(server.Code) {
 			return registry.Classify(registry.Transient, err)
 		}
 		return err
 	}
-	if isCut(err) {
+	if isLostConnection(err) {
 		return registry.Classify(registry.Transient, fmt.Errorf("the connection to PostgreSQL was lost: %w", err))
 	}
 	return err
@@ -80,7 +80,7 @@ func connectKind(err error) registry.ErrorKind {
 	}
 	// PgBouncer has one code for everything, a bad password included.
 	poolerLogin := server.Code == "08P01" && (strings.Contains(server.Message, "authentication failed") || strings.HasPrefix(server.Message, "no such "))
-	if poolerLogin || !passes(server.Code) && server.Code != closedForMaintenance {
+	if poolerLogin || !isTransient(server.Code) && server.Code != closedForMaintenance {
 		return registry.Denied
 	}
 	return registry.Unreachable
@@ -119,8 +119,8 @@ func (e connectError) Error() string {
 	return strings.Replace(strings.Join(attempts, "; "), ":; ", ": ", 1)
 }
 
-// passes reports whether a SQLSTATE names a state that a repeat may not meet again.
-func passes(code string) bool {
+// isTransient reports whether a SQLSTATE names a failure that a retry may not meet again.
+func isTransient(code string) bool {
 	switch code {
 	case "40001", // serialization failure, or a conflict with recovery on a standby
 		"40P01", // deadlock
@@ -134,7 +134,7 @@ func passes(code string) bool {
 	return strings.HasPrefix(code, "08")
 }
 
-func isCut(err error) bool {
+func isLostConnection(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
 	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, pgconn.ErrConnClosed) || pgconn.Timeout(err)

@@ -12,7 +12,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Probe tells a server from a physical clone of it, which has the same address. The source and the sink embed it.
+// Probe tells a server from a physical clone of it, for which [DB.Locate] gives the same address. The source and the
+// sink embed it.
 type Probe struct{ db *DB }
 
 var _ registry.ServerProbe = Probe{}
@@ -48,8 +49,8 @@ func (p Probe) Server(ctx context.Context) (string, error) {
 	return reached + ", timeline " + rows[0][1], nil
 }
 
-// raisedOnStandbys holds the signals that this process has up on a standby. Such a lock never shows on
-// the primary, which can't even tell whether it has a standby, so the fact has to travel on this side.
+// raisedOnStandbys has the signals that this process has raised on a standby. A standby's advisory lock never shows on
+// its primary, so [Probe.Sees] has to learn of it from here.
 var raisedOnStandbys sync.Map
 
 // Signal implements [registry.ServerProbe]. The signal is the advisory lock of an open transaction, which a pooler keeps on one server.

@@ -68,7 +68,7 @@ func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest
 			stored = append(stored, estimate{t, &entities[i]})
 			continue
 		}
-		problems, err := explain(ctx, s.db, t, &entities[i])
+		problems, err := estimateByPlanner(ctx, s.db, t, &entities[i])
 		if err != nil {
 			return nil, err
 		}

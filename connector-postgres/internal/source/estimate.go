@@ -19,11 +19,12 @@ import (
 
 const (
 	pageBytes = 8192
-	// A table is counted from so many pages, and weighed from so many rows or stored bytes.
+	// A table's row count is estimated from countedPages pages. Its mean row size is estimated from weighedRows rows,
+	// or from fewer if they would store more than weighedBytes.
 	countedPages = 64
 	weighedRows  = 32
 	weighedBytes = 4 << 20
-	// Its largest row is looked for in so many pages.
+	// Its largest row is looked for in searchedPages pages.
 	searchedPages = 2048
 	// tablesPerQuery keeps the locks of a query for each worker well inside the server's lock table.
 	tablesPerQuery = 25
@@ -168,9 +169,9 @@ func (t table) largestRowSQL() string {
 	return "(SELECT max(" + sum + ") FROM " + from + ")"
 }
 
-// explain takes the planner's guess at a view or a foreign table. Planning also checks the
+// estimateByPlanner sets the size of a view or a foreign table from the planner's guess. Planning also checks the
 // privileges and policies of all that a view reads.
-func explain(ctx context.Context, db *session.DB, t table, entity *registry.Entity) ([]registry.Problem, error) {
+func estimateByPlanner(ctx context.Context, db *session.DB, t table, entity *registry.Entity) ([]registry.Problem, error) {
 	var names []string
 	for _, column := range t.readable() {
 		names = append(names, column.Name)

@@ -11,9 +11,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// placeLoose gives each sequence that no column names to one of the relations that are read whole,
-// if those are all the tables of its schema or, where that has none, of the database. It returns
-// a warning for those beside which only some are read, or nil.
+// placeLoose decides which entity carries each loose sequence, which is one that no column's default names. If every
+// table of the sequence's schema is read in full, the first of them carries it. If that schema has no tables, the same
+// goes for the whole database. It returns a warning about the sequences of schemas that are only partly read, or nil.
 func (s *Source) placeLoose(ctx context.Context, requests []registry.EntityRequest, relations []*catalog.Relation) (*registry.Problem, error) {
 	var whole []*catalog.Relation
 	var subject string

@@ -10,14 +10,17 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// origin is the snapshot in which a table was cut into ranges of pages. In that snapshot the ranges hold each row once.
+// origin is the snapshot in which a table was cut into ranges of pages. In that snapshot, each row is in exactly one
+// range.
 //
-// In a later one, a row that is older than the mark is still where it was, provided that the mark holds: an update
-// writes a newer row, and a rewrite changes the fingerprint. So a range that gives only such rows gives none
-// that another has, and if the table has no newer rows, the ranges still hold them all.
+// A resumed run reads in a later snapshot, where rows may have moved. An update moves a row, but makes it newer than
+// the mark. A rewrite such as VACUUM FULL moves them all, but changes the mark's fingerprint. So while the fingerprint
+// is the same, each row that is older than the mark is still in its range. A range that gives only those rows repeats
+// none, and if the table has no newer rows, the ranges miss none either.
 type origin struct {
 	mark
-	// Snapshot is its ID with the transactions that it sees. The ID alone may come again after a restart.
+	// Snapshot is the snapshot's ID, followed by the transactions that it sees. The server may use the ID alone again
+	// after a restart.
 	Snapshot string `json:"snapshot"`
 }
 
@@ -42,8 +45,9 @@ func noteOrigin(ctx context.Context, db *session.DB, t table, snapshot string) (
 	return &origin{mark{horizon, rows[0][1]}, rows[0][2]}, err
 }
 
-// readUnmoved reads a range of pages, less the rows that it can't prove to have been there at its origin.
-// The snapshot's holder keeps the table from being rewritten between the proof and the read.
+// readUnmoved reads a range of pages, leaving out the rows that may have moved since its origin. If the table may have
+// any such rows, it returns [registry.ErrMoved] at the end. The transaction that exported the snapshot has the table
+// locked, so it can't be rewritten between the check and the read.
 func (s *Source) readUnmoved(ctx context.Context, r read, emit func(registry.Batch) error) error {
 	if r.snapshot == "" { // snapshots were turned off since
 		return registry.ErrMoved
@@ -76,7 +80,8 @@ func (s *Source) readUnmoved(ctx context.Context, r read, emit func(registry.Bat
 	return registry.ErrMoved
 }
 
-// searches has the latest answer to each query that scans a table, so that all its ranges share one scan.
+// searches remembers, for the latest snapshot, whether each table has newer rows, so that all its ranges share one
+// scan.
 type searches struct {
 	mu    sync.Mutex
 	bySQL map[string]*search

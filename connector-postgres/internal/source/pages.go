@@ -14,12 +14,14 @@ import (
 )
 
 const (
-	// leastPagedBytes is the size from which it matters how often a table's pages are visited.
+	// leastPagedBytes is the least size of a table that is cut into ranges of pages. A smaller one is cheap to read in
+	// any order.
 	leastPagedBytes = 1 << 20
-	// mostVisits is how many ranges of a key may visit the mean page.
+	// mostVisits is how many ranges of a key may have rows in the average page, before ranges of pages are used
+	// instead. It is near 1 for a serial key, and near the number of ranges for a random one.
 	mostVisits = 1.4
-	// Visits are counted for up to so many ranges, with so many pages for each. Pages that lie across
-	// a bound then add an eighth at most.
+	// Visits are estimated for up to mostProbedRanges ranges, from a sample of probedPagesPerRange pages for each. A
+	// page that lies across the bound between two ranges counts twice, which then adds at most an eighth.
 	mostProbedRanges    = 256
 	probedPagesPerRange = 8
 	// hasTIDRangesSQL is false where each range of pages would scan the whole table.
@@ -30,7 +32,7 @@ const (
 type pageRange struct {
 	From int64 `json:"from"`
 	To   int64 `json:"to,omitempty"`
-	// Origin is nil for a target, which is read loosely.
+	// Origin is nil when a target is read back. The caller then accepts that a row which moves is missed or read twice.
 	Origin *origin `json:"origin,omitempty"`
 }
 
@@ -42,8 +44,8 @@ func (p pageRange) sql() string {
 	return sql
 }
 
-// inPageOrder cuts a table so that each page is read once. It returns nil where ranges of the key do
-// about as well, or are all that the goal allows.
+// inPageOrder cuts a table so that each page is read once. It returns nil if ranges of the key would do about as well,
+// or if the goal allows nothing else.
 func inPageOrder(ctx context.Context, db *session.DB, t table, key splitKey, rows, rowsEach int64, goal registry.PartitionGoal) ([]registry.Partition, error) {
 	inSnapshot := goal.ByPlace && goal.Snapshot != "" && t.provable()
 	if !inSnapshot && !goal.Loose && !goal.Passing || !t.Can.Select || t.size().HeapBytes < leastPagedBytes {
@@ -78,7 +80,7 @@ func inPageOrder(ctx context.Context, db *session.DB, t table, key splitKey, row
 	return nil, nil
 }
 
-// countVisits estimates how many of so many ranges of a key have a row in the mean page.
+// countVisits estimates how many ranges have a row in the average page, if the key is cut into so many ranges.
 func countVisits(ctx context.Context, db *session.DB, t table, key splitKey, ranges int64) (float64, error) {
 	ranges = min(ranges, mostProbedRanges)
 	from, _ := t.sample(float64(max(ranges*probedPagesPerRange, countedPages)))

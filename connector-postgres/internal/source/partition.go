@@ -15,12 +15,12 @@ import (
 
 const (
 	maxPartitions = 100_000
-	// Sampling so many pages for each partition keeps their sizes within about a fifth of each
-	// other, even if the key follows the order of the pages.
+	// Cuts are chosen from a sample of pages. With pagesPerPartition for each partition, their sizes are within about a
+	// fifth of each other, even if the key follows the order of the pages.
 	pagesPerPartition = 32
 	minSamplePages    = 256
 	maxSamplePages    = 4 * maxPartitions
-	// Of the keys on those pages, the server sorts so many.
+	// The server sorts only some of the keys on those pages: keysPerPartition for each partition, within these limits.
 	keysPerPartition = 256
 	minSampleKeys    = 50_000
 	maxSampleKeys    = 20 * maxPartitions
@@ -99,7 +99,7 @@ func partition(ctx context.Context, db *session.DB, t table, entity registry.Ent
 	return parts, nil
 }
 
-// cannotOrder reports whether a key's type has an index whose operators go by other names.
+// cannotOrder reports whether a query failed because the key's type has no `<` operator, although it has an index.
 func cannotOrder(err error) bool { return session.HasCode(err, "42883", "42809") }
 
 func rowsPerPartition(entity registry.Entity, goal registry.PartitionGoal) int64 {

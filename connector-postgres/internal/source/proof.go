@@ -13,9 +13,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// A row is as it was at the mark if the transaction that wrote it had ended by then, and if nothing
-// has changed that decides how a stored row reads. The first shows in the row's xmin, which freezing
-// keeps. The second is the table's fingerprint.
+// mark notes how a table stood at one moment, so that a later query can prove that it has not changed. A row is
+// unchanged if the transaction that wrote it had ended by then, which its xmin shows even after freezing. Nothing else
+// may have changed that decides how a stored row reads, which the fingerprint shows.
 type mark struct {
 	// Horizon is a 64-bit transaction id. Every transaction below it that could write to this database had ended.
 	Horizon     uint64 `json:"horizon"`
@@ -27,8 +27,9 @@ type mark struct {
 const elsewhereSQL = `SELECT ARRAY(SELECT transactionid::text FROM pg_locks JOIN pg_stat_activity USING (pid)
 	WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted AND datname <> current_database())`
 
-// horizonSQL is the oldest transaction in progress that is not in $1, so the savepoints of all those are above it.
-// A standby's snapshot doesn't list them, and gives only the oldest of all.
+// horizonSQL gives the id of the oldest transaction in progress that is not in $1. The ids of savepoints are always
+// above their transaction's, so they are covered too. A standby's snapshot lists no transactions, so there it gives the
+// oldest of all.
 const horizonSQL = `SELECT CASE WHEN pg_is_in_recovery() THEN pg_snapshot_xmin(now)::text::int8 ELSE least(pg_snapshot_xmax(now)::text::int8,
 		(SELECT min(running::text::int8) FROM pg_snapshot_xip(now) running WHERE running::xid::text <> ALL ($1::text[]))) END
 	FROM pg_current_snapshot() now`
@@ -56,7 +57,8 @@ const fingerprintSQL = `(WITH RECURSIVE tree(oid, attached) AS (
 // firstUserOID is where the server's own tables end. It updates some of those in place.
 const firstUserOID = 16384
 
-// provable rules out what discovery has shown: rows with no xmin that this role can read, and values that are worked out when read.
+// provable reports whether a mark can prove anything about the table. It can't if this role can't read the rows' xmin,
+// or if some value is computed when it is read.
 func (t table) provable() bool {
 	computed := wire.PrintsNames(t.Relation)
 	for _, column := range t.Columns {

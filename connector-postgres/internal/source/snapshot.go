@@ -13,17 +13,17 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// joinLockTimeout is how long a read under a snapshot waits for its table. The holder has the same
-// lock, so the wait means that someone's DDL is queued behind the holder, with the table's other
-// users behind that. The server can't see this deadlock; giving the snapshot up ends it.
+// joinLockTimeout is how long a read in a snapshot waits to lock its table. The transaction that exported the snapshot
+// has the same lock already. So a wait means that someone's DDL is queued behind that transaction, and the table's
+// other users behind the DDL. The server can't see this deadlock, and giving the snapshot up ends it.
 const joinLockTimeout = 3 * time.Second
 
 // Snapshots implements [registry.Snapshotter].
 func (s *Source) Snapshots() bool { return s.settings.Snapshot }
 
-// Snapshot implements [registry.Snapshotter]. It locks before it exports, because a table that is
-// rewritten later reads as empty. Its transaction is READ COMMITTED, so the export is newer than
-// the queries that lock what LOCK TABLE can't.
+// Snapshot implements [registry.Snapshotter]. It locks the tables before it exports the snapshot, because a table that
+// is rewritten after a snapshot was taken reads as empty in it. Views and foreign tables are locked by querying them.
+// The transaction is READ COMMITTED, so that the exported snapshot is newer than those queries.
 func (s *Source) Snapshot(ctx context.Context, entities []registry.Entity) (registry.Snapshot, error) {
 	mode, queries, err := s.hold(entities)
 	if err != nil {
@@ -43,7 +43,7 @@ func (s *Source) Snapshot(ctx context.Context, entities []registry.Entity) (regi
 	return snapshot{id, sync.OnceFunc(func() { tx.Rollback(ctx) })}, nil
 }
 
-// hold returns how a transaction begins that keeps some entities from being rewritten, and its first statements.
+// hold returns the mode and first statements of a transaction that locks some entities against being rewritten.
 func (s *Source) hold(entities []registry.Entity) (session.Mode, []string, error) {
 	mode := session.Mode{ReadOnly: true, UserPath: true, RowSecurity: s.settings.RowSecurity}
 	var queries []string
@@ -81,7 +81,8 @@ func (t table) lockable() bool {
 	return t.Can.Select && t.isStored() && t.Kind != catalog.MaterializedView
 }
 
-// join locks first, so that if the snapshot is still there, the table was never without a lock.
+// join returns the mode of a read in an exported snapshot. The read locks the table before it joins. If the snapshot
+// still exists then, the table has been locked without a gap.
 func (t table) join(mode session.Mode, id string) session.Mode {
 	mode.Snapshot, mode.LockTimeout = id, joinLockTimeout
 	if t.lockable() {

@@ -1,7 +1,12 @@
-// Package source reads PostgreSQL's tables and views.
+// Package source reads PostgreSQL's tables and views. [Source] is the connector's source.
 //
-// [Source] is the connector's source. [PartitionTable] and [ReadTable] do the same work on a
-// table that was never discovered, for reading a target back.
+// It describes tables (discover.go) and estimates their size (estimate.go). It cuts them into ranges of a key
+// (partition.go, bounds.go) or, where that is faster, into ranges of pages (pages.go, moved.go). It reads a range
+// (read.go) or some keys (lookup.go), perhaps in a shared snapshot (snapshot.go) and with a flow's filter (narrow.go).
+// For verification it counts rows, and proves that a table has not changed (proof.go). Package changelog follows its
+// changes.
+//
+// [PartitionTable] and [ReadTable] cut and read a table that was never discovered, for reading a target back.
 package source
 
 import (
@@ -82,7 +87,8 @@ type table struct {
 	// entity is the name that it was discovered by, if it was.
 	entity      string
 	rowSecurity bool
-	// userPath stands in for what a relation that was not described can't tell.
+	// userPath means that reads keep the role's search path. It is for a relation that was not described, so that ferry
+	// can't tell whether it calls the user's functions.
 	userPath bool
 	unforced bool
 	// ownFormats means that it is read under the database's time zone and styles.

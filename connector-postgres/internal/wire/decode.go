@@ -126,8 +126,8 @@ func widenDate(days int32) int64 {
 	return int64(days)
 }
 
-// holdsInfiniteInterval looks through an interval, or an array or range of them. The lengths
-// between those keep two neighbours from looking like one.
+// holdsInfiniteInterval searches an interval, or an array or range of them, for the bytes of an infinite one. A length
+// stands between any two intervals, so the end of one and the start of the next can't match.
 func holdsInfiniteInterval(value []byte) bool {
 	const (
 		greatest = "\x7f\xff\xff\xff\xff\xff\xff\xff" + "\x7f\xff\xff\xff" + "\x7f\xff\xff\xff"

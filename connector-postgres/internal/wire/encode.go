@@ -33,7 +33,8 @@ func AppendRows(dst []byte, codecs []Codec, batch registry.Batch) []byte {
 		for i := range columns {
 			c, at := &columns[i], len(dst)
 			if c.plain && !c.isNull(row) {
-				// Most values are short, and a copy of fixed size spares them two calls. What it adds is cut off.
+				// Most values are short. Copying a fixed 16 bytes avoids two function calls, and the bytes past the
+				// value's end are then cut off.
 				start, size := int(c.offsets[row]), int(c.offsets[row+1]-c.offsets[row])
 				if size <= shortValue && start+shortValue <= len(c.data) && at+4+shortValue <= cap(dst) {
 					field, value := dst[at:at+4+shortValue], [shortValue]byte(c.data[start:start+shortValue])
@@ -57,7 +58,7 @@ func AppendArray(dst []byte, t registry.Type, values arrow.Array) ([]byte, uint3
 	return elems.appendArray(dst, codec.ElemOID, 0, values.Len()), codec.OID
 }
 
-// column is an Arrow array's buffers, laid bare for the loops. All are indexed by row.
+// column gives the loops direct access to an Arrow array's buffers. All are indexed by row.
 type column struct {
 	layout layout
 	plain  bool   // its bytes need no encoding

@@ -2,7 +2,8 @@ package wire
 
 import "github.com/ferry-migrate/ferry/registry"
 
-// layout is the shape of a binary value. The loops switch on it, as it is cheaper than a kind.
+// layout is the shape of a binary value. The loops over values switch on it, since that is cheaper than comparing a
+// kind's name.
 type layout uint8
 
 const (

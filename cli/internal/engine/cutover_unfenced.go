@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/verify"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// unfencedDigests gathers the digests of all the carried data that no fence guards.
+func (r *runner) unfencedDigests(of func(*carrying, core.UnfencedCarry) (map[string]string, error)) (map[string]string, error) {
+	all := map[string]string{}
+	for _, c := range r.carries {
+		move, ok := c.move.(core.UnfencedCarry)
+		if !ok || len(c.Detail) == 0 {
+			continue
+		}
+		digests, err := of(c, move)
+		if err != nil {
+			return nil, c.explain(err, diag.StepFailed, "look for late writes")
+		}
+		for name, digest := range digests {
+			all[fmt.Sprintf("%s of `%s`", name, c.From)] = digest
+		}
+	}
+	return all, nil
+}
+
+// syncedDigests returns the digests of the carried data as it was last synced.
+func (r *runner) syncedDigests() map[string]string {
+	all, _ := r.unfencedDigests(func(_ *carrying, move core.UnfencedCarry) (map[string]string, error) {
+		return move.SyncedDigests(), nil
+	})
+	return all
+}
+
+// unfencedWrites names the carried data whose digests now differ from those in synced.
+func (r *runner) unfencedWrites(ctx context.Context, synced map[string]string) (changed []string, _ error) {
+	now, err := r.unfencedDigests(func(c *carrying, move core.UnfencedCarry) (digests map[string]string, err error) {
+		err = c.call(ctx, "looking for late writes", false, func(ctx context.Context, _ core.CarryJob) (err error) {
+			digests, err = move.DigestData(ctx)
+			return err
+		})
+		return digests, err
+	})
+	for _, name := range slices.Sorted(maps.Keys(synced)) {
+		if now[name] != synced[name] {
+			changed = append(changed, name)
+		}
+	}
+	return changed, err
+}
+
+// refuseUnfencedWrites gives a cutover up if data that the log doesn't cover has changed since the pause copied it.
+// The fence can't stop every such change: a large object has no trigger, a materialized view can be refreshed, and
+// a view can call a function that reads tables which the catalog doesn't list.
+func (f *following) refuseUnfencedWrites(ctx context.Context) error {
+	synced := f.syncedDigests()
+	if len(synced)+len(f.syncedTargets) == 0 {
+		return nil
+	}
+	if err := f.engine.closeFences(ctx, f.journal); err != nil { // again, to wait for those who have begun to write since
+		return err
+	}
+	changed, err := f.unfencedWrites(ctx, synced)
+	if err != nil {
+		return err
+	}
+	outdated, err := verify.Outdated(ctx, f.pipe, f.journal, f.syncedTargets)
+	for _, target := range outdated {
+		changed = append(changed, target.String())
+	}
+	if err != nil || changed == nil {
+		return err
+	}
+	return blocked("no fence can stop those writers, so stop them yourself, and cut over again", "someone wrote to %s during the cutover, so it was given up", changed[0])
+}
+
+// checkUnfenced looks once more after the pause, since a write may have committed while refuseUnfencedWrites was
+// looking. It returns a failed check for each change.
+func (r *runner) checkUnfenced(ctx context.Context) (checks []journal.Check, _ error) {
+	fail := func(check journal.Check, written string) {
+		check.Outcome, check.Detail = journal.Broken, fmt.Sprintf("someone wrote to %s after the last sync, and the target lacks that", written)
+		check.Help = "stop that writer, and make its change in the target; or go back to the source with `cutover --reopen`"
+		checks = append(checks, check)
+	}
+	changed, err := r.unfencedWrites(ctx, r.journal.Following.Synced)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range changed {
+		fail(journal.Check{Name: journal.SchemaCheck, Code: diag.SchemaDiffers}, name)
+	}
+	// The application may be writing to the targets by now, so a flow that reads one may rightly give other rows.
+	synced := maps.Clone(r.journal.Following.SyncedTargets)
+	maps.DeleteFunc(synced, func(flow string, _ []core.TargetSummary) bool { return readsTargets(r.plan, r.plan.Flow(flow)) })
+	outdated, err := verify.Outdated(ctx, r.pipe, r.journal, synced)
+	for _, target := range outdated {
+		fail(journal.Check{Flow: target.Flow, Target: target.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, target.String())
+	}
+	return checks, err
+}
+
+// readsTargets reports whether the rows that a flow gives depend on what a target's database holds.
+func readsTargets(p *plan.Plan, flow *plan.Flow) bool {
+	flows := []*plan.Flow{flow}
+	if flow.Tie != "" {
+		flows = p.Tied(flow.Tie)
+	}
+	return slices.ContainsFunc(flows, func(flow *plan.Flow) bool {
+		return flow.FedBy() != "" || len(p.ChangedFor(flow)) > 0 || slices.ContainsFunc(flow.Links, func(link plan.Link) bool { return link.Outside != nil })
+	})
+}
