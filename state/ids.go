@@ -10,9 +10,9 @@ import (
 	"strings"
 )
 
-// A key is stored as an item, of which an index holds the head: the first 64 bytes. The first
-// byte tells a short key, which follows whole, from a long one, which follows its digest. Short
-// keys keep their order in the index, so rising keys touch few pages.
+// An id_for key is encoded as an item. Its head is the first 64 bytes, and only the head is indexed.
+// The item of a short key is 's' and the key. That of a long key is 'l', the key's SHA-256 and the key, so its head is unique too.
+// Short keys keep their order in the index, so rising keys touch few pages.
 const (
 	headBytes = 64
 	shortKey  = 's'
@@ -20,8 +20,8 @@ const (
 
 	// idOfItem is a subquery, not a join, so that no planner reads the whole map for a batch.
 	idOfItem = `(select id from @ids where map = $2 and head = substr(item, 1, 64))`
-	// anyBetween has the least and the greatest of some heads in $3 and $4. It is false when keys come in order,
-	// as those of a first load mostly do, and none of them is then looked up.
+	// anyBetween asks whether the map has a head between $3 and $4, the least and the greatest of a batch. The keys of a
+	// first load mostly come in order. It is then false, and the batch's keys need not be looked up one by one.
 	anyBetween = `((select head from @ids where map = $2 and head >= $3 order by head limit 1) <= $4) is true`
 	isNew      = `(not (` + anyBetween + `) or ` + idOfItem + ` is null)`
 )
@@ -143,7 +143,7 @@ func (s *store) raiseLastID(name string, floor int64) Statement {
 		returning last_id`, mapNumber(name), floor, name)
 }
 
-// GiveIDs has a statement for each stretch of evenly spaced ids, since SQL has no portable way to take numbers from a list.
+// GiveIDs inserts each run of evenly spaced ids with one statement, since PostgreSQL and SQLite share no way to pass a list of numbers.
 func (s *store) GiveIDs(ctx context.Context, name string, keys []string, ids []int64) ([]int64, error) {
 	if len(keys) != len(ids) || slices.ContainsFunc(ids, func(id int64) bool { return id <= 0 }) {
 		return nil, fmt.Errorf("each key of the map `%s` needs one id above 0", name)
@@ -198,8 +198,8 @@ func (s *store) IDMaps(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
-// countOutIDs makes sure that the keys have ids, with no gaps. It adds them to known or, if another
-// worker gave some of them theirs first, returns them to be looked up.
+// countOutIDs gives the keys the map's next ids, with no gaps, and adds them to known. If another worker has given
+// some of them ids first, it still numbers the rest, and returns all the keys to be looked up.
 func (s *store) countOutIDs(ctx context.Context, name string, keys []string, floor int64, known map[string]int64) ([]string, error) {
 	if len(keys) == 0 {
 		return nil, nil
@@ -214,7 +214,7 @@ func (s *store) countOutIDs(ctx context.Context, name string, keys []string, flo
 			select $2, substr(item, 1, 64), substr(item, 65),
 				(select last_id from @id_maps where map = $2) + row_number() over (order by n)
 			from {list} where `+isNew, items, number, least, greatest),
-		// The last key has the highest id that it could have only if all were new.
+		// If all keys were new, the last one has the id last_id + $4. Otherwise the highest id must be searched for.
 		s.sql(`
 			update @id_maps set last_id = case
 				when (select id from @ids where map = $2 and head = substr($3, 1, 64)) - $4 = last_id then last_id + $4

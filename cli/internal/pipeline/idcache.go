@@ -12,10 +12,11 @@ import (
 	"github.com/zeebo/xxh3"
 )
 
-// idCache spares the state store the keys of id_for that come again, such as all those that a first load has numbered.
+// idCache remembers the ids of id_for's keys, so that a key which comes again needs no query of the state store.
+// A key never changes its id there, so an entry can't go stale.
 //
-// It keeps no key, but 96 bits of its hash under a random seed, so a million take about 20 MB. It grows to its limit,
-// and then forgets an old key for each new one.
+// It is a hash table with linear probing. In place of a key it keeps 96 bits of its hash under a random seed, so a million
+// keys take about 20 MB. It grows to limit bytes, and after that a new key replaces an old one.
 type idCache struct {
 	limit int64
 
@@ -27,7 +28,7 @@ type idCache struct {
 
 type cachedMap struct {
 	seed uint64
-	// base is what a slot's offset counts from.
+	// A slot stores an id as a 32-bit offset from base. Ids too far from base are not cached.
 	base int64
 }
 
@@ -39,11 +40,11 @@ type idSlot struct {
 
 const (
 	idSlotSize = 16
-	// idProbes is how many slots, from its first, a key may be in.
+	// idProbes is how many neighbouring slots a key may be in.
 	idProbes = 64
 )
 
-// over serves from the cache what it can, and asks fetch for the rest.
+// over wraps fetch, which is then asked only for the keys that the cache lacks.
 func (c *idCache) over(fetch IDs) IDs {
 	return func(ctx context.Context, name string, keys []string) ([]int64, error) {
 		ids, missing := c.find(name, keys)
@@ -64,8 +65,8 @@ func (c *idCache) over(fetch IDs) IDs {
 	}
 }
 
-// hashed yields the entry of each key, with no offset. It reads their first slots some at a time beforehand,
-// so that the processor waits for that memory once, and not for each key in turn.
+// hashed yields each key's hash, as a slot with no offset. It prefetches the first slots of 32 keys at a time,
+// so that their cache misses overlap.
 func (c *idCache) hashed(m cachedMap, keys []string) iter.Seq2[int, idSlot] {
 	return func(yield func(int, idSlot) bool) {
 		var ahead [32]idSlot
@@ -155,7 +156,7 @@ func (c *idCache) remember(name string, keys []string, ids []int64) {
 
 func slotsFor(keys int) int { return keys + keys/4 + 2*idProbes }
 
-// expect makes room for so many more keys at once, which leaves no smaller tables to the collector.
+// expect makes room for so many more keys in one step. Growing by doubling would leave the smaller tables as garbage.
 func (c *idCache) expect(keys int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -20,20 +20,20 @@ type IDs = func(ctx context.Context, name string, keys []string) ([]int64, error
 
 // idState is what the flows of one process share about ids.
 type idState struct {
-	// reserving is held while ids are taken from a target. That takes the one connection kept for it, and
-	// two partitions that meet one new key don't both use up an id.
+	// reserving is held while ids are taken from a target's sequence. Only one connection is kept for that.
+	// It also keeps two partitions that meet the same new key from each using up an id.
 	reserving sync.Mutex
-	// given has ids that keys have for good.
+	// given caches the ids that are stored in the maps.
 	given idCache
 
 	mu sync.Mutex
-	// trial holds the ids that are given for the time being.
+	// trial is a scratch store for the ids that [Pipeline.TrialIDs] makes up.
 	trial      core.StateStore
 	closeTrial func() error
 }
 
-// GivingIDs gives new keys their ids for good. Where a target generates keys too, the ids are taken from there first,
-// so that an application may insert at any time.
+// GivingIDs serves id_for in a load: it stores an id for each new key. If a target generates keys too, the ids are
+// taken from its sequence, so that an application may insert at any time.
 func (p *Pipeline) GivingIDs(whole *plan.Plan) IDs { return p.givingIDs(whole, "") }
 
 // givingIDs is GivingIDs. If run is set, each reservation is named after the run and its keys, so that a repeat gets the same ids.
@@ -148,8 +148,8 @@ func (p *Pipeline) reserveIn(ctx context.Context, target plan.IDTarget, batch st
 	return reservation, nil
 }
 
-// PassIDs keeps the targets of a map from generating any id that it has given or that they hold.
-// It reports whether one of them could have generated such an id before. No partition may be under way.
+// PassIDs moves the sequences of a map's targets past every id that the map has given or that the targets hold.
+// It reports whether a sequence was still below the map's last id. No partition may be under way.
 func (p *Pipeline) PassIDs(ctx context.Context, m *plan.IDMap) (moved bool, err error) {
 	last, err := p.Connections.Store.LastID(ctx, m.Stored)
 	for i := 0; i < len(m.Targets) && err == nil; i++ {
@@ -162,10 +162,11 @@ func (p *Pipeline) PassIDs(ctx context.Context, m *plan.IDMap) (moved bool, err 
 	return moved, err
 }
 
-// TrialIDs stores nothing. A key that has no id gets one that no row has, for as long as the pipeline lasts.
+// TrialIDs serves id_for in a dry run or a verification, and adds nothing to the maps. A key that has no id
+// gets one that no row has, and keeps it until the pipeline is closed.
 func (p *Pipeline) TrialIDs(whole *plan.Plan) IDs {
 	store := p.Connections.Store
-	// The cache is its own: a key may yet get an id for good, and a verification must prove what is stored.
+	// The load's cache is not shared. A trial id must never be loaded, and a verification must read what is really stored.
 	cache := &idCache{limit: p.SortMemory(8 * min(len(whole.Flows), p.Connections.Workers))}
 	return cache.over(func(ctx context.Context, name string, keys []string) ([]int64, error) {
 		m := whole.IDMaps[name]

@@ -12,8 +12,8 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 )
 
-// Number gives the keys of a run's id_for maps their ids before any partition asks for one, so that no order of commits decides them.
-// A repeat gives the keys that are left the ids that they would have had.
+// Number gives the keys of a run's id_for maps their ids before the load, so that the order of commits doesn't decide them.
+// After a kill, it gives the remaining keys the ids that they would have had.
 func (p *Pipeline) Number(ctx context.Context, whole *plan.Plan, run string) error {
 	numbered := map[string]bool{}
 	for {
@@ -31,7 +31,8 @@ func (p *Pipeline) Number(ctx context.Context, whole *plan.Plan, run string) err
 	}
 }
 
-// numbering is one reading of the sources, for some maps whose keys need no ids but those that are numbered.
+// numbering is one reading of the sources, which numbers some maps. A map whose keys are made of another's ids,
+// as in id_for('lines', $parent.id || '/' || $index), waits for a later reading.
 type numbering struct {
 	*Pipeline
 	plan     *plan.Plan
@@ -68,7 +69,7 @@ func (n numbering) run(ctx context.Context) error {
 	return n.give(ctx, uses)
 }
 
-// standIns serves id_for while keys are only being collected.
+// standIns serves id_for while keys are collected. A map that is not numbered yet gives 1 for every key.
 func (n numbering) standIns(ctx context.Context, name string, keys []string) ([]int64, error) {
 	if n.numbered[name] {
 		return n.GivingIDs(n.plan)(ctx, name, keys)
@@ -76,9 +77,9 @@ func (n numbering) standIns(ctx context.Context, name string, keys []string) ([]
 	return slices.Repeat([]int64{1}, len(keys)), nil
 }
 
-// addUses sorts in each use of a key by its turn: by map, rank, flow, the source's key, and place in the record.
+// addUses adds each use of a key to the sorter. Uses sort by map, rank, flow, source key, and place in the record.
 func (n numbering) addUses(uses *spill.Sorter, flow *plan.Flow, place int, result *shape.Result) error {
-	var name, turn, key []byte
+	var name, order, key []byte
 	// Uses are counted within their record. A place in the batch would order two records with one key by the batches' sizes.
 	used := make([]uint32, result.Source.Rows)
 	for i, given := range result.IDs {
@@ -89,10 +90,10 @@ func (n numbering) addUses(uses *spill.Sorter, flow *plan.Flow, place int, resul
 		if len(name) == 0 || given.Record != result.IDs[i-1].Record || given.Map != result.IDs[i-1].Map {
 			name = flow.Program.AppendKey(name[:0], result.Source, int(given.Record))
 		}
-		turn = binary.BigEndian.AppendUint32(append(binary.AppendUvarint(turn[:0], uint64(at)), rank(flow, given)), uint32(place))
-		turn, key = binary.BigEndian.AppendUint32(rowcode.AppendOrderedJSON(turn, name), used[given.Record]), append(key[:0], given.Key...)
+		order = binary.BigEndian.AppendUint32(append(binary.AppendUvarint(order[:0], uint64(at)), rank(flow, given)), uint32(place))
+		order, key = binary.BigEndian.AppendUint32(rowcode.AppendOrderedJSON(order, name), used[given.Record]), append(key[:0], given.Key...)
 		used[given.Record]++
-		if err := uses.Add(turn, key); err != nil {
+		if err := uses.Add(order, key); err != nil {
 			return err
 		}
 	}
@@ -111,7 +112,7 @@ func rank(flow *plan.Flow, given shape.GivenID) byte {
 	}
 }
 
-// give asks for the id of each use in turn, so a key gets one at its first.
+// give asks for the id of each use in sorted order, so a key gets its id at its first use.
 func (n numbering) give(ctx context.Context, uses *spill.Sorter) error {
 	var keys []string
 	var current int
@@ -124,8 +125,8 @@ func (n numbering) give(ctx context.Context, uses *spill.Sorter) error {
 		keys, size = keys[:0], 0
 		return err
 	}
-	err := uses.Drain(ctx, func(turn, key []byte) error {
-		if at, _ := rowcode.CutCount(turn); at != current || len(keys) == keysPerCommit || size > keyBytesPerCommit {
+	err := uses.Drain(ctx, func(order, key []byte) error {
+		if at, _ := rowcode.CutCount(order); at != current || len(keys) == keysPerCommit || size > keyBytesPerCommit {
 			if err := flush(); err != nil {
 				return err
 			}

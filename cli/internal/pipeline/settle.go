@@ -14,7 +14,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Refused is what is known of the records that a flow can shape, and that are rejected all the same.
+// Refused lists records that a flow can shape, but that are known to be rejected, such as by the sink. Settling leaves them out.
 type Refused struct {
 	// Names has a name once for each such record, since a source with no key can have equal records of which only some are rejected.
 	// It may be nil. Settling uses it up.
@@ -33,24 +33,25 @@ func DeadLetters(ctx context.Context, j *journal.Journal, flow *plan.Flow, accou
 
 // settlements keeps the verdicts of each tie, so that its sources are read once for all its flows.
 type settlements struct {
-	// refused may be nil.
+	// refused, if set, gives the records to leave out.
 	refused func(context.Context, *plan.Flow) (Refused, error)
 
-	// turn is held while a tie is settled, so that only one has its sorts' memory.
+	// turn is held while a tie is settled, so that only one tie at a time uses memory for its sorts.
 	turn sync.Mutex
 
 	mu    sync.Mutex
 	byTie map[string]*settle.Verdicts
 }
 
-// Settling is the pipeline that settles tied flows afresh, and without the records that are refused. The caller must call Unsettle.
+// Settling returns a copy of the pipeline that settles tied flows anew, leaving out the records that refused gives.
+// The caller must call Unsettle on it.
 func (p *Pipeline) Settling(refused func(context.Context, *plan.Flow) (Refused, error)) *Pipeline {
 	afresh := *p
 	afresh.settled = &settlements{refused: refused}
 	return &afresh
 }
 
-// Rehearsing is the pipeline of a dry run, in which references find the rows that the run would have written.
+// Rehearsing returns a copy of the pipeline for a dry run. Its references find the rows that the run would have written.
 func (p *Pipeline) Rehearsing() *Pipeline {
 	dry := *p
 	dry.rehearsing = true
@@ -174,7 +175,7 @@ func (p *Pipeline) shapeToSettle(ctx context.Context, whole *plan.Plan, flow *pl
 	})
 }
 
-// trace is Shape, for results that have their traces and that no verdict has touched.
+// trace is [Pipeline.Shape] with no verdicts applied, and with the traces that settling and numbering need.
 func (p *Pipeline) trace(ctx context.Context, whole *plan.Plan, flow *plan.Flow, doing string, ids IDs, consume func(*shape.Result) error) error {
 	env := p.env(whole, flow, ids)
 	env.Traces = true
@@ -191,7 +192,7 @@ func (p *Pipeline) trace(ctx context.Context, whole *plan.Plan, flow *plan.Flow,
 	})
 }
 
-// refusedSoFar is what the earlier rounds of a sync have found.
+// refusedSoFar lists the records that the earlier passes of a sync have rejected.
 func (s *Sync) refusedSoFar(_ context.Context, planned *plan.Flow) (Refused, error) {
 	refused := Refused{Names: &record.Keys{}}
 	for _, flow := range s.flows {
@@ -207,7 +208,8 @@ func (s *Sync) refusedSoFar(_ context.Context, planned *plan.Flow) (Refused, err
 	return refused, nil
 }
 
-// resettle decides again on the tied flows' rows if other records are refused than last time, since their keys go to others or to none.
+// resettle settles the tied flows again if more records were rejected since last time.
+// Their keys may go to other records, or leave orphans.
 func (s *Sync) resettle(ctx context.Context) error {
 	refusals := 0
 	for _, flow := range s.flows {

@@ -8,12 +8,12 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 )
 
-// facts is what is kept of a record of a flow with links. Its slices hold only while it is visited.
+// facts is what the judge needs to know of a record whose flow has links. Its slices are reused for the next record.
 type facts struct {
 	flow   *flow
 	number int
 	name   []byte
-	// rows has the rows of each target that matters, in the order in which they were shaped.
+	// rows has the record's rows by target, in the order in which they were shaped. Targets that affect no verdict have none.
 	rows [][]row
 }
 
@@ -28,14 +28,14 @@ type row struct {
 
 func (r *row) slotOf(link int) int { return r.slot + 1 + link }
 
-// read takes a record's facts from the start of data, over the last record's, and returns what follows them.
+// read decodes one record's facts from the start of data into f, and returns the rest of data.
 func (f *facts) read(data []byte) []byte {
 	var slot int
 	f.name, data = rowcode.CutBytes(cutCounts(data, &f.number, &slot))
 	f.rows = resized(f.rows, len(f.flow.targets))
 	for t, target := range f.flow.targets {
 		count := 0
-		if f.flow.matters(t) {
+		if f.flow.affectsVerdicts(t) {
 			count, data = rowcode.CutCount(data)
 		}
 		f.rows[t] = resized(f.rows[t], count)
@@ -55,7 +55,7 @@ func (f *facts) read(data []byte) []byte {
 
 func resized[T any](items []T, length int) []T { return slices.Grow(items[:0], length)[:length] }
 
-// eachRow visits the rows of the records that are left, parents first. It leaves a record once that is rejected.
+// eachRow visits the rows of the records that are not rejected, parents first. Once visit rejects a record, its other rows are passed over.
 func (j *judge) eachRow(ctx context.Context, visit func(f *facts, at rowPlace, r *row) error) error {
 	f := &facts{}
 	return j.facts.Scan(ctx, func(key, chunk []byte) (err error) {

@@ -19,19 +19,19 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// gatherer takes in the claims and the facts of all the flows. It is safe for concurrent use.
+// gatherer collects the mentions and the facts of all the flows. It is safe for concurrent use.
 type gatherer struct {
-	claims, facts  *spill.Sorter
-	records, slots atomic.Int64
+	mentions, facts *spill.Sorter
+	records, slots  atomic.Int64
 }
 
 // factsChunk is about how many bytes of facts are stored together. Their order doesn't matter.
 const factsChunk = 8 << 10
 
-// gather shapes the flows, and reads back what else they refer to.
+// gather shapes the flows, and reads from the sink the other rows that they may refer to.
 func (j *judge) gather(ctx context.Context) (err error) {
-	g := &gatherer{claims: j.env.sorter(), facts: spill.NewSorter(j.env.Dir, j.env.Memory/4)}
-	defer g.claims.Close()
+	g := &gatherer{mentions: j.env.sorter(), facts: spill.NewSorter(j.env.Dir, j.env.Memory/4)}
+	defer g.mentions.Close()
 	defer g.facts.Close()
 	for _, f := range j.flows {
 		if err := j.gatherFlow(ctx, g, f); err != nil {
@@ -40,12 +40,12 @@ func (j *judge) gather(ctx context.Context) (err error) {
 	}
 	for _, l := range j.outside {
 		columns, _ := record.Pick(j.env.Sink, l.Outside, l.ToColumns)
-		if err := j.env.ReadBack(ctx, l.flow, l.Outside, func(batch core.Batch) error { return g.addOutsiders(l, columns, batch) }); err != nil {
+		if err := j.env.ReadBack(ctx, l.flow, l.Outside, func(batch core.Batch) error { return g.addExisting(l, columns, batch) }); err != nil {
 			return err
 		}
 	}
 	if j.facts, err = g.facts.Sort(ctx); err == nil {
-		j.claims, err = g.claims.Sort(ctx)
+		j.mentions, err = g.mentions.Sort(ctx)
 	}
 	return err
 }
@@ -65,23 +65,23 @@ func (j *judge) gatherFlow(ctx context.Context, g *gatherer, f *flow) error {
 	return keys.refuseRepeats(ctx)
 }
 
-func (g *gatherer) addOutsiders(l *link, columns record.Columns, batch core.Batch) (err error) {
+func (g *gatherer) addExisting(l *link, columns record.Columns, batch core.Batch) (err error) {
 	for _, fault := range batch.Faults {
 		if fault.Column < 0 || slices.Contains(l.ToColumns, l.Outside.Columns[fault.Column].Name) {
 			return fmt.Errorf("`%s` has a key that can't be read: %w", l.To, fault.Err)
 		}
 	}
 	var key, text []byte
-	value := (&claim{role: outsider}).append(nil, nil)
+	value := (&mention{role: existing}).append(nil, nil)
 	for row := 0; row < batch.Rows && err == nil; row++ {
 		text = columns.TextIn(text, batch, row)
 		key = l.to.key(key[:0], text)
-		err = g.claims.Add(key, value)
+		err = g.mentions.Add(key, value)
 	}
 	return err
 }
 
-// encoder writes the claims and the facts of a result's records.
+// encoder writes the mentions and the facts of a result's records.
 type encoder struct {
 	*gatherer
 	flow   *flow
@@ -89,14 +89,14 @@ type encoder struct {
 	hashes [][]uint64
 	given  []digest.Given
 
-	// These are of the record at hand. Its rows in each target are those from starts up to ends, and its ids are in ids.
+	// These describe the current record. Its rows in target t are those from starts[t] up to ends[t].
 	number, slot int
 	name, order  []byte
 	starts, ends []int
 	ids          []shape.GivenID
 
-	chunk                        []byte
-	key, value, text, lead, hash []byte
+	chunk                            []byte
+	key, value, text, priority, hash []byte
 }
 
 func (g *gatherer) newEncoder(f *flow, result *shape.Result) *encoder {
@@ -110,7 +110,7 @@ func (g *gatherer) newEncoder(f *flow, result *shape.Result) *encoder {
 		if target.equal {
 			e.hashes[t], e.given[t] = digest.Rows(target.Columns, rows), digest.GivenOf(target.Columns, rows)
 		}
-		if f.matters(t) {
+		if f.affectsVerdicts(t) {
 			slots += rows.Rows * (1 + len(target.links))
 		}
 	}
@@ -119,19 +119,19 @@ func (g *gatherer) newEncoder(f *flow, result *shape.Result) *encoder {
 }
 
 func (e *encoder) add(rejected []int32) error {
-	gone, ids := make([]bool, e.result.Source.Rows), e.idsByRecord()
+	dropped, ids := make([]bool, e.result.Source.Rows), e.idsByRecord()
 	for _, at := range slices.Concat(rejected, e.result.Filtered) {
-		gone[at] = true
+		dropped[at] = true
 	}
 	named := len(e.flow.Links) > 0 || len(e.flow.Uniques) > 0 || slices.ContainsFunc(e.flow.targets, func(t *target) bool { return t.dedupes })
 	var key []byte
-	for at := range gone {
+	for at := range dropped {
 		for t, rows := range e.result.Rows {
 			for e.starts[t] = e.ends[t]; e.ends[t] < rows.Rows && int(rows.Records[e.ends[t]]) == at; {
 				e.ends[t]++
 			}
 		}
-		if gone[at] {
+		if dropped[at] {
 			continue
 		}
 		if named {
@@ -148,7 +148,7 @@ func (e *encoder) add(rejected []int32) error {
 	return e.flush()
 }
 
-// idsByRecord has what id_for gave in each record, of the maps that links take their values from. It is nil if there are none.
+// idsByRecord returns the ids that id_for gave in each record, sorted, for the maps that links use. It is nil if there are none.
 func (e *encoder) idsByRecord() (ids [][]shape.GivenID) {
 	var maps []string
 	for _, t := range e.flow.targets {
@@ -183,14 +183,14 @@ func (e *encoder) flush() error {
 	return err
 }
 
-// addRecord writes facts as [facts.read] takes them.
+// addRecord writes a record's mentions, and its facts in the form that [facts.read] decodes.
 func (e *encoder) addRecord(number int, key core.JSON) error {
 	hasFacts := len(e.flow.Links) > 0
 	if e.order = e.order[:0]; hasFacts {
 		e.chunk = rowcode.AppendBytes(appendCounts(e.chunk, number, e.slot), e.name)
 	}
 	for t, target := range e.flow.targets {
-		if !e.flow.matters(t) {
+		if !e.flow.affectsVerdicts(t) {
 			continue
 		}
 		if hasFacts {
@@ -206,7 +206,7 @@ func (e *encoder) addRecord(number int, key core.JSON) error {
 			if err := e.addUniques(number, t, row); err != nil {
 				return err
 			}
-			if err := e.addHolds(number, t, row); err != nil {
+			if err := e.addValues(number, t, row); err != nil {
 				return err
 			}
 			if err := e.addReferences(t, row); err != nil {
@@ -231,22 +231,24 @@ func (e *encoder) addAncestry(t, row int) {
 	e.chunk = appendCounts(e.chunk, parent, outer)
 }
 
-func (e *encoder) addHolds(number, t, row int) error {
+// addValues mentions the values that a row has in its target's indexes. A candidate's priority is its
+// `order_by` rank, then its flow, its record's key and its place in the record.
+func (e *encoder) addValues(number, t, row int) error {
 	target := e.flow.targets[t]
 	for i, x := range target.indexes {
-		c := claim{role: holder, record: number, slot: e.slot}
+		c := mention{role: provider, record: number, slot: e.slot}
 		if target.dedupes && i == 0 {
-			c.role, c.flow, c.rowPlace, c.name = contender, e.flow.place, rowPlace{t, row - e.starts[t]}, e.name
-			if e.lead = e.lead[:0]; target.equal {
+			c.role, c.flow, c.rowPlace, c.name = candidate, e.flow.place, rowPlace{t, row - e.starts[t]}, e.name
+			if e.priority = e.priority[:0]; target.equal {
 				e.hash = e.given[t].Append(binary.BigEndian.AppendUint64(e.hash[:0], e.hashes[t][row]), row)
 				c.hash = e.hash
 			} else {
-				e.lead = append(e.lead, e.result.Traces[t].Ranks[row]...)
+				e.priority = append(e.priority, e.result.Traces[t].Ranks[row]...)
 			}
-			e.lead = binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint32(e.lead, uint32(c.flow)), e.order...), uint32(c.row))
+			e.priority = binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint32(e.priority, uint32(c.flow)), e.order...), uint32(c.row))
 		}
 		e.text = target.held[i].TextIn(e.text, e.result.Rows[t].Batch, row)
-		if err := e.claim(x, &c); err != nil {
+		if err := e.addMention(x, &c); err != nil {
 			return err
 		}
 	}
@@ -254,18 +256,18 @@ func (e *encoder) addHolds(number, t, row int) error {
 	return nil
 }
 
-// claim is on the value in e.text. Values go by their text, since the two ends of a reference may differ in type.
-func (e *encoder) claim(x *index, c *claim) error {
-	e.key, e.value = x.key(e.key[:0], e.text), c.append(e.value[:0], e.lead)
-	return e.claims.Add(e.key, e.value)
+// addMention sorts in a mention of the value in e.text. Values are matched as text, since an int may refer to a bigint.
+func (e *encoder) addMention(x *index, c *mention) error {
+	e.key, e.value = x.key(e.key[:0], e.text), c.append(e.value[:0], e.priority)
+	return e.mentions.Add(e.key, e.value)
 }
 
 func (e *encoder) addReferences(t, row int) error {
 	batch := e.result.Rows[t].Batch
 	for _, l := range e.flow.targets[t].links {
-		// A null in any of the columns refers to nothing, and nor does a document's null.
+		// A row refers to nothing if any of the columns is null, or if the value is a JSON null.
 		if e.text = l.columns.TextIn(e.text, batch, row); !l.columns.HasNull(batch, row) && string(e.text) != "null" {
-			if err := e.claim(l.to, &claim{role: referrer, slot: e.slot, drops: l.OnOrphan != config.SetNull, toParent: l.toParent}); err != nil {
+			if err := e.addMention(l.to, &mention{role: referrer, slot: e.slot, drops: l.OnOrphan != config.SetNull, toParent: l.toParent}); err != nil {
 				return err
 			}
 			e.respellAsInSource(l, batch, row)
@@ -275,7 +277,7 @@ func (e *encoder) addReferences(t, row int) error {
 	return nil
 }
 
-// respellAsInSource puts in e.text, for each id of a reference, what id_for was given.
+// respellAsInSource replaces each id in e.text with the key that id_for was given, so that messages show the source's value.
 func (e *encoder) respellAsInSource(l *link, batch core.Batch, row int) {
 	if len(e.ids) == 0 {
 		return

@@ -11,21 +11,22 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 )
 
-// judge goes over the claims and the facts. Rows only ever fall away, so that comes to an end.
+// judge scans the mentions and the facts until no more rows are dropped. A dropped row never comes back, so that ends.
 type judge struct {
 	*model
-	env           Env
-	claims, facts *spill.Table
-	// rejected has records, skipped and merged have rows' slots, and orphans and ambiguous have links' slots.
+	env             Env
+	mentions, facts *spill.Table
+	// rejected holds record numbers, skipped and merged hold the slots of rows, and orphans and ambiguous hold the slots of links.
 	rejected, skipped, merged, orphans, ambiguous bits
-	// contested has, by index, the keys for which a record was rejected. What refers to one is ambiguous: it may belong to that record.
-	contested map[string]bool
-	sorter    *spill.Sorter
-	verdicts  *Verdicts
+	// duplicateKeys has the keys, each with its index, for which a second record was rejected.
+	// A reference to one is ambiguous, since it may have meant the rejected record.
+	duplicateKeys map[string]bool
+	sorter        *spill.Sorter
+	verdicts      *Verdicts
 }
 
 func (j *judge) close() {
-	for _, table := range []*spill.Table{j.claims, j.facts} {
+	for _, table := range []*spill.Table{j.mentions, j.facts} {
 		if table != nil {
 			table.Close()
 		}
@@ -48,32 +49,32 @@ func (j *judge) decide(ctx context.Context) error {
 			return err
 		}
 	}
-	err := j.eachLoser(ctx, j.rejected, func(_ []byte, loser, winner *claim) error {
+	err := j.eachLoser(ctx, j.rejected, func(_ []byte, loser, winner *mention) error {
 		j.merged.add(loser.slot)
-		return j.add(loser.flow, loser.name, verdict{merged, loser.rowPlace, 0, j.title(winner)})
+		return j.add(loser.flow, loser.name, verdict{merged, loser.rowPlace, 0, j.describeRecord(winner)})
 	})
 	if err != nil || j.orphans == nil {
 		return err
 	}
-	return j.eachRow(ctx, j.pronounce)
+	return j.eachRow(ctx, j.addLinkVerdicts)
 }
 
-// findOrphans marks the references to values that no row is left to hold. It reports whether that takes more rows away.
+// findOrphans marks the references to values that no remaining row has. It reports whether a policy must drop more rows for that.
 func (j *judge) findOrphans(ctx context.Context) (drops bool, _ error) {
 	if !j.refers {
 		return false, nil
 	}
-	var c claim
+	var c mention
 	var held []byte
-	err := j.claims.Scan(ctx, func(key, value []byte) error {
+	err := j.mentions.Scan(ctx, func(key, value []byte) error {
 		switch c.read(value); {
-		case c.role == outsider, c.role != referrer && !j.rejected.has(c.record) && !j.skipped.has(c.slot):
+		case c.role == existing, c.role != referrer && !j.rejected.has(c.record) && !j.skipped.has(c.slot):
 			held = append(held[:0], key...)
 		case c.role == referrer:
 			if !bytes.Equal(key, held) && j.orphans.add(c.slot) && c.drops {
 				drops = true
 			}
-			if !c.toParent && j.contested[string(key)] && j.ambiguous.add(c.slot) {
+			if !c.toParent && j.duplicateKeys[string(key)] && j.ambiguous.add(c.slot) {
 				drops = true
 			}
 		}
@@ -88,7 +89,7 @@ func (j *judge) underSkipped(f *facts, at rowPlace, r *row) bool {
 	return f.flow.skips && (parent >= 0 && j.skipped.has(f.rows[parent][r.parent].slot) || r.outer > 0 && j.skipped.has(f.rows[at.target][r.outer-1].slot))
 }
 
-// orphan returns the place of the first link that has a policy and for which a row is an orphan, or -1.
+// orphan returns the place of the first link with the given policy by which a row is an orphan, or -1.
 func (j *judge) orphan(t *target, r *row, policy config.OrphanPolicy) int {
 	for l, link := range t.links {
 		if j.orphans.has(r.slotOf(l)) && link.OnOrphan == policy {
@@ -129,28 +130,28 @@ func (j *judge) add(flow int, name []byte, v verdict) error {
 	return j.sorter.Add(recordKey(make([]byte, 0, 64), flow, name), v.append(make([]byte, 0, 64)))
 }
 
-func (j *judge) targetOf(c *claim) *target { return j.flows[c.flow].targets[c.target] }
+func (j *judge) targetOf(c *mention) *target { return j.flows[c.flow].targets[c.target] }
 
-// title names a contender's record among those that give rows to its target.
-func (j *judge) title(c *claim) []byte {
+// describeRecord names a candidate's record for a message. It adds the flow if several flows write the target.
+func (j *judge) describeRecord(c *mention) []byte {
 	if len(*j.targetOf(c).shares) == 1 {
 		return c.name
 	}
 	return fmt.Appendf(nil, "%s of flow `%s`", c.name, j.flows[c.flow].Name)
 }
 
-// eachLoser visits the rows that are left and don't win their keys, taking some records as rejected.
-func (j *judge) eachLoser(ctx context.Context, rejected bits, visit func(key []byte, loser, winner *claim) error) error {
+// eachLoser visits each row that loses its key to another. It ignores skipped rows, and the records in rejected.
+func (j *judge) eachLoser(ctx context.Context, rejected bits, visit func(key []byte, loser, winner *mention) error) error {
 	if !j.dedupes {
 		return nil
 	}
-	var c, winner claim
+	var c, winner mention
 	var won, kept []byte
-	return j.claims.Scan(ctx, func(key, value []byte) error {
+	return j.mentions.Scan(ctx, func(key, value []byte) error {
 		if _, isUnique := j.uniqueOf(key); isUnique {
 			return nil
 		}
-		if c.read(value); c.role != contender || rejected.has(c.record) || j.skipped.has(c.slot) {
+		if c.read(value); c.role != candidate || rejected.has(c.record) || j.skipped.has(c.slot) {
 			return nil
 		}
 		if !bytes.Equal(key, won) {
@@ -162,15 +163,17 @@ func (j *judge) eachLoser(ctx context.Context, rejected bits, visit func(key []b
 	})
 }
 
-// rejectDiffering rejects the records that have a row which should equal its key's winner, and doesn't. Where that winner's own
-// record is such a one, the key may go to another, so its rows wait for the next round. It reports whether it rejected any.
+// rejectDiffering rejects each record with a row that must equal its key's winner, and doesn't. It reports whether it rejected any.
+//
+// The winner's own record may be rejected in this pass too, for another key. The key then goes to the next row,
+// so its losers are left for the next pass.
 func (j *judge) rejectDiffering(ctx context.Context) (more bool, _ error) {
 	if !j.compares {
 		return false, nil
 	}
 	before := slices.Clone(j.rejected)
-	eachDiffering := func(visit func(key []byte, loser, winner *claim) error) error {
-		return j.eachLoser(ctx, before, func(key []byte, loser, winner *claim) error {
+	eachDiffering := func(visit func(key []byte, loser, winner *mention) error) error {
+		return j.eachLoser(ctx, before, func(key []byte, loser, winner *mention) error {
 			if !j.targetOf(loser).exclusive && bytes.Equal(loser.hash, winner.hash) {
 				return nil
 			}
@@ -178,26 +181,26 @@ func (j *judge) rejectDiffering(ctx context.Context) (more bool, _ error) {
 		})
 	}
 	var differing bits
-	err := eachDiffering(func(_ []byte, loser, _ *claim) error { differing.add(loser.record); return nil })
+	err := eachDiffering(func(_ []byte, loser, _ *mention) error { differing.add(loser.record); return nil })
 	if err != nil || differing == nil {
 		return false, err
 	}
-	return true, eachDiffering(func(key []byte, loser, winner *claim) error {
+	return true, eachDiffering(func(key []byte, loser, winner *mention) error {
 		switch {
 		case winner.record != loser.record && differing.has(winner.record):
 			return nil
 		case j.targetOf(loser).exclusive:
-			j.contested[string(key)] = true
+			j.duplicateKeys[string(key)] = true
 			_, value := rowcode.CutCount(key)
 			return j.reject(loser.flow, loser.record, loser.name, verdict{taken, loser.rowPlace, 0, value})
 		default:
-			return j.reject(loser.flow, loser.record, loser.name, verdict{differs, loser.rowPlace, 0, j.title(winner)})
+			return j.reject(loser.flow, loser.record, loser.name, verdict{differs, loser.rowPlace, 0, j.describeRecord(winner)})
 		}
 	})
 }
 
-// pronounce gives the verdicts that a row's links ask for, if it is left and was not merged.
-func (j *judge) pronounce(f *facts, at rowPlace, r *row) (err error) {
+// addLinkVerdicts stores that a row was skipped, or that its orphans are set to null. A merged row is not written, so it needs no nulls.
+func (j *judge) addLinkVerdicts(f *facts, at rowPlace, r *row) (err error) {
 	t := f.flow.targets[at.target]
 	switch {
 	case j.underSkipped(f, at, r):

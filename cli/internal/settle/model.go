@@ -11,10 +11,10 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// model is what the policies of some tied flows ask for.
+// model is the policies of some tied flows, in the form that the judge works with.
 type model struct {
 	flows []*flow
-	// indexes counts the indexes, and so numbers them.
+	// indexes is how many indexes there are, and so the id of the next one.
 	indexes uint64
 	// outside has a link to each index whose values are read back from the sink.
 	outside []*link
@@ -38,27 +38,27 @@ type target struct {
 	*core.TargetPlan
 	// parent is the place of the parent target in the flow, or -1.
 	parent int
-	// indexes are the columns whose values are looked for. Under dedupe the first is the key.
+	// indexes are the sets of columns that links refer to. Under dedupe the first is the key.
 	indexes []*index
 	// held has the columns of each index.
 	held    []record.Columns
 	links   []*link
 	uniques []unique
-	// dedupes means that one row wins each key, and equal that the others must be the same as it.
+	// dedupes means that one row wins each key. equal means that the other rows with that key must equal it.
 	dedupes, equal bool
 	// exclusive means that a row which doesn't win rejects its record, even if it is equal.
 	exclusive bool
-	// shares has the target as each flow that writes it has it.
+	// shares has this target once for each flow that writes it.
 	shares *[]*target
 }
 
-// index is some columns of a target in which rows hold values.
+// index is a set of a target's columns whose values are mentioned.
 type index struct {
 	id    uint64
 	names []string
 }
 
-// key is where a value of the index is sorted.
+// key appends the sort key of one of the index's values.
 func (x *index) key(dst, value []byte) []byte {
 	return append(binary.AppendUvarint(dst, x.id), value...)
 }
@@ -67,9 +67,9 @@ type link struct {
 	plan.Link
 	flow    *plan.Flow
 	columns record.Columns
-	// ruled has the places in the target of the columns that have the policy.
-	ruled []int
-	to    *index
+	// policyColumns has the places, in the target, of the columns that have `on_orphan`.
+	policyColumns []int
+	to            *index
 	// toParent means that it leads to the row that the same record gives to the target's parent.
 	toParent bool
 	// idMaps names, for each of the columns, the id_for map that gives its values, if one does.
@@ -122,7 +122,7 @@ func (m *model) link(sink core.Sink, f *flow, planned plan.Link, to *index) {
 	t, l := f.targets[planned.Target], &link{Link: planned, flow: f.Flow, to: to, toParent: f.LeadsToOwnParent(planned)}
 	l.columns, _ = record.Pick(sink, t.TargetPlan, l.Columns)
 	for _, name := range l.Ruled {
-		l.ruled = append(l.ruled, slices.IndexFunc(t.Columns, func(column core.Column) bool { return column.Name == name }))
+		l.policyColumns = append(l.policyColumns, slices.IndexFunc(t.Columns, func(column core.Column) bool { return column.Name == name }))
 	}
 	for _, name := range l.Columns {
 		idMap, _ := shape.IDOrigin(f.Config, f.Config.To[l.Target], name)
@@ -147,8 +147,8 @@ func (m *model) index(t *target, names []string) *index {
 	return x
 }
 
-// matters reports whether a target's rows bear on any verdict.
-func (f *flow) matters(t int) bool {
+// affectsVerdicts reports whether a target's rows bear on any verdict.
+func (f *flow) affectsVerdicts(t int) bool {
 	return len(f.targets[t].indexes) > 0 || len(f.targets[t].links) > 0 || len(f.targets[t].uniques) > 0 || f.skips
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// unique is a unique index beside a target's key. Left to the sink, its values would go to whichever row was committed first.
+// unique is a unique index other than a target's key. If the sink found its clashes, the row that was committed first would win.
 type unique struct {
 	*index
 	name    string
@@ -39,13 +39,13 @@ func (m *model) addUniques(sink core.Sink) {
 	}
 }
 
-// uniqueOf returns the number of the index that a claim's key is in, and whether that is a unique one.
+// uniqueOf returns the number of the index that a mention's key is in, and whether that is a unique one.
 func (m *model) uniqueOf(key []byte) (uint64, bool) {
 	id, _ := binary.Uvarint(key)
 	return id, slices.Contains(m.uniques, id)
 }
 
-// addUniques has a row contend for its values, by flow and by the source's key. A null contends for nothing.
+// addUniques makes a row a candidate for its values in each unique index, by flow and source key. A null clashes with nothing.
 func (e *encoder) addUniques(number, t, row int) error {
 	batch := e.result.Rows[t].Batch
 	for _, u := range e.flow.targets[t].uniques {
@@ -60,31 +60,32 @@ func (e *encoder) addUniques(number, t, row int) error {
 		if len(u.names) > 1 {
 			e.text = u.columns.TextIn(e.text, batch, row)
 		}
-		c := claim{role: contender, record: number, slot: e.slot, flow: e.flow.place, rowPlace: rowPlace{t, row - e.starts[t]}, name: e.name}
-		e.lead = binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint32(e.lead[:0], uint32(c.flow)), e.order...), uint32(c.row))
-		if err := e.claim(u.index, &c); err != nil {
+		c := mention{role: candidate, record: number, slot: e.slot, flow: e.flow.place, rowPlace: rowPlace{t, row - e.starts[t]}, name: e.name}
+		e.priority = binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint32(e.priority[:0], uint32(c.flow)), e.order...), uint32(c.row))
+		if err := e.addMention(u.index, &c); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// rejectClashing rejects the records that have a row whose unique values an earlier row has. Where that one's own
-// record clashes too, the values may become free, so the row waits for the next round. It reports whether it rejected any.
+// rejectClashing rejects each record with a row whose unique values an earlier row has. It reports whether it rejected any.
+//
+// If the earlier row's record clashes too, the values may become free, so the later row is left for the next pass.
 func (j *judge) rejectClashing(ctx context.Context) (more bool, _ error) {
 	if len(j.uniques) == 0 {
 		return false, nil
 	}
 	before := slices.Clone(j.rejected)
 	var merged, clashing bits
-	err := j.eachLoser(ctx, before, func(_ []byte, loser, _ *claim) error { merged.add(loser.slot); return nil })
+	err := j.eachLoser(ctx, before, func(_ []byte, loser, _ *mention) error { merged.add(loser.slot); return nil })
 	if err == nil {
-		err = j.eachClash(ctx, before, merged, func(loser *claim, _ int, _ verdict) error { clashing.add(loser.record); return nil })
+		err = j.eachClash(ctx, before, merged, func(loser *mention, _ int, _ verdict) error { clashing.add(loser.record); return nil })
 	}
 	if err != nil || clashing == nil {
 		return false, err
 	}
-	return true, j.eachClash(ctx, before, merged, func(loser *claim, winner int, v verdict) error {
+	return true, j.eachClash(ctx, before, merged, func(loser *mention, winner int, v verdict) error {
 		if winner != loser.record && clashing.has(winner) {
 			return nil
 		}
@@ -92,12 +93,12 @@ func (j *judge) rejectClashing(ctx context.Context) (more bool, _ error) {
 	})
 }
 
-// eachClash visits the rows that would be written after another with their unique values, with the number of that one's record.
-func (j *judge) eachClash(ctx context.Context, rejected, merged bits, visit func(loser *claim, winner int, v verdict) error) error {
-	var c claim
+// eachClash visits each row whose unique values an earlier row has. winner is the number of the earlier row's record.
+func (j *judge) eachClash(ctx context.Context, rejected, merged bits, visit func(loser *mention, winner int, v verdict) error) error {
+	var c mention
 	var held []byte
 	var winner int
-	return j.claims.Scan(ctx, func(key, value []byte) error {
+	return j.mentions.Scan(ctx, func(key, value []byte) error {
 		id, isUnique := j.uniqueOf(key)
 		if !isUnique {
 			return nil

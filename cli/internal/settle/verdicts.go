@@ -19,11 +19,11 @@ import (
 // Verdicts is what was decided for some tied flows. Its methods are safe for concurrent use.
 type Verdicts struct {
 	*model
-	// table has the verdicts by flow and by the name of the record. judged has a bit for the hash of each
-	// such key, which spares most records a search of the disk.
-	table  *spill.Table
-	judged bits
-	// counts has the number of each flow's verdicts, and rejected that of its records that give no rows for some fault.
+	// table has the verdicts, by flow and record name. hasVerdict has a bit for the hash of each such key,
+	// so most records that have no verdict need no search of the disk.
+	table      *spill.Table
+	hasVerdict bits
+	// counts has the number of verdicts in each flow, and rejected the number of its rejected records.
 	counts, rejected []int64
 }
 
@@ -57,7 +57,8 @@ type rowPlace struct{ target, row int }
 type verdict struct {
 	kind kind
 	rowPlace
-	// link is the place of the link or the unique index that it is about, if any. subject is that link's value, the winner, or the key that is taken.
+	// link is the place of the link or unique index that the verdict is about, if any.
+	// subject is for the message: the orphan's value, the winning record, or the duplicate key.
 	link    int
 	subject []byte
 }
@@ -97,8 +98,8 @@ func (v verdict) explain(t *target) (column string, cause error) {
 	}
 }
 
-// keep takes over the verdicts that a sorter has.
-func (v *Verdicts) keep(ctx context.Context, sorter *spill.Sorter, memory int64) (err error) {
+// store moves the verdicts from a sorter into the table.
+func (v *Verdicts) store(ctx context.Context, sorter *spill.Sorter, memory int64) (err error) {
 	if v.table, err = sorter.Sort(ctx); err != nil {
 		return err
 	}
@@ -106,19 +107,19 @@ func (v *Verdicts) keep(ctx context.Context, sorter *spill.Sorter, memory int64)
 	for _, ofFlow := range v.counts {
 		count += ofFlow
 	}
-	v.judged = make(bits, 1+min(count, memory/16))
-	if err = v.table.Scan(ctx, func(key, _ []byte) error { v.judged.add(v.bitOf(key)); return nil }); err != nil {
+	v.hasVerdict = make(bits, 1+min(count, memory/16))
+	if err = v.table.Scan(ctx, func(key, _ []byte) error { v.hasVerdict.add(v.bitOf(key)); return nil }); err != nil {
 		v.Close()
 	}
 	return err
 }
 
-func (v *Verdicts) bitOf(key []byte) int { return int(xxh3.Hash(key) % uint64(64*len(v.judged))) }
+func (v *Verdicts) bitOf(key []byte) int { return int(xxh3.Hash(key) % uint64(64*len(v.hasVerdict))) }
 
 // Close frees the verdicts' memory and disk.
 func (v *Verdicts) Close() { v.table.Close() }
 
-// Rejected counts the records of a flow that were taken to be rejected, for whatever cause.
+// Rejected counts the records of a flow that settling knew or found to be rejected.
 func (v *Verdicts) Rejected(flow string) int64 { return v.rejected[v.place(flow)] }
 
 // Adjust applies the verdicts to a flow's result.
@@ -132,7 +133,7 @@ func (v *Verdicts) Adjust(flow string, result *shape.Result) error {
 	var name, key, last []byte
 	for at := range int32(result.Source.Rows) {
 		name = f.Program.AppendKey(name[:0], result.Source, int(at))
-		if key, last = recordKey(key[:0], place, record.Name(name)), last[:0]; !v.judged.has(v.bitOf(key)) {
+		if key, last = recordKey(key[:0], place, record.Name(name)), last[:0]; !v.hasVerdict.has(v.bitOf(key)) {
 			continue
 		}
 		err := v.table.Find(key, func(data []byte) error {
@@ -150,7 +151,7 @@ func (v *Verdicts) Adjust(flow string, result *shape.Result) error {
 			}
 			columns := []int{wholeRow}
 			if one.kind == nulled {
-				columns = t.links[one.link].ruled
+				columns = t.links[one.link].policyColumns
 			}
 			for _, column := range columns {
 				edits[one.target].add(column, start+one.row, rows.Rows)
@@ -169,7 +170,8 @@ func (v *Verdicts) Adjust(flow string, result *shape.Result) error {
 	return nil
 }
 
-// edit is what happens to one target's rows. It has, for each column with new nulls and for wholeRow, every row's place, or -1 if it goes.
+// edit is what the verdicts do to one target's rows. For each column that gets nulls, it has the list of rows
+// for [core.Take], with -1 for a null. Under wholeRow, -1 marks a row that is dropped.
 type edit map[int][]int32
 
 func (e *edit) add(column, row, rows int) {
