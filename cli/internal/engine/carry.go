@@ -17,7 +17,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// carrying is one process's work on the move of a schema. The sink's own record says which steps are done.
+// carrying is one process's work on carrying a schema. The sink's step log says which steps are done.
 type carrying struct {
 	*plan.Carry
 	move core.Carry
@@ -26,7 +26,7 @@ type carrying struct {
 	job  core.CarryJob
 
 	mu sync.Mutex
-	// owed has the places of the steps that this process has yet to begin, in order.
+	// owed has the indexes in Steps of those that this process has yet to begin, in order.
 	owed     []int
 	problems []core.Problem
 }
@@ -120,11 +120,11 @@ func readsSource(step *core.CarryStep) bool {
 	return step.Phase == core.PhaseBefore && step.Kind != core.StepSchema || step.Phase == core.PhaseLoad && step.Target == ""
 }
 
-// carry takes the owed steps that pick chooses, side by side, each once those that it comes after have ended.
+// carry runs the remaining steps that pick chooses, in parallel. Each waits for those in its After.
 func (r *runner) carry(ctx context.Context, pick stepFilter) error {
 	for _, c := range r.carries {
 		group, groupCtx := errgroup.WithContext(ctx)
-		places, ended := c.claim(pick), map[int]chan struct{}{}
+		places, ended := c.dequeue(pick), map[int]chan struct{}{}
 		for _, place := range places {
 			ended[place] = make(chan struct{})
 		}
@@ -154,8 +154,8 @@ func (r *runner) carry(ctx context.Context, pick stepFilter) error {
 	return nil
 }
 
-// claim takes some steps off the list of those that are owed.
-func (c *carrying) claim(pick stepFilter) (places []int) {
+// dequeue removes the steps that pick chooses from those that are yet to begin, and returns them.
+func (c *carrying) dequeue(pick stepFilter) (places []int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.owed = slices.DeleteFunc(c.owed, func(place int) bool {
@@ -191,7 +191,8 @@ func (r *runner) takeSteps(ctx context.Context, c *carrying, first *core.CarrySt
 	return c.explain(err, diag.CarryRefused, "carry the schema")
 }
 
-// loadBeside is loadFlows, while the steps that copy other data read in the same snapshots.
+// loadBeside runs loadFlows together with the steps that copy other data, such as large objects, so that both read the same
+// snapshots.
 func (r *runner) loadBeside(ctx context.Context) error {
 	r.unread.Store(int64(len(r.plan.Flows)) + 1)
 	var beside sync.WaitGroup
@@ -220,7 +221,8 @@ func (r *runner) completeCarries(ctx context.Context) (checks []journal.Check, _
 	return checks, nil
 }
 
-// concludeCarries takes the steps that wait for the rows' verification, if that has passed, and then adds the schemas' own checks to it.
+// concludeCarries does nothing if the rows have failed verification. Otherwise it runs the steps that waited for that, verifies
+// the schemas, and adds the result to verification.
 func (r *runner) concludeCarries(ctx context.Context, verification *journal.Verification) error {
 	if verification != nil && !verification.Passed() {
 		return nil

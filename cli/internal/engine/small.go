@@ -89,7 +89,7 @@ func (r *runner) carryTogether(ctx context.Context, pick stepFilter, most int) e
 		if !ok {
 			continue
 		}
-		for places := range slices.Chunk(c.claim(pick), most) {
+		for places := range slices.Chunk(c.dequeue(pick), most) {
 			first := &c.Steps[places[0]]
 			name := first.Name
 			if len(places) > 1 {

@@ -1,8 +1,12 @@
-// Package carry moves a database's whole schema, with what no flow copies: large objects, the users' rows in
+// Package carry moves a database's whole schema. It also moves the data that no flow copies: large objects, the users' rows in
 // extensions' tables, and the positions of sequences.
 //
-// [Carrier.PlanCarry] has pg_dump describe the source, takes out what is left behind, fits the rest to the target's
-// roles, and sorts it into steps. Each step commits together with its line in the ledger, so none runs twice or is lost.
+// [Carrier.PlanCarry] runs pg_dump on the source (survey.go) and makes an item of each entry (items.go). It removes what is left
+// behind (leave.go), fits the rest to the target's roles (roles.go), tries it in a transaction that is rolled back (rehearse.go),
+// and sorts it into steps (steps.go).
+//
+// [Carrier.Carry] runs those steps. Each commits together with its row in the step log (steplog.go), so none runs twice or is
+// lost. check.go verifies the result, cutover.go has the steps of a live move, and undo.go drops what a run made.
 package carry
 
 import (
@@ -12,8 +16,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -36,12 +40,12 @@ type Origin interface {
 type Carrier struct {
 	target   *session.DB
 	settings Settings
-	ledger   ledger
+	stepLog  stepLog
 }
 
 // New does no I/O.
 func New(db *session.DB, settings Settings) *Carrier {
-	return &Carrier{target: db, settings: settings, ledger: ledger{books.Books{DB: db, Schema: settings.StateSchema}}}
+	return &Carrier{target: db, settings: settings, stepLog: stepLog{owntables.Schema{DB: db, Name: settings.StateSchema}}}
 }
 
 // route is a carrier with its source.
@@ -75,10 +79,12 @@ type details struct {
 	Objects []expected `json:"objects,omitempty"`
 	// Restore puts back what the steps change in things that were there before.
 	Restore []string `json:"restore,omitempty"`
-	// Inherits has the runs whose last steps this one takes on or, if it is Fresh, whose work is gone.
+	// Inherits lists earlier runs. This run takes over their unfinished last steps or, if it is Fresh, forgets them, as their tables
+	// are gone.
 	Inherits []string `json:"inherits,omitempty"`
 
-	// Stamp changes with any change to the source's catalog. Digests has one for each object, as Dumper printed it.
+	// Stamp changes whenever the source's catalog does. Digests has a hash of each object's DDL, as printed by pg_dump of the version
+	// Dumper.
 	Stamp   string            `json:"stamp,omitempty"`
 	Digests map[string]string `json:"digests,omitempty"`
 	Dumper  int               `json:"dumper,omitempty"`
@@ -147,7 +153,7 @@ func (m *move) Take(ctx context.Context, job registry.CarryJob) (owed []int, err
 	if len(m.steps) == 0 && len(m.Inherits) == 0 && !m.Followed {
 		return nil, nil
 	}
-	done, err := m.ledger.take(ctx, job, m.details, m.steps)
+	done, err := m.stepLog.take(ctx, job, m.details, m.steps)
 	for i, step := range m.steps {
 		if !done[keyOf(step)] {
 			owed = append(owed, i)
@@ -170,7 +176,7 @@ func (m *move) DoAll(ctx context.Context, job registry.CarryJob, places []int) (
 			return nil, err
 		}
 	}
-	tx, finished, err := m.ledger.begin(ctx, job, m.mode(), keys...)
+	tx, finished, err := m.stepLog.begin(ctx, job, m.mode(), keys...)
 	if err != nil {
 		return nil, err
 	}
@@ -190,11 +196,11 @@ func (m *move) DoAll(ctx context.Context, job registry.CarryJob, places []int) (
 		}
 		problems, states[state] = append(problems, found...), append(states[state], keys[i])
 	}
-	_, err = books.Exec(ctx, tx, append(m.ledger.mark(job.Run, states), "COMMIT")...)
+	_, err = owntables.Exec(ctx, tx, append(m.stepLog.mark(job.Run, states), "COMMIT")...)
 	return problems, session.Classify(err)
 }
 
-// ready decodes a step's work, and does the part of it that comes before its transaction.
+// ready decodes a step's work, and does the part that can't run in the step's transaction.
 func (m *move) ready(ctx context.Context, job registry.CarryJob, step registry.CarryStep) (w work, err error) {
 	if err := json.Unmarshal(step.Detail, &w); err != nil {
 		return w, fmt.Errorf("reading a stored plan: %w", err)
@@ -202,7 +208,7 @@ func (m *move) ready(ctx context.Context, job registry.CarryJob, step registry.C
 	if w.LargeObjects { // they take many transactions
 		err = m.copyLargeObjects(ctx, job)
 	} else if slices.ContainsFunc(w.Scripts, script.hasSecrets) {
-		err = m.reveal(ctx, w.Scripts)
+		err = m.restoreSecrets(ctx, w.Scripts)
 	}
 	return w, session.Classify(err)
 }

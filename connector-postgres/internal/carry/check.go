@@ -55,13 +55,13 @@ func (m *move) Check(ctx context.Context, job registry.CarryJob) (problems []reg
 		}
 	}
 	err = m.target.InTx(ctx, m.reading(""), func(target *session.Tx) error {
-		if a, err := m.ledger.accountOf(ctx, target, job.Run); err != nil {
+		if a, err := m.stepLog.progressOf(ctx, target, job.Run); err != nil {
 			return err
 		} else if a != nil && len(a.Owed)+len(a.Open) > 0 {
 			problems = a.refusal()
 			return nil
 		}
-		objects, err := queryOne[[]*object](ctx, target, "SELECT "+objectsSQL+" FROM (SELECT $1::json) unused", nil)
+		objects, err := listObjects(ctx, target)
 		if err != nil {
 			return err
 		}

@@ -8,15 +8,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
 var _ registry.FollowedCarry = (*move)(nil)
 
-// While a step is armed it has a second line in the ledger, which is owed, so that no other run takes the schema as it is then.
+// To arm a step is to run its first part while the source's writes are stopped, such as adding a foreign key NOT VALID. An armed
+// step has a second, owed row in the step log under this prefix, so that no other run takes the schema for finished.
 const armedPrefix = "cutover of the "
 
 // armsPerCommit bounds the locks of one transaction.
@@ -50,14 +51,14 @@ func (m *move) lastSteps(keep func(lastStep) bool) (steps []lastStep, _ error) {
 func (m *move) atCutover(ctx context.Context, job registry.CarryJob, work func(*session.Tx) ([]string, error)) error {
 	mode := m.mode()
 	mode.Urgent = true
-	tx, _, err := m.ledger.begin(ctx, job, mode, "cutover")
+	tx, _, err := m.stepLog.begin(ctx, job, mode, "cutover")
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback(ctx)
 	last, err := work(tx)
 	if err == nil {
-		_, err = books.Exec(ctx, tx, append(last, "COMMIT")...)
+		_, err = owntables.Exec(ctx, tx, append(last, "COMMIT")...)
 	}
 	return session.Classify(err)
 }
@@ -127,7 +128,7 @@ func (m *move) syncData(ctx context.Context, job registry.CarryJob) (problems []
 func (m *move) syncExtensionRows(ctx context.Context, job registry.CarryJob, tx *session.Tx, table extensionTable) error {
 	surplus, err := m.compareRows(ctx, job, tx, table, func([]byte) error { return nil })
 	if err == nil && surplus > 0 && table.Own {
-		_, err = books.Exec(ctx, tx, "DELETE FROM ONLY "+table.Name.SQL()+" "+table.Condition)
+		_, err = owntables.Exec(ctx, tx, "DELETE FROM ONLY "+table.Name.SQL()+" "+table.Condition)
 	}
 	if err != nil {
 		return err
@@ -140,7 +141,7 @@ func (m *move) Arm(ctx context.Context, job registry.CarryJob) error {
 	steps, err := m.lastSteps(func(s lastStep) bool { return s.Cutover.Armed })
 	for i := 0; i < len(steps) && err == nil; i++ {
 		if slices.ContainsFunc(steps[i].Scripts, script.hasSecrets) {
-			err = session.Classify(m.reveal(ctx, steps[i].Scripts))
+			err = session.Classify(m.restoreSecrets(ctx, steps[i].Scripts))
 		}
 	}
 	for chunk := range slices.Chunk(steps, armsPerCommit) {
@@ -148,7 +149,7 @@ func (m *move) Arm(ctx context.Context, job registry.CarryJob) error {
 			break
 		}
 		err = m.atCutover(ctx, job, func(tx *session.Tx) ([]string, error) {
-			unarmed, err := m.turn(ctx, tx, chunk, fmt.Sprintf("INSERT INTO %s SELECT %s, unnest(@keys), '%s' ON CONFLICT DO NOTHING", m.ledger.steps(), session.Literal(job.Run), owed))
+			unarmed, err := m.turn(ctx, tx, chunk, fmt.Sprintf("INSERT INTO %s SELECT %s, unnest(@keys), '%s' ON CONFLICT DO NOTHING", m.stepLog.steps(), session.Literal(job.Run), owed))
 			if err != nil {
 				return nil, err
 			}
@@ -158,14 +159,15 @@ func (m *move) Arm(ctx context.Context, job registry.CarryJob) error {
 	return err
 }
 
-// turn runs a statement on the lines that say which of some steps are armed, and returns the steps whose lines it has changed.
+// turn runs an INSERT or DELETE on the step log's rows for armed steps, with @keys standing for their names. It returns the steps
+// whose rows it changed.
 func (m *move) turn(ctx context.Context, tx *session.Tx, steps []lastStep, sql string) ([]lastStep, error) {
 	keys := make([]string, len(steps))
 	for i, s := range steps {
 		keys[i] = s.armedKey()
 	}
 	at := strings.LastIndex(sql, "@keys")
-	results, err := books.Exec(ctx, tx, sql[:at]+books.TextArray(keys)+sql[at+len("@keys"):]+" RETURNING step")
+	results, err := owntables.Exec(ctx, tx, sql[:at]+owntables.TextArray(keys)+sql[at+len("@keys"):]+" RETURNING step")
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +177,7 @@ func (m *move) turn(ctx context.Context, tx *session.Tx, steps []lastStep, sql s
 }
 
 func (m *move) unmark(ctx context.Context, tx *session.Tx, run string, steps ...lastStep) (armed []lastStep, _ error) {
-	return m.turn(ctx, tx, steps, "DELETE FROM "+m.ledger.steps()+" WHERE run = "+session.Literal(run)+" AND step = ANY (@keys)")
+	return m.turn(ctx, tx, steps, "DELETE FROM "+m.stepLog.steps()+" WHERE run = "+session.Literal(run)+" AND step = ANY (@keys)")
 }
 
 // arm runs the steps' scripts. An object that someone has made already is made again.
@@ -227,7 +229,8 @@ func (m *move) Disarm(ctx context.Context, job registry.CarryJob) error {
 	return err
 }
 
-// finish takes a step of the last phase while the application is at work, so it keeps that waiting as little as it can.
+// finish completes a step of the last phase. The application is already at work by then, so it takes the weakest locks that it
+// can.
 func (m *move) finish(ctx context.Context, job registry.CarryJob, tx *session.Tx, s lastStep) ([]registry.Problem, error) {
 	if s.Kind == traitsOf[refresh].step { // this way takes a unique index
 		beside := script{SQL: slices.Clone(s.Scripts[0].SQL)}
@@ -264,7 +267,7 @@ func (m *move) buildKey(ctx context.Context, tx *session.Tx, w work) error {
 	if !session.HasCode(err, "23505") {
 		return err
 	}
-	if _, err := books.Exec(ctx, tx, catalog.RemoveRepeatsSQL("ONLY "+w.Key.Table, w.Key.Columns)); err != nil {
+	if _, err := owntables.Exec(ctx, tx, catalog.RemoveRepeatsSQL("ONLY "+w.Key.Table, w.Key.Columns)); err != nil {
 		return err
 	}
 	return m.run(ctx, tx, w.Scripts, false)

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgdump"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
@@ -65,11 +65,12 @@ func (p *planner) hasData(ctx context.Context, table extensionTable) (has bool, 
 	if table.Sequence {
 		query = "SELECT FROM " + table.Name.SQL() + " WHERE is_called"
 	}
-	return has, p.source.InTx(ctx, session.Mode{ReadOnly: true, UserPath: true}, func(tx *session.Tx) error {
-		results, err := books.Exec(ctx, tx, query)
+	err = p.source.InTx(ctx, session.Mode{ReadOnly: true, UserPath: true}, func(tx *session.Tx) error {
+		results, err := owntables.Exec(ctx, tx, query)
 		has = err == nil && results[0].CommandTag.RowsAffected() > 0
 		return err
 	})
+	return has, err
 }
 
 // trialOf returns an item by which a rehearsal tries the right to write an extension's table.
@@ -146,7 +147,7 @@ func (m *move) setSequences(ctx context.Context, tx *session.Tx, sequences []cat
 		reads = append(reads, "SELECT last_value, is_called::text FROM "+name.SQL())
 	}
 	err := m.source.InTx(ctx, session.Mode{ReadOnly: true}, func(source *session.Tx) error {
-		results, err := books.Exec(ctx, source, reads...)
+		results, err := owntables.Exec(ctx, source, reads...)
 		for i, result := range results {
 			writes = append(writes, strings.NewReplacer("@last", string(result.Rows[0][0]), "@called", string(result.Rows[0][1])).Replace(
 				"SELECT setval(seqrelid, '@last', @called) FROM pg_sequence, (SELECT '@last'::numeric) source(position), ")+sequences[i].SQL()+
@@ -155,7 +156,7 @@ func (m *move) setSequences(ctx context.Context, tx *session.Tx, sequences []cat
 		return err
 	})
 	if err == nil {
-		_, err = books.Exec(ctx, tx, writes...)
+		_, err = owntables.Exec(ctx, tx, writes...)
 	}
 	return err
 }

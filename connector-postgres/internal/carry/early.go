@@ -16,8 +16,8 @@ const (
 	laneLocks = 150
 )
 
-// earlyDrafts cuts the items that come before the load into steps. They keep the dump's order, except within a long
-// stretch of plain tables, which several steps make side by side.
+// earlyDrafts groups the items that come before the load into steps. They run in the dump's order, except that a long run of plain
+// tables is split among steps that run in parallel.
 func (p *planner) earlyDrafts(items []*item) (drafts []*draft) {
 	begin := func(beside bool) *draft {
 		d := newDraft(registry.PhaseBefore, registry.StepSchema, fmt.Sprint("part ", len(drafts)+1), work{})
@@ -37,7 +37,7 @@ func (p *planner) earlyDrafts(items []*item) (drafts []*draft) {
 		}
 		stretch = max(stretch, 1)
 		for _, it := range items[:stretch] {
-			if current == nil || current.locks+it.locks() > p.ground.lockBudget() {
+			if current == nil || current.locks+it.locks() > p.targetSurvey.lockBudget() {
 				current = begin(false)
 			}
 			p.add(current, it)
@@ -53,7 +53,7 @@ func (p *planner) earlyDrafts(items []*item) (drafts []*draft) {
 // shareOut puts each item of a stretch in the last step that has something it needs, or else in the newest step.
 func (p *planner) shareOut(items []*item, begin func(beside bool) *draft) {
 	var steps []*draft
-	placeOf, most := map[*item]int{}, min(laneLocks, p.ground.lockBudget()/lanes)
+	placeOf, most := map[*item]int{}, min(laneLocks, p.targetSurvey.lockBudget()/lanes)
 	for _, it := range items {
 		place := -1
 		for _, needed := range it.needs {
@@ -72,7 +72,8 @@ func (p *planner) shareOut(items []*item, begin func(beside bool) *draft) {
 	}
 }
 
-// standsApart reports whether an item can be made while others of its kind are, in any order that keeps to what the dump says they need.
+// standsApart reports whether an item can be created in parallel with others, as long as the dependencies in the dump are
+// respected.
 func (p *planner) standsApart(it *item) bool {
 	if it.Type != "TABLE" {
 		return it.Type == "SEQUENCE" || it.Type == "SEQUENCE OWNED BY" || it.Type == "COMMENT" && it.subject().Class == pgClass

@@ -14,9 +14,11 @@ import (
 
 // This file plans the carry of a run that follows its source. cutover.go does what it puts off.
 
-// cutover is how a step of the last phase is split around the moment at which the application moves.
+// cutover says which part of a last-phase step runs while the source's writes are stopped, and which part runs after the
+// application has moved.
 type cutover struct {
-	// Armed means that the step's scripts run while writes are stopped. Off takes them back, if they would disturb a round.
+	// Armed means that the step's scripts run while writes are stopped. Off undoes them if the cutover is given up; it is empty if
+	// they do following no harm.
 	Armed bool   `json:"armed,omitempty"`
 	Off   string `json:"off,omitempty"`
 	// Validate is what is left to do for a constraint.
@@ -81,7 +83,7 @@ func (p *planner) splitConstraint(d *draft, it *item) {
 	d.Cutover.Off = alter + "DROP CONSTRAINT IF EXISTS " + name
 	switch {
 	case tokens.Index("NOT", "ENFORCED") >= 0: // the server checks no row as it adds this, and refuses to validate it
-	case it.Type == "FK CONSTRAINT" && p.tablesOf(it)[0].Kind == catalog.PartitionedTable && p.ground.Version < 18:
+	case it.Type == "FK CONSTRAINT" && p.tablesOf(it)[0].Kind == catalog.PartitionedTable && p.targetSurvey.Version < 18:
 		d.Cutover.Armed = false
 		p.plan.Notes = append(p.plan.Notes, fmt.Sprintf("%s is added only after the application may move, and keeps writers out while it is checked: "+
 			"before version 18 a partitioned table's foreign key can't be NOT VALID", it))
@@ -94,7 +96,7 @@ func (p *planner) splitConstraint(d *draft, it *item) {
 // followLargeObjects plans for those that the source may get later. It reports whether they are copied.
 func (p *planner) followLargeObjects(how *largeObjects, count int64) bool {
 	masks := slices.ContainsFunc(p.request.Targets, func(spec registry.TargetSpec) bool { return spec.Filtered || !spec.Whole })
-	othersThere := p.ground.LargeObjects && !how.Prune && p.request.Again == nil
+	othersThere := p.targetSurvey.LargeObjects && !how.Prune && p.request.Again == nil
 	if p.NoLargeObjects = count == 0 && (othersThere || masks && !p.settings.AllLargeObjects); p.NoLargeObjects {
 		return false
 	}
@@ -102,8 +104,8 @@ func (p *planner) followLargeObjects(how *largeObjects, count int64) bool {
 		p.refuse("remove them there, or "+leaveHelp(string(registry.LargeObjects)), "the target has large objects of its own, which a cutover would replace with the source's")
 	}
 	how.Prune, how.Owners, how.Grantees = true, nil, nil
-	for _, role := range slices.Sorted(maps.Keys(p.ground.Roles)) {
-		if p.ground.Roles[role] && !p.covers(registry.Owners) {
+	for _, role := range slices.Sorted(maps.Keys(p.targetSurvey.Roles)) {
+		if p.targetSurvey.Roles[role] && !p.covers(registry.Owners) {
 			how.Owners = append(how.Owners, role)
 		}
 		how.Grantees = append(how.Grantees, role)
@@ -114,8 +116,9 @@ func (p *planner) followLargeObjects(how *largeObjects, count int64) bool {
 	return true
 }
 
-// goOn takes over from the run's earlier plan. It refuses a table that the source has got since, unless that will be loaded.
-func (p *planner) goOn() error {
+// continuePlan keeps what must survive from the run's earlier plan. It refuses a table that the source has gained since, unless
+// the target has it and a flow loads it.
+func (p *planner) continuePlan() error {
 	var before details
 	if p.request.Again == nil || len(p.request.Again.Detail) == 0 {
 		return nil

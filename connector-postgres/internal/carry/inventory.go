@@ -37,8 +37,8 @@ type object struct {
 	Name   string `json:"name"`
 	// Relation is the table or view that it is, or that it is a part of.
 	Relation uint32 `json:"relation"`
-	// Facts spells what two servers must agree on. It has no expression, since they may print one differently,
-	// and of a function's body only the ASCII, which every encoding has.
+	// Facts is a summary of the definition that must be equal on both servers. It leaves out expressions, which servers print
+	// differently. Of a function's body it covers only the ASCII characters, which every encoding has.
 	Facts string `json:"facts"`
 }
 

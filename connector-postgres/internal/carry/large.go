@@ -9,8 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -34,14 +34,14 @@ func (p *planner) planLargeObjects(ctx context.Context) error {
 	var count, handedOver, dropped int64
 	how := &largeObjects{Prune: !p.Fresh && p.someFlow(registry.ModeSync) && !p.someFlow(registry.ModeAppend, registry.ModeUpsert)}
 	for _, owner := range slices.Sorted(maps.Keys(p.survey.LargeObjects)) {
-		if count += p.survey.LargeObjects[owner]; p.ground.Roles[owner] && !p.covers(registry.Owners) {
+		if count += p.survey.LargeObjects[owner]; p.targetSurvey.Roles[owner] && !p.covers(registry.Owners) {
 			how.Owners = append(how.Owners, owner)
-		} else if owner != p.ground.User {
+		} else if owner != p.targetSurvey.User {
 			handedOver += p.survey.LargeObjects[owner]
 		}
 	}
 	for _, grantee := range slices.Sorted(maps.Keys(p.LargeObjectGrants)) {
-		if _, known := p.ground.Roles[grantee]; (known || grantee == "public") && !p.covers(registry.Grants) {
+		if _, known := p.targetSurvey.Roles[grantee]; (known || grantee == "public") && !p.covers(registry.Grants) {
 			how.Grantees = append(how.Grantees, grantee)
 		} else {
 			dropped += p.LargeObjectGrants[grantee]
@@ -52,7 +52,7 @@ func (p *planner) planLargeObjects(ctx context.Context) error {
 			p.plan.Exceptions = append(p.plan.Exceptions, registry.Exception{Kind: kind, Count: count, One: one, Many: many, Detail: fmt.Sprintf("%s: %d, of large objects", many, count)})
 		}
 	}
-	copies := count > 0 || how.Prune && p.ground.LargeObjects
+	copies := count > 0 || how.Prune && p.targetSurvey.LargeObjects
 	if p.Followed && !p.covers(registry.LargeObjects) {
 		copies = p.followLargeObjects(how, count)
 	}
@@ -75,7 +75,7 @@ func (p *planner) planLargeObjects(ctx context.Context) error {
 		if hidden > 0 {
 			p.refuse("connect to the source as their owner, or "+leave, "this role may not read %d of the source's large objects", hidden)
 		}
-		if err != nil || !p.Fresh || !p.ground.LargeObjects {
+		if err != nil || !p.Fresh || !p.targetSurvey.LargeObjects {
 			return err
 		}
 		return p.refuseTakenNumbers(ctx, tx, leave)
@@ -183,7 +183,7 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) erro
 	}
 	err = m.eachPage(ctx, job, func(source *session.Tx, after uint32, page []largeObject) error {
 		step := fmt.Sprint("large objects after ", after)
-		target, _, err := m.ledger.begin(ctx, job, m.mode(), step)
+		target, _, err := m.stepLog.begin(ctx, job, m.mode(), step)
 		if err != nil {
 			return err
 		}
@@ -210,15 +210,15 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) erro
 		for _, o := range page {
 			delete(unseen, o.OID)
 		}
-		if _, err := books.Exec(ctx, target, before...); err != nil {
+		if _, err := owntables.Exec(ctx, target, before...); err != nil {
 			return err
 		}
 		if err := copyPieces(ctx, source, target, numbersOf(wanted)); err != nil {
 			return err
 		}
-		_, err = books.Exec(ctx, target, append(statements, fmt.Sprintf(
+		_, err = owntables.Exec(ctx, target, append(statements, fmt.Sprintf(
 			"INSERT INTO %s AS s VALUES (%s, %s, '%s', %s::oid[]) ON CONFLICT (run, step) DO UPDATE SET large_objects = s.large_objects || excluded.large_objects",
-			m.ledger.steps(), session.Literal(job.Run), session.Literal(step), done, books.TextArray(made)), "COMMIT")...)
+			m.stepLog.steps(), session.Literal(job.Run), session.Literal(step), done, owntables.TextArray(made)), "COMMIT")...)
 		return err
 	})
 	for i := 0; i < len(pages) && err == nil && m.LargeObjects.Prune; i++ {
@@ -239,7 +239,7 @@ func (m *move) copiedPages(ctx context.Context, run string) (pages []copiedPage,
 	err = m.target.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
 		pages, err = catalog.Query[copiedPage](ctx, tx.Conn, fmt.Sprintf(`SELECT json_build_object('run', s.run, 'step', step, 'numbers', large_objects::int8[])
 			FROM %s s WHERE cardinality(large_objects) > 0 AND run IN (SELECT other.run FROM %s other, %[2]s this
-				WHERE this.run = $1::json #>> '{}' AND (other.run = this.run OR other.tables && this.tables))`, m.ledger.steps(), m.ledger.runs()), run)
+				WHERE this.run = $1::json #>> '{}' AND (other.run = this.run OR other.tables && this.tables))`, m.stepLog.steps(), m.stepLog.runs()), run)
 		return err
 	})
 	return pages, err
@@ -256,14 +256,14 @@ func (m *move) prune(ctx context.Context, job registry.CarryJob, page copiedPage
 	if numbers == nil {
 		return nil
 	}
-	tx, _, err := m.ledger.begin(ctx, job, m.mode(), page.Step)
+	tx, _, err := m.stepLog.begin(ctx, job, m.mode(), page.Step)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback(ctx)
-	list := books.TextArray(numbers) + "::oid[]"
-	_, err = books.Exec(ctx, tx, "SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY ("+list+")",
-		"UPDATE "+m.ledger.steps()+" SET large_objects = ARRAY(SELECT unnest(large_objects) EXCEPT SELECT unnest("+list+"))"+whereSteps(page.Run, []string{page.Step}), "COMMIT")
+	list := owntables.TextArray(numbers) + "::oid[]"
+	_, err = owntables.Exec(ctx, tx, "SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY ("+list+")",
+		"UPDATE "+m.stepLog.steps()+" SET large_objects = ARRAY(SELECT unnest(large_objects) EXCEPT SELECT unnest("+list+"))"+whereSteps(page.Run, []string{page.Step}), "COMMIT")
 	return err
 }
 

@@ -10,7 +10,8 @@ import (
 
 const asked = "as asked"
 
-// covers reports whether the user leaves something behind, and notes its names as ones that could be.
+// covers reports whether `leave_behind` covers something. It also notes the names, so that the engine can report an entry that
+// matches nothing.
 func (p *planner) covers(kind registry.ObjectKind, names ...string) bool {
 	p.plan.Leavable = append(p.plan.Leavable, names...)
 	return p.request.LeaveBehind.Covers(kind, names...)
@@ -64,7 +65,8 @@ func (p *planner) leaveBehind() {
 
 const viewRule = "_RETURN"
 
-// optionalNeeds has the pairs of a table and something that only its checks and defaults need.
+// optionalNeeds has each pair of a table and an object that only its checks and defaults need. Leaving that object behind doesn't
+// leave the table behind.
 func (p *planner) optionalNeeds() map[[2]*item]bool {
 	optional := map[[2]*item]bool{}
 	for _, part := range p.Parts {

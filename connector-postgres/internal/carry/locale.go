@@ -29,7 +29,8 @@ func (t texts) options() string {
 	return "ENCODING " + session.Literal(t.encoding.String()) + " " + t.Options
 }
 
-// reliance is something whose meaning depends on how the database's locale orders text, or on how it cases letters.
+// reliance is a rule or a partition bound whose meaning depends on how the database's locale sorts text, or on its upper and lower
+// case.
 type reliance struct {
 	what         string
 	order, cases bool
@@ -68,7 +69,7 @@ func (p *planner) reliances() (all []reliance, err error) {
 
 // checkLocale notes another locale in the verdict, and refuses one under which a rule would mean something else.
 func (p *planner) checkLocale(ctx context.Context) error {
-	from, to := p.survey.texts, p.ground.texts
+	from, to := p.survey.texts, p.targetSurvey.texts
 	order, cases := from.Order != to.Order, from.Case != to.Case
 	if !order && !cases && from.encoding == to.encoding {
 		return nil
@@ -87,7 +88,7 @@ func (p *planner) checkLocale(ctx context.Context) error {
 			probed = true
 		}
 		if r.order && order || r.cases && cases {
-			p.refuse(fmt.Sprintf("make the target with: CREATE DATABASE %s TEMPLATE template0 %s;\nor accept that, and %s", quote(p.ground.Database), from.options(), leaveHelp("locale")),
+			p.refuse(fmt.Sprintf("make the target with: CREATE DATABASE %s TEMPLATE template0 %s;\nor accept that, and %s", quote(p.targetSurvey.Database), from.options(), leaveHelp("locale")),
 				"under the target's locale, %s would mean something else than in the source", r.what)
 		}
 	}
@@ -113,7 +114,7 @@ func (p *planner) casesDiffer(ctx context.Context) (bool, error) {
 func (p *planner) fitRawBytes() {
 	var respelled []string
 	for _, it := range p.kept() {
-		if p.survey.texts.encoding == p.ground.texts.encoding || !slices.ContainsFunc(it.Statements, catalog.HasRawBytes) {
+		if p.survey.texts.encoding == p.targetSurvey.texts.encoding || !slices.ContainsFunc(it.Statements, catalog.HasRawBytes) {
 			continue
 		}
 		if it.Type == "COMMENT" {
@@ -123,7 +124,7 @@ func (p *planner) fitRawBytes() {
 		for line := range strings.Lines(strings.Join(it.Statements, "\n")) {
 			if catalog.HasRawBytes(line) {
 				p.refuse("correct it in the source, or "+leaveHelp(p.leaveEntry(it)), "%s holds bytes that are no characters in %s: %s",
-					catalog.ShowRawBytes(it.String()), p.ground.texts.encoding, strings.Trim(catalog.ShowRawBytes(line), " ,\n"))
+					catalog.ShowRawBytes(it.String()), p.targetSurvey.texts.encoding, strings.Trim(catalog.ShowRawBytes(line), " ,\n"))
 			}
 		}
 		it.left = asked // the rehearsal has nothing to add

@@ -40,8 +40,8 @@ const extrasSQL = `SELECT json_build_object('class', class::int8, 'oid', oid::in
 // beyondTables names what the target would lack if the sink created the tables, with no dump.
 func (p *planner) beyondTables(ctx context.Context) (lost []string, err error) {
 	var owners []string
-	for role, usable := range p.ground.Roles {
-		if usable && role != p.ground.User {
+	for role, usable := range p.targetSurvey.Roles {
+		if usable && role != p.targetSurvey.User {
 			owners = append(owners, role)
 		}
 	}

@@ -16,13 +16,13 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// planner takes a schema through the steps of a plan. Each reports all that it finds.
+// planner takes a schema through the stages of planning. A stage adds to problems and goes on, so that one refusal lists them all.
 type planner struct {
 	route
 	*schema
 	details
-	request registry.CarryRequest
-	ground  *ground
+	request      registry.CarryRequest
+	targetSurvey *targetSurvey
 	// present has the facts of the target's objects.
 	present map[identity]string
 	// flows has the target that fills each of the source's tables.
@@ -65,7 +65,7 @@ func (p *planner) decide(ctx context.Context) error {
 			}
 		}
 	}
-	earlier, err := p.ledger.history(ctx, p.Tables)
+	earlier, err := p.stepLog.history(ctx, p.Tables)
 	switch {
 	case err != nil:
 		return err
@@ -79,7 +79,7 @@ func (p *planner) decide(ctx context.Context) error {
 	}
 	p.Fresh, p.Compared = there == nil && !p.request.ReadOnly, p.request.ReadOnly
 	p.details.Stamp, p.Digests, p.Dumper = p.survey.Stamp, p.digests(), p.dumper
-	p.details.SearchPath, p.Database = p.survey.SearchPath, p.ground.Database
+	p.details.SearchPath, p.Database = p.survey.SearchPath, p.targetSurvey.Database
 	if p.leaveBehind(); p.Fresh {
 		p.fitPresent()
 	}
@@ -87,7 +87,7 @@ func (p *planner) decide(ctx context.Context) error {
 	p.fitRoles()
 	p.fitTablespaces()
 	p.fitRawBytes()
-	if err := errors.Join(p.planData(ctx), p.goOn(), p.checkLocale(ctx)); err != nil {
+	if err := errors.Join(p.planData(ctx), p.continuePlan(), p.checkLocale(ctx)); err != nil {
 		return err
 	}
 	p.plan.Except("grants_dropped", "grant left behind", "grants left behind", p.droppedGrants)
@@ -113,8 +113,8 @@ func (p *planner) look(ctx context.Context) (noDump, err error) {
 	})
 	both.Go(func() error {
 		return p.target.InTx(ctx, p.reading(""), func(tx *session.Tx) (err error) {
-			if p.ground, err = queryOne[*ground](ctx, tx, groundSQL, nil); err == nil {
-				p.ground.texts, err = describeTexts(ctx, tx)
+			if p.targetSurvey, err = queryOne[*targetSurvey](ctx, tx, targetSurveySQL, nil); err == nil {
+				p.targetSurvey.texts, err = describeTexts(ctx, tx)
 			}
 			return err
 		})
@@ -122,8 +122,8 @@ func (p *planner) look(ctx context.Context) (noDump, err error) {
 	if err := both.Wait(); err != nil {
 		return nil, err
 	}
-	p.Raw = surveyed.texts.encoding == session.SQLASCII && p.ground.texts.encoding == session.SQLASCII
-	p.schema, p.present = newSchema(surveyed, p.ground.Database), facts(p.ground.Objects)
+	p.Raw = surveyed.texts.encoding == session.SQLASCII && p.targetSurvey.texts.encoding == session.SQLASCII
+	p.schema, p.present = newSchema(surveyed, p.targetSurvey.Database), facts(p.targetSurvey.Objects)
 	return noDump, nil
 }
 
@@ -140,7 +140,7 @@ func (p *planner) planSteps(ctx context.Context, earlier history) error {
 	switch {
 	case p.Compared:
 		return nil
-	case p.ground.ReadOnly:
+	case p.targetSurvey.ReadOnly:
 		p.refuse("connect to the primary, as a user who may write", "the database is read-only")
 		return nil
 	case p.Fresh:

@@ -61,7 +61,7 @@ func (p *planner) sharedBy(it *item) (shared, bool) {
 	} else if title := pgdump.Scan(it.Title); it.isRemark() && len(title) == 2 {
 		key = strings.ToLower(title[0].Text) + " " + title[1].Name()
 	}
-	there, ok := p.ground.Shared[key]
+	there, ok := p.targetSurvey.Shared[key]
 	return there, ok
 }
 
@@ -75,7 +75,7 @@ func (p *planner) restoration() (statements []string) {
 			switch {
 			case it.Type == setting:
 				statements = append(statements, p.resetSetting(sql)...)
-			case it.Type == "DEFAULT ACL" && isGrant && !p.ground.DefaultPrivileges: // otherwise the target may have had the same
+			case it.Type == "DEFAULT ACL" && isGrant && !p.targetSurvey.DefaultPrivileges: // otherwise the target may have had the same
 				statements = append(statements, g.reversed(sql))
 			case isShared && isGrant && !g.revokes():
 				statements = append(statements, fmt.Sprintf("REVOKE ALL ON %s FROM %s CASCADE", it.Title, g.At(g.grantee).Text))
@@ -104,7 +104,7 @@ func (p *planner) resetSetting(sql string) []string {
 		role = tokens[2].Name()
 	}
 	alter, name := sql[:tokens[set].Start], tokens[set+1]
-	for _, pair := range p.ground.Settings[role] {
+	for _, pair := range p.targetSurvey.Settings[role] {
 		if value, same := strings.CutPrefix(pair, name.Name()+"="); same && !mayBeSecret.MatchString(pair) {
 			return []string{
 				"SELECT pg_catalog.set_config(" + session.Literal(name.Name()) + ", " + session.Literal(value) + ", true)",

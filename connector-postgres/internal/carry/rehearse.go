@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 )
 
@@ -21,12 +21,12 @@ func (it *item) locks() int {
 }
 
 // lockBudget is how many locks one of our transactions may hold. The server's other users need the rest.
-func (g *ground) lockBudget() int { return g.Locks / 2 }
+func (g *targetSurvey) lockBudget() int { return g.Locks / 2 }
 
 // takesAll reports whether the target is known to take whatever the source has.
 func (p *planner) takesAll() bool {
-	return p.ground.Superuser && p.ground.Build == p.Build && !slices.ContainsFunc(p.kept(), func(it *item) bool {
-		return it.Type == "EXTENSION" && it.object != nil && !slices.Contains(p.ground.Extensions, it.object.Name)
+	return p.targetSurvey.Superuser && p.targetSurvey.Build == p.Build && !slices.ContainsFunc(p.kept(), func(it *item) bool {
+		return it.Type == "EXTENSION" && it.object != nil && !slices.Contains(p.targetSurvey.Extensions, it.object.Name)
 	})
 }
 
@@ -39,8 +39,8 @@ type rehearsal struct {
 	place  map[*item]int
 }
 
-// rehearse names every object that the target refuses, for its syntax, for a privilege or for an extension.
-// Only the server can say that for certain. To keep within its locks, it tries some tables at a time.
+// rehearse finds every object that the target refuses, whether for its syntax, a missing privilege or a missing extension. Only
+// the server can say that for certain. To stay within the server's limit on locks, it tries a batch of tables at a time.
 func (p *planner) rehearse(ctx context.Context) error {
 	if p.takesAll() {
 		return nil
@@ -70,7 +70,7 @@ func (p *planner) rehearse(ctx context.Context) error {
 		if !tried[it] {
 			locks += r.gather(it, batch, base)
 		}
-		if locks < p.ground.lockBudget()/2 && i < len(items)-1 {
+		if locks < p.targetSurvey.lockBudget()/2 && i < len(items)-1 {
 			continue
 		}
 		if err := r.tryAndForget(ctx, batch); err != nil {
@@ -97,12 +97,12 @@ func (r rehearsal) gather(it *item, batch, base map[*item]bool) (locks int) {
 }
 
 func (r rehearsal) tryAndForget(ctx context.Context, batch map[*item]bool) error {
-	_, err := books.Exec(ctx, r.tx, "SAVEPOINT batch")
+	_, err := owntables.Exec(ctx, r.tx, "SAVEPOINT batch")
 	if err == nil {
 		err = r.try(ctx, batch)
 	}
 	if err == nil {
-		_, err = books.Exec(ctx, r.tx, "ROLLBACK TO batch", "RELEASE batch")
+		_, err = owntables.Exec(ctx, r.tx, "ROLLBACK TO batch", "RELEASE batch")
 	}
 	return session.Classify(err)
 }
@@ -114,8 +114,8 @@ func (r rehearsal) try(ctx context.Context, batch map[*item]bool) error {
 	}
 	slices.SortFunc(items, func(a, b *item) int { return r.place[a] - r.place[b] })
 	remedy := ""
-	if r.ground.Version < r.Version {
-		remedy = fmt.Sprintf("copy into PostgreSQL %d or later, as the target has %d", r.Version, r.ground.Version)
+	if r.targetSurvey.Version < r.Version {
+		remedy = fmt.Sprintf("copy into PostgreSQL %d or later, as the target has %d", r.Version, r.targetSurvey.Version)
 	}
 	for {
 		items = slices.DeleteFunc(items, func(it *item) bool {

@@ -13,7 +13,7 @@ import (
 func quote(name string) string { return session.Quote(name) }
 
 // has reports whether the target knows a role that a statement names.
-func (g *ground) has(role pgdump.Token) bool {
+func (g *targetSurvey) has(role pgdump.Token) bool {
 	_, known := g.Roles[role.Name()]
 	return known || role.Text == "PUBLIC" || role.Text == "public"
 }
@@ -34,7 +34,7 @@ func (p *planner) fitRoles() {
 			p.fitGrants(it, owners[it.subject()])
 		case it.Type == "POLICY":
 			p.checkPolicy(it, tokens)
-		case it.Type == "USER MAPPING" && !p.ground.has(tokens.At(4)), it.Type == setting && tokens.Begins("ALTER", "ROLE") && !p.ground.has(tokens.At(2)):
+		case it.Type == "USER MAPPING" && !p.targetSurvey.has(tokens.At(4)), it.Type == setting && tokens.Begins("ALTER", "ROLE") && !p.targetSurvey.has(tokens.At(2)):
 			it.left = "with its role"
 			p.droppedGrants = append(p.droppedGrants, it.String())
 		}
@@ -57,13 +57,13 @@ func (p *planner) fitOwner(it *item) (owner string, kept bool) {
 	}
 	owner = tokens[len(tokens)-1].Name()
 	chosen := p.covers(registry.Owners)
-	handOver := p.ground.Roles[owner] && !chosen
-	if !handOver || owner == p.ground.User && !it.present {
+	handOver := p.targetSurvey.Roles[owner] && !chosen
+	if !handOver || owner == p.targetSurvey.User && !it.present {
 		it.Statements = slices.Delete(slices.Clone(it.Statements), i, i+1)
 	}
-	kept = handOver || owner == p.ground.User
+	kept = handOver || owner == p.targetSurvey.User
 	if !kept && !chosen && it.object != nil && slices.Contains(p.Definers, it.object.address) {
-		p.refuse(p.roleHelp(it, owner), "%s runs with the rights of its owner `%s`, and in the target would run with those of `%s`", it, owner, p.ground.User)
+		p.refuse(p.roleHelp(it, owner), "%s runs with the rights of its owner `%s`, and in the target would run with those of `%s`", it, owner, p.targetSurvey.User)
 	}
 	return owner, kept
 }
@@ -71,11 +71,11 @@ func (p *planner) fitOwner(it *item) (owner string, kept bool) {
 func (p *planner) roleHelp(it *item, roles ...string) string {
 	var statements []string
 	for _, role := range roles {
-		if _, known := p.ground.Roles[role]; !known {
+		if _, known := p.targetSurvey.Roles[role]; !known {
 			statements = append(statements, "CREATE ROLE "+quote(role)+";")
 		}
-		if !p.ground.Superuser && it.Type != "POLICY" {
-			statements = append(statements, "GRANT "+quote(role)+" TO "+quote(p.ground.User)+";")
+		if !p.targetSurvey.Superuser && it.Type != "POLICY" {
+			statements = append(statements, "GRANT "+quote(role)+" TO "+quote(p.targetSurvey.User)+";")
 		}
 	}
 	return "in the target, run: " + strings.Join(statements, " ") + "\nor " + leaveHelp(p.leaveEntry(it))
@@ -86,7 +86,7 @@ func leaveHelp(entry string) string { return "add `" + entry + "` to `leave_behi
 func (p *planner) checkPolicy(it *item, tokens pgdump.Tokens) {
 	var lacking []string
 	for i := tokens.Index("TO"); i >= 0 && (tokens.At(i).Text == "TO" || tokens.At(i).Text == ","); i += 2 {
-		if role := tokens.At(i + 1); !p.ground.has(role) {
+		if role := tokens.At(i + 1); !p.targetSurvey.has(role) {
 			lacking = append(lacking, role.Name())
 		}
 	}
@@ -131,7 +131,7 @@ func (p *planner) fitGrants(it *item, owner string) {
 	var kept []string
 	grantor, able := "", true
 	for _, sql := range it.Statements {
-		if p.ground.Version < 17 {
+		if p.targetSurvey.Version < 17 {
 			sql = withoutMaintain(sql)
 		}
 		g, isGrant := readGrant(sql)
@@ -139,12 +139,12 @@ func (p *planner) fitGrants(it *item, owner string) {
 		case sql == "":
 		case g.Begins("SET", "SESSION"): // a grant passed on by someone other than the owner
 			grantor = g.At(3).Name()
-			able = p.ground.Roles[grantor]
+			able = p.targetSurvey.Roles[grantor]
 		case g.Begins("RESET", "SESSION"):
 			grantor, able = "", true
 		case !isGrant:
 			kept = append(kept, sql)
-		case !able, !p.ground.has(g.At(g.grantee)), it.Type == "DEFAULT ACL" && !p.ground.Roles[g.At(5).Name()]:
+		case !able, !p.targetSurvey.has(g.At(g.grantee)), it.Type == "DEFAULT ACL" && !p.targetSurvey.Roles[g.At(5).Name()]:
 			if !g.revokes() {
 				p.droppedGrants = append(p.droppedGrants, sql)
 			}
@@ -166,7 +166,7 @@ func (p *planner) fitTablespaces() {
 	for _, it := range p.kept() {
 		if !slices.Contains([]string{"TABLE", "MATERIALIZED VIEW", "INDEX", "CONSTRAINT"}, it.Type) {
 			it.Tablespace, it.Method = "", ""
-		} else if it.Tablespace != "" && !slices.Contains(p.ground.Tablespaces, it.Tablespace) {
+		} else if it.Tablespace != "" && !slices.Contains(p.targetSurvey.Tablespaces, it.Tablespace) {
 			moved = append(moved, fmt.Sprintf("%s, from `%s`", it, it.Tablespace))
 			it.Tablespace = ""
 		}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgdump"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
@@ -66,8 +66,8 @@ func (s *schema) scriptOf(it *item, stored bool) script {
 	return made
 }
 
-// reveal gives scripts the constants that they were stored without.
-func (m *move) reveal(ctx context.Context, scripts []script) error {
+// restoreSecrets dumps the source again, and gives the scripts back the constants that they were stored without.
+func (m *move) restoreSecrets(ctx context.Context, scripts []script) error {
 	surveyed, err := m.describeSource(ctx, m.reading(""))
 	if err != nil {
 		return err
@@ -100,8 +100,8 @@ func (d *details) try(ctx context.Context, tx *session.Tx, scripts []script) (ma
 		if err != nil || refused == nil || refused.Where == "" || !session.HasCode(refused, "42883", "42P01", "42704") {
 			continue
 		}
-		// A function that the script calls looks for something on the search path. That is empty at first, so that
-		// nothing of the user's can stand in for what the script itself names.
+		// A function that the script calls may need the source's search path, so try again with that. The first try runs without it, so
+		// that none of the user's objects can shadow a built-in one that the script names.
 		again := script{SQL: slices.Concat(
 			[]string{"SELECT set_config('search_path', " + session.Literal("pg_catalog, "+d.SearchPath) + ", true)"},
 			scripts[made].SQL, []string{"SET LOCAL search_path = pg_catalog"})}
@@ -132,7 +132,7 @@ func send(ctx context.Context, tx *session.Tx, scripts []script) (made int, refu
 	if !answered || tx.PgConn().IsClosed() || registry.KindOf(session.Classify(err)) != registry.Permanent {
 		return made, nil, err
 	}
-	_, err = books.Exec(ctx, tx, "ROLLBACK TO script", "RELEASE script")
+	_, err = owntables.Exec(ctx, tx, "ROLLBACK TO script", "RELEASE script")
 	return made, refused, err
 }
 

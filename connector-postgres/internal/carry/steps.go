@@ -174,7 +174,7 @@ func (p *planner) dataDrafts() (drafts []*draft) {
 	if p.Followed {
 		phase = registry.PhaseVerified
 	}
-	for chunk := range slices.Chunk(sequences, max(p.ground.lockBudget()/4, 1)) {
+	for chunk := range slices.Chunk(sequences, max(p.targetSurvey.lockBudget()/4, 1)) {
 		drafts = append(drafts, newDraft(phase, stepSequences, "from "+chunk[0].String(), work{Sequences: chunk}))
 	}
 	return drafts

@@ -20,7 +20,7 @@ type survey struct {
 	Objects    []*object  `json:"objects"`
 	Relations  []relation `json:"relations"`
 	Parts      []*part    `json:"parts"`
-	// Definers run with the rights of an owner who is subject to privileges or policies.
+	// Definers are the functions and views that run with their owner's rights, where that owner is limited by privileges or policies.
 	Definers []address `json:"definers"`
 	// LargeObjects counts them by owner, and LargeObjectGrants their grants by grantee.
 	LargeObjects      map[string]int64 `json:"large_objects"`
@@ -176,8 +176,8 @@ func (d dumpFailed) Unwrap() error { return d.error }
 
 func isMissing(err error) bool { return errors.As(err, new(pgdump.Missing)) }
 
-// ground is what the target has and allows.
-type ground struct {
+// targetSurvey is what the target has and allows.
+type targetSurvey struct {
 	Version   int       `json:"version"`
 	Build     string    `json:"build"`
 	Database  string    `json:"database"`
@@ -208,7 +208,7 @@ type shared struct {
 	Restore []string `json:"restore"`
 }
 
-const groundSQL = `SELECT json_build_object('version', current_setting('server_version_num')::int / 10000, 'build', ` + buildSQL + `,
+const targetSurveySQL = `SELECT json_build_object('version', current_setting('server_version_num')::int / 10000, 'build', ` + buildSQL + `,
 	'database', current_database(), 'user', current_user, 'superuser', current_setting('is_superuser')::bool,
 	'read_only', pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool, 'objects', ` + objectsSQL + `,
 	'roles', (SELECT json_object_agg(rolname, pg_has_role(oid, 'USAGE')
@@ -236,4 +236,8 @@ func facts(objects []*object) map[identity]string {
 		all[o.identity] = o.Facts
 	}
 	return all
+}
+
+func listObjects(ctx context.Context, tx *session.Tx) ([]*object, error) {
+	return queryOne[[]*object](ctx, tx, "SELECT "+objectsSQL+" FROM (SELECT $1::json) unused", nil)
 }

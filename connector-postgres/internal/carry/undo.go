@@ -7,13 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// outsidersSQL names what needs one of the objects in the parameter, and is neither among them nor a part of one.
+// outsidersSQL lists what depends on the objects in the parameter, and is neither one of them nor a part of one. DROP CASCADE
+// would take it along.
 const outsidersSQL = `WITH RECURSIVE ours(class, oid) AS (
 		SELECT (o->>'class')::oid, (o->>'oid')::oid FROM json_array_elements($1::json) o
 		UNION SELECT classid, objid FROM ours JOIN pg_depend ON refclassid = class AND refobjid = oid WHERE deptype <> 'n')
@@ -35,17 +36,17 @@ func dropSQL(o identity) string {
 	return "DROP " + what + " IF EXISTS " + o.Identity + " CASCADE"
 }
 
-// made returns the run's account and the objects of its that are there, the last one first. The account is nil if it
-// has made nothing. It refuses if something else would go with them.
-func (m *move) made(ctx context.Context, run string) (a *account, objects []*object, err error) {
+// made returns the run's progress, and those of its objects that exist, the last one first. The progress is nil if the run has
+// made nothing. It refuses if dropping them would drop something else.
+func (m *move) made(ctx context.Context, run string) (a *progress, objects []*object, err error) {
 	if !m.Fresh {
 		return nil, nil, nil
 	}
 	err = m.target.InTx(ctx, m.reading(""), func(tx *session.Tx) error {
-		if a, err = m.ledger.accountOf(ctx, tx, run); err != nil || a == nil || a.Done == nil {
+		if a, err = m.stepLog.progressOf(ctx, tx, run); err != nil || a == nil || a.Done == nil {
 			return err
 		}
-		all, err := queryOne[[]*object](ctx, tx, "SELECT "+objectsSQL+" FROM (SELECT $1::json) unused", nil)
+		all, err := listObjects(ctx, tx)
 		if err != nil {
 			return err
 		}
@@ -107,24 +108,24 @@ func (m *move) PlanUndo(ctx context.Context, job registry.CarryJob) (lines []str
 	return lines, nil
 }
 
-// Undo implements [registry.Carry]. The ledger's lines go last, so that it can go on after a crash.
+// Undo implements [registry.Carry]. It deletes the run's step log last, so that it can be repeated after a crash.
 func (m *move) Undo(ctx context.Context, job registry.CarryJob) error {
 	if a, _, err := m.made(ctx, job.Run); err != nil || a == nil {
 		return err
 	}
 	run := session.Literal(job.Run)
 	commit := func(statements ...string) (more bool, err error) {
-		tx, _, err := m.ledger.books.Begin(ctx, books.Request{Confirm: asOwner, Mode: m.mode(), Locks: []books.Lock{runLock(job.Run)}})
+		tx, _, err := m.stepLog.own.Begin(ctx, owntables.Request{Confirm: asOwner, Mode: m.mode(), Locks: []owntables.Lock{runLock(job.Run)}})
 		if err != nil {
 			return false, err
 		}
 		defer tx.Rollback(ctx)
-		results, err := books.Exec(ctx, tx, append(statements, "COMMIT")...)
+		results, err := owntables.Exec(ctx, tx, append(statements, "COMMIT")...)
 		return err == nil && results[0].CommandTag.RowsAffected() > 0, session.Classify(err)
 	}
 	// From here on no step can commit, and no other run can take the schema for whole.
-	if _, err := commit("UPDATE "+m.ledger.runs()+" SET holder = NULL WHERE run = "+run,
-		fmt.Sprintf("INSERT INTO %s VALUES (%s, 'undo', '%s') ON CONFLICT DO NOTHING", m.ledger.steps(), run, owed)); err != nil {
+	if _, err := commit("UPDATE "+m.stepLog.runs()+" SET holder = NULL WHERE run = "+run,
+		fmt.Sprintf("INSERT INTO %s VALUES (%s, 'undo', '%s') ON CONFLICT DO NOTHING", m.stepLog.steps(), run, owed)); err != nil {
 		return err
 	}
 	a, objects, err := m.made(ctx, job.Run) // a step may have ended meanwhile
@@ -152,12 +153,12 @@ func (m *move) Undo(ctx context.Context, job registry.CarryJob) error {
 	for more := m.LargeObjects != nil; more && err == nil; {
 		more, err = commit(fmt.Sprintf(`WITH page AS (DELETE FROM %[1]s WHERE (run, step) =
 				(SELECT run, step FROM %[1]s WHERE run = %[2]s AND large_objects IS NOT NULL LIMIT 1) RETURNING large_objects)
-			SELECT (SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY (large_objects)) FROM page`, m.ledger.steps(), run))
+			SELECT (SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY (large_objects)) FROM page`, m.stepLog.steps(), run))
 	}
 	if err != nil {
 		return err
 	}
-	last := []string{"DELETE FROM " + m.ledger.steps() + " WHERE run = " + run, "DELETE FROM " + m.ledger.runs() + " WHERE run = " + run}
+	last := []string{"DELETE FROM " + m.stepLog.steps() + " WHERE run = " + run, "DELETE FROM " + m.stepLog.runs() + " WHERE run = " + run}
 	for i := 0; a.Done != nil && i < len(m.Restore); i++ {
 		// The schema that default privileges were for may have gone with the rest.
 		last = append(last, "DO "+session.Literal("BEGIN EXECUTE "+session.Literal(m.Restore[i])+"; EXCEPTION WHEN invalid_schema_name THEN END"))

@@ -11,8 +11,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// No trigger can guard large objects, and an extension's tables are seldom ours to alter. So no fence stops their
-// writers, and a cutover finds their writes from digests.
+// A cutover fences the source with triggers. Large objects can't have triggers, and ferry seldom may alter an extension's tables.
+// So writes to those are not stopped, and a cutover detects them by comparing digests.
 
 var _ registry.UnfencedCarry = (*move)(nil)
 

@@ -1,7 +1,8 @@
-// Package catalog describes PostgreSQL's relations, as plain data that survives JSON.
+// Package catalog reads PostgreSQL's catalog into plain data that can be stored as JSON.
 //
-// [Describe] costs three round trips at most, however many relations are named. In every piece
-// of SQL that it returns, names outside pg_catalog carry their schema.
+// [Describe] describes relations, in three round trips at most, however many are named. [DescribeNeeds] adds the functions and
+// types that their rules depend on, and [DescribeDatabase] says what a target has and allows. [Query] runs any other catalog
+// query. In all the SQL that they return, names outside pg_catalog carry their schema.
 package catalog
 
 import (
@@ -286,8 +287,9 @@ func (r *Relation) Column(name string) *Column {
 	return find(r.Columns, func(c Column) bool { return c.Name == name })
 }
 
-// MayInline reports whether the planner may look into a user's function to plan any read, as it
-// does for each index. The indexes of partitions are not described, so they may have one.
+// MayInline reports whether planning a read of the table may inline a user's function, which then needs the user's search path.
+// The server does that for each index expression. A partitioned table always counts, since its partitions' indexes are not
+// described.
 func (r *Relation) MayInline() bool {
 	return r.Kind == PartitionedTable || slices.ContainsFunc(r.Indexes, func(index Index) bool {
 		return slices.ContainsFunc(index.Uses.Others, func(used Object) bool { return used.Kind == "function" || used.Kind == "operator" })

@@ -39,8 +39,9 @@ func (r *Relation) Selected(selection registry.Selection) (*Column, error) {
 	return nil, fmt.Errorf("`%s` is not a whole column of `%s`, in typed or native form", strings.Join(selection.Path, "."), r.Name)
 }
 
-// RemoveRepeatsSQL deletes all but one of the rows that have each key. In a followed load, rows that share a key which the source
-// keeps unique are a record that moved between the reads of two partitions. The first round writes it again, whichever stays.
+// RemoveRepeatsSQL deletes all but one of the rows with each key. It is for a followed load of a key that is unique in the source.
+// There, a duplicate is one record that moved between the reads of two partitions. It doesn't matter which copy stays, since the
+// first round writes that record again.
 func RemoveRepeatsSQL(rows string, key []string) string {
 	return "DELETE FROM " + rows + " r USING (SELECT tableoid, ctid, row_number() OVER (PARTITION BY " + session.QuoteAll(key) + ") FROM " +
 		rows + ") t(rel, tid, place) WHERE t.place > 1 AND r.ctid = t.tid AND r.tableoid = t.rel"

@@ -21,7 +21,8 @@ const (
 	longestDir = 60
 )
 
-// loan offers an open connection to one client, at a socket in a directory that only this user can enter.
+// loan lets pg_dump use a connection that ferry has opened. It relays one client, from a Unix socket in a directory that only this
+// user can enter.
 type loan struct {
 	dir      string
 	listener net.Listener

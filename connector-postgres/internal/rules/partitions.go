@@ -10,8 +10,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// ofPartitions lists the rules that only partitions have. A plain table gets one that every partition has as it is,
-// and any other within its partition's bounds. A key is always unique within one partition only.
+// ofPartitions lists the rules that partitions have and their table doesn't, in the form that one plain table needs. A rule that
+// every partition has applies to all rows. Any other is limited to its partition's bounds. So is every unique key, since it holds
+// only within one partition.
 func (t Table) ofPartitions() (all []Rule) {
 	type found struct {
 		Rule

@@ -8,13 +8,14 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
 const (
-	// One target's rows are streamed as soon as there are some. Several targets take turns, and each turn costs a round trip.
+	// With one target, rows are streamed once streamBytes are buffered. Several targets share the connection and need a COPY each,
+	// which costs a round trip, so they are sent once turnBytes are buffered.
 	streamBytes = 64 << 10
 	turnBytes   = 2 << 20
 
@@ -28,9 +29,9 @@ type attempt struct {
 	sink    *Sink
 	lease   registry.Lease
 	careful bool
-	// loaders are in the order of the attempt's targets, and ordered in that of their foreign keys.
+	// loaders are in the order of the attempt's targets. ordered has the same ones, with parents before their children.
 	loaders, ordered []*loader
-	// indirect means that all rows go to temporary tables, from which moves takes them on.
+	// indirect means that COPY fills temporary tables, and that the statements in moves then store the rows.
 	indirect bool
 	moves    []move
 	deferred bool
@@ -53,7 +54,7 @@ func (s *Sink) Begin(ctx context.Context, spec registry.Attempt) (registry.SinkT
 	request := s.shared(spec.Holder, tables, spec.Lease.Run, "partition", spec.Lease.Flow, strconv.Itoa(spec.Lease.Index))
 	request.Mode, request.checkLease, request.pinned = s.writingMode(tables), spec.CheckLease, true
 	if s.ledger == nil {
-		request.Then = []string{s.books.FindReceipt(spec.Lease.PartitionID)}
+		request.Then = []string{s.own.FindReceipt(spec.Lease.PartitionID)}
 	}
 	for i, t := range tables {
 		a.loaders = append(a.loaders, newLoader(t, i, a.indirect))
@@ -84,8 +85,8 @@ func (s *Sink) Begin(ctx context.Context, spec registry.Attempt) (registry.SinkT
 	return a, nil
 }
 
-// checkTurn makes sure, under the partition's lock, that it is neither written nor someone else's.
-// With a ledger, the commit does that.
+// checkTurn fails if the partition is already written, or if another process has its lease. The caller holds the partition's lock.
+// With a ledger, the commit checks both instead.
 func (a *attempt) checkTurn(ctx context.Context, spec registry.Attempt) error {
 	if a.sink.ledger != nil {
 		return nil
@@ -103,7 +104,7 @@ func (a *attempt) checkTurn(ctx context.Context, spec registry.Attempt) error {
 	return spec.CheckLease(ctx)
 }
 
-// parentsFirst orders loaders so that each follows those that it has an enforced foreign key to, where that can be.
+// parentsFirst puts each loader after those that it has an enforced foreign key to. A cycle is broken at an arbitrary place.
 func parentsFirst(loaders []*loader) (ordered []*loader) {
 	seen := map[*loader]bool{}
 	var visit func(*loader)
@@ -203,7 +204,7 @@ func (a *attempt) store(ctx context.Context) error {
 		return err
 	}
 	if a.deferred {
-		if _, err := books.Exec(ctx, a.Tx, runChecks); err != nil {
+		if _, err := owntables.Exec(ctx, a.Tx, runChecks); err != nil {
 			return a.blameAny(err)
 		}
 	}
@@ -226,7 +227,7 @@ func (a *attempt) Commit(ctx context.Context, summary registry.WriteSummary) err
 		a.failure = a.store(ctx)
 	}
 	if a.failure == nil {
-		a.failure = a.record(ctx, summary)
+		a.failure = a.saveReceipt(ctx, summary)
 	}
 	if a.failure != nil {
 		return a.failure
@@ -239,7 +240,7 @@ func (a *attempt) Commit(ctx context.Context, summary registry.WriteSummary) err
 	return err
 }
 
-func (a *attempt) record(ctx context.Context, summary registry.WriteSummary) error {
+func (a *attempt) saveReceipt(ctx context.Context, summary registry.WriteSummary) error {
 	var shortfalls []string
 	for _, l := range a.loaders {
 		if l.guard != nil {
@@ -248,7 +249,7 @@ func (a *attempt) record(ctx context.Context, summary registry.WriteSummary) err
 			}
 		}
 		if l.missing > 0 {
-			shortfalls = append(shortfalls, a.sink.books.Shortfall(a.lease.PartitionID, l.Name, l.missing))
+			shortfalls = append(shortfalls, a.sink.own.Shortfall(a.lease.PartitionID, l.Name, l.missing))
 		}
 	}
 	if err := a.exec(ctx, shortfalls...); err != nil {
@@ -257,7 +258,7 @@ func (a *attempt) record(ctx context.Context, summary registry.WriteSummary) err
 	if a.sink.ledger != nil {
 		return session.Classify(a.sink.ledger.RecordDone(ctx, a.Conn, a.lease, summary))
 	}
-	receipt, err := a.sink.books.Receipt(a.lease.PartitionID, summary)
+	receipt, err := a.sink.own.Receipt(a.lease.PartitionID, summary)
 	if err != nil {
 		return err
 	}

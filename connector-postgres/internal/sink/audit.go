@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
@@ -27,10 +27,10 @@ func (s *Sink) Audit(ctx context.Context, load registry.Load) (problems []regist
 		return nil, err
 	}
 	err = inChunks(tables, func(chunk []table) error {
-		// Reading past forced row security would lock out an application that has moved here.
+		// Lifting forced row security locks the table, which would block an application that has already moved here.
 		read := only(chunk, func(t table) bool { return !t.isCutOverWhole() || len(t.ForeignKeys) > 0 })
 		return s.read(ctx, read, func(tx *session.Tx) error {
-			status, err := s.books.Status(ctx, tx, withPartitions(chunk), books.Parts)
+			status, err := s.own.Status(ctx, tx, withPartitions(chunk), owntables.Parts)
 			for i := 0; err == nil && i < len(chunk); i++ {
 				var found []registry.Problem
 				found, err = audit(ctx, tx, chunk[i], status)
@@ -42,7 +42,7 @@ func (s *Sink) Audit(ctx context.Context, load registry.Load) (problems []regist
 	return problems, err
 }
 
-func audit(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name]*books.Status) ([]registry.Problem, error) {
+func audit(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name]*owntables.Status) ([]registry.Problem, error) {
 	if t.plan.Spec.ReadOnly { // it is compared by its rows alone
 		return nil, nil
 	}
@@ -73,10 +73,10 @@ func audit(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name
 	return slices.Concat(problems, spent, unchecked), err
 }
 
-// isCutOverWhole reports whether the table is carried and followed. The check of its schema then vouches for its key.
+// isCutOverWhole reports whether the table is carried and followed. If so, the carry's schema check has confirmed its key's index.
 func (t table) isCutOverWhole() bool { return t.plan.Spec.Carried && t.plan.Spec.Followed }
 
-func auditKey(ctx context.Context, tx *session.Tx, t table, status *books.Status) (problems []registry.Problem, err error) {
+func auditKey(ctx context.Context, tx *session.Tx, t table, status *owntables.Status) (problems []registry.Problem, err error) {
 	expected := []string{t.KeyIndex}
 	for _, step := range t.Steps {
 		if step.Unique != nil && step.Name != t.KeyIndex {
@@ -106,10 +106,10 @@ func findDuplicates(ctx context.Context, tx *session.Tx, t table, columns []stri
 		"%d rows of `%s` share their key with another, with %s being %s", rows, t.plan.Spec.Name, target.Listed(columns), examples)}, nil
 }
 
-// sample counts the rows, called t, of a FROM and WHERE, and spells their first few keys.
+// sample counts the rows that a FROM and WHERE select under the alias t, and lists the first few of their keys.
 func sample(ctx context.Context, tx *session.Tx, columns []string, from, having string) (rows int64, examples string, err error) {
 	key := qualified("t", columns)
-	results, err := books.Exec(ctx, tx, fmt.Sprintf("SELECT sum(count(*)) OVER (), %s %s GROUP BY %s%s ORDER BY %[3]s LIMIT %[5]d",
+	results, err := owntables.Exec(ctx, tx, fmt.Sprintf("SELECT sum(count(*)) OVER (), %s %s GROUP BY %s%s ORDER BY %[3]s LIMIT %[5]d",
 		shownKey(columns), from, key, having, maxExamples+1))
 	if err != nil {
 		return 0, "", err
@@ -139,7 +139,7 @@ func (s *Sink) MaxKey(ctx context.Context, name string) (highest int64, err erro
 		if query == "" {
 			return nil
 		}
-		results, err := books.Exec(ctx, tx, query)
+		results, err := owntables.Exec(ctx, tx, query)
 		if err == nil {
 			highest, err = strconv.ParseInt(string(results[0].Rows[0][0]), 10, 64)
 		}

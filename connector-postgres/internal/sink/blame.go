@@ -45,7 +45,8 @@ func isRowsFault(server *pgconn.PgError, cast bool) bool {
 	}
 }
 
-// blame sorts an error in writing to the loader's table. column is the one at fault, if that is known.
+// blame classifies an error in writing to the loader's table: it returns a [registry.RowError] if a row's values caused it. column
+// is the one at fault, if that is known.
 func (l *loader) blame(err error, column string) error {
 	if err == nil {
 		return nil

@@ -11,7 +11,7 @@ import (
 
 var _ registry.Carrier = (*Sink)(nil)
 
-// refuseOwed keeps a run with no `carry` off the tables on which a carry has steps left.
+// refuseOwed refuses a run without `carry` if an earlier carry has unfinished steps on its tables.
 func (s *Sink) refuseOwed(ctx context.Context, plans []registry.TargetPlan) error {
 	var names []catalog.Name
 	for _, plan := range plans {
@@ -25,10 +25,10 @@ func (s *Sink) refuseOwed(ctx context.Context, plans []registry.TargetPlan) erro
 	return s.RefuseOwed(ctx, names)
 }
 
-// lifted is what a transaction that changes some tables switches off, for those that were carried.
+// lifted says which triggers, rules and forced row security a transaction switches off while it changes carried tables.
 func lifted(tables []table) session.Lifted {
-	quiet := slices.ContainsFunc(tables, func(t table) bool { return t.Quiet })
-	return session.Lifted{Tables: namesOf(only(tables, func(t table) bool { return t.Quiet || t.Unforced })), Reactions: quiet, EventTriggers: quiet}
+	quiet := slices.ContainsFunc(tables, func(t table) bool { return t.TriggersOff })
+	return session.Lifted{Tables: namesOf(only(tables, func(t table) bool { return t.TriggersOff || t.Unforced })), Reactions: quiet, EventTriggers: quiet}
 }
 
 func unforced(tables ...table) []catalog.Name {

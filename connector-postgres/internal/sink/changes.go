@@ -15,22 +15,23 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// changes implements [registry.ChangeTxn]. Put and Delete only fill temporary tables. Commit then:
+// changes implements [registry.ChangeTxn]. Put and Delete only fill temporary tables; a row given to Put is called a put. Commit
+// then:
 //
-//  1. finds and locks the rows that change, and works out what takes their place (changes_rows.go);
-//  2. holds that result against the foreign keys, so that nothing can cascade (changes_links.go);
-//  3. makes all the changes in one statement, at whose end the server checks them (changes_apply.go);
-//  4. if that fails, finds the rows at fault, or an order in which unique values can change hands (changes_faults.go).
+//  1. finds and locks the rows that change, and computes the rows that replace them (changes_rows.go);
+//  2. checks that result against the foreign keys, so that nothing cascades (changes_links.go);
+//  3. makes all the changes in one statement, at whose end the server checks the constraints (changes_apply.go);
+//  4. if that fails, finds the rows at fault, or an order in which rows can exchange unique values (changes_faults.go).
 //
-// For a followed run it first tries a shorter way, with no temporary table (changes_rewrite.go).
+// A followed run first tries a fast path with no temporary table (changes_rewrite.go).
 type changes struct {
 	*work
 	targets []*change
 	// buffered is the size of the rows that are not sent yet.
 	buffered int
-	// rewrites means that the short way is still open, so no row has been sent.
+	// rewrites means that the fast path is still possible, because no row has been sent yet.
 	rewrites bool
-	// abandoned, if set, is told that the transaction may not have ended.
+	// abandoned, if set, is called on Abort, since the transaction may still be open on the server.
 	abandoned func()
 	// replica means that the server fires no trigger, and checks no foreign key.
 	replica bool
@@ -159,7 +160,8 @@ func (c *changes) Delete(ctx context.Context, target int, keys registry.Batch) e
 	return c.grow(ctx, t.deletes.add(keys))
 }
 
-// spareBuffers has those of puts that were committed. A backlog's commits are all of a size, so each would grow its own in the same steps.
+// spareBuffers has the buffers of committed puts, for reuse. While a backlog is worked off, every commit needs one of the same
+// large size.
 var spareBuffers sync.Pool
 
 func (t *change) start() {
@@ -223,7 +225,8 @@ func (c *changes) sendPuts(ctx context.Context, t *change) error {
 	})
 }
 
-// tentatively runs some work, and takes back whatever it creates, locks or sets, such as the catalog queries' search path.
+// tentatively runs some work in a savepoint that it then rolls back. That undoes whatever the work creates, locks or sets, such as
+// the empty search path of a catalog query.
 func (c *changes) tentatively(ctx context.Context, work func() error) error {
 	if err := c.exec(ctx, savepoint); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -71,12 +71,12 @@ func (c *changes) explain(err error) error {
 
 // tryCommit makes the changes and commits. If the server refuses them, the transaction can go on.
 func (c *changes) tryCommit(ctx context.Context) error {
-	aside, err := c.keysToSetAside(ctx)
+	postponed, err := c.keysToPostpone(ctx)
 	if err != nil {
 		return err
 	}
 	var drops, parts, after []string
-	for _, key := range aside {
+	for _, key := range postponed {
 		drops, after = append(drops, target.DropConstraint(key.Table.Name, key.Name)), append(after, key.Add(false))
 	}
 	after = append(after, "SET LOCAL default_statistics_target TO DEFAULT")
@@ -106,9 +106,9 @@ func oneStatement(parts []string) []string {
 	return []string{"WITH " + strings.Join(parts, ",\n") + " SELECT", runChecks}
 }
 
-// stepsOf returns the steps that have rows. The others would fire statement triggers for nothing.
+// stepsOf returns the steps that have rows. Running an empty one would still fire statement triggers.
 func (c *changes) stepsOf(ctx context.Context, t *change) (steps []step, err error) {
-	results, err := books.Exec(ctx, c.Tx, fmt.Sprintf("SELECT %s FROM %s UNION SELECT %d FROM %s WHERE number IS NULL", stepOf, t.fresh(), stepDelete, t.old()))
+	results, err := owntables.Exec(ctx, c.Tx, fmt.Sprintf("SELECT %s FROM %s UNION SELECT %d FROM %s WHERE number IS NULL", stepOf, t.fresh(), stepDelete, t.old()))
 	if err != nil {
 		return nil, err
 	}
@@ -119,8 +119,8 @@ func (c *changes) stepsOf(ctx context.Context, t *change) (steps []step, err err
 	return steps, nil
 }
 
-// parts are a target's queries in the WITH of the one statement, for the puts, called t, that meet a condition.
-// Each reads the result of the one before, which is what makes the server run them in order.
+// parts returns a target's data-modifying queries for the WITH clause of the one statement. among is a condition that selects
+// puts, under the alias t. Each query reads the result of the one before, which makes the server run them in order.
 func (t *change) parts(steps []step, among string) (parts []string) {
 	last := ""
 	add := func(s step, sql string) {
@@ -159,7 +159,8 @@ func (t *change) parts(steps []step, among string) (parts []string) {
 	return parts
 }
 
-// blameRows is the last resort, for an error such as a trigger's or a policy's. It tries ever smaller parts of each target's puts.
+// blameRows is the last resort, for an error that no query can explain, such as a trigger's or a policy's. It bisects each
+// target's puts.
 func (c *changes) blameRows(ctx context.Context, failure *pgconn.PgError) error {
 	for _, l := range c.links {
 		if failure.Code == foreignKeyViolation && failure.ConstraintName == l.Name && l.from.change == nil {
@@ -167,7 +168,8 @@ func (c *changes) blameRows(ctx context.Context, failure *pgconn.PgError) error 
 				"rows of `%s` can't be deleted or changed: %s", l.to.plan.Spec.Name, describe(failure))}
 		}
 	}
-	// Apart from the others, a sound row can break a key. So only the error that was met counts.
+	// A valid row can break a foreign key when it is tried without the others. So a row is blamed only if it fails with the original
+	// error.
 	same := func(err *pgconn.PgError) bool {
 		return err.Code == failure.Code && err.ConstraintName == failure.ConstraintName
 	}
@@ -187,7 +189,8 @@ func (c *changes) blameRows(ctx context.Context, failure *pgconn.PgError) error 
 	return nil
 }
 
-// clearVanished resets, in all rows of the synced tables, the columns whose fields are gone. No comparison sees them.
+// clearVanished resets the columns whose fields no document has any longer, in all rows of the synced tables. The flow doesn't
+// give those columns, so the sync's comparison would never notice their old values.
 func (s *Sink) clearVanished(ctx context.Context, load registry.Load, tables []table) error {
 	for _, t := range only(tables, func(t table) bool { return t.plan.Spec.Mode == registry.ModeSync && len(t.Cleared) > 0 }) {
 		one := []table{t}
@@ -197,7 +200,7 @@ func (s *Sink) clearVanished(ctx context.Context, load registry.Load, tables []t
 		if err != nil {
 			return err
 		}
-		conditions, err := unwrittenConditions(ctx, w.Tx, w.status[t.Name].OID, "attname = ANY ("+books.TextArray(t.Cleared)+")")
+		conditions, err := unwrittenConditions(ctx, w.Tx, w.status[t.Name].OID, "attname = ANY ("+owntables.TextArray(t.Cleared)+")")
 		if err != nil {
 			w.Rollback(ctx)
 			return session.Classify(err)

@@ -11,7 +11,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// describe reads the catalog afresh, since a foreign key may be newer than the plan. The lock keeps still newer ones out.
+// describe reads the catalog again, since a foreign key may have been added after the plan was made. The lock prevents further
+// ones.
 func (c *changes) describe(ctx context.Context) error {
 	var tables []table
 	for _, t := range c.changed() {
@@ -29,7 +30,7 @@ func (c *changes) describe(ctx context.Context) error {
 	})
 }
 
-// described are tables by name, each with the target that it is or is a partition of.
+// described has tables by name. Each comes with the target that it belongs to, if it is a target or a partition of one.
 type described map[catalog.Name]end
 
 func (c *changes) describeMore(ctx context.Context, known described, names []catalog.Name) error {

@@ -72,7 +72,8 @@ func (k clash) names() (names []string) {
 	return names
 }
 
-// entries are some columns and the keys, as k0 and so on, of the rows that the index covers.
+// entries is a subquery over the rows that the index covers. It selects the given columns, and the index's keys as k0, k1 and so
+// on.
 func (k clash) entries(columns, rows string) string {
 	for i, name := range k.names() {
 		columns += ", " + k.Keys[i].Expression + " AS " + name
@@ -122,7 +123,8 @@ type fault struct {
 	cause              func(shown string) *registry.RowError
 }
 
-// faults finds the puts that clash with a row that stays, or with another put. Of two puts, the one that had the value keeps it.
+// faults returns queries for the puts that clash with a row that stays, or with another put. If two puts clash, the one whose row
+// already has the value keeps it.
 func (k clash) faults(t *change) (faults []fault) {
 	found := "t.number, " + shownKey(k.names()) + " FROM "
 	for _, clashes := range k.conditions() {
@@ -168,15 +170,16 @@ func (t *change) rowFaults() (faults []fault) {
 	return faults
 }
 
-// knows reports whether fresh has the true values of some columns, or with nil of all. It lacks those that only an INSERT computes.
+// knows reports whether the table [change.fresh] has the final values of some columns, or of all if columns is nil. It lacks those
+// that the server computes during an INSERT, such as now().
 func (t *change) knows(columns []string) bool {
 	return !slices.ContainsFunc(t.family[0].Columns, func(c catalog.Column) bool {
 		return (columns == nil || slices.Contains(columns, c.Name)) && t.written(c.Name) == nil && target.Varies(&c)
 	})
 }
 
-// checkMore looks for the faults that the server would miss in replica mode. If rows are refused already, it looks for all,
-// since each repeat costs the engine a full read.
+// checkMore looks for the duplicates that the server would miss in replica mode. If some rows are refused already, it looks for
+// every kind of fault, because each further attempt makes the engine read the whole source again.
 func (c *changes) checkMore(ctx context.Context) error {
 	if len(c.refused) == 0 && !slices.ContainsFunc(c.changed(), func(t *change) bool { return len(t.Unchecked) > 0 }) {
 		return nil
@@ -184,8 +187,8 @@ func (c *changes) checkMore(ctx context.Context) error {
 	return c.diagnose(ctx, nil)
 }
 
-// diagnose refuses the puts that break a constraint in the result. A trigger may mend a row, so where
-// triggers fire it looks only at the constraint that the server's error names.
+// diagnose refuses the puts that would break a constraint. A trigger may correct a row, so on a table whose triggers fire it
+// checks only the constraint that the server's error names.
 func (c *changes) diagnose(ctx context.Context, failure *pgconn.PgError) error {
 	for _, l := range c.links {
 		if failure != nil && failure.ConstraintName == l.Name && !c.knowsOrphans(l) && l.CanFollow && (l.to.change != nil || !l.to.relation.RowSecurity) {

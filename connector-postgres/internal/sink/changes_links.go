@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -36,14 +36,15 @@ const (
 	picked      = pickedTable + " r"
 )
 
-// pick runs some work on the referenced rows that change and meet a condition, if there are any, and returns their count.
-// In the condition r is the row, and p the one that replaces it. As a table, they get a plan that suits their number.
+// pick copies into pickedTable the referenced rows that change and meet a condition, runs work if there are any, and returns their
+// count. In the condition, r is the stored row and p its replacement. An analyzed table lets the planner choose a plan that suits
+// their number.
 func (c *changes) pick(ctx context.Context, l link, condition string, work func() error) (rows int64, err error) {
 	columns := slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.ReferencedColumns, l.to.plan.Key))))
 	query := "SELECT " + qualified("r", columns) + " FROM " + l.to.old() + " o JOIN " + ownRows(l.to.relation) + " r ON " + isRow("r", "o.rel", "o.tid") +
 		" LEFT JOIN " + l.to.freshIn(l.to.relation) + " p ON p." + numberOf + " = o.number WHERE " + condition
 	err = c.tentatively(ctx, func() error {
-		results, err := books.Exec(ctx, c.Tx, createTemporary(pickedTable, query, session.QuoteAll(l.ReferencedColumns))...)
+		results, err := owntables.Exec(ctx, c.Tx, createTemporary(pickedTable, query, session.QuoteAll(l.ReferencedColumns))...)
 		if err != nil {
 			return err
 		}
@@ -55,7 +56,7 @@ func (c *changes) pick(ctx context.Context, l link, condition string, work func(
 	return rows, err
 }
 
-// loses is pick's condition for a row that gives up the value by which it can be referred to.
+// loses is pick's condition for a row that is deleted, or whose referenced columns change.
 func (l link) loses() string {
 	return "((" + qualified("p", l.ReferencedColumns) + ") = (" + qualified("r", l.ReferencedColumns) + ")) IS NOT TRUE"
 }
@@ -147,7 +148,8 @@ func (c *changes) name(ctx context.Context, l link, condition, help, why string)
 		l.to.plan.Spec.Name, fmt.Sprintf(why, l.Table, l.Name), counted(count, "row", "rows"), target.Listed(key), examples)}, nil
 }
 
-// refuseStranded refuses the load's rows that refer to the value of a picked row, which no other row takes.
+// refuseStranded refuses the rows of the load that would become orphans: they refer to a picked row, and no put takes over its
+// value.
 func (c *changes) refuseStranded(ctx context.Context, l link) error {
 	stranded := "EXISTS (SELECT FROM " + picked + " WHERE " + l.matches() + ") AND " + l.noFreshParent()
 	err := c.refuseStored(ctx, l.from.change, shownKey(l.Columns), "FROM "+ownRows(l.from.relation)+" t WHERE "+l.from.stays("t")+" AND "+stranded, l.orphan)
@@ -157,51 +159,52 @@ func (c *changes) refuseStranded(ctx context.Context, l link) error {
 	return c.refusePuts(ctx, l.from.change, "SELECT t."+numberOf+", "+shownKey(l.Columns)+" FROM "+l.from.freshIn(l.from.relation)+" t WHERE "+stranded, l.orphan)
 }
 
-// knowsOrphans reports whether a put that seems to have no parent surely has none. A trigger could make one, and a policy hide one.
+// knowsOrphans reports whether our own query can prove that a put has no parent. It can't if a trigger may insert the parent, or a
+// policy may hide it.
 func (c *changes) knowsOrphans(l link) bool {
 	return target.ShowsAll(l.to.relation) && !slices.ContainsFunc(c.changed(), func(t *change) bool {
 		return t.Fires || t.family[0].IsPartition && l.ToPartitioned
 	})
 }
 
-// refuseDangling refuses the puts that come to refer to a row which won't be there.
+// refuseDangling refuses the puts that get a new reference to a row which won't exist.
 func (c *changes) refuseDangling(ctx context.Context, l link) error {
 	if !l.from.changes() || l.from.puts.rows == 0 {
 		return nil
 	}
-	// Like the server, it leaves alone a row that keeps its value: under a key that is NOT VALID, that may be an orphan already.
+	// Like the server, this skips a row whose reference is unchanged. Under a NOT VALID key it may have been an orphan before.
 	return c.refusePuts(ctx, l.from.change, "SELECT t."+numberOf+", "+shownKey(l.Columns)+" FROM "+l.from.freshIn(l.from.relation)+" t WHERE "+usesKey(l.Columns, l.MatchFull)+
 		" AND NOT EXISTS (SELECT FROM "+ownRows(l.from.relation)+" b WHERE "+isRow("b", "t."+tableOID, "t."+rowID)+" AND "+l.from.sameBytes(l.Columns, "b", "t")+")"+
 		" AND NOT EXISTS (SELECT FROM "+ownRows(l.to.relation)+" r WHERE "+l.matches()+" AND "+l.to.stays("r")+") AND "+l.noFreshParent(), l.orphan)
 }
 
-// keysToSetAside returns the foreign keys that must be dropped for the changes and added again after them, in the same transaction.
-func (c *changes) keysToSetAside(ctx context.Context) (keys []target.ForeignKey, err error) {
+// keysToPostpone returns the foreign keys that must be dropped for the changes and added again after them, in the same transaction.
+func (c *changes) keysToPostpone(ctx context.Context) (keys []target.ForeignKey, err error) {
 	for _, l := range c.links {
 		if !l.to.changes() {
 			continue
 		}
-		problems, err := c.wouldAct(ctx, l)
-		aside := len(problems) > 0
+		problems, err := c.wouldCascade(ctx, l)
+		postponed := len(problems) > 0
 		mayDrop := l.from.relation.Can.Own && l.CanReference && !l.Derived
-		if err == nil && !aside && mayDrop && !c.replica {
-			aside, err = c.wouldCrawl(ctx, l)
+		if err == nil && !postponed && mayDrop && !c.replica {
+			postponed, err = c.wouldScanPerRow(ctx, l)
 		}
 		switch {
 		case err != nil:
 			return nil, err
-		case aside && !mayDrop:
+		case postponed && !mayDrop:
 			return nil, registry.Refusal(problems)
-		case aside:
+		case postponed:
 			keys = append(keys, target.ForeignKey{Table: target.Relation{Name: l.Table}, Name: l.Name, Definition: l.Definition, Comment: l.Comment})
 		}
 	}
 	return keys, nil
 }
 
-// wouldAct names the rows for which a key would cascade, or restrict a result that is sound: those that are
-// deleted and inserted again, and those that hand their value to another row.
-func (c *changes) wouldAct(ctx context.Context, l link) ([]registry.Problem, error) {
+// wouldCascade names the rows for which a foreign key's ON DELETE or ON UPDATE action would fire, although the end result is
+// valid. Those are the rows that are deleted and inserted again, and those whose referenced value passes to another row.
+func (c *changes) wouldCascade(ctx context.Context, l link) ([]registry.Problem, error) {
 	const noAction, restrict = "a", "r"
 	deletes, updates := l.OnDelete != noAction, ddl.Has(l.Definition, "ON", "UPDATE")
 	referred, why := l.keptReferrer(), "can't hand on their unique values while `%s` refers to them by `%s`, which would act on that"
@@ -233,8 +236,8 @@ func (c *changes) wouldAct(ctx context.Context, l link) ([]registry.Problem, err
 	return problems, err
 }
 
-// wouldCrawl reports whether the server would scan a large table once for each row that is deleted. Adding the key again scans it once.
-func (c *changes) wouldCrawl(ctx context.Context, l link) (bool, error) {
+// wouldScanPerRow reports whether the server would scan a large table once for each row that is deleted. Adding the key again scans it once.
+func (c *changes) wouldScanPerRow(ctx context.Context, l link) (bool, error) {
 	size := l.from.relation.Size.HeapBytes
 	for _, partition := range l.from.relation.Descendants {
 		size += partition.Size.HeapBytes
@@ -242,6 +245,6 @@ func (c *changes) wouldCrawl(ctx context.Context, l link) (bool, error) {
 	if !target.Unindexed(l.from.relation, l.Columns) || float64(size)*float64(l.to.puts.rows+l.to.deletes.rows) < scanLimit {
 		return false, nil
 	}
-	results, err := books.Exec(ctx, c.Tx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s = %d", l.to.fresh(), stepOf, stepReinsert))
+	results, err := owntables.Exec(ctx, c.Tx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s = %d", l.to.fresh(), stepOf, stepReinsert))
 	return err == nil && float64(size)*float64(l.lost+firstNumber(results[0])) >= scanLimit, err
 }

@@ -51,7 +51,7 @@ func rowStarts(data []byte) []int {
 	return starts
 }
 
-// refuse adds a row, of which value gives each key column with its codec.
+// refuse adds a row to those that are refused. value returns the encoded value of each key column, and its codec.
 func (c *changes) refuse(t *change, cause *registry.RowError, value func(place int, column target.Column) ([]byte, wire.Codec)) error {
 	key := registry.Batch{Rows: 1}
 	for i, column := range t.keyColumns() {
@@ -142,8 +142,8 @@ func (c *changes) withPinnedFormats(ctx context.Context, work func() error) erro
 	return c.exec(ctx, unpin...)
 }
 
-// isolate refuses the puts for which a statement fails. statement gets a condition on the number of a row called t.
-// column is as for blame, and keep tells the errors to refuse a row for. What the statements change is taken back.
+// isolate bisects the puts, and refuses those for which a statement fails. statement gets a condition that selects some puts under
+// the alias t, and its changes are rolled back. column is as for blame. keep says which errors count.
 func (c *changes) isolate(ctx context.Context, t *change, column string, statement func(among string) []string, keep func(*pgconn.PgError) bool) error {
 	try := func(from, to int64) error {
 		among := fmt.Sprintf("t.%s >= %d AND t.%[1]s < %[3]d", numberOf, from, to)

@@ -11,25 +11,26 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 )
 
-// rewriteBytes bounds the rows that are kept in memory for the short way, so that the long way can still take them.
+// rewriteBytes bounds the rows that the fast path keeps in memory. It keeps them all, so that it can fall back on temporary
+// tables.
 const rewriteBytes = 16 << 20
 
-// openFollowed begins a set of changes that others may run beside. It first waits for, or ends, the sets that were given up
-// with no answer from the server: one that commits late would bring back a row that this one deletes.
+// openFollowed begins a change transaction that others may run beside. It first waits for, or terminates, the earlier ones that
+// were aborted with no answer from the server. If one of those committed late, it could bring back a row that this one deletes.
 func (s *Sink) openFollowed(ctx context.Context, c *changes, r request) (err error) {
 	for i, lock := range r.Locks {
 		r.Locks[i] = lock.Shared()
 	}
-	var earlier []books.Lock
+	var earlier []owntables.Lock
 	for lock := range s.abandoned.Range {
-		earlier, r.Locks = append(earlier, lock.(books.Lock)), append(r.Locks, lock.(books.Lock).Shared())
+		earlier, r.Locks = append(earlier, lock.(owntables.Lock)), append(r.Locks, lock.(owntables.Lock).Shared())
 	}
-	own := books.Exclusive("changes", rand.Text())
+	own := owntables.Exclusive("changes", rand.Text())
 	r.Locks, r.pinned = append(r.Locks, own), false
 	// This lock also keeps out new triggers and foreign keys.
 	r.Then = append(r.Then, "LOCK TABLE "+rowsOf(r.tables)+" IN ROW EXCLUSIVE MODE", reactsSQL(r.tables))
@@ -52,7 +53,7 @@ func reactsSQL(tables []table) string {
 			SELECT FROM pg_trigger WHERE tgrelid = member AND tgenabled <> 'D' AND tgtype & 28 <> 0 AND (NOT tgisinternal OR tgconstraint = 0
 				OR (SELECT confrelid = member FROM pg_constraint WHERE oid = tgconstraint))
 			UNION ALL SELECT FROM pg_rewrite WHERE ev_class = member AND ev_enabled <> 'D') reactions)
-		FROM unnest(` + books.NameArray(namesOf(tables)) + "::regclass[]) WITH ORDINALITY AS w(root, place) ORDER BY place"
+		FROM unnest(` + owntables.NameArray(namesOf(tables)) + "::regclass[]) WITH ORDINALITY AS w(root, place) ORDER BY place"
 }
 
 func (t *change) mayRewrite() bool {
@@ -77,9 +78,9 @@ func (t *change) putsADeletedKey() bool {
 	return int64(len(seen)) < t.puts.rows+t.deletes.rows
 }
 
-// rewrite is the short way to commit: it deletes the rows of all the keys, and copies the new ones in, so unique values can swap.
-// Where that would lose a value, it updates them (changes_update.go).
-// If the server refuses a row it takes that back, and leaves it to the long way to find which.
+// rewrite is the fast path of Commit. It deletes the rows of all the keys and copies the new ones in, so rows can exchange unique
+// values. If that would lose a column that the flow doesn't give, it updates the rows instead (changes_update.go). If the server
+// refuses a row, rewrite rolls back and returns false, and the general path finds which row it was.
 func (c *changes) rewrite(ctx context.Context) (done bool, err error) {
 	changed := c.changed()
 	if !c.rewrites || c.replica || slices.ContainsFunc(changed, func(t *change) bool { return !t.mayRewrite() }) {
@@ -97,7 +98,7 @@ func (c *changes) rewrite(ctx context.Context) (done bool, err error) {
 		}
 	}
 	if err == nil {
-		_, err = books.Exec(ctx, c.Tx, runChecks, "COMMIT")
+		_, err = owntables.Exec(ctx, c.Tx, runChecks, "COMMIT")
 	}
 	if err == nil {
 		c.Rollback(ctx)

@@ -14,8 +14,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// old is the temporary table of the stored rows that change: rel and tid find one, and number is that of
-// the put which takes its place, or null. fits is false if that put spells the key in another way.
+// old names the temporary table of the stored rows that change. rel and tid are a row's tableoid and ctid. number is that of the
+// put which replaces it, or null if it is deleted. fits is false if the put's key is equal but spelled differently, as citext
+// allows.
 func (t *change) old() string { return fmt.Sprint("pg_temp.ferry_old_", t.place) }
 
 // fresh is the temporary table of the rows as they will be, with all of the table's columns.

@@ -19,7 +19,8 @@ import (
 // errUnevenPuts means that the puts and the rows that they changed differ in number, as when two have one key.
 var errUnevenPuts = errors.New("the rows that were put are not the rows that changed")
 
-// updates reports whether the short way must update the table's rows: some have columns to keep, or values that COPY can't give.
+// updates reports whether the fast path must use UPDATE: the table has columns that the flow doesn't give, or values that need a
+// cast.
 func (t *change) updates() bool {
 	return !t.Whole || slices.ContainsFunc(t.puts.codecs, func(codec wire.Codec) bool { return codec.Carrier != "" })
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 )
@@ -14,20 +14,20 @@ import (
 // defaultSchema is the only state schema that is surely ferry's own, and so may be dropped.
 const defaultSchema = "_ferry"
 
-// ownTables lists the sink's tables, with the books last, and the targets that have a record.
+// ownTables lists the sink's tables, with its staging and key tables first, and the targets that have a record.
 func (s *Sink) ownTables(ctx context.Context) (own, targets []catalog.Name, err error) {
 	err = s.read(ctx, nil, func(tx *session.Tx) error {
-		found, err := s.books.Find(ctx, tx, books.Writing)
+		found, err := s.own.Find(ctx, tx, owntables.Writing)
 		if err == nil {
-			targets, err = s.books.Targets(ctx, tx, found)
+			targets, err = s.own.Targets(ctx, tx, found)
 		}
 		if err != nil {
 			return err
 		}
-		results, err := books.Exec(ctx, tx, `SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace,
-				LATERAL (SELECT relname = ANY (`+books.TextArray(books.Tables())+`)) kind(is_book)
+		results, err := owntables.Exec(ctx, tx, `SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace,
+				LATERAL (SELECT relname = ANY (`+owntables.TextArray(owntables.Tables())+`)) kind(is_permanent)
 			WHERE nspname = `+session.Literal(s.settings.StateSchema)+` AND relkind = 'r'
-				AND (is_book OR relname ~ `+session.Literal(target.SideTables)+`) ORDER BY is_book, relname`)
+				AND (is_permanent OR relname ~ `+session.Literal(target.SideTables)+`) ORDER BY is_permanent, relname`)
 		if err != nil {
 			return err
 		}
@@ -59,17 +59,17 @@ func (s *Sink) Clean(ctx context.Context) error {
 	}
 	// The transaction of a frozen process would keep the tables from being dropped.
 	for chunk := range slices.Chunk(targets, target.Chunk) {
-		request := books.Request{Confirm: func(context.Context) error { return nil }, Then: []string{"COMMIT"}}
+		request := owntables.Request{Confirm: func(context.Context) error { return nil }, Then: []string{"COMMIT"}}
 		for _, name := range chunk {
-			request.Locks = append(request.Locks, books.TableLock(name))
+			request.Locks = append(request.Locks, owntables.TableLock(name))
 		}
-		tx, _, err := s.books.Begin(ctx, request)
+		tx, _, err := s.own.Begin(ctx, request)
 		if err != nil {
 			return err
 		}
 		tx.Rollback(ctx)
 	}
-	if err := s.books.EndFrozenReaders(ctx, own); err != nil {
+	if err := s.own.EndFrozenReaders(ctx, own); err != nil {
 		return err
 	}
 	var drops []string

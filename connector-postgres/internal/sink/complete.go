@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -38,7 +38,7 @@ func (s *Sink) Complete(ctx context.Context, load registry.Load) ([]registry.Pro
 
 // shortfalls names the tables that stored fewer rows than they were sent.
 func (s *Sink) shortfalls(ctx context.Context, run string, tables []table) (problems []registry.Problem, err error) {
-	results, err := s.query(ctx, s.readingMode(), s.books.Shortfalls(run))
+	results, err := s.query(ctx, s.readingMode(), s.own.Shortfalls(run))
 	if err != nil {
 		return nil, err
 	}
@@ -82,11 +82,11 @@ func (s *Sink) complete(ctx context.Context, load registry.Load, tables []table,
 }
 
 func needsValidation(t table) bool {
-	return len(t.Unchecked) > 0 || slices.ContainsFunc(t.Steps, isArmed) || slices.ContainsFunc(t.ForeignKeys, func(k target.ForeignKey) bool { return k.Pending || k.Silenced })
+	return len(t.Unchecked) > 0 || slices.ContainsFunc(t.Steps, isArmed) || slices.ContainsFunc(t.ForeignKeys, func(k target.ForeignKey) bool { return k.Pending || k.SkippedInLoad })
 }
 
 func (s *Sink) addForeignKeys(ctx context.Context, r request) (problems []registry.Problem, err error) {
-	w, err := s.open(ctx, r, books.Parts)
+	w, err := s.open(ctx, r, owntables.Parts)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +125,7 @@ func (w *work) addForeignKey(ctx context.Context, t table, key target.ForeignKey
 
 func (s *Sink) validate(ctx context.Context, r request) (problems []registry.Problem, err error) {
 	t := r.tables[0]
-	w, err := s.open(ctx, r, books.Parts)
+	w, err := s.open(ctx, r, owntables.Parts)
 	if err != nil {
 		return nil, err
 	}
@@ -154,8 +154,9 @@ func (s *Sink) validate(ctx context.Context, r request) (problems []registry.Pro
 	return problems, w.commit(ctx)
 }
 
-// findUnchecked makes the checks that skipping triggers left out, of the constraints that count as valid.
-func findUnchecked(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name]*books.Status) (problems []registry.Problem, err error) {
+// findUnchecked checks the unique keys and foreign keys that the server did not enforce while triggers were skipped. The catalog
+// still shows them as valid.
+func findUnchecked(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name]*owntables.Status) (problems []registry.Problem, err error) {
 	for _, columns := range t.Unchecked {
 		found, err := findDuplicates(ctx, tx, t, columns)
 		if err != nil {
@@ -164,7 +165,7 @@ func findUnchecked(ctx context.Context, tx *session.Tx, t table, status map[cata
 		problems = append(problems, found...)
 	}
 	for _, key := range t.ForeignKeys {
-		if key.Silenced && status[key.Table.Name].Constraints[key.Name] {
+		if key.SkippedInLoad && status[key.Table.Name].Constraints[key.Name] {
 			found, err := findOrphans(ctx, tx, t, key, "was not enforced while triggers were skipped")
 			if err != nil {
 				return nil, err

@@ -11,12 +11,12 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// sideBySideBytes is the size of table from which an index is worth a transaction of its own.
+// sideBySideBytes is the table size from which each index is built in a transaction of its own, in parallel with the others.
 const sideBySideBytes = 2 << 20
 
 // Finish implements [registry.Sink].
@@ -39,7 +39,7 @@ func (s *Sink) Finish(ctx context.Context, load registry.Load) error {
 }
 
 func (s *Sink) finish(ctx context.Context, load registry.Load, tables []table) error {
-	w, err := s.open(ctx, s.exclusive(load.Holder, tables), books.Parts)
+	w, err := s.open(ctx, s.exclusive(load.Holder, tables), owntables.Parts)
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,8 @@ func (w *work) missingSteps(t table) []string {
 	return w.missing(t, func(target.Step) bool { return true })
 }
 
-// missing is what is left to do of the steps that pick chooses.
+// missing returns the statements of the steps that pick chooses, for the indexes and constraints that the catalog doesn't have
+// yet.
 func (w *work) missing(t table, pick func(target.Step) bool) (statements []string) {
 	for _, step := range t.Steps {
 		if !pick(step) || w.status[step.Table].OID == 0 { // a partition may have been dropped
@@ -150,7 +151,7 @@ func alone(load registry.Load) registry.Load {
 
 func (s *Sink) build(ctx context.Context, load registry.Load, b build) error {
 	tables := []table{b.table}
-	w, err := s.open(ctx, s.shared(load.Holder, tables, load.Run, "index", b.step.Table.SQL(), b.step.Name), books.Parts)
+	w, err := s.open(ctx, s.shared(load.Holder, tables, load.Run, "index", b.step.Table.SQL(), b.step.Name), owntables.Parts)
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
@@ -34,10 +34,11 @@ func (s *Sink) FinishKeys(ctx context.Context, load registry.Load) error {
 	return group.Wait()
 }
 
-// finishKey builds the index of a key. It has waited for the load only if the source keeps the key unique.
+// finishKey builds the index of a key. That index is postponed only if the source keeps the key unique, so a duplicate is one
+// record that was read twice; see [catalog.RemoveRepeatsSQL].
 func (s *Sink) finishKey(ctx context.Context, load registry.Load, t table, step target.Step) error {
 	one := []table{t}
-	w, err := s.open(ctx, s.exclusive(load.Holder, one), books.Parts)
+	w, err := s.open(ctx, s.exclusive(load.Holder, one), owntables.Parts)
 	if err != nil {
 		return err
 	}
@@ -133,7 +134,7 @@ func (s *Sink) alterAll(ctx context.Context, load registry.Load, doing string, s
 	return inChunks(only(tables, func(t table) bool { return t.putsBack() || len(t.Sequences) > 0 }), func(chunk []table) error {
 		request := s.exclusive(load.Holder, chunk)
 		request.Mode.Urgent = true
-		w, err := s.open(ctx, request, books.Parts)
+		w, err := s.open(ctx, request, owntables.Parts)
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// pinned has a move run under ferry's formats, for one that compares text. All others run under the database's.
+// pinned wraps a move that compares text, so that it runs under ferry's date and number formats. Other moves run under the
+// database's own.
 func (l *loader) pinned(m move) (moves []move) {
 	pin, unpin := session.PinFormats()
 	for _, sql := range slices.Concat(pin, []string{m.sql}, unpin) {

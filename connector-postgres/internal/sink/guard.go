@@ -5,13 +5,14 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Under a [registry.RowGuard], the rows that a statement will replace or delete are first locked and shown to the guard.
-// No lock keeps a new row out, so the statement must then change no more rows than were shown.
+// An upsert by id_for must not overwrite an application's rows. So before a statement replaces or deletes rows, they are locked
+// and shown to a [registry.RowGuard], which may refuse. Another session can still insert a row in between. If the statement then
+// changes more rows than the guard has seen, the partition is rolled back and repeated.
 
 // An upsert's command tag doesn't tell updates from inserts, so it counts its updates in a setting.
 const (
@@ -20,7 +21,7 @@ const (
 	showReplaced  = "SHOW ferry.replaced"
 )
 
-// errRowAdded has the partition repeated, which shows the new row to the guard.
+// errRowAdded makes the engine repeat the partition. The guard then sees the new row.
 var errRowAdded = registry.Classify(registry.Transient, errors.New("another session added a row with one of the partition's keys"))
 
 // withFreshKeys is the FROM and WHERE of the table's rows that have the key of a row in the scratch table.
@@ -46,14 +47,15 @@ func (a *attempt) makeGuarded(ctx context.Context, m move) error {
 }
 
 func (a *attempt) replaced(ctx context.Context) (int64, error) {
-	results, err := books.Exec(ctx, a.Tx, showReplaced)
+	results, err := owntables.Exec(ctx, a.Tx, showReplaced)
 	if err != nil {
 		return 0, session.Classify(err)
 	}
 	return strconv.ParseInt(string(results[0].Rows[0][0]), 10, 64)
 }
 
-// noteWritten shows a guard the rows of the scratch table as they now are in the target, with what the server has filled in.
+// noteWritten shows the guard the rows that were just written, as the target now has them, with the values that the server filled
+// in.
 func (a *attempt) noteWritten(ctx context.Context, l *loader) error {
 	if l.guard == nil {
 		return nil
@@ -95,7 +97,7 @@ func (c *changes) commitAfter(ctx context.Context, statements []string) error {
 			continue
 		}
 		if statements != nil {
-			if _, err := books.Exec(ctx, c.Tx, statements...); err != nil {
+			if _, err := owntables.Exec(ctx, c.Tx, statements...); err != nil {
 				return err
 			}
 			statements = nil
@@ -111,7 +113,7 @@ func (c *changes) commitAfter(ctx context.Context, statements []string) error {
 			return err
 		}
 	}
-	_, err := books.Exec(ctx, c.Tx, append(statements, "COMMIT")...)
+	_, err := owntables.Exec(ctx, c.Tx, append(statements, "COMMIT")...)
 	return err
 }
 

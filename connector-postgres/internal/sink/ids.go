@@ -17,18 +17,19 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// A move of up to so many steps is made with nextval, which takes a few milliseconds and no lock.
+// A sequence that must advance by at most shortMove steps is advanced with nextval, which takes a few milliseconds and no lock.
 const (
 	shortMove = 10_000
 	// longMove is the limit for a user who can't lock the sequence.
 	longMove = 1_000_000
 )
 
-// advanceSQL moves a sequence up to the value of an expression, but never back, nor past its own end.
+// advanceSQL moves a sequence up to the value of an expression. It never moves it back, or past its end.
 //
-// setval would move it back if an application drew past that value at the same instant. So the move is made by
-// nextval or, if that would be slow or overshoot, under the lock of an ALTER SEQUENCE that changes nothing. That
-// also voids what other sessions have cached. Only an owner may lock; others jump if the value is too far off to be reached.
+// A plain setval could move it back, if an application drew a later value at the same instant. So it calls nextval repeatedly. If
+// that would be slow or would overshoot, it locks the sequence with an ALTER SEQUENCE that changes nothing, and then calls setval.
+// The ALTER also discards the values that other sessions have cached. Only an owner can take that lock. Other users call setval
+// without it, but only for a value too far ahead for an application to reach meanwhile.
 func advanceSQL(position target.Position, reached string) string {
 	within := "least(ceil(wanted), s.seqmax)"
 	if position.Descending {
@@ -94,7 +95,7 @@ func (s *Sink) ReserveIDsOnce(ctx context.Context, batch, name string, above int
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(drawGrace, cancel) })()
 
-	table, position := s.books.Reservations(), positionSQL(sequence)
+	table, position := s.own.Reservations(), positionSQL(sequence)
 	key := fmt.Sprintf("%d::oid, %s, %d, %d", sequence.OID, session.Literal(batch), above, count)
 	isThis := "(sequence, batch, above, wanted) = (" + key + ")"
 	_, err = s.drawAbove(drawing, sequence, above, count, []string{

@@ -29,7 +29,7 @@ type loader struct {
 	buffer []byte
 	// guard, if set, decides which rows may be replaced; see guard.go.
 	guard registry.RowGuard
-	// unstored counts the rows that were encoded and that the table has not taken yet, and missing those that it never did.
+	// unstored counts the rows that were encoded and are not in the table yet. missing counts those that a trigger or rule discarded.
 	unstored, missing int64
 }
 
@@ -118,8 +118,9 @@ func (l *loader) fresh() string {
 	return "(SELECT " + strings.Join(values, ", ") + " FROM " + l.scratch + ")"
 }
 
-// filled is fresh with the server's defaults in place of nulls. A row that is replaced keeps its own value there.
-// Reading it computes them, so only the statement that stores the rows may.
+// filled is fresh with the server's defaults in place of nulls, for `or_default`. A row that is replaced keeps its stored value
+// instead. Each read computes the defaults again and uses up sequence values, so only the statement that stores the rows may read
+// it.
 func (l *loader) filled() string {
 	if !slices.ContainsFunc(l.sent, func(column target.Column) bool { return column.Default != "" }) {
 		return l.fresh()

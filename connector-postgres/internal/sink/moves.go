@@ -8,17 +8,18 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// move is a statement that takes rows on from the temporary tables, or a query that looks for a bad one.
+// move is a statement that runs after COPY has filled the temporary tables. It stores rows, deletes old ones, or looks for a bad
+// one.
 type move struct {
 	loader *loader
 	sql    string
-	// cast is the column that the statement casts and does no more with, so that any error is its value's.
+	// cast is set if the statement only casts this column, so that any error is caused by one of its values.
 	cast string
 	// stores marks the statement that puts the rows in their table.
 	stores bool
@@ -52,7 +53,7 @@ func (a *attempt) makeMoves(ctx context.Context, moves []move) (changed int64, _
 	for i, m := range moves {
 		statements[i] = m.sql
 	}
-	results, err := books.Exec(ctx, a.Tx, statements...)
+	results, err := owntables.Exec(ctx, a.Tx, statements...)
 	for i, result := range results {
 		if changed = result.CommandTag.RowsAffected(); moves[i].stores {
 			moves[i].loader.unstored -= changed
@@ -73,8 +74,8 @@ func (a *attempt) makeMoves(ctx context.Context, moves []move) (changed int64, _
 func (a *attempt) planMoves() (moves []move) {
 	for _, l := range a.loaders {
 		moves = append(moves, l.checks()...)
-		if key := session.QuoteAll(l.plan.Key); l.Claims {
-			moves = append(moves, move{loader: l, sql: "INSERT INTO " + a.sink.claims(l.table).SQL() + " SELECT " + key + " FROM " + l.fresh() + " t"})
+		if key := session.QuoteAll(l.plan.Key); l.TracksKeys {
+			moves = append(moves, move{loader: l, sql: "INSERT INTO " + a.sink.seenKeys(l.table).SQL() + " SELECT " + key + " FROM " + l.fresh() + " t"})
 		}
 	}
 	for _, l := range slices.Backward(a.loaders) {
@@ -159,7 +160,7 @@ func insertSQL(into target.Relation, columns []string, from string) string {
 	return "INSERT INTO " + into.Name.SQL() + " AS old (" + list + ") OVERRIDING SYSTEM VALUE SELECT " + list + " FROM " + from
 }
 
-// checks look for the rows that the server would take, but change or double.
+// checks returns queries for the rows that the server would accept, but would store with another value or as a duplicate.
 func (l *loader) checks() (moves []move) {
 	key := l.plan.Key
 	existing := func(condition string) string {
@@ -209,7 +210,8 @@ func (l *loader) checkCast(column target.Column) move {
 	}
 }
 
-// followKey checks staged rows against a foreign key. A real one would tie the staging table to the user's.
+// followKey checks staged rows against a foreign key with a query. A real constraint would make the user's table depend on the
+// staging table.
 func (a *attempt) followKey(l *loader, key target.ForeignKey) move {
 	if key.ToStaged {
 		key.To = a.sink.staging(key.To.Name)

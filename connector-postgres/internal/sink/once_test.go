@@ -13,7 +13,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgtest"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/sink"
 	"github.com/ferry-migrate/ferry/registry"
@@ -119,8 +119,8 @@ func TestFrozenStepIsEndedOnlyByTheHolder(t *testing.T) {
 	target.KeyUnique = true
 	former := start(t, db, target)
 	r := former.resumed()
-	frozen, _, err := books.Books{DB: db.Open()}.Begin(t.Context(), books.Request{
-		Locks: []books.Lock{books.Exclusive("table", `"public"."t"`)}, Then: []string{"LOCK TABLE public.t IN EXCLUSIVE MODE"},
+	frozen, _, err := owntables.Schema{DB: db.Open()}.Begin(t.Context(), owntables.Request{
+		Locks: []owntables.Lock{owntables.Exclusive("table", `"public"."t"`)}, Then: []string{"LOCK TABLE public.t IN EXCLUSIVE MODE"},
 	})
 	must(t, err)
 	defer frozen.Rollback(context.Background())

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -29,7 +29,7 @@ func (s *Sink) Prepare(ctx context.Context, load registry.Load, _ map[string]int
 	return s.forgetPastRuns(ctx)
 }
 
-// sortAsPlanned undoes the engine's order, which is that of the load.
+// sortAsPlanned puts tables in the order of their DDL. The engine passes them in the order in which they are loaded.
 func sortAsPlanned(tables []table) {
 	slices.SortStableFunc(tables, func(a, b table) int { return a.Place - b.Place })
 }
@@ -43,26 +43,27 @@ func asRefusal(err error, what, help string) error {
 	return registry.Refusal{{Message: what + ": " + describe(server), Help: help}}
 }
 
-// prepareAll makes many tables side by side, after those whose order matters.
+// prepareAll prepares the tables. If there are many, it first does in order those that depend on each other, and then the rest in
+// parallel.
 func (s *Sink) prepareAll(ctx context.Context, load registry.Load, tables []table) error {
 	if len(tables) <= target.Chunk {
 		return s.prepare(ctx, load, tables)
 	}
-	ordered := only(tables, func(t table) bool { return !t.Apart })
+	ordered := only(tables, func(t table) bool { return !t.Independent })
 	if err := inChunks(ordered, func(chunk []table) error { return s.prepare(ctx, load, chunk) }); err != nil {
 		return err
 	}
 	connections := min(max(load.Connections, 1), target.Chunk)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(connections)
-	for chunk := range slices.Chunk(only(tables, func(t table) bool { return t.Apart }), target.Chunk/connections) {
+	for chunk := range slices.Chunk(only(tables, func(t table) bool { return t.Independent }), target.Chunk/connections) {
 		group.Go(func() error { return s.prepare(ctx, load, chunk) })
 	}
 	return group.Wait()
 }
 
 func (s *Sink) prepare(ctx context.Context, load registry.Load, tables []table) error {
-	w, err := s.open(ctx, s.exclusive(load.Holder, tables), books.Whole)
+	w, err := s.open(ctx, s.exclusive(load.Holder, tables), owntables.Whole)
 	if err != nil {
 		return err
 	}
@@ -86,25 +87,25 @@ func (s *Sink) prepare(ctx context.Context, load registry.Load, tables []table) 
 	return w.commit(ctx, statements...)
 }
 
-func (s *Sink) markPrepared(t table, status *books.Status) (string, error) {
+func (s *Sink) markPrepared(t table, status *owntables.Status) (string, error) {
 	owes, err := t.Owes()
 	if err != nil {
 		return "", err
 	}
-	var fillings books.Fillings
-	if t.Filled {
-		if fillings, err = status.Fillings(); err != nil {
+	var fieldMaps owntables.FieldMaps
+	if t.KeepsFieldMaps {
+		if fieldMaps, err = status.FieldMaps(); err != nil {
 			return "", err
 		}
 	}
-	return s.books.MarkPrepared(t.Name, owes, fillings.With(t.Filling).SinkPart())
+	return s.own.MarkPrepared(t.Name, owes, fieldMaps.With(t.FieldMap).SinkPart())
 }
 
 func (s *Sink) forgetPastRuns(ctx context.Context) error {
 	return s.db.InTx(ctx, session.Mode{}, func(tx *session.Tx) error {
-		found, err := s.books.Find(ctx, tx, books.Writing)
+		found, err := s.own.Find(ctx, tx, owntables.Writing)
 		if err == nil && found.Records {
-			_, err = books.Exec(ctx, tx, append(s.books.ForgetPastRuns(found), "COMMIT")...)
+			_, err = owntables.Exec(ctx, tx, append(s.own.ForgetPastRuns(found), "COMMIT")...)
 		}
 		return err
 	})

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -30,7 +30,7 @@ func (s *Sink) Publish(ctx context.Context, load registry.Load) error {
 	}
 	err = inChunks(only(tables, func(t table) bool { return t.Staged }), func(chunk []table) error { return s.dropStaging(ctx, load, chunk) })
 	if err == nil {
-		err = s.dropPassingIndexes(ctx, tables)
+		err = s.dropSwapIndexes(ctx, tables)
 	}
 	return explain("publishing", tables, err)
 }
@@ -38,7 +38,7 @@ func (s *Sink) Publish(ctx context.Context, load registry.Load) error {
 func (s *Sink) publish(ctx context.Context, load registry.Load, tables []table) error {
 	request := s.exclusive(load.Holder, tables)
 	request.Mode, request.pinned = s.writingMode(tables), true
-	w, err := s.open(ctx, request, books.Parts)
+	w, err := s.open(ctx, request, owntables.Parts)
 	if err != nil {
 		return err
 	}
@@ -46,16 +46,9 @@ func (s *Sink) publish(ctx context.Context, load registry.Load, tables []table) 
 	if tables = only(tables, func(t table) bool { return s.destination(w, t) != t.Relation }); len(tables) == 0 {
 		return nil
 	}
-	// This lock lets readers in. It keeps out writers, new foreign keys, and new rows that would refer to these.
-	if err := w.exec(ctx, "LOCK TABLE "+rowsOf(tables)+" IN EXCLUSIVE MODE"); err != nil {
-		return err
-	}
-	referrers, err := findReferrers(ctx, w.Tx, tables, tables)
-	if err == nil {
-		referrers, err = inUse(ctx, w.Tx, referrers)
-	}
+	referrers, err := w.lockForDeleting(ctx, tables)
 	if err != nil {
-		return session.Classify(err)
+		return err
 	}
 	var refusal registry.Refusal
 	for _, r := range referrers {
@@ -77,9 +70,10 @@ func (s *Sink) swapRows(ctx context.Context, w *work, tables []table) error {
 	for _, t := range tables {
 		inserts = append(inserts, insertSQL(t.Relation, t.Publish, s.staging(t.Name).Name.SQL()))
 	}
-	// A foreign key's check may expect a quick find from a scan, and among deleted rows there is none.
-	swap := slices.Concat(w.createPassingIndexes(tables), []string{"SET LOCAL enable_seqscan = off", deferChecks}, deleteAll(filled), []string{together(inserts), runChecks})
-	mark := s.books.MarkPublished(namesOf(tables))
+	// A foreign key's check may choose a sequential scan because it expects an early match. Here it would read all the deleted rows
+	// first.
+	swap := slices.Concat(w.createSwapIndexes(tables), []string{"SET LOCAL enable_seqscan = off", deferChecks}, deleteAll(filled), []string{together(inserts), runChecks})
+	mark := s.own.MarkPublished(namesOf(tables))
 	firing := only(tables, func(t table) bool { return t.Fires })
 	if len(firing) == 0 {
 		return w.commit(ctx, append(swap, mark)...)
@@ -87,7 +81,7 @@ func (s *Sink) swapRows(ctx context.Context, w *work, tables []table) error {
 	for _, t := range firing {
 		counts = append(counts, "SELECT (SELECT count(*) FROM "+t.Rows()+"), count(*) FROM "+s.staging(t.Name).Name.SQL())
 	}
-	results, err := books.Exec(ctx, w.Tx, append(swap, counts...)...)
+	results, err := owntables.Exec(ctx, w.Tx, append(swap, counts...)...)
 	if err != nil {
 		return session.Classify(err)
 	}
@@ -106,7 +100,7 @@ func withRows(ctx context.Context, tx *session.Tx, tables []table) (filled []tab
 	for i, t := range tables {
 		queries[i] = "SELECT 1 FROM " + t.Rows() + " LIMIT 1"
 	}
-	results, err := books.Exec(ctx, tx, queries...)
+	results, err := owntables.Exec(ctx, tx, queries...)
 	for i, result := range results {
 		if len(result.Rows) > 0 {
 			filled = append(filled, tables[i])
@@ -115,7 +109,7 @@ func withRows(ctx context.Context, tx *session.Tx, tables []table) (filled []tab
 	return filled, err
 }
 
-// dropStaging is no part of the swap, which would need far more locks with it.
+// dropStaging has a transaction of its own, because the swap would otherwise need far more locks.
 func (s *Sink) dropStaging(ctx context.Context, load registry.Load, tables []table) error {
 	w, err := s.open(ctx, s.exclusive(load.Holder, tables), 0)
 	if err != nil {
@@ -128,8 +122,9 @@ func (s *Sink) dropStaging(ctx context.Context, load registry.Load, tables []tab
 	return w.commit(ctx, statements...)
 }
 
-// passingIndexes are those that the foreign keys among the tables lack, and may get for the swap.
-func passingIndexes(tables []table) iter.Seq2[catalog.Name, target.ForeignKey] {
+// swapIndexes lists the temporary indexes that the swap may build: one for each unindexed foreign key among the tables. Without
+// it, deleting each parent row would scan the child table.
+func swapIndexes(tables []table) iter.Seq2[catalog.Name, target.ForeignKey] {
 	names := namesOf(tables)
 	return func(yield func(catalog.Name, target.ForeignKey) bool) {
 		for _, t := range tables {
@@ -143,8 +138,8 @@ func passingIndexes(tables []table) iter.Seq2[catalog.Name, target.ForeignKey] {
 	}
 }
 
-func (w *work) createPassingIndexes(tables []table) (statements []string) {
-	for index, key := range passingIndexes(tables) {
+func (w *work) createSwapIndexes(tables []table) (statements []string) {
+	for index, key := range swapIndexes(tables) {
 		if key.Table.Partitioned || key.To.Partitioned || float64(w.status[key.Table.Name].Bytes)*float64(w.status[key.To.Name].Bytes) >= scanLimit {
 			statements = append(statements, "CREATE INDEX IF NOT EXISTS "+session.Quote(index.Name)+" ON "+key.Table.Name.SQL()+" ("+session.QuoteAll(key.Columns)+")")
 		}
@@ -152,12 +147,12 @@ func (w *work) createPassingIndexes(tables []table) (statements []string) {
 	return statements
 }
 
-// dropPassingIndexes keeps readers out of one table at a time, and briefly, so that it can't deadlock with them.
-func (s *Sink) dropPassingIndexes(ctx context.Context, tables []table) error {
-	for index := range passingIndexes(tables) {
+// dropSwapIndexes locks one table at a time, and briefly, so that it can't deadlock with readers.
+func (s *Sink) dropSwapIndexes(ctx context.Context, tables []table) error {
+	for index := range swapIndexes(tables) {
 		err := s.db.InTx(ctx, session.Mode{LockTimeout: time.Second}, func(tx *session.Tx) error {
 			// The COMMIT goes along, so that a process that freezes can't hold the lock.
-			_, err := books.Exec(ctx, tx, "DROP INDEX IF EXISTS "+index.SQL(), "COMMIT")
+			_, err := owntables.Exec(ctx, tx, "DROP INDEX IF EXISTS "+index.SQL(), "COMMIT")
 			return err
 		})
 		if err != nil {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/source"
 	"github.com/ferry-migrate/ferry/registry"
@@ -69,7 +69,7 @@ func (s *Sink) ReadBackKeys(ctx context.Context, plan registry.TargetPlan, keys 
 }
 
 func (s *Sink) readBack(ctx context.Context, t table, part registry.Partition, where session.Query, limits registry.BatchLimits, emit func(registry.Batch) error) error {
-	from := source.Table{Application: books.Reader, Name: t.Name, Partitioned: t.Partitioned, RowSecurity: t.RowSecurity, UserPath: t.UserPath, Unforced: t.Unforced}
+	from := source.Table{Application: owntables.Reader, Name: t.Name, Partitioned: t.Partitioned, RowSecurity: t.RowSecurity, UserPath: t.UserPath, Unforced: t.Unforced}
 	from.Where, from.Schemas = where, t.Schemas
 	for _, column := range t.Columns {
 		if !column.Absent {

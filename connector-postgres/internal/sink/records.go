@@ -10,25 +10,26 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
 const (
-	// So many rows of each table are always counted. Counting more shares countingTime.
+	// Each table is always counted up to sureCount rows. The larger ones then share countingTime, and one that isn't counted by then
+	// is reported as being at its limit.
 	sureCount    = 10_000
 	countingTime = 500 * time.Millisecond
 )
 
 // lookUp returns the status of some tables with their whole records. It waits for no lock on them.
-func (s *Sink) lookUp(ctx context.Context, names []catalog.Name) (status map[catalog.Name]*books.Status, err error) {
+func (s *Sink) lookUp(ctx context.Context, names []catalog.Name) (status map[catalog.Name]*owntables.Status, err error) {
 	err = s.read(ctx, nil, func(tx *session.Tx) error {
-		found, err := s.books.Find(ctx, tx, books.Reading)
+		found, err := s.own.Find(ctx, tx, owntables.Reading)
 		if err == nil {
-			status, err = s.books.Status(ctx, tx, names, found.Detail())
+			status, err = s.own.Status(ctx, tx, names, found.Detail())
 		}
 		return err
 	})
@@ -143,15 +144,15 @@ func firstNumber(result *pgconn.Result) int64 {
 // Records implements [registry.Keeper].
 func (s *Sink) Records(ctx context.Context) (records []registry.TargetRecord, err error) {
 	err = s.read(ctx, nil, func(tx *session.Tx) error {
-		found, err := s.books.Find(ctx, tx, books.Reading)
+		found, err := s.own.Find(ctx, tx, owntables.Reading)
 		if err != nil {
 			return err
 		}
-		names, err := s.books.Targets(ctx, tx, found)
+		names, err := s.own.Targets(ctx, tx, found)
 		if err != nil {
 			return err
 		}
-		status, err := s.books.Status(ctx, tx, names, found.Detail())
+		status, err := s.own.Status(ctx, tx, names, found.Detail())
 		for i := 0; err == nil && i < len(names); i++ {
 			records = append(records, status[names[i]].Record)
 		}
@@ -179,9 +180,9 @@ func (s *Sink) SwapRecords(ctx context.Context, records []registry.TargetRecord)
 		}
 		swaps[i] = swap{name, record}
 	}
-	// Processes that start at once go in one order, so that one of them gets all of its targets.
+	// Two processes that start together take the targets in the same order, so one of them gets them all.
 	slices.SortFunc(swaps, func(a, b swap) int { return strings.Compare(a.name.SQL(), b.name.SQL()) })
-	found, err := s.books.Create(ctx)
+	found, err := s.own.Create(ctx)
 	for chunk := range slices.Chunk(swaps, target.Chunk) {
 		if err == nil {
 			err = s.swapRecords(ctx, found, chunk)
@@ -190,13 +191,13 @@ func (s *Sink) SwapRecords(ctx context.Context, records []registry.TargetRecord)
 	return err
 }
 
-func (s *Sink) swapRecords(ctx context.Context, found books.Found, swaps []swap) error {
+func (s *Sink) swapRecords(ctx context.Context, found owntables.Found, swaps []swap) error {
 	names := make([]catalog.Name, len(swaps))
 	for i, swap := range swaps {
 		names[i] = swap.name
 	}
-	var before map[catalog.Name]*books.Status
-	request := books.Request{Then: []string{s.books.StatusSQL(names, found.Detail())}, Confirm: func(ctx context.Context) (err error) {
+	var before map[catalog.Name]*owntables.Status
+	request := owntables.Request{Then: []string{s.own.StatusSQL(names, found.Detail())}, Confirm: func(ctx context.Context) (err error) {
 		if before, err = s.lookUp(ctx, names); err != nil {
 			return err
 		}
@@ -208,16 +209,16 @@ func (s *Sink) swapRecords(ctx context.Context, found books.Found, swaps []swap)
 	var taken []catalog.Name
 	for _, swap := range swaps {
 		if was := before[swap.name]; was.Stored == nil || was.Record.Holder != swap.record.Holder || was.Record.Run != swap.record.Run {
-			taken, request.Locks = append(taken, swap.name), append(request.Locks, books.TableLock(swap.name))
+			taken, request.Locks = append(taken, swap.name), append(request.Locks, owntables.TableLock(swap.name))
 		}
 	}
 	if err := s.store(ctx, request, names, swaps); err != nil || len(taken) == 0 {
 		return err
 	}
-	return s.books.EndFrozenReaders(ctx, taken)
+	return s.own.EndFrozenReaders(ctx, taken)
 }
 
-func checkTurns(swaps []swap, status map[catalog.Name]*books.Status) error {
+func checkTurns(swaps []swap, status map[catalog.Name]*owntables.Status) error {
 	for _, swap := range swaps {
 		if status[swap.name].Record.Turn != swap.record.Turn-1 {
 			return fmt.Errorf("`%s`: %w", swap.record.Target, registry.ErrRecordChanged)
@@ -227,13 +228,13 @@ func checkTurns(swaps []swap, status map[catalog.Name]*books.Status) error {
 }
 
 // store commits in the round trip that writes, so that a process that freezes holds no record's row.
-func (s *Sink) store(ctx context.Context, request books.Request, names []catalog.Name, swaps []swap) error {
-	tx, results, err := s.books.Begin(ctx, request)
+func (s *Sink) store(ctx context.Context, request owntables.Request, names []catalog.Name, swaps []swap) error {
+	tx, results, err := s.own.Begin(ctx, request)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback(ctx)
-	status, err := s.books.ReadStatus(names, results[0])
+	status, err := s.own.ReadStatus(names, results[0])
 	if err != nil {
 		return err
 	}
@@ -242,13 +243,13 @@ func (s *Sink) store(ctx context.Context, request books.Request, names []catalog
 	}
 	var statements []string
 	for _, swap := range swaps {
-		storing, err := s.books.Store(swap.name, status[swap.name], swap.record)
+		storing, err := s.own.Store(swap.name, status[swap.name], swap.record)
 		if err != nil {
 			return err
 		}
 		statements = append(statements, storing...)
 	}
-	if results, err = books.Exec(ctx, tx, append(statements, "COMMIT")...); err != nil {
+	if results, err = owntables.Exec(ctx, tx, append(statements, "COMMIT")...); err != nil {
 		return session.Classify(err)
 	}
 	if slices.ContainsFunc(results, func(r *pgconn.Result) bool { return r.CommandTag.Insert() && r.CommandTag.RowsAffected() == 0 }) {

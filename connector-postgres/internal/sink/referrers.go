@@ -4,7 +4,7 @@ import (
 	"context"
 	"strconv"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 )
 
@@ -22,9 +22,9 @@ type referrer struct {
 func findReferrers(ctx context.Context, tx *session.Tx, tables, inside []table) ([]referrer, error) {
 	family := func(of []table) string {
 		return `(SELECT place, coalesce(relid, to_regclass(wanted))::oid AS member
-			FROM unnest(` + books.NameArray(namesOf(of)) + `) WITH ORDINALITY AS w(wanted, place) LEFT JOIN pg_partition_tree(to_regclass(wanted)) ON true)`
+			FROM unnest(` + owntables.NameArray(namesOf(of)) + `) WITH ORDINALITY AS w(wanted, place) LEFT JOIN pg_partition_tree(to_regclass(wanted)) ON true)`
 	}
-	results, err := books.Exec(ctx, tx, `SELECT DISTINCT place - 1, conrelid::regclass::text,
+	results, err := owntables.Exec(ctx, tx, `SELECT DISTINCT place - 1, conrelid::regclass::text,
 			CASE WHEN has_schema_privilege(connamespace, 'USAGE') AND has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
 			THEN format('SELECT 1 FROM %s WHERE num_nulls(%s) = 0 LIMIT 1', conrelid::regclass,
 				(SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey))) END,
@@ -50,7 +50,7 @@ func inUse(ctx context.Context, tx *session.Tx, referrers []referrer) (used []re
 			continue
 		}
 		if r.query != "" {
-			results, err := books.Exec(ctx, tx, r.query)
+			results, err := owntables.Exec(ctx, tx, r.query)
 			if err != nil {
 				return nil, err
 			}
@@ -61,4 +61,17 @@ func inUse(ctx context.Context, tx *session.Tx, referrers []referrer) (used []re
 		used = append(used, r)
 	}
 	return used, nil
+}
+
+// lockForDeleting locks tables whose rows will all be deleted, and returns the other tables that have rows which refer to them.
+// The lock lets readers in. It keeps out writers, new foreign keys, and new referring rows that a cascade would delete.
+func (w *work) lockForDeleting(ctx context.Context, tables []table) ([]referrer, error) {
+	if err := w.exec(ctx, "LOCK TABLE "+rowsOf(tables)+" IN EXCLUSIVE MODE"); err != nil {
+		return nil, err
+	}
+	referrers, err := findReferrers(ctx, w.Tx, tables, tables)
+	if err == nil {
+		referrers, err = inUse(ctx, w.Tx, referrers)
+	}
+	return referrers, session.Classify(err)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -14,7 +14,7 @@ func (s *Sink) Restage(ctx context.Context, load registry.Load) error {
 	if err != nil {
 		return err
 	}
-	w, err := s.open(ctx, s.exclusive(load.Holder, tables), books.Parts)
+	w, err := s.open(ctx, s.exclusive(load.Holder, tables), owntables.Parts)
 	if err != nil {
 		return explain("emptying", tables, err)
 	}
@@ -22,8 +22,8 @@ func (s *Sink) Restage(ctx context.Context, load registry.Load) error {
 	var names []string
 	for _, t := range tables {
 		names = append(names, s.staging(t.Name).Name.SQL())
-		if t.Claims {
-			names = append(names, s.claims(t).SQL())
+		if t.TracksKeys {
+			names = append(names, s.seenKeys(t).SQL())
 		}
 	}
 	return explain("emptying", tables, w.commit(ctx, "TRUNCATE "+strings.Join(names, ", ")))

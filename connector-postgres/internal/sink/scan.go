@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -63,7 +63,7 @@ func eachContent(rows *pgconn.ResultReader, idColumn string, visit func(id int64
 }
 
 // selectWhole is the query for whole rows, up to its FROM.
-func selectWhole(conn *pgconn.PgConn, status *books.Status) session.Query {
+func selectWhole(conn *pgconn.PgConn, status *owntables.Status) session.Query {
 	encoding := session.EncodingOf(conn)
 	if len(encoding.Undefined()) == 0 {
 		return session.Query{SQL: "SELECT * "}
@@ -84,7 +84,7 @@ func wholeNumber(text []byte) int64 {
 // scanQuery is empty if no row can be wanted.
 func (s *Sink) scanQuery(ctx context.Context, mode session.Mode, t table, unwritten bool) (query session.Query, err error) {
 	err = s.db.InTx(ctx, mode, func(tx *session.Tx) error {
-		status, err := s.books.Status(ctx, tx, []catalog.Name{t.Name}, 0)
+		status, err := s.own.Status(ctx, tx, []catalog.Name{t.Name}, 0)
 		if err != nil || status[t.Name].OID == 0 {
 			return err
 		}
@@ -96,7 +96,7 @@ func (s *Sink) scanQuery(ctx context.Context, mode session.Mode, t table, unwrit
 		}
 		// No digest covers a column with a server default.
 		digested := slices.DeleteFunc(slices.Clone(t.Columns), func(column target.Column) bool { return column.Default != "" })
-		conditions, err := unwrittenConditions(ctx, tx, status[t.Name].OID, "attname <> ALL ("+books.TextArray(columnNames(digested))+")")
+		conditions, err := unwrittenConditions(ctx, tx, status[t.Name].OID, "attname <> ALL ("+owntables.TextArray(columnNames(digested))+")")
 		if len(conditions) > 0 {
 			query = all
 			query.SQL += " WHERE " + strings.Join(conditions, " OR ")
@@ -115,10 +115,10 @@ func unconverted(columns []string, encoding session.Encoding) string {
 	return strings.Join(values, ", ")
 }
 
-// unwrittenConditions has one for each column that a condition on pg_attribute picks: that it holds neither null nor its constant default.
-// A generated column holds nothing of its own.
+// unwrittenConditions returns a condition for each column that which selects from pg_attribute. It is true of a row whose value
+// there is neither null nor the column's constant default. Generated columns are left out.
 func unwrittenConditions(ctx context.Context, tx *session.Tx, oid uint32, which string) (conditions []string, err error) {
-	results, err := books.Exec(ctx, tx, fmt.Sprintf(`SELECT attname, pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)
+	results, err := owntables.Exec(ctx, tx, fmt.Sprintf(`SELECT attname, pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)
 		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
 		WHERE attrelid = %d AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND %s`, oid, which))
 	if err != nil {

@@ -7,18 +7,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
 func lockSequenceSQL(position target.Position) string {
-	return books.Exclusive("sequence", position.Sequence.SQL()).SQL()
+	return owntables.Exclusive("sequence", position.Sequence.SQL()).SQL()
 }
 
-// reachedSQL is the source's position or, with none to follow, the furthest of a table's values.
-// A value beyond the sequence's range can't be given again, so it doesn't count.
+// reachedSQL is the value to move a sequence to: the position of the source's sequence or, if that is unknown, the furthest value
+// in the table. A value outside the sequence's range is ignored, since the sequence can never give it.
 func reachedSQL(position target.Position, table target.Relation) string {
 	furthest, aggregate := "greatest", "max"
 	if position.Descending {
@@ -49,7 +49,7 @@ func (s *Sink) followSequences(ctx context.Context, load registry.Load, t table)
 		return nil
 	}
 	tables := []table{t}
-	w, err := s.open(ctx, s.exclusive(load.Holder, tables), books.Parts)
+	w, err := s.open(ctx, s.exclusive(load.Holder, tables), owntables.Parts)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func auditSequences(ctx context.Context, tx *session.Tx, t table) (problems []re
 		queries[i] = fmt.Sprintf(`SELECT last FROM pg_sequence, pg_sequence_last_value(seqrelid) last WHERE seqrelid = to_regclass(%s) AND NOT seqcycle
 			AND last::numeric + seqincrement NOT BETWEEN greatest(seqmin, %d) AND least(seqmax, %d)`, session.Literal(position.Sequence.SQL()), low, high)
 	}
-	results, err := books.Exec(ctx, tx, queries...)
+	results, err := owntables.Exec(ctx, tx, queries...)
 	for i := 0; i < len(positions) && err == nil; i++ {
 		if len(results[i].Rows) > 0 {
 			problem := t.problem("make the column and the sequence `bigint` or, if that value stands alone, set the sequence back with `setval`; then verify again",

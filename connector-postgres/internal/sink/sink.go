@@ -1,12 +1,23 @@
-// Package sink writes to PostgreSQL, as package target has planned.
+// Package sink writes to PostgreSQL, following the plans that package target makes.
+//
+// A load calls it in this order:
+//
+//   - prepare.go creates the tables, and drops the indexes and constraints that are postponed.
+//   - attempt.go writes one partition with COPY. If COPY alone won't do, as for an upsert, the rows go to a temporary table first,
+//     and moves.go takes them from there.
+//   - finish.go builds the indexes, publish.go swaps in the rows of a `replace`, and complete.go adds the foreign keys.
+//   - readback.go and audit.go serve verification.
+//
+// A sync and a round of following put and delete rows by key; see changes.go. follow.go has the steps of a cutover, records.go the
+// target records, and undo.go and clean.go take things away again.
 //
 // These rules make each call safe to repeat, and safe against a process that froze and woke:
 //
-//   - Every transaction holds an advisory lock on each of its tables: shared to add rows or an
-//     index, exclusive for all else. Holding it, it confirms that the table's record still names its process.
+//   - Every transaction holds an advisory lock on each of its tables: shared to add rows or an index, and exclusive otherwise.
+//     Under that lock, it checks that the target record still names this process as the holder.
 //   - An attempt also holds its partition's lock, and commits its rows with a receipt or through the ledger.
-//   - A lock that keeps readers out is taken only in the round trip that commits.
-//   - What is left to build is read from the catalog, and never remembered.
+//   - A lock that blocks readers is taken only in the round trip that commits.
+//   - Which indexes and constraints are still missing is always read from the catalog.
 package sink
 
 import (
@@ -17,9 +28,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/carry"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
@@ -35,11 +46,11 @@ type Sink struct {
 	wire.Renderer
 	*carry.Carrier
 	db       *session.DB
-	books    books.Books
+	own      owntables.Schema
 	settings Settings
 	ledger   registry.Ledger[*pgx.Conn]
 	decoded  catalog.Decoded[target.Table]
-	// abandoned has the locks of the sets of changes that may still be open on the server.
+	// abandoned has the advisory lock of each change transaction that was aborted, and so may still be open on the server.
 	abandoned sync.Map
 }
 
@@ -63,7 +74,7 @@ var _ interface {
 
 // New does no I/O. The ledger may be nil.
 func New(db *session.DB, settings Settings, ledger registry.Ledger[*pgx.Conn]) *Sink {
-	return &Sink{Probe: db.Probe(), Carrier: carry.New(db, settings.Carry), db: db, books: books.Books{DB: db, Schema: settings.StateSchema}, settings: settings, ledger: ledger}
+	return &Sink{Probe: db.Probe(), Carrier: carry.New(db, settings.Carry), db: db, own: owntables.Schema{DB: db, Name: settings.StateSchema}, settings: settings, ledger: ledger}
 }
 
 // Locate implements [registry.Locator].
@@ -90,7 +101,7 @@ func (s *Sink) Caps() registry.SinkCaps {
 
 // Plan implements [registry.Sink].
 func (s *Sink) Plan(ctx context.Context, specs []registry.TargetSpec) ([]registry.TargetPlan, error) {
-	plans, err := target.Plan(ctx, s.books, s.settings, specs)
+	plans, err := target.Plan(ctx, s.own, s.settings, specs)
 	if err == nil {
 		err = s.refuseOwed(ctx, plans)
 	}
@@ -112,7 +123,7 @@ func (s *Sink) tableOf(plan *registry.TargetPlan) (table, error) {
 	if err != nil {
 		return table{}, fmt.Errorf("reading a stored plan: %w", err)
 	}
-	if decoded.Format > books.Format {
+	if decoded.Format > owntables.Format {
 		return table{}, registry.ErrNewerFormat
 	}
 	return table{decoded.As(plan.Columns), plan}, nil
@@ -133,13 +144,15 @@ func (s *Sink) staging(name catalog.Name) target.Relation {
 	return target.Relation{Name: target.StagingName(s.settings.StateSchema, name)}
 }
 
-func (s *Sink) claims(t table) catalog.Name { return target.ClaimsName(s.settings.StateSchema, t.Name) }
-
-func (s *Sink) dropSideTables(t table) string {
-	return "DROP TABLE IF EXISTS " + s.staging(t.Name).Name.SQL() + ", " + s.claims(t).SQL()
+func (s *Sink) seenKeys(t table) catalog.Name {
+	return target.SeenKeysName(s.settings.StateSchema, t.Name)
 }
 
-// destination returns the table that has a run's rows now.
+func (s *Sink) dropSideTables(t table) string {
+	return "DROP TABLE IF EXISTS " + s.staging(t.Name).Name.SQL() + ", " + s.seenKeys(t).SQL()
+}
+
+// destination returns the table that has a run's rows now: the staging table until they are published, and then the target.
 func (s *Sink) destination(w *work, t table) target.Relation {
 	if t.Staged && !w.status[t.Name].Record.Published {
 		return s.staging(t.Name)
@@ -172,7 +185,7 @@ func (s *Sink) writingMode(tables []table) session.Mode {
 func (s *Sink) readingMode(tables ...table) session.Mode {
 	mode := s.mode(tables...)
 	mode.Unforced = unforced(tables...)
-	mode.ReadOnly, mode.Settings = true, [][2]string{{"application_name", books.Reader}}
+	mode.ReadOnly, mode.Settings = true, [][2]string{{"application_name", owntables.Reader}}
 	return mode
 }
 

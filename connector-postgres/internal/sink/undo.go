@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -19,7 +19,7 @@ const dependentHelp = "remove what depends on it first"
 type undoing struct {
 	*Sink
 	load registry.Load
-	// all are the load's tables. restored are those that stay and are still the ones that were prepared.
+	// all are the load's tables. restored are those that stay, and get back their postponed indexes and constraints.
 	all, dropped, emptied, restored []table
 	// mustDelete has the emptied tables that TRUNCATE can't be used on.
 	mustDelete map[catalog.Name]bool
@@ -155,25 +155,26 @@ func (u *undoing) checkViews(ctx context.Context, tx *session.Tx) (refusal regis
 	return refusal, err
 }
 
-// checkTriggers chooses between TRUNCATE and DELETE, and refuses what either would fire without the user's word.
+// checkTriggers chooses between TRUNCATE and DELETE. It refuses if that would fire a trigger, unless the option `triggers` allows
+// it.
 func (u *undoing) checkTriggers(ctx context.Context, tx *session.Tx) (refusal registry.Refusal, err error) {
-	all, err := target.DescribeEffects(ctx, tx.Conn, namesOf(u.emptied))
+	all, err := target.DescribeHooks(ctx, tx.Conn, namesOf(u.emptied))
 	if err != nil {
 		return nil, err
 	}
-	effects, enabled := map[catalog.Name]target.Effects{}, []string{"O", "A"}
+	hooks, enabled := map[catalog.Name]target.Hooks{}, []string{"O", "A"}
 	if u.settings.Triggers == "skip" {
 		enabled = []string{"R", "A"}
 	}
 	for i, t := range u.emptied {
-		effects[t.Name] = all[i]
+		hooks[t.Name] = all[i]
 		fires := u.settings.Triggers != "fire" && len(all[i].Firing(target.Truncate, enabled...)) > 0
 		// Under row security, TRUNCATE would take the hidden rows too.
 		u.mustDelete[t.Name] = u.mustDelete[t.Name] || t.RowSecurity || !all[i].CanTruncate || fires
 	}
 	for _, group := range u.emptyingGroups() {
 		for _, t := range group {
-			if firing := effects[t.Name].Firing(target.Delete, enabled...); len(firing) > 0 && u.deletes(group) && u.settings.Triggers != "fire" {
+			if firing := hooks[t.Name].Firing(target.Delete, enabled...); len(firing) > 0 && u.deletes(group) && u.settings.Triggers != "fire" {
 				refusal = append(refusal, t.problem("set `triggers: fire` or `triggers: skip` on the connection",
 					"emptying `%s` would fire its triggers or rules: %s", t.plan.Spec.Name, target.Listed(firing)))
 			}
@@ -234,7 +235,7 @@ func (s *Sink) Undo(ctx context.Context, load registry.Load) error {
 func (u *undoing) begin(ctx context.Context, tables []table) (*work, error) {
 	r := u.exclusive(u.load.Holder, tables)
 	r.Mode, r.anyShape = u.writingMode(tables), true
-	return u.open(ctx, r, books.Parts)
+	return u.open(ctx, r, owntables.Parts)
 }
 
 // each commits the statements for a chunk of tables at a time.
@@ -299,16 +300,9 @@ func (u *undoing) emptyTogether(ctx context.Context, group []table) error {
 	if !u.deletes(group) {
 		return w.commit(ctx, "TRUNCATE "+rowsOf(group))
 	}
-	// Under this lock no row can come to refer to these, and be lost to a cascade.
-	if err := w.exec(ctx, "LOCK TABLE "+rowsOf(group)+" IN EXCLUSIVE MODE"); err != nil {
-		return err
-	}
-	referrers, err := findReferrers(ctx, w.Tx, group, group)
-	if err == nil {
-		referrers, err = inUse(ctx, w.Tx, referrers)
-	}
+	referrers, err := w.lockForDeleting(ctx, group)
 	if err != nil {
-		return session.Classify(err)
+		return err
 	}
 	if len(referrers) > 0 {
 		return registry.Refusal{referrers[0].to.problem(dependentHelp, "`%s` refers to `%s`", referrers[0].from, referrers[0].to.plan.Spec.Name)}
@@ -320,7 +314,7 @@ func (u *undoing) restore(ctx context.Context) error {
 	if err := u.each(ctx, u.restored, (*work).missingSteps); err != nil {
 		return err
 	}
-	if err := u.dropPassingIndexes(ctx, u.restored); err != nil {
+	if err := u.dropSwapIndexes(ctx, u.restored); err != nil {
 		return err
 	}
 	problems, err := u.complete(ctx, u.load, u.restored, true)
@@ -345,11 +339,11 @@ func (u *undoing) forget(ctx context.Context) error {
 			return err
 		}
 	}
-	// The receipts of rows that stay still keep a resume from writing them twice.
+	// If some of a flow's rows stay, so do its receipts. They keep a resume from writing those rows twice.
 	return u.each(ctx, u.all, func(_ *work, t table) []string {
 		if slices.ContainsFunc(u.all, func(other table) bool { return other.plan.Spec.Flow == t.plan.Spec.Flow && u.keeps(other) }) {
 			return nil
 		}
-		return []string{u.books.ForgetReceipts(u.load.Run, t.plan.Spec.Flow)}
+		return []string{u.own.ForgetReceipts(u.load.Run, t.plan.Spec.Flow)}
 	})
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -19,16 +19,16 @@ const (
 	rollbackTo = "ROLLBACK TO ferry"
 )
 
-// request is a transaction to begin on some tables, in the name of their holder.
+// request describes a transaction on some tables. holder is the process that must be their holder.
 type request struct {
-	books.Request
+	owntables.Request
 	holder string
 	tables []table
-	// anyShape lets the tables differ from those that were prepared.
+	// anyShape accepts tables that were altered or made again since they were prepared.
 	anyShape bool
 	// pinned keeps the tables from being dropped, renamed or altered once they are confirmed.
 	pinned bool
-	// checkLease, if set, must pass too before another transaction is ended.
+	// checkLease, if set, must also pass before a transaction that holds the locks is terminated.
 	checkLease func(context.Context) error
 }
 
@@ -37,7 +37,7 @@ func (s *Sink) exclusive(holder string, tables []table) request {
 	r := request{holder: holder, tables: tables}
 	r.Mode = s.mode(tables...)
 	for _, t := range tables {
-		r.Locks = append(r.Locks, books.TableLock(t.Name))
+		r.Locks = append(r.Locks, owntables.TableLock(t.Name))
 	}
 	return r
 }
@@ -48,12 +48,12 @@ func (s *Sink) shared(holder string, tables []table, task ...string) request {
 	for i, lock := range r.Locks {
 		r.Locks[i] = lock.Shared()
 	}
-	r.Locks = append(r.Locks, books.Exclusive(append([]string{"task"}, task...)...))
+	r.Locks = append(r.Locks, owntables.Exclusive(append([]string{"task"}, task...)...))
 	return r
 }
 
 // confirm returns nil if the tables are still the holder's, and as they were prepared.
-func (r request) confirm(status map[catalog.Name]*books.Status) error {
+func (r request) confirm(status map[catalog.Name]*owntables.Status) error {
 	var all registry.Refusal
 	for _, t := range r.tables {
 		err := status[t.Name].State().Confirm(t.plan.Spec.Name, r.holder)
@@ -81,15 +81,15 @@ func (s *Sink) confirmNow(ctx context.Context, r request) error {
 // work is a transaction that holds the locks of some tables, with their status.
 type work struct {
 	*session.Tx
-	status map[catalog.Name]*books.Status
+	status map[catalog.Name]*owntables.Status
 	// results are those of the request's own statements.
 	results []*pgconn.Result
 }
 
 // open begins a transaction in which the request's tables are confirmed.
-func (s *Sink) open(ctx context.Context, r request, detail books.Detail) (*work, error) {
+func (s *Sink) open(ctx context.Context, r request, detail owntables.Detail) (*work, error) {
 	names := namesOf(r.tables)
-	if detail&books.Parts != 0 {
+	if detail&owntables.Parts != 0 {
 		names = withPartitions(r.tables)
 	}
 	var first []string
@@ -99,7 +99,7 @@ func (s *Sink) open(ctx context.Context, r request, detail books.Detail) (*work,
 	for i := 0; r.pinned && i < len(r.tables); i++ {
 		first = append(first, "LOCK TABLE ONLY "+r.tables[i].Name.SQL()+" IN ACCESS SHARE MODE")
 	}
-	first = append(first, s.books.StatusSQL(names, books.Holding|detail))
+	first = append(first, s.own.StatusSQL(names, owntables.Holding|detail))
 	r.Then = append(first, r.Then...)
 	r.Confirm = func(ctx context.Context) error {
 		if err := s.confirmNow(ctx, r); err != nil || r.checkLease == nil {
@@ -107,8 +107,8 @@ func (s *Sink) open(ctx context.Context, r request, detail books.Detail) (*work,
 		}
 		return r.checkLease(ctx)
 	}
-	tx, results, err := s.books.Begin(ctx, r.Request)
-	if session.HasCode(err, "42P01", "3F000", "42704") { // a table, a type or the books are gone
+	tx, results, err := s.own.Begin(ctx, r.Request)
+	if session.HasCode(err, "42P01", "3F000", "42704") { // a table, a type or the sink's own tables are gone
 		if why := s.confirmNow(ctx, r); why != nil {
 			return nil, why
 		}
@@ -116,7 +116,7 @@ func (s *Sink) open(ctx context.Context, r request, detail books.Detail) (*work,
 	if err != nil {
 		return nil, err
 	}
-	status, err := s.books.ReadStatus(names, results[len(first)-1])
+	status, err := s.own.ReadStatus(names, results[len(first)-1])
 	if err == nil {
 		err = r.confirm(status)
 	}
@@ -128,7 +128,7 @@ func (s *Sink) open(ctx context.Context, r request, detail books.Detail) (*work,
 }
 
 func (w *work) exec(ctx context.Context, statements ...string) error {
-	_, err := books.Exec(ctx, w.Tx, statements...)
+	_, err := owntables.Exec(ctx, w.Tx, statements...)
 	return session.Classify(err)
 }
 
@@ -140,7 +140,7 @@ func (w *work) commit(ctx context.Context, statements ...string) error {
 
 // try runs statements, and takes them back if they fail, so that the transaction can go on.
 func (w *work) try(ctx context.Context, statements ...string) error {
-	_, err := books.Exec(ctx, w.Tx, slices.Concat([]string{savepoint}, statements, []string{release})...)
+	_, err := owntables.Exec(ctx, w.Tx, slices.Concat([]string{savepoint}, statements, []string{release})...)
 	return w.recoverFrom(ctx, err)
 }
 
@@ -148,7 +148,7 @@ func (w *work) try(ctx context.Context, statements ...string) error {
 func (w *work) recoverFrom(ctx context.Context, err error) error {
 	const syntaxError = "42601" // then nothing has run, not even the savepoint
 	if err != nil && w.PgConn().TxStatus() == 'E' && !session.HasCode(err, syntaxError) {
-		if _, undoErr := books.Exec(ctx, w.Tx, rollbackTo, release); undoErr != nil {
+		if _, undoErr := owntables.Exec(ctx, w.Tx, rollbackTo, release); undoErr != nil {
 			return undoErr
 		}
 	}

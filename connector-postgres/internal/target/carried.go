@@ -11,8 +11,9 @@ import (
 
 // A carried table is made by package carry, with all its rules. It is loaded like any table made beforehand.
 
-// expectCarried stands in for the carried tables that are yet to be made, as they will be during the load.
-// For those that an earlier run made, it leaves out what the owner switches off.
+// expectCarried lets carried tables be planned like tables that exist. For one that the carry has yet to make, it describes the
+// table as it will be during the load. For one that an earlier run made, it ignores the triggers, rules and row security that the
+// sink switches off.
 func (p *planner) expectCarried() {
 	for _, d := range p.drafts {
 		switch {
@@ -20,13 +21,13 @@ func (p *planner) expectCarried() {
 		case d.existing == nil:
 			d.expected, d.existing, d.Partitioned = true, bare(d.source, carry.KeysFirst(d.spec)), d.source.Kind == catalog.PartitionedTable
 			d.family, d.source.LooseSequences = []*catalog.Relation{d.existing}, nil
-			// A later retry finds what comes after the load.
-			d.Quiet = p.settings.Triggers != "fire" && !d.spec.Followed && (d.Partitioned || len(d.source.Rewrites) > 0 || len(d.source.Triggers) > 0)
+			// The triggers and policies don't exist during the load, but they do if dead letters are retried later.
+			d.TriggersOff = p.settings.Triggers != "fire" && !d.spec.Followed && (d.Partitioned || len(d.source.Rewrites) > 0 || len(d.source.Triggers) > 0)
 			d.Unforced = d.source.HasPolicies
 		case d.existing.Can.Own:
 			d.Unforced, d.existing.RowSecurity = d.existing.RowSecurity, false
-			if d.Quiet = p.settings.Triggers != "fire" && !d.spec.Followed; d.Quiet { // a followed one's are off until cutover
-				d.effects.Triggers, d.effects.Rules = nil, nil
+			if d.TriggersOff = p.settings.Triggers != "fire" && !d.spec.Followed; d.TriggersOff { // a followed one's are off until cutover
+				d.hooks.Triggers, d.hooks.Rules = nil, nil
 			}
 		}
 	}
@@ -54,8 +55,8 @@ func bare(source *catalog.Relation, keys bool) *catalog.Relation {
 	return table
 }
 
-// settleCarried takes out of the plans what the carry does itself.
-func (p *planner) settleCarried() {
+// omitCarriedWork removes from the plans the work that the carry does itself.
+func (p *planner) omitCarriedWork() {
 	if !slices.ContainsFunc(p.drafts, func(d *draft) bool { return d.expected }) {
 		return
 	}

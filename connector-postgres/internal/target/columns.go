@@ -90,8 +90,8 @@ func (d *draft) columnNames() []string {
 	return names
 }
 
-// keyProven reports whether the source's word that the key is unique holds in the target too,
-// where a conversion or a collation could make two keys equal.
+// keyProven reports whether a key that is unique in the source is sure to be unique here. A conversion or a collation could make
+// two keys equal.
 func (d *draft) keyProven() bool {
 	if !d.spec.KeyUnique || len(d.spec.Key) == 0 {
 		return false

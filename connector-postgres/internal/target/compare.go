@@ -22,7 +22,7 @@ func (d *draft) compareRules() {
 		case slices.ContainsFunc(columns, func(name string) bool { return d.existing.Column(name) == nil }):
 		case d.source == nil && r.Index != nil:
 			if d.hasPortableIndex(r, theirs) {
-				d.settle(r)
+				d.keepPortable(r)
 			}
 		case d.hasRule(r, columns, theirs):
 			d.keep(r)

@@ -202,7 +202,8 @@ func (d *draft) renamed(fields []string) []string {
 	return names
 }
 
-// follow returns the name for a part of the source table: if it begins with the table's name, it follows a change of that.
+// follow returns the name here of one of the source table's indexes, constraints or sequences. A name that begins with the table's
+// is renamed with it: users_pkey becomes people_pkey.
 func (d *draft) follow(name string) (stem, suffix string) {
 	if rest, ok := strings.CutPrefix(name, d.source.Name.Name+"_"); ok && len(rest) < session.MaxNameBytes/2 {
 		return d.Name.Name, "_" + rest
@@ -259,7 +260,8 @@ func (p *planner) carriesIndex(d *draft, r rules.Rule) bool {
 	return p.carriesAnyway(d, r)
 }
 
-// outlivesChange reports whether an index is kept over changed columns. A unique one is, unless it may spell out a value of one.
+// outlivesChange reports whether an index is kept although the flow changes its columns. Only a unique one is, and only if its
+// definition has no constant that could reveal one of the original values.
 func (d *draft) outlivesChange(r rules.Rule) bool {
 	changed := func(names []string) int {
 		return len(slices.DeleteFunc(names, func(name string) bool { return !d.changed[name] }))

@@ -33,7 +33,7 @@ func (p *planner) carryExtensionRows(d *draft) {
 		}
 		sql := fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %[2]s FROM json_populate_recordset(NULL::%[1]s, %[3]s) added "+
 			"WHERE NOT EXISTS (SELECT FROM %[1]s present WHERE to_jsonb(present) = to_jsonb(added))", name.SQL(), session.QuoteAll(table.Columns), session.Literal(string(table.Rows)))
-		p.planned[key], p.doubtful, p.script = true, true, append(p.script, probe{key: key, sql: sql})
+		p.planned[key], p.needsTrial, p.script = true, true, append(p.script, probe{key: key, sql: sql})
 		d.Prepare = append(d.Prepare, sql)
 	}
 }

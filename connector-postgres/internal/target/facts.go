@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 	"github.com/ferry-migrate/ferry/registry"
@@ -19,7 +19,7 @@ const Chunk = 100
 type facts struct {
 	database catalog.Database
 	limits   limits
-	found    books.Found
+	found    owntables.Found
 	// relations are the targets, their partitions, and the sequences that new tables may share.
 	relations map[catalog.Name]*catalog.Relation
 	// types are by spelling.
@@ -43,14 +43,14 @@ func (p *planner) gather(ctx context.Context) error {
 	p.relations, p.types, p.idle = map[catalog.Name]*catalog.Relation{}, map[string]*catalog.Type{}, map[keyID]bool{}
 	err := p.read(ctx, func(tx *session.Tx) (err error) {
 		if p.writes() {
-			if p.found, err = p.books.Find(ctx, tx, books.Writing); err != nil {
+			if p.found, err = p.own.Find(ctx, tx, owntables.Writing); err != nil {
 				return err
 			}
 		}
 		if err := p.findTargets(ctx, tx); err != nil {
 			return err
 		}
-		if err := p.findEffects(ctx, tx); err != nil {
+		if err := p.findHooks(ctx, tx); err != nil {
 			return err
 		}
 		if err := p.findRuleFacts(ctx, tx); err != nil {
@@ -77,15 +77,15 @@ func (p *planner) writes() bool {
 	return slices.ContainsFunc(p.drafts, func(d *draft) bool { return !d.spec.ReadOnly })
 }
 
-func (p *planner) findEffects(ctx context.Context, tx *session.Tx) error {
+func (p *planner) findHooks(ctx context.Context, tx *session.Tx) error {
 	existing := slices.DeleteFunc(slices.Clone(p.drafts), func(d *draft) bool { return d.existing == nil || d.spec.ReadOnly })
 	names := make([]catalog.Name, len(existing))
 	for i, d := range existing {
 		names[i] = d.Name
 	}
-	effects, err := DescribeEffects(ctx, tx.Conn, names)
-	for i := range effects {
-		existing[i].effects = effects[i]
+	hooks, err := DescribeHooks(ctx, tx.Conn, names)
+	for i := range hooks {
+		existing[i].hooks = hooks[i]
 	}
 	if err != nil || !slices.ContainsFunc(p.drafts, (*draft).deletes) {
 		return err
@@ -124,7 +124,7 @@ func (p *planner) findIdle(ctx context.Context, tx *session.Tx, referrers []cata
 		if table == nil || !ShowsAll(table) {
 			continue
 		}
-		results, err := books.Exec(ctx, tx, "SELECT 1 FROM "+table.Name.SQL()+" WHERE num_nulls("+session.QuoteAll(referrers[i].Columns)+") = 0 LIMIT 1")
+		results, err := owntables.Exec(ctx, tx, "SELECT 1 FROM "+table.Name.SQL()+" WHERE num_nulls("+session.QuoteAll(referrers[i].Columns)+") = 0 LIMIT 1")
 		if err != nil {
 			return err
 		}
@@ -139,7 +139,7 @@ func ShowsAll(table *catalog.Relation) bool {
 }
 
 func (p *planner) read(ctx context.Context, work func(*session.Tx) error, unforced ...catalog.Name) error {
-	return p.books.DB.InTx(ctx, session.Mode{Unforced: unforced, ReadOnly: true, RowSecurity: true, UserPath: true, Settings: [][2]string{{"application_name", books.Reader}}}, work)
+	return p.own.DB.InTx(ctx, session.Mode{Unforced: unforced, ReadOnly: true, RowSecurity: true, UserPath: true, Settings: [][2]string{{"application_name", owntables.Reader}}}, work)
 }
 
 func isTable(relation *catalog.Relation) bool {
@@ -195,9 +195,9 @@ func (p *planner) findRows(ctx context.Context, tx *session.Tx, drafts []*draft)
 		names, queries = append(names, d.Name), append(queries, "SELECT 1 FROM "+d.Rows()+" LIMIT 1")
 	}
 	if p.found.Detail() != 0 {
-		queries = append(queries, p.books.StatusSQL(names, p.found.Detail()))
+		queries = append(queries, p.own.StatusSQL(names, p.found.Detail()))
 	}
-	results, err := books.Exec(ctx, tx, queries...)
+	results, err := owntables.Exec(ctx, tx, queries...)
 	if err != nil {
 		return err
 	}
@@ -207,7 +207,7 @@ func (p *planner) findRows(ctx context.Context, tx *session.Tx, drafts []*draft)
 	if p.found.Detail() == 0 {
 		return nil
 	}
-	statuses, err := p.books.ReadStatus(names, results[len(drafts)])
+	statuses, err := p.own.ReadStatus(names, results[len(drafts)])
 	if err != nil {
 		return err
 	}
@@ -215,7 +215,7 @@ func (p *planner) findRows(ctx context.Context, tx *session.Tx, drafts []*draft)
 		// A table that has taken the name since has none of the values that earlier runs filled in.
 		state := statuses[d.Name].State()
 		if prepared := state.Record.Prepared; prepared == nil || prepared.Identity == state.Identity {
-			if d.fillings, err = statuses[d.Name].Fillings(); err != nil {
+			if d.fieldMaps, err = statuses[d.Name].FieldMaps(); err != nil {
 				return err
 			}
 		}

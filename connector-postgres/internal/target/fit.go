@@ -45,7 +45,7 @@ func (p *planner) fit(d *draft) {
 	p.findDeclaredIndexes(d)
 	d.clearVanished()
 	d.listConstraints()
-	p.setIndexesAside(d)
+	p.postponeIndexes(d)
 }
 
 func (d *draft) fills(column string) bool {
@@ -94,7 +94,7 @@ func Varies(column *catalog.Column) bool {
 
 // checkUnfilled looks at the columns that the flow leaves to the table.
 func (p *planner) checkUnfilled(d *draft) {
-	triggersFill := d.Fires && d.spec.Mode != registry.ModeReplace && len(reacting(d.effects.Triggers, Insert, "O", "A")) > 0
+	triggersFill := d.Fires && d.spec.Mode != registry.ModeReplace && len(hookNames(d.hooks.Triggers, Insert, "O", "A")) > 0
 	for i := range d.existing.Columns {
 		column := &d.existing.Columns[i]
 		if d.fills(column.Name) {
@@ -158,8 +158,8 @@ func (d *draft) listConstraints() {
 	}
 }
 
-// setIndexesAside drops the plain indexes that can be made again just as they are.
-func (p *planner) setIndexesAside(d *draft) {
+// postponeIndexes drops the plain indexes that can be made again just as they are.
+func (p *planner) postponeIndexes(d *draft) {
 	if !p.settings.DropIndexes || d.deletes() {
 		return
 	}

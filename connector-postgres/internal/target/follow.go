@@ -16,7 +16,7 @@ type Switch struct {
 	// Kind is "trigger" or "rule".
 	Kind string `json:"kind"`
 	Name string `json:"name"`
-	// Enabled is how it was, as in [Reaction].
+	// Enabled is how it was, as in [Hook].
 	Enabled string `json:"enabled"`
 }
 
@@ -25,7 +25,7 @@ const (
 	ruleKind    = "rule"
 )
 
-// Turn is the SQL that makes it as it was, or disables it. That takes no lock if it is so already, or is gone.
+// Turn returns the SQL that restores the trigger or rule, or disables it. The SQL takes no lock if there is nothing to change.
 func (s Switch) Turn(on bool) string {
 	enabled := "D"
 	if on {
@@ -49,25 +49,25 @@ func (s Switch) same(other Switch) bool {
 	return s.Table == other.Table && s.Kind == other.Kind && s.Name == other.Name
 }
 
-// switchOff disables the triggers and rules of a followed table, which then stand in the way of nothing.
-// A partitioned table's come before its partitions', since altering one alters their copies too.
+// switchOff plans to disable a followed table's triggers and rules until cutover, so that they don't refuse the plan. A
+// partitioned table's come before its partitions', since altering one alters their copies too.
 func (p *planner) switchOff(d *draft) {
 	mayAlter := !slices.ContainsFunc(d.family, func(r *catalog.Relation) bool { return !r.Can.Own })
 	if !d.spec.Followed || p.settings.Triggers == "fire" || !mayAlter {
 		return
 	}
-	enabled := d.effects.Firing(Insert|Update|Delete, "O", "A", "R")
+	enabled := d.hooks.Firing(Insert|Update|Delete, "O", "A", "R")
 	for _, member := range d.family {
-		add := func(kind string, reactions []Reaction) {
-			for i, r := range reactions {
+		add := func(kind string, hooks []Hook) {
+			for i, r := range hooks {
 				if r.Table == member.OID && slices.Contains(enabled, r.Name) {
 					s := Switch{Table: member.Name, Kind: kind, Name: r.Name, Enabled: r.Enabled}
-					d.Switches, d.Prepare, reactions[i].Enabled = append(d.Switches, s), append(d.Prepare, s.set("D")), "D"
+					d.Switches, d.Prepare, hooks[i].Enabled = append(d.Switches, s), append(d.Prepare, s.set("D")), "D"
 				}
 			}
 		}
-		add(triggerKind, d.effects.Triggers)
-		add(ruleKind, d.effects.Rules)
+		add(triggerKind, d.hooks.Triggers)
+		add(ruleKind, d.hooks.Rules)
 	}
 	if len(enabled) > 0 {
 		d.note("disabled until cutover: %s", Listed(enabled))

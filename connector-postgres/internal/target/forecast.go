@@ -9,8 +9,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// forecast tells a dry run which unique indexes it can try, and what it can't. It comes before settleSteps.
-// The other rules of a new table are the source's, which its rows already meet.
+// forecast tells a dry run which unique indexes it can check, and which other constraints it can't. It must come before
+// moveEarlySteps. A new table's other rules are the source's, which the rows already meet.
 func (p *planner) forecast(d *draft) {
 	f := &registry.Forecast{}
 	untried := func(format string, args ...any) {

@@ -11,7 +11,7 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// lacks provides what a definition needs, or says why it can't.
+// lacks plans to create whatever a definition needs. It returns the obstacle if something can't be had.
 func (p *planner) lacks(d *draft, definition string, uses catalog.Uses) obstacle {
 	for _, oid := range uses.Sequences {
 		if d.source == nil || d.source.Sequence(oid) == nil || d.renames.Sequences[d.source.Sequence(oid).Name] == (catalog.Name{}) {
@@ -120,7 +120,7 @@ func (p *planner) createFunction(d *draft, f *catalog.Function) obstacle {
 		sql += "\n; ALTER " + what + " SET search_path = " + session.QuoteAll(path)
 	}
 	p.provideSchema(d, f.Name.Schema)
-	p.plant(d, probe{key: what, sql: withComment(sql, what, f.Comment), optional: true}, "DROP FUNCTION IF EXISTS "+identity)
+	p.addShared(d, probe{key: what, sql: withComment(sql, what, f.Comment), optional: true}, "DROP FUNCTION IF EXISTS "+identity)
 	return obstacle{}
 }
 

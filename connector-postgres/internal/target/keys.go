@@ -18,8 +18,8 @@ func StagingName(stateSchema string, table catalog.Name) catalog.Name {
 	return sideTable(stateSchema, "stage", table)
 }
 
-// ClaimsName is the table, in the state schema, that holds the keys that a run has written to a target.
-func ClaimsName(stateSchema string, table catalog.Name) catalog.Name {
+// SeenKeysName is the table, in the state schema, that holds the keys that a run has written to a target.
+func SeenKeysName(stateSchema string, table catalog.Name) catalog.Name {
 	return sideTable(stateSchema, "keys", table)
 }
 
@@ -78,7 +78,7 @@ func KeySequence(table *catalog.Relation) *catalog.Sequence {
 	return nil
 }
 
-// guardKey decides what refuses a second row with one key.
+// guardKey decides how a second row with the same key is caught: by an index, a table of seen keys, or a search.
 func (p *planner) guardKey(d *draft) {
 	p.planSkipping(d)
 	p.inherit(d)
@@ -95,20 +95,20 @@ func (p *planner) guardKey(d *draft) {
 		p.planUpsert(d, inPlace)
 	case len(key) == 0, mode == registry.ModeSync:
 	case mode == registry.ModeReplace && d.existing != nil:
-		d.Claims = !d.keyProven() && (!inPlace || d.early[index])
+		d.TracksKeys = !d.keyProven() && (!inPlace || d.early[index])
 	case !inPlace && d.existing != nil:
-		d.Claims, d.SeekKeys = !d.keyProven(), d.plan.HadRows && mode == registry.ModeAppend
+		d.TracksKeys, d.SeekKeys = !d.keyProven(), d.plan.HadRows && mode == registry.ModeAppend
 	}
 	if d.SeekKeys {
 		d.warn(registry.WarnKeyUnindexed, "", "create a unique index on the key", "`%s` has no unique index on %s, so each partition scans it for its keys", d.spec.Name, Listed(key))
 	}
-	if d.Claims {
-		claims := ClaimsName(p.settings.StateSchema, d.Name)
-		name := claims.Name + "_key"
+	if d.TracksKeys {
+		seenKeys := SeenKeysName(p.settings.StateSchema, d.Name)
+		name := seenKeys.Name + "_key"
 		d.Constraints[name] = Constraint{Shown: "one record for each key", Columns: key}
 		d.Prepare = append(d.Prepare,
-			"CREATE TABLE "+claims.SQL()+" AS SELECT "+session.QuoteAll(key)+" FROM "+d.Rows()+" WITH NO DATA",
-			createIndex(true, name, claims, "("+session.QuoteAll(key)+")"))
+			"CREATE TABLE "+seenKeys.SQL()+" AS SELECT "+session.QuoteAll(key)+" FROM "+d.Rows()+" WITH NO DATA",
+			createIndex(true, name, seenKeys, "("+session.QuoteAll(key)+")"))
 	}
 }
 
@@ -125,9 +125,9 @@ func (p *planner) planUpsert(d *draft, indexed bool) {
 			"an upsert needs a unique index on the key of `%s`: %s", d.spec.Name, Listed(key))
 	case len(key) == 0:
 	case isChild && containsAll(key, d.spec.ParentKey): // the parent's old rows are gone, and no other parent's can clash
-		d.Claims = !indexed
+		d.TracksKeys = !indexed
 	default:
-		d.Merges, d.Claims = indexed, !d.keyProven()
+		d.Merges, d.TracksKeys = indexed, !d.keyProven()
 	}
 	if isChild && d.existing == nil && len(d.spec.ParentKey) > 0 && !startsWith(key, d.spec.ParentKey) {
 		name := p.indexName(d, d.Name.Name, "_parent_idx")

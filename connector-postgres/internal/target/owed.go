@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -15,7 +15,7 @@ func (t *Table) Owes() ([]registry.Step, error) {
 	if err != nil {
 		return nil, err
 	}
-	steps, err := books.Owed(t.Name, later)
+	steps, err := owntables.Owed(t.Name, later)
 	for _, s := range t.Switches {
 		step := registry.Step{Kind: registry.StepKind(s.Kind), Name: s.Name}
 		if s.Table != t.Name {
@@ -40,7 +40,7 @@ func (p *planner) leftOver(d *draft) (later Later) {
 		case registry.StepForeignKey:
 			var key ForeignKey
 			if err = json.Unmarshal(owed.Detail, &key); d.member(key.Table.Name) != nil {
-				key.AtStaging, key.Silenced = false, false // those were that run's ways to check it
+				key.AtStaging, key.SkippedInLoad = false, false // those were that run's ways to check it
 				later.ForeignKeys = append(later.ForeignKeys, key)
 			}
 		default:

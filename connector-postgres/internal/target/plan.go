@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/carry"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -29,8 +27,6 @@ type Settings struct {
 	Carry       carry.Settings
 }
 
-const maxColumns = 1600
-
 // draft is a target on its way to a plan.
 type draft struct {
 	Table
@@ -43,9 +39,9 @@ type draft struct {
 	family   []*catalog.Relation
 	// expected means that existing is what a carry will have made by the time of the load.
 	expected bool
-	effects  Effects
+	hooks    Hooks
 	// fillings are those of earlier runs.
-	fillings books.Fillings
+	fieldMaps owntables.FieldMaps
 
 	// types has the type that each column has or will have, by name, if the catalog describes it.
 	types map[string]*catalog.Type
@@ -54,14 +50,14 @@ type draft struct {
 	constraintNames ddl.Names
 	// early names the steps that run before the load.
 	early map[string]bool
-	// entangled means that its DDL and another target's name each other's table or sequence.
-	entangled bool
+	// needsOrder means that its DDL names another target's table or sequence, or the other way round.
+	needsOrder bool
 	sourceRules
 }
 
 // planner holds what the targets of one plan share.
 type planner struct {
-	books    books.Books
+	own      owntables.Schema
 	settings Settings
 	drafts   []*draft
 	problems registry.Refusal
@@ -75,7 +71,7 @@ type planner struct {
 	trials
 }
 
-// decide makes the plans, less what earlier trials have ruled out.
+// decide makes the plans. It leaves out the definitions that the server has refused in earlier trials.
 func (p *planner) decide(ctx context.Context, specs []registry.TargetSpec) ([]registry.TargetPlan, error) {
 	for i := range specs {
 		p.admit(&specs[i])
@@ -127,7 +123,7 @@ func (p *planner) decide(ctx context.Context, specs []registry.TargetSpec) ([]re
 			p.checkRules(d, group)
 		}
 	}
-	p.settleCarried()
+	p.omitCarriedWork()
 	if len(p.problems) > 0 {
 		return nil, p.problems
 	}
@@ -156,12 +152,12 @@ func (p *planner) planReading() ([]registry.TargetPlan, error) {
 	return p.plans()
 }
 
-// admit makes a draft of a spec whose names can work.
+// admit adds a draft for a spec, unless its table's name is unusable.
 func (p *planner) admit(spec *registry.TargetSpec) {
 	d := &draft{spec: spec, types: map[string]*catalog.Type{}, constraintNames: ddl.Names{}, early: map[string]bool{}}
 	d.plan = registry.TargetPlan{Spec: *spec, Key: spec.Key}
-	d.Format, d.Constraints = books.Format, map[string]Constraint{}
-	name, err := p.books.DB.Resolve(spec.Name)
+	d.Format, d.Constraints = owntables.Format, map[string]Constraint{}
+	name, err := p.own.DB.Resolve(spec.Name)
 	if err != nil {
 		p.refuse(d, "", "rename the target", "%s", err)
 		return
@@ -176,66 +172,8 @@ func (p *planner) admit(spec *registry.TargetSpec) {
 	if err := d.readSource(); err != nil {
 		p.refuse(d, "", "", "the description of `%s` can't be read: %s", spec.Source.Name, err)
 	}
-	d.Filling = d.filling()
+	d.FieldMap = d.fieldMap()
 	p.drafts = append(p.drafts, d)
-}
-
-func (p *planner) checkTableName(d *draft) {
-	for _, part := range []string{d.Name.Schema, d.Name.Name} {
-		if fault := nameFault(part); fault != "" {
-			p.refuse(d, "", "rename the target", "the name `%s` %s", part, fault)
-		}
-	}
-	if other := p.draftOf(d.Name); other != nil {
-		p.refuse(d, "", "give each target a table of its own", "the targets `%s` and `%s` are both the table `%s`", other.spec.Name, d.spec.Name, d.Name)
-	}
-	if strings.HasPrefix(d.Name.Schema, "pg_") {
-		p.refuse(d, "", "put the target in another schema", "the schema `%s` is reserved", d.Name.Schema)
-	}
-	if d.Name.Schema == p.settings.StateSchema && isStateTable(d.Name.Name) {
-		p.refuse(d, "", "put the target in another schema, or name another `state_schema`", "the name `%s` is reserved for ferry's state", d.Name)
-	}
-}
-
-// isStateTable reports whether the sink or the state store may give that name to a table of its own.
-func isStateTable(name string) bool {
-	return strings.HasPrefix(name, "sink_") ||
-		slices.Contains([]string{"format", "runs", "run_values", "owners", "claims", "partitions", "dead_letters", "ids", "id_maps", "entries"}, name)
-}
-
-func (p *planner) checkColumnNames(d *draft) {
-	const help = "give the column another name under `columns:`, or leave it out with `except`"
-	seen := map[string]bool{}
-	for _, column := range d.spec.Columns {
-		fault := nameFault(column.Name)
-		switch {
-		case seen[column.Name]:
-			fault = "is used twice"
-		case slices.Contains([]string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}, column.Name):
-			fault = "is that of a system column"
-		}
-		if seen[column.Name] = true; fault != "" {
-			p.refuse(d, column.Name, help, "in `%s`, the column name `%s` %s", d.spec.Name, strings.ReplaceAll(column.Name, "\x00", `\0`), fault)
-		}
-	}
-	if len(d.spec.Columns) > maxColumns {
-		p.refuse(d, "", "name the columns to keep, and gather the others with `$rest`",
-			"`%s` has %d columns, and PostgreSQL allows %d", d.spec.Name, len(d.spec.Columns), maxColumns)
-	}
-}
-
-func nameFault(name string) string {
-	switch {
-	case name == "":
-		return "is empty"
-	case strings.ContainsRune(name, 0):
-		return "holds a NUL character"
-	case !utf8.ValidString(name):
-		return "is not valid UTF-8"
-	case len(name) > session.MaxNameBytes:
-		return fmt.Sprintf("has %d bytes, and PostgreSQL would cut it to %d", len(name), session.MaxNameBytes)
-	}
-	return ""
 }
 
 func (p *planner) checkDatabase() {
@@ -260,7 +198,7 @@ func (p *planner) checkScratch(d *draft) {
 	if (d.Indirect() || d.takesChanges()) && !p.database.CanTemp {
 		p.refuse(d, "", "grant TEMPORARY on the database", "loading `%s` takes a temporary table, which this user may not create", d.spec.Name)
 	}
-	if d.Claims && p.found.Records && !d.Staged && !p.canCreateIn(p.settings.StateSchema) {
+	if d.TracksKeys && p.found.Records && !d.Staged && !p.canCreateIn(p.settings.StateSchema) {
 		p.problems = append(p.problems, p.stateSchemaProblem())
 	}
 }
@@ -268,7 +206,7 @@ func (p *planner) checkScratch(d *draft) {
 // Indirect reports whether rows must pass through a temporary table, as COPY alone won't do.
 func (t *Table) Indirect() bool {
 	stored := slices.ContainsFunc(t.Columns, func(c Column) bool { return !c.Generated && !c.Absent })
-	return t.Merges || t.Claims || t.SeekKeys || t.RowSecurity || t.FiresRules && !t.Staged || !stored ||
+	return t.Merges || t.TracksKeys || t.SeekKeys || t.RowSecurity || t.FiresRules && !t.Staged || !stored ||
 		slices.ContainsFunc(t.Columns, func(c Column) bool { return c.Codec.Carrier != "" || c.Default != "" }) ||
 		slices.ContainsFunc(t.ForeignKeys, func(k ForeignKey) bool { return k.AtStaging })
 }
@@ -277,7 +215,7 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 	plans := make([]registry.TargetPlan, len(p.drafts))
 	for _, d := range p.drafts {
 		p.forecast(d)
-		d.settleSteps()
+		d.moveEarlySteps()
 	}
 	p.placeEarlyKeys()
 	for i, d := range p.drafts {
@@ -285,8 +223,8 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 			column := &d.Columns[n]
 			column.Codec, column.Typed = column.Codec.Into(p.database.Version), column.Typed.Into(p.database.Version)
 		}
-		d.Place, d.Filled = i, d.plan.HadRows && len(d.fillings) > 0
-		d.Apart = d.existing == nil && len(d.Shared) == 0 && !d.entangled && !ddl.MayClashWithArrayType(d.Name.Name)
+		d.Place, d.KeepsFieldMaps = i, d.plan.HadRows && len(d.fieldMaps) > 0
+		d.Independent = d.existing == nil && len(d.Shared) == 0 && !d.needsOrder && !ddl.MayClashWithArrayType(d.Name.Name)
 		d.markLoose()
 		d.show()
 		detail, err := json.Marshal(&d.Table)
@@ -297,7 +235,7 @@ func (p *planner) plans() ([]registry.TargetPlan, error) {
 		if err != nil {
 			return nil, err
 		}
-		d.plan.Detail, d.plan.Owes = detail, books.WithSteps(owes, d.spec.Inherited)
+		d.plan.Detail, d.plan.Owes = detail, owntables.WithSteps(owes, d.spec.Inherited)
 		plans[i] = d.plan
 	}
 	return plans, nil
@@ -311,8 +249,8 @@ func (d *draft) needsUserPath() bool {
 	return like != nil && like.MayInline() && !wire.PrintsNames(like)
 }
 
-// settleSteps moves the early steps before the load.
-func (d *draft) settleSteps() {
+// moveEarlySteps moves the steps that must run before the load into Prepare.
+func (d *draft) moveEarlySteps() {
 	d.Steps = slices.DeleteFunc(d.Steps, func(step Step) bool {
 		if d.early[step.Name] {
 			d.Prepare = append(d.Prepare, step.statements()...)

@@ -114,7 +114,8 @@ func (ix portableIndex) columns() (names []string) {
 // isPlain reports whether it is over whole columns, in all rows.
 func (ix portableIndex) isPlain() bool { return ix.where == "" && !slices.Contains(ix.columns(), "") }
 
-// bodies returns its definition from USING on. If an entry may be too long for that, it also returns one that takes any.
+// bodies returns the index's definition from USING on. If a value may be too long for a B-tree entry, roomy is a fallback that
+// indexes hashes.
 func (ix portableIndex) bodies(version int) (body, roomy string) {
 	first := ix.parts[0]
 	if !ix.unique && first.column != "" && first.kind == registry.KindJSON {
@@ -160,8 +161,8 @@ func (part indexPart) digest() string {
 	return "sha256(decode(replace(" + text + ", chr(92), repeat(chr(92), 2)), 'escape'))"
 }
 
-// settle records the fate of an index that is here in some form.
-func (d *draft) settle(r rules.Rule) {
+// keepPortable marks another system's index as kept, or as lost if PostgreSQL can only approximate it.
+func (d *draft) keepPortable(r rules.Rule) {
 	if d.keep(r); r.Index.Inexact {
 		d.lose(r, obstacle{why: "the index here only compares values exactly, and the source's does more"})
 	}
@@ -173,7 +174,7 @@ func (p *planner) carryPortableIndexes(d *draft) {
 		if !ok {
 			continue
 		}
-		d.settle(r)
+		d.keepPortable(r)
 		if key := d.spec.Key; ix.isPlain() && (sameSet(key, ix.columns()) || !ix.unique && startsWith(key, ix.columns())) {
 			continue
 		}

@@ -55,7 +55,7 @@ func (p *planner) reference(d *draft, key ForeignKey, enforced bool) {
 	}
 }
 
-// canLoadFirst reports whether the rows of to can be there before those of from, given the order settled so far.
+// canLoadFirst reports whether to can be loaded before from, given the order that earlier foreign keys have forced.
 func (p *planner) canLoadFirst(to, from *draft) bool {
 	if to.spec.Flow == from.spec.Flow {
 		return slices.Index(p.drafts, to) < slices.Index(p.drafts, from)
@@ -74,7 +74,7 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 		Table: Relation{relation.Name, relation.Kind == catalog.PartitionedTable}, Name: constraint.Name, Columns: constraint.Columns,
 		To: Relation{constraint.References, constraint.ToPartitioned}, ToColumns: constraint.ReferencedColumns, MatchFull: constraint.MatchFull,
 		Definition: strings.TrimSuffix(constraint.Definition, " NOT VALID"), Comment: constraint.Comment, NotValid: constraint.NotValid,
-		Silenced: d.SkipTriggers,
+		SkippedInLoad: d.SkipTriggers,
 	}
 	if constraint.Derived || ddl.Has(constraint.Definition, "PERIOD") { // left to the server
 		if relation == d.existing && (relation.IsPartition || !constraint.Derived) {
@@ -90,7 +90,7 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 	enforced := false
 	switch {
 	case !ddl.IsEnforced(key.Definition): // it refuses no row, and only keeps its tables from being truncated apart
-		key.Silenced = false
+		key.SkippedInLoad = false
 		d.ForeignKeys = append(d.ForeignKeys, key)
 		return
 	case (d.spec.Followed || !d.plan.HadRows && d.spec.Mode != registry.ModeSync) && p.settings.ForeignKeys != "enforce" && relation.Can.Own && constraint.CanReference:
@@ -112,7 +112,7 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 				"`%s` refers to itself by `%s`, which is enforced, so a row that comes before the one that it refers to is rejected", d.spec.Name, key.Name)
 		}
 	}
-	if key.Silenced && !constraint.CanFollow {
+	if key.SkippedInLoad && !constraint.CanFollow {
 		p.refuse(d, "", "grant SELECT on it", "this user may not read `%s`, to check `%s` of `%s` after skipping triggers", key.To.Name, key.Name, d.spec.Name)
 	}
 	p.reference(d, key, enforced || d.spec.Followed && !key.Pending)
@@ -286,7 +286,7 @@ func (d *draft) kindOf(column string) (kind registry.Kind, special string) {
 
 func newKey(d *draft, name string, columns []string, to Relation, toColumns []string) ForeignKey {
 	return ForeignKey{
-		Table: d.Relation, Name: name, Columns: columns, To: to, ToColumns: toColumns, Silenced: d.SkipTriggers,
+		Table: d.Relation, Name: name, Columns: columns, To: to, ToColumns: toColumns, SkippedInLoad: d.SkipTriggers,
 		Definition: "FOREIGN KEY (" + session.QuoteAll(columns) + ") REFERENCES " + to.Name.SQL() + " (" + session.QuoteAll(toColumns) + ")",
 	}
 }
@@ -315,7 +315,7 @@ func (p *planner) placeEarlyKeys() {
 	for _, key := range p.earlyKeys {
 		last := p.drafts[max(slices.Index(p.drafts, key.from), slices.Index(p.drafts, key.to))]
 		last.Prepare = append(last.Prepare, key.sql)
-		key.from.entangled, key.to.entangled = true, true
+		key.from.needsOrder, key.to.needsOrder = true, true
 	}
 }
 
@@ -350,7 +350,8 @@ func (p *planner) checkReferrers(d *draft) {
 	}
 }
 
-// makesWayFor reports whether d's rows, or its foreign key, are gone when the rows of to are deleted.
+// makesWayFor reports whether the rows of to can be deleted despite d's foreign key, because by then that key is dropped or d's
+// rows are deleted too.
 func (d *draft) makesWayFor(to *draft, key catalog.Constraint) bool {
 	if slices.Contains(d.Prepare, DropConstraint(key.Table, key.Name)) {
 		return true

@@ -17,7 +17,7 @@ import (
 
 // This file decides which of a source's rules a new table can have. The engine counts the others, or refuses the plan.
 
-// sourceRules is a draft's share of that.
+// sourceRules is the part of a draft that tracks the source's rules.
 type sourceRules struct {
 	// origin is the draft's source with what its rules need. It is empty unless that is in PostgreSQL.
 	origin rules.Table
@@ -25,9 +25,9 @@ type sourceRules struct {
 	rules []rules.Rule
 	// changed has the source's columns that are here with other values.
 	changed map[string]bool
-	// relocated has those that lose their collation, and the rules that are carried into another locale, by name.
+	// relocated names the columns that lose their collation, and the rules that are carried into another locale.
 	relocated map[string]bool
-	// bare has the columns of CREATE TABLE with no rule, and probes what is to be tried on such a table.
+	// bare has the column definitions with no default or constraint. probes are the definitions to try on such a table; see trial.go.
 	bare   []string
 	probes []probe
 	// earlyBodies has the name and the definition of each unique index that is built before the load.

@@ -99,7 +99,7 @@ func (p *planner) readByPolicy(d *draft, r rules.Rule) (last *draft, _ obstacle)
 		if other.source == nil || other.source.Name != name || slices.ContainsFunc(other.source.Columns, func(c catalog.Column) bool { return !other.keepsNames([]string{c.Name}) }) {
 			return d, obstacle{why: "it reads `" + name.String() + "`, which this run reshapes"}
 		}
-		d.entangled, other.entangled = true, true
+		d.needsOrder, other.needsOrder = true, true
 		if slices.Index(p.drafts, other) > slices.Index(p.drafts, last) {
 			last = other
 		}
@@ -117,7 +117,7 @@ func (p *planner) protectSideTables(d *draft) {
 	if d.plan.RowSecurity && d.Staged {
 		d.Prepare = append(d.Prepare, enableRowSecurity(StagingName(p.settings.StateSchema, d.Name)))
 	}
-	if d.plan.RowSecurity && d.Claims {
-		d.Prepare = append(d.Prepare, enableRowSecurity(ClaimsName(p.settings.StateSchema, d.Name)))
+	if d.plan.RowSecurity && d.TracksKeys {
+		d.Prepare = append(d.Prepare, enableRowSecurity(SeenKeysName(p.settings.StateSchema, d.Name)))
 	}
 }

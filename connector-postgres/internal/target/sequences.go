@@ -95,7 +95,7 @@ func (p *planner) shareSequence(d *draft, sequence *catalog.Sequence, definition
 		p.sequences[id] = placed
 	}
 	if owner := p.sequences[id].owner; owner != nil && owner != d {
-		owner.entangled = true
+		owner.needsOrder = true
 	}
 	return p.sequences[id].name
 }

@@ -81,16 +81,17 @@ func (p *planner) names(schema string) ddl.Names {
 
 // share plans the creation of an object, once. what is its kind and quoted name.
 func (p *planner) share(d *draft, what, definition string) {
-	p.plant(d, probe{key: what, sql: strings.TrimSpace("CREATE " + what + " " + definition)}, "DROP "+what)
+	p.addShared(d, probe{key: what, sql: strings.TrimSpace("CREATE " + what + " " + definition)}, "DROP "+what)
 }
 
-// plant is share for an object whose statements are spelled out. A trial finds out about one that is optional.
-func (p *planner) plant(d *draft, object probe, drop string) {
+// addShared is share for an object whose CREATE and DROP are given in full. An optional object is tried first, and left out if the
+// server refuses it.
+func (p *planner) addShared(d *draft, object probe, drop string) {
 	if p.planned[object.key] {
 		return
 	}
 	p.planned[object.key], object.kept, object.of = true, true, d
-	p.script, p.doubtful = append(p.script, object), p.doubtful || object.optional || p.otherVersion(d)
+	p.script, p.needsTrial = append(p.script, object), p.needsTrial || object.optional || p.otherVersion(d)
 	d.Shared = append(d.Shared, Object{Create: object.sql, Drop: drop})
 }
 
@@ -109,7 +110,7 @@ func (p *planner) provideSchema(d *draft, schema string) {
 	case !p.canCreateIn(schema):
 		p.refuse(d, "", "create the schema, or grant CREATE on the database", "there is no schema `%s`, and this user may not create it", schema)
 	case !exists:
-		p.plant(d, probe{key: what, sql: "CREATE SCHEMA IF NOT EXISTS " + session.Quote(schema)}, "DROP "+what)
+		p.addShared(d, probe{key: what, sql: "CREATE SCHEMA IF NOT EXISTS " + session.Quote(schema)}, "DROP "+what)
 	}
 	p.planned[what] = true
 }
@@ -118,7 +119,7 @@ func (p *planner) provideSchema(d *draft, schema string) {
 func (p *planner) provideExtension(d *draft, name, schema string) (string, bool) {
 	extension := p.database.Extensions[name]
 	if extension.Schema != "" || !p.canInstall(name) {
-		p.doubtful = p.doubtful || p.otherVersion(d)
+		p.needsTrial = p.needsTrial || p.otherVersion(d)
 		return extension.Schema, extension.Schema != ""
 	}
 	what := "EXTENSION " + session.Quote(name)
@@ -152,7 +153,7 @@ func (p *planner) provideCollation(d *draft, collation *catalog.Collation) (clau
 			return "", obstacle{fmt.Sprintf("this server has no collation like `%s`", name.Name), "install its locale on the server"}
 		}
 		p.provideSchema(d, name.Schema)
-		p.plant(d, probe{key: what, sql: "CREATE " + what + " (" + collation.Options + ")", optional: true}, "DROP "+what)
+		p.addShared(d, probe{key: what, sql: "CREATE " + what + " (" + collation.Options + ")", optional: true}, "DROP "+what)
 	}
 	d.renames.Objects[collation.Name] = name
 	return " COLLATE " + name.SQL(), obstacle{}

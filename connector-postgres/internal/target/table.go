@@ -1,15 +1,22 @@
-// Package target plans a load: it holds a run's specs against the database, and decides on the
-// columns, the DDL and the checks of each target. It writes nothing.
+// Package target plans a load. It compares a run's target specs with the database, and decides on each target's columns, DDL and
+// checks. It commits nothing.
 //
-// [Plan] gives a [Table] for each target, which travels as the Detail of its plan.
+// [Plan] returns a [Table] for each target, as the Detail of its plan. Package sink carries that out. The work is split up like
+// this:
+//
+//   - plan.go runs the stages, and facts.go reads the catalog for them.
+//   - create.go plans a new table. shared.go, functions.go and sequences.go provide what it needs, and rules.go decides which of
+//     the source's rules it can have. trial.go tries DDL that the server may refuse.
+//   - fit.go checks a table that exists, and triggers.go what writing to it would fire.
+//   - keys.go plans how duplicate keys are caught, and references.go when foreign keys are enforced.
 package target
 
 import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/wire"
 	"github.com/ferry-migrate/ferry/registry"
@@ -21,8 +28,9 @@ type Table struct {
 	Relation
 	// Place is the target's place in the plan. Its DDL may need that of earlier ones.
 	Place int `json:"place,omitempty"`
-	// Apart means that its DDL changes no other table, and that no other's needs it.
-	Apart bool `json:"apart,omitempty"`
+	// Independent means that the table can be created in parallel with others: its DDL changes no other table, and no other's needs
+	// it.
+	Independent bool `json:"apart,omitempty"`
 	// OID is that of a table that exists.
 	OID uint32 `json:"oid,omitempty"`
 
@@ -44,21 +52,22 @@ type Table struct {
 	// Staged means that rows wait in a staging table, from which Publish copies these columns.
 	Staged  bool     `json:"staged,omitempty"`
 	Publish []string `json:"publish,omitempty"`
-	// Claims means that each key is also written to a table of the run's, whose index refuses a second one.
-	Claims bool `json:"claims,omitempty"`
-	// SeekKeys means that no index would refuse a key that the table already has.
+	// TracksKeys means that no index of the target catches two records with one key. Each key is then also written to a table of seen
+	// keys, which has a unique index.
+	TracksKeys bool `json:"claims,omitempty"`
+	// SeekKeys means that each partition must look for its keys among the table's older rows, since no index would refuse a duplicate.
 	SeekKeys bool `json:"seek_keys,omitempty"`
-	// Merges means that a row takes the place of the one with its key.
+	// Merges means that a row replaces the stored one with its key, by INSERT ON CONFLICT.
 	Merges bool `json:"merges,omitempty"`
 	// Rewrites means that a followed table's rows can be found by key and written with no temporary table. Whole means that
 	// the flow gives all of their columns, so that deleting one and inserting it again loses nothing.
 	Rewrites bool `json:"rewrites,omitempty"`
 	Whole    bool `json:"whole,omitempty"`
-	// Cleared are the columns that go back to their defaults then, although the flow does not give them.
-	Cleared []string       `json:"cleared,omitempty"`
-	Filling *books.Filling `json:"filling,omitempty"`
-	// Filled means that the table may still hold what the fillings in its record tell of.
-	Filled bool `json:"filled,omitempty"`
+	// Cleared are the columns whose document fields are gone. An upsert or a sync resets them to their defaults; see vanished.go.
+	Cleared  []string            `json:"cleared,omitempty"`
+	FieldMap *owntables.FieldMap `json:"filling,omitempty"`
+	// KeepsFieldMaps means that the table still has rows from earlier runs, so the field maps in its target record still apply.
+	KeepsFieldMaps bool `json:"filled,omitempty"`
 	// UserPath means that reading the table takes the role's search path.
 	UserPath bool `json:"user_path,omitempty"`
 	// RowSecurity means that policies apply, which COPY can't honour.
@@ -69,9 +78,10 @@ type Table struct {
 	FiresRules bool `json:"fires_rules,omitempty"`
 	// Unchecked are the unique keys that skipping triggers leaves unchecked.
 	Unchecked [][]string `json:"unchecked,omitempty"`
-	// Quiet and Unforced mark a carried table whose owner switches off its triggers and rules, and its forced row security. See [session.Lifted].
-	Quiet    bool `json:"quiet,omitempty"`
-	Unforced bool `json:"unforced,omitempty"`
+	// TriggersOff and Unforced are for a carried table. Each of the sink's transactions switches off its triggers and rules, or its
+	// forced row security, and switches them on again before it commits. See [session.Lifted].
+	TriggersOff bool `json:"quiet,omitempty"`
+	Unforced    bool `json:"unforced,omitempty"`
 	// Deferred means that some check may wait for the commit.
 	Deferred bool `json:"deferred,omitempty"`
 }
@@ -95,7 +105,7 @@ type Column struct {
 	Name  string     `json:"name"`
 	SQL   string     `json:"sql"`
 	Codec wire.Codec `json:"codec"`
-	// Typed takes the place of a native Codec if an accepted change has the column computed.
+	// Typed replaces a native Codec if `resume --accept-changes` turns a copied column into a computed one.
 	Typed wire.Codec `json:"typed,omitzero"`
 	// Generated means that the server computes the value, and Fixed that it lets no UPDATE set it.
 	Generated bool `json:"generated,omitempty"`
@@ -161,9 +171,10 @@ type ForeignKey struct {
 	Pending bool `json:"pending,omitempty"`
 	// NotValid means that it was NOT VALID and stays so.
 	NotValid bool `json:"not_valid,omitempty"`
-	// Silenced means that it checks nothing during the load, as triggers are skipped.
-	Silenced bool `json:"silenced,omitempty"`
-	// AtStaging means that a query checks the staged rows that meet Bound, against other staged rows if ToStaged.
+	// SkippedInLoad means that the server doesn't check the key during the load, because triggers are skipped.
+	SkippedInLoad bool `json:"silenced,omitempty"`
+	// AtStaging means that a query checks the key as rows are staged. Bound limits it to one partition's rows. ToStaged means that the
+	// parent is being replaced too, so the query looks in the parent's staging table.
 	AtStaging bool   `json:"at_staging,omitempty"`
 	Bound     string `json:"bound,omitempty"`
 	ToStaged  bool   `json:"to_staged,omitempty"`
@@ -213,11 +224,12 @@ type Position struct {
 	Column string `json:"column,omitempty"`
 	// Source is the last value that the source's sequence gave out, if that is known.
 	Source *int64 `json:"source,omitempty"`
-	// Follows means that the sequence goes where the source's stands, whatever Column holds. That is Origin, in Connection.
+	// Follows means that the sequence goes to the position of the source's, whatever Column holds. Origin and Connection name the
+	// source's.
 	Follows    bool   `json:"follows,omitempty"`
 	Origin     string `json:"origin,omitempty"`
 	Connection string `json:"connection,omitempty"`
-	// Spent means that the source's has no next value either. Limit, if set, is the furthest value that Column can hold.
+	// Spent means that the source's sequence is used up too. Limit, if set, is the furthest value that Column can hold.
 	Spent bool  `json:"spent,omitempty"`
 	Limit int64 `json:"limit,omitempty"`
 }

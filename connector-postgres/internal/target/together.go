@@ -49,7 +49,7 @@ func (p *planner) groups() (groups [][]*draft) {
 
 // locks counts those that a transaction takes for the table: ferry's own, and one for each table and index, staging's too.
 func (d *draft) locks() int {
-	own := max(d.effects.Relations, 1) + len(d.Steps)
+	own := max(d.hooks.Relations, 1) + len(d.Steps)
 	if d.Staged {
 		return 1 + own + min(own, 1+len(d.Constraints))
 	}
@@ -71,7 +71,7 @@ func (p *planner) checkLocks(group []*draft) {
 
 // checkPublications refuses the updates and deletes that a publication would make the server refuse.
 func (p *planner) checkPublications(d *draft) {
-	events, publications := d.events(), d.effects.Unpublishable
+	events, publications := d.events(), d.hooks.Unpublishable
 	if d.spec.Mode == registry.ModeUpsert && !d.Merges && !d.spec.Followed {
 		events &^= Update
 	}
@@ -81,7 +81,7 @@ func (p *planner) checkPublications(d *draft) {
 	if d.existing == nil && len(d.plan.Key) == 0 {
 		publications = p.limits.Publications[d.Name.Schema]
 	}
-	if names := reacting(publications, events, "A"); len(names) > 0 {
+	if names := hookNames(publications, events, "A"); len(names) > 0 {
 		help := "give it a primary key, or run: ALTER TABLE " + d.Name.SQL() + " REPLICA IDENTITY FULL"
 		if d.existing == nil {
 			help = "give it a `key:`, or create it beforehand with REPLICA IDENTITY FULL"

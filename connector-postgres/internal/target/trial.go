@@ -9,40 +9,41 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/rules"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Only a server can say whether it takes a definition from another version, or over columns of other types. So a plan in doubt
-// tries its DDL on empty tables, in a transaction that it rolls back, and is made again without what failed.
+// Only the server can say whether it accepts a definition from another version, or one over columns of other types. So the planner
+// tries such DDL on empty tables, in a transaction that it rolls back. If something fails, it plans again without that.
 
-// trials is a planner's share of that.
+// trials is the part of a planner that tracks what to try.
 type trials struct {
 	// refused has what earlier trials found, by the key of the probe.
 	refused map[string]obstacle
 	// script has the shared objects in order, and between them the probes of domains' rules.
 	script []probe
-	// doubtful means that some shared object may fail.
-	doubtful bool
+	// needsTrial means that the server may refuse some shared object.
+	needsTrial bool
 }
 
 // probe is DDL to try.
 type probe struct {
 	key, sql string
-	// kept means that later probes may need what it makes. With no way to do without it, its failure refuses the plan.
+	// kept means that the probe is not rolled back at once, since later ones may need what it makes. If such a probe fails, the plan
+	// is refused, unless it is optional.
 	kept, optional bool
 	of             *draft
 }
 
 // Plan is [registry.Sink]'s.
-func Plan(ctx context.Context, b books.Books, settings Settings, specs []registry.TargetSpec) ([]registry.TargetPlan, error) {
+func Plan(ctx context.Context, own owntables.Schema, settings Settings, specs []registry.TargetSpec) ([]registry.TargetPlan, error) {
 	refused := map[string]obstacle{}
 	for {
 		known := len(refused)
-		p := &planner{books: b, settings: settings, waitsFor: map[string][]string{}, trials: trials{refused: refused}}
+		p := &planner{own: own, settings: settings, waitsFor: map[string][]string{}, trials: trials{refused: refused}}
 		plans, err := p.decide(ctx, specs)
 		if err == nil {
 			err = p.try(ctx)
@@ -70,8 +71,8 @@ func (d *draft) trialKey(r rules.Rule) string {
 	return d.spec.Name + " " + string(r.Kind) + " " + r.Name
 }
 
-// doubts reports whether a rule's definition may fail here, although all that it names is here.
-func (p *planner) doubts(d *draft, r rules.Rule) bool {
+// mayFail reports whether the server may refuse a rule's definition, although everything that it names exists here.
+func (p *planner) mayFail(d *draft, r rules.Rule) bool {
 	return p.otherVersion(d) || len(r.Uses.Others) > 0 || r.Bounded || d.changes(r.Fields)
 }
 
@@ -81,15 +82,15 @@ func (p *planner) otherVersion(d *draft) bool {
 
 // probe has a rule tried on the table's bare columns, if it is in doubt.
 func (p *planner) probe(d *draft, r rules.Rule, sql string) {
-	if p.doubts(d, r) {
+	if p.mayFail(d, r) {
 		d.probes = append(d.probes, probe{key: d.trialKey(r), sql: sql})
 	}
 }
 
 // try adds to p.refused, or returns a refusal.
 func (p *planner) try(ctx context.Context) error {
-	inDoubt := slices.DeleteFunc(slices.Clone(p.drafts), func(d *draft) bool { return len(d.probes) == 0 })
-	if len(inDoubt) == 0 && !p.doubtful || !p.writes() {
+	toTry := slices.DeleteFunc(slices.Clone(p.drafts), func(d *draft) bool { return len(d.probes) == 0 })
+	if len(toTry) == 0 && !p.needsTrial || !p.writes() {
 		return nil
 	}
 	mode := session.Mode{UserPath: true}
@@ -97,15 +98,15 @@ func (p *planner) try(ctx context.Context) error {
 		mode.Schemas = append(mode.Schemas, d.Schemas...)
 	}
 	mode.Schemas = slices.Compact(slices.Sorted(slices.Values(mode.Schemas)))
-	tx, _, err := p.books.DB.Begin(ctx, mode)
+	tx, _, err := p.own.DB.Begin(ctx, mode)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback(ctx)
 	known := len(p.refused)
 	if err = p.tryShared(ctx, tx); err == nil && len(p.refused) == known && len(p.problems) == 0 {
-		for i := 0; i < len(inDoubt) && err == nil; i++ {
-			err = p.tryTable(ctx, tx, inDoubt[i])
+		for i := 0; i < len(toTry) && err == nil; i++ {
+			err = p.tryTable(ctx, tx, toTry[i])
 		}
 		if err == nil {
 			err = p.findTextOnlyTypes(ctx, tx)
@@ -182,15 +183,15 @@ func attempt(ctx context.Context, tx *session.Tx, keep bool, statements ...strin
 		end = "RELEASE trial"
 	}
 	// The savepoint goes alone, since the server runs nothing of a script that it can't parse.
-	if _, err = books.Exec(ctx, tx, script[0]); err == nil {
-		_, err = books.Exec(ctx, tx, append(script[1:], end)...)
+	if _, err = owntables.Exec(ctx, tx, script[0]); err == nil {
+		_, err = owntables.Exec(ctx, tx, append(script[1:], end)...)
 	}
 	// These classes are about a statement: its feature, data, keys, schema, syntax, rights, size, or a library that it loads.
 	server, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || !slices.Contains([]string{"0A", "22", "23", "3F", "42", "54", "58"}, server.Code[:2]) {
 		return "", err
 	}
-	_, err = books.Exec(ctx, tx, undo)
+	_, err = owntables.Exec(ctx, tx, undo)
 	return server.Message, err
 }
 

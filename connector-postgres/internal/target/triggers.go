@@ -28,7 +28,7 @@ func (d *draft) events() Events {
 }
 
 // triggers names the triggers and rules that the load would fire, of the ones that are enabled in one of these ways.
-func (d *draft) triggers(enabled ...string) []string { return d.effects.Firing(d.events(), enabled...) }
+func (d *draft) triggers(enabled ...string) []string { return d.hooks.Firing(d.events(), enabled...) }
 
 func (p *planner) checkTriggers(d *draft) {
 	firing := d.triggers("O", "A")
@@ -36,7 +36,7 @@ func (p *planner) checkTriggers(d *draft) {
 	case len(firing) == 0:
 	case p.settings.Triggers == "fire":
 		d.Fires, d.Deferred = true, true // a constraint trigger may be deferred
-		d.FiresRules = len(reacting(d.effects.Rules, Insert, "O", "A")) > 0
+		d.FiresRules = len(hookNames(d.hooks.Rules, Insert, "O", "A")) > 0
 		d.note("the load fires %s", Listed(firing))
 	case p.settings.Triggers != "skip":
 		help := "set `triggers: fire` or `triggers: skip` on the connection"
@@ -46,7 +46,7 @@ func (p *planner) checkTriggers(d *draft) {
 			}
 		}
 		kinds := "triggers"
-		if len(reacting(d.effects.Rules, d.events(), "O", "A")) > 0 {
+		if len(hookNames(d.hooks.Rules, d.events(), "O", "A")) > 0 {
 			kinds = "triggers or rules"
 		}
 		p.refuse(d, "", help, "loading `%s` would fire its %s: %s", d.spec.Name, kinds, Listed(firing))
@@ -62,13 +62,13 @@ func (p *planner) checkTriggers(d *draft) {
 func (p *planner) checkRules(d *draft, group []*draft) {
 	var firing []string
 	if d.Fires {
-		firing = reacting(d.effects.Rules, d.events(), "O", "A")
+		firing = hookNames(d.hooks.Rules, d.events(), "O", "A")
 	}
 	if len(firing) > 0 && (d.takesChanges() || len(group) > 1) {
 		p.refuse(d, "", "set `triggers: skip`, or disable them for the load", "PostgreSQL can't fire the rules of `%s` in this mode: %s", d.spec.Name, Listed(firing))
 	}
 	// Even a rule on UPDATE that is disabled stands in the way.
-	if d.Merges && d.FiresRules || d.Merges && len(reacting(d.effects.Rules, Update, "O", "A", "R", "D")) > 0 {
+	if d.Merges && d.FiresRules || d.Merges && len(hookNames(d.hooks.Rules, Update, "O", "A", "R", "D")) > 0 {
 		p.refuse(d, "", "drop the rules for the load, or use `mode: sync` with `triggers: skip`", "PostgreSQL can't upsert into `%s`, which has rules", d.spec.Name)
 	}
 }

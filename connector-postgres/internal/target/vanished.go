@@ -3,31 +3,32 @@ package target
 import (
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// A field that no document has any longer drops out of an exhaustive target. An upsert or a sync would then
-// leave its old values, so the books record which columns each run filled from which fields.
+// If a flow takes all fields, and no document has some field any longer, the flow stops giving that column. An upsert or a sync
+// would then leave its old values in place. So the target record says which field each column was loaded from, and such a column
+// is cleared.
 
-// filling is nil unless the target's columns follow its documents.
-func (d *draft) filling() *books.Filling {
+// fieldMap is nil unless the target has a column for every field of its documents.
+func (d *draft) fieldMap() *owntables.FieldMap {
 	if !d.spec.Exhaustive || d.spec.Source == nil {
 		return nil
 	}
-	filling := &books.Filling{Flow: d.spec.Flow, Source: d.spec.Source.Identity, Paths: map[string][]string{}}
+	fieldMap := &owntables.FieldMap{Flow: d.spec.Flow, Source: d.spec.Source.Identity, Paths: map[string][]string{}}
 	for _, column := range d.spec.Columns {
 		if column.Path != nil {
-			filling.Paths[column.Name] = column.Path
+			fieldMap.Paths[column.Name] = column.Path
 		}
 	}
-	return filling
+	return fieldMap
 }
 
 // clearVanished has the load reset the columns of the fields that are known to be gone.
 func (d *draft) clearVanished() {
-	if d.Filling == nil || d.events()&Update == 0 || !d.plan.HadRows {
+	if d.FieldMap == nil || d.events()&Update == 0 || !d.plan.HadRows {
 		return
 	}
 	for _, column := range d.existing.Columns {
@@ -35,10 +36,10 @@ func (d *draft) clearVanished() {
 			continue
 		}
 		var gone, unseen bool
-		for _, was := range d.fillings {
+		for _, was := range d.fieldMaps {
 			if was.Flow == d.spec.Flow && was.Paths[column.Name] != nil {
 				found, certain := findField(d.spec.Source, was.Paths[column.Name])
-				unseen, gone = unseen || !found, gone || !found && certain && was.Source == d.Filling.Source
+				unseen, gone = unseen || !found, gone || !found && certain && was.Source == d.FieldMap.Source
 			}
 		}
 		switch {

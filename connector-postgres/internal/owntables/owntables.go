@@ -1,8 +1,14 @@
-// Package books keeps the sink's own tables in the state schema: a record for each target, and a
-// receipt for each partition.
+// Package owntables keeps the sink's own tables, in the state schema of the target database.
 //
-// A record gets another holder only in a transaction that holds its table's [Lock].
-package books
+// They hold a target record for each table that ferry has loaded, and a receipt for each partition that was written.
+//
+//   - To find or create them, use [Schema.Find] and [Schema.Create].
+//   - To read a table's record along with its catalog entry, use [Schema.Status].
+//   - To change anything, start with [Schema.Begin]. It takes advisory locks, and ends a frozen process that holds them.
+//
+// Most other methods return SQL and don't run it, so that the caller can commit it together with its own statements. A target
+// record gets another holder only in a transaction that holds the table's [TableLock].
+package owntables
 
 import (
 	"context"
@@ -22,7 +28,7 @@ import (
 // Format is the version of the tables here and of the plans that the sink hands out.
 const Format = 2
 
-// The tables. Only format 1 wrote entries.
+// The names of the tables. Only format 1 wrote entriesTable.
 const (
 	formatTable     = "sink_format"
 	recordsTable    = "sink_records"
@@ -36,18 +42,18 @@ const (
 	CarryStepsTable = "sink_carry_steps"
 )
 
-// Tables are the names of all the tables that the books may have.
+// Tables returns the names of all the tables that a [Schema] may hold.
 func Tables() []string {
 	return []string{formatTable, recordsTable, receiptsTable, shortfallsTable, reservationsTable, entriesTable, CarriesTable, CarryStepsTable}
 }
 
-// Books are the tables in one schema.
-type Books struct {
-	DB     *session.DB
-	Schema string
+// Schema is the schema that holds the sink's own tables.
+type Schema struct {
+	DB   *session.DB
+	Name string
 }
 
-func (b Books) table(name string) string { return catalog.Name{Schema: b.Schema, Name: name}.SQL() }
+func (s Schema) table(name string) string { return catalog.Name{Schema: s.Name, Name: name}.SQL() }
 
 // Exec runs statements in one round trip. With an error, it returns the results of those before it.
 func Exec(ctx context.Context, tx *session.Tx, statements ...string) ([]*pgconn.Result, error) {
@@ -75,14 +81,14 @@ func NameArray(names []catalog.Name) string {
 	return TextArray(quoted)
 }
 
-// Found says which of the books a database has.
+// Found says which of the sink's own tables a database has.
 type Found struct {
 	Records bool
 	// Entries are what format 1 kept in place of records.
 	Entries bool
 }
 
-// Access is the privileges that some work needs on the books.
+// Access lists the privileges that some work needs on the sink's own tables.
 type Access string
 
 // The kinds of access.
@@ -91,12 +97,12 @@ const (
 	Writing Access = "{SELECT,INSERT,UPDATE,DELETE}"
 )
 
-// Find looks for the books. It refuses those in a newer format, and those that the user has no such access to.
-func (b Books) Find(ctx context.Context, tx *session.Tx, access Access) (found Found, err error) {
+// Find looks for the sink's own tables. It fails if they are in a newer format, or if the user lacks the access.
+func (s Schema) Find(ctx context.Context, tx *session.Tx, access Access) (found Found, err error) {
 	results, err := Exec(ctx, tx, `SELECT relname, has_schema_privilege(n.oid, 'USAGE')
 			AND (SELECT bool_and(has_table_privilege(c.oid, needed)) FROM unnest('`+string(access)+`'::text[]) needed)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE relname = ANY (`+TextArray(Tables())+`::name[]) AND nspname = `+session.Literal(b.Schema))
+		WHERE relname = ANY (`+TextArray(Tables())+`::name[]) AND nspname = `+session.Literal(s.Name))
 	if err != nil {
 		return found, err
 	}
@@ -104,7 +110,7 @@ func (b Books) Find(ctx context.Context, tx *session.Tx, access Access) (found F
 	for _, row := range results[0].Rows {
 		if present = append(present, string(row[0])); string(row[1]) != "t" {
 			return found, registry.Refusal{{
-				Message: fmt.Sprintf("this user may not use ferry's tables in the schema `%s`", b.Schema),
+				Message: fmt.Sprintf("this user may not use ferry's tables in the schema `%s`", s.Name),
 				Help:    "grant all privileges on the schema and its tables, or name another schema with `state_schema`",
 			}}
 		}
@@ -112,30 +118,30 @@ func (b Books) Find(ctx context.Context, tx *session.Tx, access Access) (found F
 	if !slices.Contains(present, formatTable) {
 		return found, nil
 	}
-	results, err = Exec(ctx, tx, fmt.Sprintf("SELECT FROM %s WHERE version > %d", b.table(formatTable), Format))
+	results, err = Exec(ctx, tx, fmt.Sprintf("SELECT FROM %s WHERE version > %d", s.table(formatTable), Format))
 	if err == nil && results[0].CommandTag.RowsAffected() > 0 {
-		err = fmt.Errorf("schema `%s`: %w", b.Schema, registry.ErrNewerFormat)
+		err = fmt.Errorf("schema `%s`: %w", s.Name, registry.ErrNewerFormat)
 	}
 	return Found{Records: slices.Contains(present, recordsTable), Entries: slices.Contains(present, entriesTable)}, err
 }
 
 // Create makes the tables that are missing.
-func (b Books) Create(ctx context.Context) (found Found, err error) {
-	err = b.DB.InTx(ctx, session.Mode{}, func(tx *session.Tx) error {
-		if found, err = b.Find(ctx, tx, Writing); found.Records || err != nil {
+func (s Schema) Create(ctx context.Context) (found Found, err error) {
+	err = s.DB.InTx(ctx, session.Mode{}, func(tx *session.Tx) error {
+		if found, err = s.Find(ctx, tx, Writing); found.Records || err != nil {
 			return err
 		}
 		found.Records = true
-		// The state store creates the same schema under the same lock. The COMMIT goes along, so that
-		// a process that freezes can't hold it. IF NOT EXISTS would want the right to create a schema.
-		schema := "BEGIN IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = " + session.Literal(b.Schema) +
-			") THEN CREATE SCHEMA " + session.Quote(b.Schema) + "; END IF; END"
+		// The state store creates the same schema under the same lock. COMMIT is sent in the same round trip, so a process that freezes
+		// can't keep the lock. CREATE SCHEMA IF NOT EXISTS would need the right to create a schema even if it exists.
+		schema := "BEGIN IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = " + session.Literal(s.Name) +
+			") THEN CREATE SCHEMA " + session.Quote(s.Name) + "; END IF; END"
 		create := func(name, columns string) string {
-			return "CREATE TABLE IF NOT EXISTS " + b.table(name) + " (" + columns + ")"
+			return "CREATE TABLE IF NOT EXISTS " + s.table(name) + " (" + columns + ")"
 		}
 		_, err := Exec(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('ferry schema'))", "DO "+session.Literal(schema),
 			create(formatTable, "version int PRIMARY KEY"),
-			fmt.Sprintf("INSERT INTO %s VALUES (%d) ON CONFLICT DO NOTHING", b.table(formatTable), Format),
+			fmt.Sprintf("INSERT INTO %s VALUES (%d) ON CONFLICT DO NOTHING", s.table(formatTable), Format),
 			// The engine's part is bytes, since the database's encoding may lack some of its characters.
 			create(recordsTable, `target text PRIMARY KEY, turn bigint NOT NULL, run text NOT NULL, holder text NOT NULL,
 				prepared json, published bool NOT NULL, owed json, engine bytea, sink bytea`),
@@ -150,42 +156,42 @@ func (b Books) Create(ctx context.Context) (found Found, err error) {
 }
 
 // Reservations is the quoted name of the table in which the sink stores the ids that it takes from sequences.
-func (b Books) Reservations() string { return b.table(reservationsTable) }
+func (s Schema) Reservations() string { return s.table(reservationsTable) }
 
-// Receipt is the statement that records a partition as written.
-func (b Books) Receipt(id registry.PartitionID, summary registry.WriteSummary) (string, error) {
+// Receipt returns the statement that marks a partition as written.
+func (s Schema) Receipt(id registry.PartitionID, summary registry.WriteSummary) (string, error) {
 	encoded, err := json.Marshal(summary)
 	return fmt.Sprintf("INSERT INTO %s VALUES (%s, %s, %d, %s)",
-		b.table(receiptsTable), session.Literal(id.Run), session.Literal(id.Flow), id.Index, session.Literal(string(encoded))), err
+		s.table(receiptsTable), session.Literal(id.Run), session.Literal(id.Flow), id.Index, session.Literal(string(encoded))), err
 }
 
 // FindReceipt is the query for a partition's summary, as JSON.
-func (b Books) FindReceipt(id registry.PartitionID) string {
-	return "SELECT summary FROM " + b.table(receiptsTable) + " WHERE run = " + session.Literal(id.Run) +
+func (s Schema) FindReceipt(id registry.PartitionID) string {
+	return "SELECT summary FROM " + s.table(receiptsTable) + " WHERE run = " + session.Literal(id.Run) +
 		" AND flow = " + session.Literal(id.Flow) + " AND part = " + strconv.Itoa(id.Index)
 }
 
 // ForgetReceipts is the statement that removes a flow's receipts.
-func (b Books) ForgetReceipts(run, flow string) string {
-	return "DELETE FROM " + b.table(receiptsTable) + " WHERE run = " + session.Literal(run) + " AND flow = " + session.Literal(flow)
+func (s Schema) ForgetReceipts(run, flow string) string {
+	return "DELETE FROM " + s.table(receiptsTable) + " WHERE run = " + session.Literal(run) + " AND flow = " + session.Literal(flow)
 }
 
 // ForgetPastRuns returns the statements that remove what was kept for runs that no longer have a target.
-func (b Books) ForgetPastRuns(found Found) []string {
-	past := " WHERE run NOT IN (SELECT run FROM " + b.table(recordsTable) + ")"
+func (s Schema) ForgetPastRuns(found Found) []string {
+	past := " WHERE run NOT IN (SELECT run FROM " + s.table(recordsTable) + ")"
 	if found.Entries {
-		past += " AND run NOT IN (SELECT run FROM " + b.table(entriesTable) + " WHERE taken_by IS NULL)"
+		past += " AND run NOT IN (SELECT run FROM " + s.table(entriesTable) + " WHERE taken_by IS NULL)"
 	}
-	return []string{"DELETE FROM " + b.table(receiptsTable) + past, "DELETE FROM " + b.table(shortfallsTable) + past}
+	return []string{"DELETE FROM " + s.table(receiptsTable) + past, "DELETE FROM " + s.table(shortfallsTable) + past}
 }
 
-// Shortfall is the statement that records how many of a partition's rows a table took without storing them.
-func (b Books) Shortfall(id registry.PartitionID, name catalog.Name, missing int64) string {
+// Shortfall returns the statement that stores how many of a partition's rows a trigger or rule discarded.
+func (s Schema) Shortfall(id registry.PartitionID, name catalog.Name, missing int64) string {
 	return fmt.Sprintf("INSERT INTO %s AS s VALUES (%s, %s, %d, %d) ON CONFLICT (run, target, part) DO UPDATE SET missing = s.missing + excluded.missing",
-		b.table(shortfallsTable), session.Literal(id.Run), session.Literal(name.SQL()), id.Index, missing)
+		s.table(shortfallsTable), session.Literal(id.Run), session.Literal(name.SQL()), id.Index, missing)
 }
 
 // Shortfalls is the query for a run's shortfalls: each table's quoted name, and its missing rows.
-func (b Books) Shortfalls(run string) string {
-	return "SELECT target, sum(missing) FROM " + b.table(shortfallsTable) + " WHERE run = " + session.Literal(run) + " GROUP BY target"
+func (s Schema) Shortfalls(run string) string {
+	return "SELECT target, sum(missing) FROM " + s.table(shortfallsTable) + " WHERE run = " + session.Literal(run) + " GROUP BY target"
 }

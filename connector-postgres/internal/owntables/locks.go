@@ -1,4 +1,4 @@
-package books
+package owntables
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// patience is how long a transaction may stay in the way before it counts as frozen.
+	// patience is how long to wait for an advisory lock before its holder is taken for frozen.
 	patience = time.Second
 	// lockWait bounds all other waits.
 	lockWait  = "'30s'"
@@ -78,21 +78,22 @@ func evictingSQL(locks []Lock) string {
 type Request struct {
 	Mode  session.Mode
 	Locks []Lock
-	// Confirm is asked, before another transaction is ended, whether this process has the right to. No connection is held meanwhile.
+	// Confirm is called before another transaction is terminated, and fails if this process has lost the right to write. Begin holds
+	// no connection during the call.
 	Confirm func(context.Context) error
 	// Then are single statements, run once the locks are held, in the same round trip.
 	Then []string
 }
 
-// Begin starts a durable transaction that holds the locks, and returns the results of Then.
-// A transaction that stays in its way is a frozen, dead or superseded process's, and is ended.
-func (b Books) Begin(ctx context.Context, r Request) (*session.Tx, []*pgconn.Result, error) {
+// Begin starts a durable transaction that holds the locks, and returns the results of Then. If another transaction keeps one of
+// the locks for over a second, it belongs to a process that is frozen, dead or replaced, and Begin terminates it.
+func (s Schema) Begin(ctx context.Context, r Request) (*session.Tx, []*pgconn.Result, error) {
 	settings := "SELECT set_config('lock_timeout', " + lockWait + ", true), " +
 		"CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END"
 	r.Mode.LockTimeout = patience
 	locking := []string{lockingSQL(r.Locks), settings}
 	for try := range lockTries {
-		tx, results, err := b.DB.Begin(ctx, r.Mode, append(locking, r.Then...)...)
+		tx, results, err := s.DB.Begin(ctx, r.Mode, append(locking, r.Then...)...)
 		switch {
 		case err == nil:
 			return tx, results[len(locking):], nil
@@ -107,7 +108,7 @@ func (b Books) Begin(ctx context.Context, r Request) (*session.Tx, []*pgconn.Res
 		if err := r.Confirm(ctx); err != nil {
 			return nil, nil, err
 		}
-		// In one round trip, so that a process which is still at work has no time to take the locks again.
+		// Terminate and lock in one round trip, so that the other process has no time to take the locks again.
 		locking = []string{evictingSQL(r.Locks), lockingSQL(r.Locks), settings}
 	}
 	return nil, nil, registry.Classify(registry.Transient, errBusy)
@@ -115,10 +116,10 @@ func (b Books) Begin(ctx context.Context, r Request) (*session.Tx, []*pgconn.Res
 
 // EndFrozenReaders ends each [Reader] that holds one of the tables while it waits for its client, if this user may.
 // It would keep an undo from dropping the table for as long as its process is frozen.
-func (b Books) EndFrozenReaders(ctx context.Context, names []catalog.Name) error {
+func (s Schema) EndFrozenReaders(ctx context.Context, names []catalog.Name) error {
 	frozen := `FROM pg_stat_activity WHERE application_name = '` + Reader + `' AND wait_event_type = 'Client' AND xact_start < now()
 		AND pid IN (SELECT pid FROM pg_locks WHERE ` + inThisDatabase + " AND relation IN (SELECT c.oid FROM " + tablesSQL(names) + "))"
-	err := b.DB.InTx(ctx, session.Mode{}, func(tx *session.Tx) error {
+	err := s.DB.InTx(ctx, session.Mode{}, func(tx *session.Tx) error {
 		results, err := Exec(ctx, tx, "SELECT 1 "+frozen)
 		if err == nil && len(results[0].Rows) > 0 {
 			_, err = Exec(ctx, tx, fmt.Sprintf("SELECT pg_sleep(%g), pg_stat_clear_snapshot()", patience.Seconds()), "SELECT pg_terminate_backend(pid) "+frozen)

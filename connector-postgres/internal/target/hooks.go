@@ -21,19 +21,21 @@ const (
 	Truncate
 )
 
-// Effects is what changing a table's rows sets off, in the table and its partitions.
-type Effects struct {
-	Triggers []Reaction `json:"triggers"`
-	Rules    []Reaction `json:"rules"`
-	// Unpublishable are the changes that the server refuses, as it can't tell a publication which row they are to.
-	Unpublishable []Reaction `json:"unpublishable"`
-	CanTruncate   bool       `json:"can_truncate"`
+// Hooks are the triggers, rules and publications that react when the rows of a table or its partitions change. The same query also
+// reads the two other facts that such a change depends on.
+type Hooks struct {
+	Triggers []Hook `json:"triggers"`
+	Rules    []Hook `json:"rules"`
+	// Unpublishable are the publications that make the server refuse updates or deletes, because the table has no suitable replica
+	// identity.
+	Unpublishable []Hook `json:"unpublishable"`
+	CanTruncate   bool   `json:"can_truncate"`
 	// Relations counts the tables and indexes, each of which a change locks.
 	Relations int `json:"relations"`
 }
 
-// Reaction is a trigger, a rule or a publication.
-type Reaction struct {
+// Hook is a trigger, a rule or a publication.
+type Hook struct {
 	Name string `json:"name"`
 	On   Events `json:"on"`
 	// Table is the oid of the table or partition that has the trigger or rule.
@@ -42,13 +44,13 @@ type Reaction struct {
 	Enabled string `json:"enabled"`
 }
 
-// Firing names the triggers and rules that react to any of the events, of those that are enabled in one of these ways.
-func (e Effects) Firing(events Events, enabled ...string) []string {
-	return reacting(slices.Concat(e.Triggers, e.Rules), events, enabled...)
+// Firing names the triggers and rules that react to any of the events, and whose [Hook].Enabled is one of those given.
+func (e Hooks) Firing(events Events, enabled ...string) []string {
+	return hookNames(slices.Concat(e.Triggers, e.Rules), events, enabled...)
 }
 
-func reacting(reactions []Reaction, events Events, enabled ...string) (names []string) {
-	for _, r := range reactions {
+func hookNames(hooks []Hook, events Events, enabled ...string) (names []string) {
+	for _, r := range hooks {
 		if r.On&events != 0 && slices.Contains(enabled, r.Enabled) && !slices.Contains(names, r.Name) {
 			names = append(names, r.Name)
 		}
@@ -56,12 +58,12 @@ func reacting(reactions []Reaction, events Events, enabled ...string) (names []s
 	return names
 }
 
-// DescribeEffects is [catalog.Describe] for the effects of tables that exist.
-func DescribeEffects(ctx context.Context, conn *pgx.Conn, names []catalog.Name) ([]Effects, error) {
+// DescribeHooks is [catalog.Describe] for the effects of tables that exist.
+func DescribeHooks(ctx context.Context, conn *pgx.Conn, names []catalog.Name) ([]Hooks, error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
-	return catalog.Query[Effects](ctx, conn, effectsSQL(session.Version(conn.PgConn())), names)
+	return catalog.Query[Hooks](ctx, conn, hooksSQL(session.Version(conn.PgConn())), names)
 }
 
 // publishesSQL is the condition that the publication p has a table, given the oids of the table and those above it.
@@ -75,7 +77,7 @@ func publishesSQL(version int, lineage, namespaces string) string {
 
 const publicationSQL = "json_build_object('name', pubname, 'enabled', 'A', 'on', 8 * pubdelete::int + 16 * pubupdate::int)"
 
-func effectsSQL(version int) string {
+func hooksSQL(version int) string {
 	// A row filter may use only the identity's columns, and a column list must have all of them.
 	misfit := "false"
 	if version >= 15 {
@@ -109,7 +111,7 @@ type limits struct {
 	// Locks is how many objects all transactions together can be sure to lock.
 	Locks int `json:"locks"`
 	// Publications has, by schema, those that will publish a table that is created there.
-	Publications map[string][]Reaction `json:"publications"`
+	Publications map[string][]Hook `json:"publications"`
 }
 
 func describeLimits(ctx context.Context, conn *pgx.Conn, schemas []string) (limits, error) {

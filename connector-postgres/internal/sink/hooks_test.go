@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/books"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgtest"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/sink"
 	"github.com/ferry-migrate/ferry/registry"
@@ -105,11 +105,11 @@ func TestReplaceThatNeedsTooManyLocksIsRefused(t *testing.T) {
 func TestOneTransactionLocksThousandsOfTables(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	var request books.Request
+	var request owntables.Request
 	for i := range 1701 {
-		request.Locks = append(request.Locks, books.Exclusive(strconv.Itoa(i)))
+		request.Locks = append(request.Locks, owntables.Exclusive(strconv.Itoa(i)))
 	}
-	tx, _, err := books.Books{DB: db.Open()}.Begin(t.Context(), request)
+	tx, _, err := owntables.Schema{DB: db.Open()}.Begin(t.Context(), request)
 	must(t, err)
 	defer tx.Rollback(t.Context())
 	holds(t, db, fmt.Sprint("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = ", tx.PgConn().PID()), "1701")

@@ -1,4 +1,4 @@
-package books
+package owntables
 
 import (
 	"encoding/json"
@@ -8,7 +8,7 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Format 1 kept an entry for each run that prepared a table. They are read as one record, until [Books.Store] replaces them.
+// Format 1 kept an entry for each run that prepared a table. They are read as one record, until [Schema.Store] replaces them.
 
 type entry struct {
 	Run       string           `json:"run"`
@@ -18,12 +18,12 @@ type entry struct {
 	TakenBy   string           `json:"taken_by"`
 	Published bool             `json:"published"`
 	Pending   *json.RawMessage `json:"pending"`
-	Filling   *Filling         `json:"filling"`
+	FieldMap  *FieldMap        `json:"filling"`
 }
 
-func (b Books) entriesSQL(target string) string {
+func (s Schema) entriesSQL(target string) string {
 	return `(SELECT json_agg(json_build_object('run', run, 'turn', turn, 'oid', relation::int8, 'shape', shape, 'taken_by', taken_by,
-		'published', published, 'pending', pending, 'filling', filling) ORDER BY turn) FROM ` + b.table(entriesTable) + " WHERE target = " + target + ")"
+		'published', published, 'pending', pending, 'filling', filling) ORDER BY turn) FROM ` + s.table(entriesTable) + " WHERE target = " + target + ")"
 }
 
 // recordOf takes at least one entry, oldest first.
@@ -33,9 +33,9 @@ func recordOf(name catalog.Name, entries []entry) (registry.TargetRecord, error)
 	if latest.Published { // a swap by a process of format 1 must count as a change
 		record.Turn++
 	}
-	var fillings Fillings
+	var fieldMaps FieldMaps
 	for _, e := range slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return e.OID != latest.OID }) {
-		fillings = fillings.With(e.Filling)
+		fieldMaps = fieldMaps.With(e.FieldMap)
 		if e.TakenBy == "" && e.Pending != nil {
 			steps, err := Owed(name, *e.Pending)
 			if err != nil {
@@ -44,6 +44,6 @@ func recordOf(name catalog.Name, entries []entry) (registry.TargetRecord, error)
 			record.Owed = WithSteps(record.Owed, steps)
 		}
 	}
-	record.Sink = fillings.SinkPart()
+	record.Sink = fieldMaps.SinkPart()
 	return record, nil
 }

@@ -1,4 +1,4 @@
-package books
+package owntables
 
 import (
 	"context"
@@ -26,7 +26,7 @@ type Status struct {
 
 	Stored  *stored `json:"record"`
 	Entries []entry `json:"entries"`
-	// Record is the stored one or, failing that, the one that the entries amount to.
+	// Record is the stored target record. If there is none, it is built from format 1's entries.
 	Record registry.TargetRecord `json:"-"`
 
 	Bytes   int64    `json:"bytes"`
@@ -79,7 +79,7 @@ const (
 	Parts                      // bytes, indexes and constraints
 )
 
-// Detail asks for all that the books have.
+// Detail asks for all that the tables which were found can tell.
 func (f Found) Detail() (detail Detail) {
 	if f.Records {
 		detail |= Whole
@@ -90,8 +90,8 @@ func (f Found) Detail() (detail Detail) {
 	return detail
 }
 
-// StatusSQL is the query whose result [Books.ReadStatus] takes.
-func (b Books) StatusSQL(names []catalog.Name, detail Detail) string {
+// StatusSQL is the query whose result [Schema.ReadStatus] takes.
+func (s Schema) StatusSQL(names []catalog.Name, detail Detail) string {
 	fields := `'oid', c.oid::int8, 'partitioned', relkind = 'p', 'columns', ` + columnsSQL("c.oid") + `,
 		'readable', relkind IN ('r', 'p') AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')`
 	record := "'turn', turn, 'run', run, 'holder', holder, 'prepared', prepared, 'published', published"
@@ -99,10 +99,10 @@ func (b Books) StatusSQL(names []catalog.Name, detail Detail) string {
 		record += ", 'owed', owed, 'engine', encode(engine, 'base64'), 'sink', encode(sink, 'base64')"
 	}
 	if detail&(Holding|Whole) != 0 {
-		fields += ", 'record', (SELECT json_build_object(" + record + ") FROM " + b.table(recordsTable) + " WHERE target = wanted)"
+		fields += ", 'record', (SELECT json_build_object(" + record + ") FROM " + s.table(recordsTable) + " WHERE target = wanted)"
 	}
 	if detail&Entries != 0 {
-		fields += ", 'entries', " + b.entriesSQL("wanted")
+		fields += ", 'entries', " + s.entriesSQL("wanted")
 	}
 	if detail&Parts != 0 {
 		fields += `, 'bytes', pg_relation_size(c.oid),
@@ -119,8 +119,8 @@ func tablesSQL(names []catalog.Name) string {
 		AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = part[1]::name) LIMIT 1) c ON true`
 }
 
-// ReadStatus decodes the result of [Books.StatusSQL].
-func (b Books) ReadStatus(names []catalog.Name, result *pgconn.Result) (map[catalog.Name]*Status, error) {
+// ReadStatus decodes the result of [Schema.StatusSQL].
+func (s Schema) ReadStatus(names []catalog.Name, result *pgconn.Result) (map[catalog.Name]*Status, error) {
 	statuses := make(map[catalog.Name]*Status, len(names))
 	for i, row := range result.Rows {
 		status := &Status{}
@@ -136,35 +136,35 @@ func (b Books) ReadStatus(names []catalog.Name, result *pgconn.Result) (map[cata
 		if err != nil {
 			return nil, fmt.Errorf("reading ferry's record of `%s`: %w", names[i], err)
 		}
-		status.Record.Target, statuses[names[i]] = b.DB.Spell(names[i]), status
+		status.Record.Target, statuses[names[i]] = s.DB.Spell(names[i]), status
 	}
 	return statuses, nil
 }
 
-// Status runs [Books.StatusSQL].
-func (b Books) Status(ctx context.Context, tx *session.Tx, names []catalog.Name, detail Detail) (map[catalog.Name]*Status, error) {
-	results, err := Exec(ctx, tx, b.StatusSQL(names, detail))
+// Status runs [Schema.StatusSQL].
+func (s Schema) Status(ctx context.Context, tx *session.Tx, names []catalog.Name, detail Detail) (map[catalog.Name]*Status, error) {
+	results, err := Exec(ctx, tx, s.StatusSQL(names, detail))
 	if err != nil {
 		return nil, err
 	}
-	return b.ReadStatus(names, results[0])
+	return s.ReadStatus(names, results[0])
 }
 
 // Targets lists the tables that have a record.
-func (b Books) Targets(ctx context.Context, tx *session.Tx, found Found) (names []catalog.Name, err error) {
+func (s Schema) Targets(ctx context.Context, tx *session.Tx, found Found) (names []catalog.Name, err error) {
 	query := "SELECT ''::text WHERE false"
 	if found.Records {
-		query += " UNION SELECT target FROM " + b.table(recordsTable)
+		query += " UNION SELECT target FROM " + s.table(recordsTable)
 	}
 	if found.Entries {
-		query += " UNION SELECT target FROM " + b.table(entriesTable)
+		query += " UNION SELECT target FROM " + s.table(entriesTable)
 	}
 	results, err := Exec(ctx, tx, query+" ORDER BY 1")
 	if err != nil {
 		return nil, err
 	}
 	for _, row := range results[0].Rows {
-		name, err := b.DB.Resolve(string(row[0]))
+		name, err := s.DB.Resolve(string(row[0]))
 		if err != nil {
 			return nil, err
 		}
@@ -173,19 +173,20 @@ func (b Books) Targets(ctx context.Context, tx *session.Tx, found Found) (names 
 	return names, nil
 }
 
-// Store returns the statements that put a record in the place of the one that a status has. The first
-// changes no row if that has had another turn since. The table's entries go, which shuts out a process of format 1.
-func (b Books) Store(name catalog.Name, was *Status, record registry.TargetRecord) ([]string, error) {
+// Store returns the statements that replace a table's target record. It is a compare-and-swap: the first statement changes no row
+// if someone else has stored a record since the status was read. It also deletes the table's format 1 entries, which shuts out a
+// process of the released version.
+func (s Schema) Store(name catalog.Name, was *Status, record registry.TargetRecord) ([]string, error) {
 	owed, err := owedSQL(record.Owed)
 	prepared, _ := json.Marshal(record.Prepared) // it holds only texts
 	target := session.Literal(name.SQL())
 	statements := []string{fmt.Sprintf(`INSERT INTO %s AS r VALUES (%s, %d, %s, %s, %s, %t, %s, %s, %s) ON CONFLICT (target) DO UPDATE
 		SET (turn, run, holder, prepared, published, owed, engine, sink) = (excluded.turn, excluded.run, excluded.holder,
 			excluded.prepared, excluded.published, excluded.owed, excluded.engine, excluded.sink) WHERE r.turn = excluded.turn - 1`,
-		b.table(recordsTable), target, record.Turn, session.Literal(record.Run), session.Literal(record.Holder),
+		s.table(recordsTable), target, record.Turn, session.Literal(record.Run), session.Literal(record.Holder),
 		jsonSQL(prepared), record.Published, owed, bytesSQL(record.Engine), bytesSQL(record.Sink))}
 	if len(was.Entries) > 0 {
-		statements = append(statements, "DELETE FROM "+b.table(entriesTable)+" WHERE target = "+target)
+		statements = append(statements, "DELETE FROM "+s.table(entriesTable)+" WHERE target = "+target)
 	}
 	return statements, err
 }
@@ -206,22 +207,22 @@ func bytesSQL(value []byte) string {
 	return "nullif(decode('" + hex.EncodeToString(value) + "', 'hex'), '')"
 }
 
-// MarkPrepared is the statement that records a table, which must exist, as it is. The record gets owes
-// if it owes nothing, since a plan of format 1 doesn't tell the engine of its steps.
-func (b Books) MarkPrepared(name catalog.Name, owes []registry.Step, sinkPart []byte) (string, error) {
+// MarkPrepared returns the statement that saves a table's present OID and columns in its target record. The table must exist. If
+// the record has no owed steps it gets owes, because a plan of format 1 did not report its steps to the engine.
+func (s Schema) MarkPrepared(name catalog.Name, owes []registry.Step, sinkPart []byte) (string, error) {
 	owed, err := owedSQL(owes)
 	target := session.Literal(name.SQL())
 	oid := target + "::regclass::oid"
 	return fmt.Sprintf(`UPDATE %s SET turn = turn + 1, prepared = json_build_object('identity', %s::text, 'columns', %s),
-		owed = coalesce(owed, %s), sink = %s WHERE target = %s`, b.table(recordsTable), oid, columnsSQL(oid), owed, bytesSQL(sinkPart), target), err
+		owed = coalesce(owed, %s), sink = %s WHERE target = %s`, s.table(recordsTable), oid, columnsSQL(oid), owed, bytesSQL(sinkPart), target), err
 }
 
-// MarkPublished is the statement that records a swap.
-func (b Books) MarkPublished(names []catalog.Name) string {
-	return "UPDATE " + b.table(recordsTable) + " SET turn = turn + 1, published = true WHERE target = ANY (" + NameArray(names) + ")"
+// MarkPublished returns the statement that marks the tables' staged rows as published.
+func (s Schema) MarkPublished(names []catalog.Name) string {
+	return "UPDATE " + s.table(recordsTable) + " SET turn = turn + 1, published = true WHERE target = ANY (" + NameArray(names) + ")"
 }
 
-// Owed turns what a plan does after the load, as JSON, into steps. Each step's Detail is its part of that JSON.
+// Owed turns the JSON of a plan's postponed indexes and constraints into owed steps. Each step's Detail is its part of that JSON.
 func Owed(name catalog.Name, later []byte) (steps []registry.Step, err error) {
 	var parts struct {
 		Steps       []json.RawMessage `json:"steps"`
