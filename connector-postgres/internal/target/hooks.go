@@ -58,7 +58,7 @@ func hookNames(hooks []Hook, events Events, enabled ...string) (names []string) 
 	return names
 }
 
-// DescribeHooks is [catalog.Describe] for the effects of tables that exist.
+// DescribeHooks is [catalog.Describe] for the hooks of tables that exist.
 func DescribeHooks(ctx context.Context, conn *pgx.Conn, names []catalog.Name) ([]Hooks, error) {
 	if len(names) == 0 {
 		return nil, nil

@@ -40,7 +40,7 @@ type draft struct {
 	// expected means that existing is what a carry will have made by the time of the load.
 	expected bool
 	hooks    Hooks
-	// fillings are those of earlier runs.
+	// fieldMaps are those of earlier runs.
 	fieldMaps owntables.FieldMaps
 
 	// types has the type that each column has or will have, by name, if the catalog describes it.
