@@ -47,13 +47,17 @@ func TestPagesOfACollectionAreReadAboutOnceInEachPass(t *testing.T) {
 		return stats.WiredTiger.Cache["bytes read into cache"] / stats.Size
 	}
 	project := dbJob{from: source.URL, to: target.URL, runtime: "batch_rows: 1000, partition_rows: 5000"}.project(t, dbCopy("t"))
+	// Each pass but the first begins with a sample, for which MongoDB 6 reads about 100 MB of a collection of any size.
+	unsampled := reads(source)
+	dbCommand(t, source, `{"aggregate": "t", "pipeline": [{"$sample": {"size": 128}}, {"$count": "n"}], "cursor": {}}`)
 	began := reads(source)
+	sample := began - unsampled
 	project.Run("plan").WantExit(0)
 	planned := reads(source)
 	run := project.Run("run", "--no-verify").WantExit(0).RunID()
 	loaded, written := reads(source), reads(target)
 	project.Run("verify", run).WantExit(0)
-	planning, loading, verifying, readingBack := planned-began, loaded-planned-(planned-began), reads(source)-loaded, reads(target)-written
+	planning, loading, verifying, readingBack := planned-began, loaded-planned-(planned-began)-sample, reads(source)-loaded-sample, reads(target)-written-sample
 	t.Logf("reads of each page: %.2f to plan, %.2f to load, %.2f to count and read again, %.2f to read back", planning, loading, verifying, readingBack)
 	if planning > 1.5 || loading < 0.5 || loading > 1.5 || verifying > 3 || readingBack > 1.5 {
 		t.Error("want up to 1.5 in each pass")
