@@ -173,7 +173,3 @@ func withOption(c server.Collection, name string, value rawbson.Value) server.Co
 	c.Options = rawbson.End(options, start)
 	return c
 }
-
-func text(value string) rawbson.Value {
-	return rawbson.Value{Type: rawbson.String, Data: rawbson.AppendString(nil, []byte(value))}
-}

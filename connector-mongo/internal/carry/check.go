@@ -26,14 +26,14 @@ var meaningful = []string{
 func meaning(options []byte, name string) string {
 	value := rawbson.Doc(options).Field(name)
 	switch {
-	case value.Type == rawbson.Absent, value.Equal(text("strict")), value.Equal(text("error")):
+	case value.Type == rawbson.Absent, value.Equal(rawbson.StringOf("strict")), value.Equal(rawbson.StringOf("error")):
 		return ""
 	case name == "clusteredIndex":
 		return "clustered"
 	case name == "timeseries":
 		return meaning(value.Data, "timeField") + meaning(value.Data, "metaField")
 	case name == "collation":
-		value = rawbson.Doc(withOption(server.Collection{Options: value.Data}, "version", rawbson.Value{}).Options)
+		value = rawbson.Doc(rawbson.Without(value.Data, "version"))
 	case value.Type == rawbson.Int32 || value.Type == rawbson.Int64:
 		return fmt.Sprint(value.Int())
 	case value.Type == rawbson.Double:

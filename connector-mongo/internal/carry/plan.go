@@ -123,7 +123,7 @@ func (p *planner) leaveBehind() {
 	for before := -1; before != len(p.things); {
 		before = len(p.things)
 		for _, name := range slices.Sorted(maps.Keys(p.things)) {
-			read := reads(p.things[name].Collection)
+			read := p.things[name].Reads()
 			if i := slices.IndexFunc(read, func(other string) bool { return gone[other] }); i >= 0 {
 				gone[name], left = true, append(left, fmt.Sprintf("the view `%s`, with `%s`", name, read[i]))
 				delete(p.things, name)
@@ -138,33 +138,6 @@ func kindOf(index server.Index) registry.ObjectKind {
 		return registry.UniqueIndexes
 	}
 	return registry.Indexes
-}
-
-// reads names the collections and views that a view reads.
-func reads(view server.Collection) (names []string) {
-	var visit func(stage string, value rawbson.Value)
-	visit = func(name string, value rawbson.Value) {
-		if slices.Contains([]string{"$lookup", "$graphLookup", "$unionWith", "viewOn"}, name) {
-			candidates := []rawbson.Value{value}
-			if value.Type == rawbson.Document {
-				candidates = []rawbson.Value{value.Field("from"), value.Field("coll")}
-			}
-			for _, read := range candidates {
-				if read.Type == rawbson.String {
-					names = append(names, string(read.Text()))
-				}
-			}
-		}
-		if value.Type == rawbson.Document || value.Type == rawbson.Array {
-			for it := rawbson.Walk(value.Data); it.Next(); {
-				visit(string(it.Name()), it.Value())
-			}
-		}
-	}
-	if view.Kind == server.KindView {
-		visit("", rawbson.Doc(view.Options))
-	}
-	return names
 }
 
 // matchFlows pairs the source's collections with their flows, and refuses a flow that the schema doesn't fit.

@@ -60,10 +60,10 @@ func (p *planner) addSteps(ctx context.Context, t thing, canModify bool) error {
 	if lax, err := p.needsLaxLoad(ctx, t); err != nil {
 		return err
 	} else if lax && canModify {
-		created = withOption(created, "validationLevel", text("off"))
+		created = withOption(created, "validationLevel", rawbson.StringOf("off"))
 		strict := t.Collection
 		if t.Option("validationLevel").Type == rawbson.Absent {
-			strict = withOption(strict, "validationLevel", text("strict"))
+			strict = withOption(strict, "validationLevel", rawbson.StringOf("strict"))
 		}
 		add(registry.PhaseAfter, registry.StepValidator, t.Name, work{Collection: strict, Modify: []string{"validationLevel"}})
 	}
@@ -103,7 +103,7 @@ func (p *planner) addSteps(ctx context.Context, t thing, canModify bool) error {
 // are. Doing so adds two options to those that the server lists. So unless the source lists them too, it looks for such a document.
 func (p *planner) needsLaxLoad(ctx context.Context, t thing) (lax bool, err error) {
 	validator := t.Option("validator")
-	if !p.Fresh || validator.Type == rawbson.Absent || t.Option("validationLevel").Equal(text("off")) || t.Option("validationAction").Equal(text("warn")) {
+	if !p.Fresh || validator.Type == rawbson.Absent || t.Option("validationLevel").Equal(rawbson.StringOf("off")) || t.Option("validationAction").Equal(rawbson.StringOf("warn")) {
 		return false, nil
 	}
 	if t.Option("validationLevel").Type != rawbson.Absent && t.Option("validationAction").Type != rawbson.Absent {

@@ -26,8 +26,8 @@ func (m *move) made(ctx context.Context, run string) (made []server.Collection, 
 	for _, name := range slices.Sorted(maps.Keys(catalog)) {
 		switch c := catalog[name]; {
 		case !slices.Contains(m.Names, name):
-			if i := slices.IndexFunc(reads(c), func(read string) bool { return slices.Contains(m.Names, read) }); i >= 0 {
-				refusal = append(refusal, registry.Problem{Message: fmt.Sprintf("the view `%s` depends on `%s`", name, reads(c)[i]), Help: "drop the view first"})
+			if i := slices.IndexFunc(c.Reads(), func(read string) bool { return slices.Contains(m.Names, read) }); i >= 0 {
+				refusal = append(refusal, registry.Problem{Message: fmt.Sprintf("the view `%s` depends on `%s`", name, c.Reads()[i]), Help: "drop the view first"})
 			}
 		case c.Kind == server.KindView:
 			made = slices.Insert(made, 0, c)

@@ -54,6 +54,12 @@ func Without(document []byte, name string) []byte {
 // Wrap returns a document with one field.
 func Wrap(name string, v Value) Value { return Doc(End(AppendField(make([]byte, 4), name, v), 0)) }
 
+// ArrayOf returns an array of values.
+func ArrayOf(values ...Value) Value { return Value{Array, AppendArray(nil, values)} }
+
+// StringOf returns a string as a value.
+func StringOf(text string) Value { return Value{String, AppendString(nil, []byte(text))} }
+
 // AppendInt32 appends an int.
 func AppendInt32(dst []byte, n int64) []byte { return binary.LittleEndian.AppendUint32(dst, uint32(n)) }
 

@@ -91,6 +91,9 @@ func (v Value) Equal(other Value) bool {
 	return v.Type == other.Type && bytes.Equal(v.Data, other.Data)
 }
 
+// IsTrue reports whether v is the boolean true.
+func (v Value) IsTrue() bool { return v.Type == Bool && v.Data[0] != 0 }
+
 // Int returns an int, a long, or a date's milliseconds.
 func (v Value) Int() int64 {
 	if v.Type == Int32 {
@@ -201,7 +204,7 @@ func (it *Iter) Err() error {
 
 var fixedSizes = [256]uint8{Double: 8, ObjectID: 12, Bool: 1, Date: 8, Int32: 4, Timestamp: 8, Int64: 8, Decimal: 16}
 
-// valueSize returns the size that the value at the start of data claims, or -1.
+// valueSize returns the size that the value at the start of data states, or -1.
 func valueSize(t Type, data []byte) int {
 	switch t {
 	case String, Code, Symbol:

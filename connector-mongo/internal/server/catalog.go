@@ -39,7 +39,7 @@ func (c Collection) Option(name string) rawbson.Value { return rawbson.Doc(c.Opt
 
 // Capped reports whether the collection drops old documents to make room.
 func (c Collection) Capped() bool {
-	return c.Option("capped").Equal(rawbson.Value{Type: rawbson.Bool, Data: []byte{1}})
+	return c.Option("capped").IsTrue()
 }
 
 // Pin makes a command fail if the collection has been dropped or replaced. Without it a read
@@ -147,53 +147,22 @@ func (db *Database) Stats(ctx context.Context, of Collection) (Stats, error) {
 
 // Count counts the documents one by one, up to limit if that is positive.
 func (db *Database) Count(ctx context.Context, of Collection, limit int64) (int64, error) {
-	stages := bson.A{Command("$count", "n")}
 	if limit > 0 {
-		stages = bson.A{Command("$limit", limit), stages[0]}
+		return db.CountAfter(ctx, of, Command("$limit", limit))
 	}
-	var count int64
-	err := db.Aggregate(ctx, of, stages, Pace{}, func(document []byte) error {
+	return db.CountAfter(ctx, of)
+}
+
+// CountAfter counts the documents that come out of some stages of a pipeline.
+func (db *Database) CountAfter(ctx context.Context, of Collection, stages ...any) (count int64, _ error) {
+	err := db.Aggregate(ctx, of, append(slices.Clip(stages), Command("$count", "n")), Pace{}, func(document []byte) error {
 		count = rawbson.Doc(document).Field("n").Int()
 		return nil
 	})
 	return count, err
 }
 
-// Index is an index's definition in BSON, as the server lists it.
-type Index []byte
-
-// Field returns one part of the definition.
-func (ix Index) Field(name string) rawbson.Value { return rawbson.Doc(ix).Field(name) }
-
-// Name is the index's name.
-func (ix Index) Name() string { return string(ix.Field("name").Text()) }
-
-// Serves reports whether the index has every document under the named fields, in any order.
-// A sparse one does too, since no key is null.
-func (ix Index) Serves(names []string) bool {
-	if ix.Field("partialFilterExpression").Type != rawbson.Absent || ix.Field("hidden").Type != rawbson.Absent {
-		return false
-	}
-	leading := 0
-	for it := rawbson.Walk(ix.Field("key").Data); it.Next(); leading++ {
-		if it.Value().Type == rawbson.String && string(it.Value().Text()) != "hashed" {
-			return false // a text or geospatial index leaves documents out
-		}
-		if leading < len(names) && !slices.Contains(names, string(it.Name())) {
-			return false
-		}
-	}
-	return leading >= len(names)
-}
-
-// Indexes lists a plain collection's indexes, less the one on _id.
-func (db *Database) Indexes(ctx context.Context, of Collection) ([]Index, error) {
-	var indexes []Index
-	err := db.each(ctx, Command("listIndexes", of.Name), Pace{}, func(document []byte) error {
-		if index := Index(document); index.Name() != "_id_" && index.Field("clustered").Type == rawbson.Absent {
-			indexes = append(indexes, index)
-		}
-		return nil
-	})
-	return indexes, err
+// OwnCollections lists the collections that ferry keeps for itself.
+func (db *Database) OwnCollections(ctx context.Context) (Catalog, error) {
+	return db.list(ctx, Command("listCollections", 1, "filter", Command("name", Command("$regex", "^"+OwnPrefix+"_"))))
 }

@@ -130,12 +130,6 @@ func (db *Database) Locate(ctx context.Context, name string) (string, error) {
 	return "mongodb://" + s.address + "/" + db.Name + "." + name, nil
 }
 
-// IsRouted reports whether the server is a sharded cluster's router.
-func (db *Database) IsRouted(ctx context.Context) bool {
-	s, err := db.connect(ctx)
-	return err == nil && s.router
-}
-
 // IsFar reports whether a round trip to the server takes longer than it takes to fill a large batch.
 func (db *Database) IsFar(ctx context.Context) bool {
 	s, err := db.connect(ctx)

@@ -50,3 +50,26 @@ func (c Collection) inOrder(visit func(document []byte) error) func([]byte) erro
 		return visit(rawbson.End(sorted, start))
 	}
 }
+
+// Reads names the collections and views that a view reads directly: the one that it is on, and those that its pipeline joins.
+func (c Collection) Reads() (names []string) {
+	var visit func(field string, value rawbson.Value)
+	visit = func(field string, value rawbson.Value) {
+		if slices.Contains([]string{"$lookup", "$graphLookup", "$unionWith", "viewOn"}, field) {
+			for _, name := range []rawbson.Value{value, value.Field("from"), value.Field("coll")} {
+				if name.Type == rawbson.String {
+					names = append(names, string(name.Text()))
+				}
+			}
+		}
+		if value.Type == rawbson.Document || value.Type == rawbson.Array {
+			for it := rawbson.Walk(value.Data); it.Next(); {
+				visit(string(it.Name()), it.Value())
+			}
+		}
+	}
+	if c.Kind == KindView {
+		visit("", rawbson.Doc(c.Options))
+	}
+	return names
+}

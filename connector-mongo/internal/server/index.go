@@ -1,10 +1,51 @@
 package server
 
 import (
+	"context"
+	"slices"
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 )
+
+// Index is an index's definition in BSON, as the server lists it.
+type Index []byte
+
+// Field returns one part of the definition.
+func (ix Index) Field(name string) rawbson.Value { return rawbson.Doc(ix).Field(name) }
+
+// Name is the index's name.
+func (ix Index) Name() string { return string(ix.Field("name").Text()) }
+
+// Serves reports whether the index has every document under the named fields, in any order.
+// A sparse one does too, since no key is null.
+func (ix Index) Serves(names []string) bool {
+	if ix.Field("partialFilterExpression").Type != rawbson.Absent || ix.Field("hidden").Type != rawbson.Absent {
+		return false
+	}
+	leading := 0
+	for it := rawbson.Walk(ix.Field("key").Data); it.Next(); leading++ {
+		if it.Value().Type == rawbson.String && string(it.Value().Text()) != "hashed" {
+			return false // a text or geospatial index leaves documents out
+		}
+		if leading < len(names) && !slices.Contains(names, string(it.Name())) {
+			return false
+		}
+	}
+	return leading >= len(names)
+}
+
+// Indexes lists a plain collection's indexes, less the one on _id.
+func (db *Database) Indexes(ctx context.Context, of Collection) ([]Index, error) {
+	var indexes []Index
+	err := db.each(ctx, Command("listIndexes", of.Name), Pace{}, func(document []byte) error {
+		if index := Index(document); index.Name() != "_id_" && index.Field("clustered").Type == rawbson.Absent {
+			indexes = append(indexes, index)
+		}
+		return nil
+	})
+	return indexes, err
+}
 
 // Flag reports whether an option is on. Old drivers spelled true as a number.
 func (ix Index) Flag(name string) bool {

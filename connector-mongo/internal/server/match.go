@@ -59,7 +59,7 @@ func Matching(paths []string, keys []Key) []bson.D {
 			for k, value := range b.prefix {
 				either[j] = With(either[j], paths[k], rawbson.Wrap("$eq", value))
 			}
-			either[j] = With(either[j], paths[last], Command("$in", rawbson.Value{Type: rawbson.Array, Data: rawbson.AppendArray(nil, b.values)}))
+			either[j] = With(either[j], paths[last], Command("$in", rawbson.ArrayOf(b.values...)))
 		}
 		filters, branches, size = append(filters, Command("$or", either)), nil, 0
 		clear(byPrefix)

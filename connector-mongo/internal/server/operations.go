@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -23,6 +22,11 @@ func (db *Database) ask(ctx context.Context, database string, command bson.D) (r
 	}
 	reply, err := s.client.Database(database).RunCommand(ctx, command).Raw()
 	return rawbson.Doc(reply), classify(ctx, err)
+}
+
+// firstBatch walks the documents in the reply to a command that opens a cursor. It suits a result that fits one batch.
+func firstBatch(reply rawbson.Value) rawbson.Iter {
+	return rawbson.Walk(reply.Field("cursor").Field("firstBatch").Data)
 }
 
 // Update is [Database.Write] for update statements. It returns how many documents they matched or inserted.
@@ -69,7 +73,7 @@ func (db *Database) EndOperations(ctx context.Context, field string, values []st
 			continue
 		}
 		running := false
-		for it := rawbson.Walk(reply.Field("cursor").Field("firstBatch").Data); err == nil && it.Next(); {
+		for it := firstBatch(reply); err == nil && it.Next(); {
 			running = true
 			if _, err = db.ask(ctx, "admin", Command("killOp", 1, "op", it.Value().Field("opid"))); NotAllowed(err) {
 				err = nil // it is waited for instead
@@ -83,39 +87,4 @@ func (db *Database) EndOperations(ctx context.Context, field string, values []st
 		}
 	}
 	return nil
-}
-
-// IsSharded reports whether a collection is sharded, even if all of its documents lie on one shard.
-func (db *Database) IsSharded(ctx context.Context, of Collection) (bool, error) {
-	s, err := db.connect(ctx)
-	if err != nil || !s.router {
-		return false, err
-	}
-	reply, err := db.Ask(ctx, Command("collStats", of.Name))
-	return reply.Field("sharded").Equal(rawbson.Value{Type: rawbson.Bool, Data: []byte{1}}), err
-}
-
-// ErrShardKeyHidden means that the user may not read the cluster's list of sharded collections.
-var ErrShardKeyHidden = errors.New("the user may not read its shard key in `config.collections`")
-
-// ShardKey returns the paths by which a collection is sharded, or nil if it is not.
-func (db *Database) ShardKey(ctx context.Context, of Collection) (paths []string, err error) {
-	if sharded, err := db.IsSharded(ctx, of); err != nil || !sharded {
-		return nil, err
-	}
-	reply, err := db.ask(ctx, "config", Command("find", "collections", "filter", Command("_id", db.Name+"."+of.Name), "readConcern", committed))
-	if NotAllowed(err) {
-		return nil, ErrShardKeyHidden
-	}
-	for entries := rawbson.Walk(reply.Field("cursor").Field("firstBatch").Data); entries.Next(); {
-		for it := rawbson.Walk(entries.Value().Field("key").Data); it.Next(); {
-			paths = append(paths, string(it.Name()))
-		}
-	}
-	return paths, err
-}
-
-// OwnCollections lists the collections that ferry keeps for itself.
-func (db *Database) OwnCollections(ctx context.Context) (Catalog, error) {
-	return db.list(ctx, Command("listCollections", 1, "filter", Command("name", Command("$regex", "^"+OwnPrefix+"_"))))
 }

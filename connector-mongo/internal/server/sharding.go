@@ -2,7 +2,7 @@ package server
 
 import (
 	"context"
-	"slices"
+	"errors"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -23,6 +23,31 @@ func (db *Database) IsCluster(ctx context.Context) (bool, error) {
 	return err == nil && s.router, err
 }
 
+// IsSharded reports whether a collection is sharded, even if all of its documents lie on one shard.
+func (db *Database) IsSharded(ctx context.Context, of Collection) (bool, error) {
+	s, err := db.connect(ctx)
+	if err != nil || !s.router {
+		return false, err
+	}
+	reply, err := db.Ask(ctx, Command("collStats", of.Name))
+	return reply.Field("sharded").IsTrue(), err
+}
+
+// ErrShardKeyHidden means that the user may not read the cluster's list of sharded collections.
+var ErrShardKeyHidden = errors.New("the user may not read its shard key in `config.collections`")
+
+// ShardKey returns the paths by which a collection is sharded, or nil if it is not. The error may be [ErrShardKeyHidden].
+func (db *Database) ShardKey(ctx context.Context, of Collection) (paths []string, _ error) {
+	sharding, err := db.ShardingOf(ctx, of)
+	if sharding == nil {
+		return nil, err
+	}
+	for it := rawbson.Walk(sharding.Key); it.Next(); {
+		paths = append(paths, string(it.Name()))
+	}
+	return paths, nil
+}
+
 // ShardingOf returns nil for a collection or a time series that is not sharded. The error may be [ErrShardKeyHidden].
 func (db *Database) ShardingOf(ctx context.Context, of Collection) (*Sharding, error) {
 	if sharded, err := db.IsSharded(ctx, of); err != nil || !sharded {
@@ -33,7 +58,7 @@ func (db *Database) ShardingOf(ctx context.Context, of Collection) (*Sharding, e
 	if NotAllowed(err) {
 		return nil, ErrShardKeyHidden
 	}
-	entries := rawbson.Walk(reply.Field("cursor").Field("firstBatch").Data)
+	entries := firstBatch(reply)
 	if err != nil || !entries.Next() {
 		return nil, err
 	}
@@ -49,7 +74,7 @@ func (db *Database) ShardingOf(ctx context.Context, of Collection) (*Sharding, e
 		}
 		key = rawbson.AppendField(key, path, it.Value())
 	}
-	return &Sharding{Key: rawbson.End(key, start), Unique: entries.Value().Field("unique").Equal(rawbson.Value{Type: rawbson.Bool, Data: []byte{1}})}, nil
+	return &Sharding{Key: rawbson.End(key, start), Unique: entries.Value().Field("unique").IsTrue()}, nil
 }
 
 // Shard shards a collection, unless it is sharded so already. It must have an index that starts with the key.
@@ -59,32 +84,4 @@ func (db *Database) Shard(ctx context.Context, of Collection, how Sharding) erro
 		command = With(command, "collation", Command("locale", "simple"))
 	}
 	return db.write(ctx, "admin", command)
-}
-
-// Allows reports whether the user has a privilege action, such as `collMod`, on the whole database.
-func (db *Database) Allows(ctx context.Context, action string) (bool, error) {
-	reply, err := db.Ask(ctx, Command("connectionStatus", 1, "showPrivileges", true))
-	if err != nil {
-		return false, err
-	}
-	var login struct {
-		Users      []bson.Raw `bson:"authenticatedUsers"`
-		Privileges []struct {
-			Resource struct {
-				DB, Collection *string
-			}
-			Actions []string
-		} `bson:"authenticatedUserPrivileges"`
-	}
-	if err := bson.Unmarshal(reply.Field("authInfo").Data, &login); err != nil {
-		return false, err
-	}
-	for _, granted := range login.Privileges {
-		on := granted.Resource
-		reaches := on.DB == nil || (*on.DB == "" || *on.DB == db.Name) && on.Collection != nil && *on.Collection == ""
-		if reaches && (slices.Contains(granted.Actions, action) || slices.Contains(granted.Actions, "anyAction")) {
-			return true, nil
-		}
-	}
-	return len(login.Users) == 0, nil
 }

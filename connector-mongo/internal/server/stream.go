@@ -197,7 +197,7 @@ func (db *Database) Oplog(ctx context.Context) (Oplog, error) {
 		return Oplog{}, err
 	}
 	reply, err := db.ask(ctx, "local", Command("find", "oplog.rs", "sort", Command("$natural", 1), "limit", 1, "singleBatch", true, "projection", Command("ts", 1, "o.msg", 1)))
-	entries := rawbson.Walk(reply.Field("cursor").Field("firstBatch").Data)
+	entries := firstBatch(reply)
 	if NotAllowed(err) || err == nil && !entries.Next() {
 		return Oplog{}, nil
 	} else if err != nil {

@@ -17,10 +17,10 @@ func (p *planner) forecast(existing server.Collection) error {
 	for i, index := range slices.Concat(p.detail.Indexes, later.indexes) {
 		late := i >= len(p.detail.Indexes)
 		// The indexes that a whole copy takes from its source hold there.
-		if !isSet(index.Field("unique")) || late && p.Whole && !p.Exists {
+		if !index.Unique() || late && p.Whole && !p.Exists {
 			continue
 		}
-		unique := registry.Unique{Name: index.Name(), NullsEqual: !isSet(index.Field("sparse")), Late: late}
+		unique := registry.Unique{Name: index.Name(), NullsEqual: !index.Flag("sparse"), Late: late}
 		plain := true
 		for it := rawbson.Walk(index.Field("key").Data); it.Next(); {
 			column := p.columnAt(string(it.Name()))
@@ -40,11 +40,6 @@ func (p *planner) forecast(existing server.Collection) error {
 		p.Forecast.Untried = append(p.Forecast.Untried, "its validator")
 	}
 	return err
-}
-
-// isSet reads an index's option, which may be a boolean or a number.
-func isSet(option rawbson.Value) bool {
-	return slices.ContainsFunc(option.Data, func(b byte) bool { return b != 0 })
 }
 
 // columnAt names the column that documents hold at a path, or is "".

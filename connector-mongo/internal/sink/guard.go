@@ -53,12 +53,12 @@ func oldVersion(d *document) rawbson.Value {
 
 // ifStillOld is an expression that gives the new document, or else a text, which fails with [server.CodeNotADocument].
 func ifStillOld(d *document) rawbson.Value {
-	return rawbson.Wrap("$cond", arrayOf(rootEquals(oldVersion(d)), rawbson.Wrap("$literal", rawbson.Doc(d.bson)), textOf("changed")))
+	return rawbson.Wrap("$cond", rawbson.ArrayOf(rootEquals(oldVersion(d)), rawbson.Wrap("$literal", rawbson.Doc(d.bson)), rawbson.StringOf("changed")))
 }
 
 // rootEquals is an expression that is true if the stored document equals the given one.
 func rootEquals(document rawbson.Value) rawbson.Value {
-	return rawbson.Wrap("$eq", arrayOf(textOf("$$ROOT"), rawbson.Wrap("$literal", document)))
+	return rawbson.Wrap("$eq", rawbson.ArrayOf(rawbson.StringOf("$$ROOT"), rawbson.Wrap("$literal", document)))
 }
 
 // guardsChildren reports whether the guard must be asked before an old child in this outlet is deleted.
@@ -130,34 +130,14 @@ func (c *changedTarget) removeOld(ctx context.Context, documents []*document) er
 	if c.guard == nil {
 		return c.removeIDs(ctx, idsOf(documents), nil)
 	}
-	// The server compares each document with each version in the list, so the lists are short.
-	const mostVersions, mostBytes = 100, rawbson.MaxSize / 2
-	var ids []server.Key
-	var versions []rawbson.Value
-	size := 0
-	flush := func() error {
-		var unchanged bson.D
-		if size <= mostBytes { // a larger document may not fit in a command
-			unchanged = server.Command("$expr", rawbson.Wrap("$in", arrayOf(textOf("$$ROOT"), rawbson.Wrap("$literal", arrayOf(versions...)))))
-		}
-		err := c.removeIDs(ctx, ids, unchanged)
-		ids, versions, size = nil, nil, 0
-		return err
-	}
+	var allowed []*document
 	for _, d := range documents {
 		for _, old := range d.old {
-			err := c.guard.Check(ctx, old)
-			if err == nil && len(ids) > 0 && (len(ids) == mostVersions || size+len(old) > mostBytes) {
-				err = flush()
-			}
-			if err != nil {
+			if err := c.guard.Check(ctx, old); err != nil {
 				return err
 			}
-			ids, versions, size = append(ids, server.Key{d.id()}), append(versions, rawbson.Doc(old)), size+len(old)
+			allowed = append(allowed, &document{bson: old})
 		}
 	}
-	if len(ids) == 0 {
-		return nil
-	}
-	return flush()
+	return c.removeUnchanged(ctx, allowed)
 }

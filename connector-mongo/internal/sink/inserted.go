@@ -18,17 +18,8 @@ import (
 // listInserts comes before a batch is inserted.
 func (t *txn) listInserts(ctx context.Context) error {
 	t.batch++
-	var all []*document
-	for _, o := range t.outlets {
-		if changes := changesOf(t.accepted(o)); len(changes) > 0 && !o.keyless() {
-			pieces, err := t.piecesOf(o, changes, nil)
-			if err != nil {
-				return err
-			}
-			all = append(all, pieces...)
-		}
-	}
-	return t.savePieces(ctx, insertedName, all)
+	_, err := t.saveChanges(ctx, insertedName, slices.DeleteFunc(slices.Clone(t.outlets), (*outlet).keyless))
+	return err
 }
 
 // removeInserted deletes what the partition's earlier attempts have inserted, children first.

@@ -16,21 +16,6 @@ import (
 // when the batch is done. If it is stopped in between, the next attempt or run puts them back. A document
 // that the server won't take back is noted, and fails verification until its record is loaded.
 
-// saveOriginals reports whether the batch changes anything.
-func (t *txn) saveOriginals(ctx context.Context) (bool, error) {
-	var all []*document
-	for _, o := range t.outlets {
-		if changes := changesOf(t.accepted(o)); len(changes) > 0 {
-			pieces, err := t.piecesOf(o, changes, nil)
-			if err != nil {
-				return false, err
-			}
-			all = append(all, pieces...)
-		}
-	}
-	return len(all) > 0, t.savePieces(ctx, originalsName, all)
-}
-
 // savedUpTo matches what this attempt and the earlier ones at its partition have saved.
 func (t *txn) savedUpTo() bson.D {
 	return server.Command("_id.run", t.lease.Run, "_id.flow", t.lease.Flow, "_id.partition", t.lease.Index,

@@ -76,6 +76,22 @@ func (t *txn) piecesOf(o *outlet, changes []change, unrestored []byte) (document
 	return documents, nil
 }
 
+// saveChanges stores what the current batch is about to change in some targets, and reports whether that is anything.
+// list is the collection to store it in.
+func (t *txn) saveChanges(ctx context.Context, list string, outlets []*outlet) (bool, error) {
+	var all []*document
+	for _, o := range outlets {
+		if changes := changesOf(t.accepted(o)); len(changes) > 0 {
+			pieces, err := t.piecesOf(o, changes, nil)
+			if err != nil {
+				return false, err
+			}
+			all = append(all, pieces...)
+		}
+	}
+	return len(all) > 0, t.savePieces(ctx, list, all)
+}
+
 func (t *txn) savePieces(ctx context.Context, list string, pieces []*document) error {
 	failures, err := t.outlets[0].beside(list).send(ctx, inserts, pieces)
 	if failures, _ = takeOut(failures, failure.isDuplicate); len(failures) > 0 { // a document may be noted twice

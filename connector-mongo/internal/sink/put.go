@@ -154,7 +154,7 @@ func (w *writer) matchRespelled(ctx context.Context, documents []*document, stor
 		found = append(found, rawbson.Doc(each).Field("_id"))
 	}
 	literal := func(values []rawbson.Value) bson.D {
-		return server.Command("$literal", arrayOf(values...))
+		return server.Command("$literal", rawbson.ArrayOf(values...))
 	}
 	places := server.Command("$map", server.Command("input", literal(found), "in", server.Command("$indexOfArray", bson.A{literal(wanted), "$$this"})))
 	stages := bson.A{server.Command("$limit", 1), server.Command("$project", server.Command("_id", 0, "places", places))}
@@ -233,25 +233,17 @@ func (w *writer) replacements(literal bool) bulk {
 		}
 		dst = rawbson.End(dst, query)
 		if w.shardKey != nil { // a shard key has no collation
-			dst = rawbson.AppendField(dst, "collation", rawbson.Wrap("locale", textOf("simple")))
+			dst = rawbson.AppendField(dst, "collation", rawbson.Wrap("locale", rawbson.StringOf("simple")))
 		}
 		update := rawbson.Doc(d.bson)
 		if w.replacesOnlyOld(d) {
-			update = arrayOf(rawbson.Wrap("$replaceWith", ifStillOld(d)))
+			update = rawbson.ArrayOf(rawbson.Wrap("$replaceWith", ifStillOld(d)))
 		} else if literal || hasDollarName(d) {
-			update = arrayOf(rawbson.Wrap("$replaceWith", rawbson.Wrap("$literal", update)))
+			update = rawbson.ArrayOf(rawbson.Wrap("$replaceWith", rawbson.Wrap("$literal", update)))
 		}
 		dst = rawbson.AppendField(dst, "u", update)
 		return rawbson.End(append(rawbson.AppendName(dst, rawbson.Bool, "upsert"), 1), statement)
 	}}
-}
-
-func arrayOf(values ...rawbson.Value) rawbson.Value {
-	return rawbson.Value{Type: rawbson.Array, Data: rawbson.AppendArray(nil, values)}
-}
-
-func textOf(text string) rawbson.Value {
-	return rawbson.Value{Type: rawbson.String, Data: rawbson.AppendString(nil, []byte(text))}
 }
 
 // appendEquals appends a condition in which the value can't be taken for operators.

@@ -58,13 +58,7 @@ func (l layout) withoutForeignID(document []byte) []byte {
 	if len(l.key) < 2 || l.isComposite(rawbson.Doc(document).Field("_id")) {
 		return document
 	}
-	rest, start := rawbson.Begin(nil)
-	for it := rawbson.Walk(document); it.Next(); {
-		if string(it.Name()) != "_id" {
-			rest = rawbson.AppendField(rest, it.Name(), it.Value())
-		}
-	}
-	return rawbson.End(rest, start)
+	return rawbson.Without(document, "_id")
 }
 
 func (l layout) isComposite(id rawbson.Value) bool {

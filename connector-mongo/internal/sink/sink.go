@@ -26,6 +26,7 @@ var (
 	_ registry.Cleaner        = Sink{}
 	_ registry.RowChecker     = Sink{}
 	_ registry.Publisher      = Sink{}
+	_ registry.Restager       = Sink{}
 	_ registry.Completer      = Sink{}
 	_ registry.ReadBacker     = Sink{}
 	_ registry.MaxFinder      = Sink{}

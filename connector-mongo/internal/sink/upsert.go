@@ -99,7 +99,7 @@ func (t *txn) lookUpOld(ctx context.Context, mostBytes int) error {
 }
 
 func (t *txn) putOverSaved(ctx context.Context) error {
-	if changes, err := t.saveOriginals(ctx); err != nil || !changes {
+	if changes, err := t.saveChanges(ctx, originalsName, t.outlets); err != nil || !changes {
 		return err
 	}
 	if err := t.putOrRestore(ctx); err != nil {

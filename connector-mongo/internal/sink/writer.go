@@ -218,9 +218,9 @@ func (w *writer) removeIDs(ctx context.Context, ids []server.Key, also bson.D) e
 // removeUnchanged takes documents as they were read from the collection, and deletes those that nobody has changed since.
 func (w *writer) removeUnchanged(ctx context.Context, documents []*document) error {
 	failures, err := w.send(ctx, bulk{"delete", "deletes", func(dst []byte, d *document) []byte {
-		condition := textOf("$$permit")
+		condition := rawbson.StringOf("$$permit")
 		if len(d.bson)+len(d.id().Data)+statementRoom < rawbson.MaxSize { // or else it is deleted by its _id alone
-			condition = rawbson.Wrap("$and", arrayOf(condition, rootEquals(rawbson.Doc(d.bson))))
+			condition = rawbson.Wrap("$and", rawbson.ArrayOf(condition, rootEquals(rawbson.Doc(d.bson))))
 		}
 		dst, statement := rawbson.Begin(dst)
 		dst, query := rawbson.Begin(rawbson.AppendName(dst, rawbson.Document, "q"))

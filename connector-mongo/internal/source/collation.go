@@ -15,7 +15,7 @@ func mergesStrings(collation rawbson.Value) bool {
 	}
 	strength, alternate := collation.Field("strength"), collation.Field("alternate")
 	return strength.Type == rawbson.Int32 && strength.Int() < 3 || alternate.Type == rawbson.String && string(alternate.Text()) == "shifted" ||
-		collation.Field("numericOrdering").Equal(rawbson.Value{Type: rawbson.Bool, Data: []byte{1}})
+		collation.Field("numericOrdering").IsTrue()
 }
 
 // markCollated says of each field of strings, at any depth, that it doesn't compare by its bytes.

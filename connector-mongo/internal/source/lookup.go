@@ -48,7 +48,11 @@ func fieldNamed(entity registry.Entity, name string) (registry.Field, bool) {
 
 func (s *Source) Lookup(ctx context.Context, request registry.LookupRequest, emit func(registry.Batch) error) error {
 	return s.read(ctx, request.ReadRequest, emit, func(from server.Collection, clauses bson.D, pace server.Pace, visit func([]byte) error) error {
-		if request.Entity.Live && slices.Equal(request.Fields, request.Entity.Key) && s.IsRouted(ctx) {
+		cluster, err := s.IsCluster(ctx)
+		if err != nil {
+			return err
+		}
+		if cluster && request.Entity.Live && slices.Equal(request.Fields, request.Entity.Key) {
 			visit = s.onceEach(ctx, from, visit)
 		}
 		return s.FindKeys(ctx, from, request.Fields, keysOf(request), clauses, pace, visit)

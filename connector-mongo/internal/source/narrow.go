@@ -8,7 +8,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -34,7 +33,7 @@ func (s *Source) Narrow(ctx context.Context, entity registry.Entity, filters []r
 	if server.QuickSample(entity.Rows) >= estimateSample {
 		stages, share = bson.A{server.Command("$sample", server.Command("size", estimateSample))}, estimateSample/float64(entity.Rows)
 	}
-	count, err := s.countMatches(ctx, detail.Collection, stages, query)
+	count, err := s.CountAfter(ctx, detail.Collection, append(stages, server.Command("$match", query))...)
 	if server.SampleFailed(err) {
 		return narrowed, nil
 	} else if err != nil {
@@ -42,16 +41,6 @@ func (s *Source) Narrow(ctx context.Context, entity registry.Entity, filters []r
 	}
 	narrowed.Rows = int64(math.Round(float64(count) / share))
 	return narrowed, nil
-}
-
-// countMatches counts the documents that come out of the stages and match a query.
-func (s *Source) countMatches(ctx context.Context, of server.Collection, stages bson.A, query bson.D) (count int64, err error) {
-	stages = append(stages, server.Command("$match", query), server.Command("$count", "n"))
-	err = s.Database.Aggregate(ctx, of, stages, server.Pace{}, func(document []byte) error {
-		count = rawbson.Doc(document).Field("n").Int()
-		return nil
-	})
-	return count, err
 }
 
 // narrowPartitions cuts up a collection of which only some documents are read. Where one partition

@@ -71,16 +71,9 @@ func rulesOf(database string, entity *registry.Entity, detail Detail) []registry
 // the validator nor a partial index, which may spell out values of a field that a flow masks.
 func withoutValues(detail Detail) Detail {
 	detail.Indexes = slices.DeleteFunc(slices.Clone(detail.Indexes), func(index server.Index) bool { return len(index.FilterPaths()) > 0 })
-	if detail.Option("validator").Type == rawbson.Absent {
-		return detail
+	if detail.Option("validator").Type != rawbson.Absent {
+		detail.Options = rawbson.Without(detail.Options, "validator")
 	}
-	options, start := rawbson.Begin(nil)
-	for it := rawbson.Walk(detail.Options); it.Next(); {
-		if string(it.Name()) != "validator" {
-			options = rawbson.AppendField(options, it.Name(), it.Value())
-		}
-	}
-	detail.Options = rawbson.End(options, start)
 	return detail
 }
 

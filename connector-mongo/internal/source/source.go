@@ -89,7 +89,7 @@ func (s *Source) Count(ctx context.Context, entity registry.Entity) (count int64
 		if len(entity.Filters) == 0 {
 			count, err = s.Database.Count(ctx, detail.Collection, 0)
 		} else {
-			count, err = s.countMatches(ctx, detail.Collection, nil, detail.query)
+			count, err = s.CountAfter(ctx, detail.Collection, server.Command("$match", detail.query))
 		}
 		return err
 	})
