@@ -1,7 +1,9 @@
-// Package carry moves all of a database but its documents: collections with their options, time series, views,
-// indexes and shard keys.
+// Package carry copies a database's schema: collections with their options, time series, views, indexes and shard keys.
 //
-// MongoDB can't commit a step together with its record, so every step does nothing if it is done already.
+// plan.go decides what is carried, and steps.go orders the work. carry.go does one step, and steplog.go stores which are left.
+// check.go compares the two schemas, and undo.go drops what a run made.
+//
+// MongoDB can't commit a step together with its entry in the step log, so every step is safe to repeat.
 package carry
 
 import (
@@ -34,29 +36,29 @@ func databaseOf(from registry.Source) (*server.Database, error) {
 	return nil, errors.New("a schema can be carried to MongoDB only from MongoDB")
 }
 
-// thing is a collection, a time series or a view, with what belongs to it.
-type thing struct {
+// object is a collection, a time series or a view, with what belongs to it.
+type object struct {
 	server.Collection
 	Indexes  []server.Index   `json:"indexes,omitempty"`
 	Sharding *server.Sharding `json:"sharding,omitempty"`
 }
 
-// details is the Detail of a plan.
-type details struct {
+// planDetail is the Detail of a plan.
+type planDetail struct {
 	// Fresh means that this run makes the schema.
 	Fresh bool `json:"fresh,omitempty"`
 	// Followed means that a cutover compares the source's schema, before the application may move.
 	Followed bool `json:"followed,omitempty"`
-	// Things are what the target must end up with. Digests has one for each of the source's, as it was planned.
-	Things  []thing           `json:"things,omitempty"`
+	// Objects are what the target must have in the end. Digests has a hash of each of the source's, taken when the run was planned.
+	Objects []object          `json:"things,omitempty"`
 	Digests map[string]string `json:"digests,omitempty"`
 	// Names are those of all that is carried, and Inherits has the runs whose last steps this one takes on.
 	Names    []string `json:"names,omitempty"`
 	Inherits []string `json:"inherits,omitempty"`
 }
 
-// work is the Detail of a step. It has one task.
-type work struct {
+// stepDetail is the Detail of a step. It asks for just one of: creating, indexes, options or sharding.
+type stepDetail struct {
 	Collection server.Collection `json:"collection"`
 	Create     bool              `json:"create,omitempty"`
 	Indexes    []server.Index    `json:"indexes,omitempty"`
@@ -65,29 +67,29 @@ type work struct {
 	Sharding *server.Sharding `json:"sharding,omitempty"`
 }
 
-// move implements [registry.Carry].
-type move struct {
+// transfer implements [registry.Carry].
+type transfer struct {
 	Carrier
-	details
+	planDetail
 	source *server.Database
 	steps  []registry.CarryStep
 }
 
 // Carry implements [registry.Carrier].
 func (c Carrier) Carry(plan registry.CarryPlan, from registry.Source) (_ registry.Carry, err error) {
-	m := &move{Carrier: c, steps: plan.Steps}
+	m := &transfer{Carrier: c, steps: plan.Steps}
 	if m.source, err = databaseOf(from); err != nil || len(plan.Detail) == 0 {
 		return m, err
 	}
-	if err := json.Unmarshal(plan.Detail, &m.details); err != nil {
+	if err := json.Unmarshal(plan.Detail, &m.planDetail); err != nil {
 		return nil, fmt.Errorf("reading a stored plan: %w", err)
 	}
 	return m, nil
 }
 
 // Do implements [registry.Carry].
-func (m *move) Do(ctx context.Context, job registry.CarryJob, place int) ([]registry.Problem, error) {
-	var w work
+func (m *transfer) Do(ctx context.Context, job registry.CarryJob, place int) ([]registry.Problem, error) {
+	var w stepDetail
 	if err := json.Unmarshal(m.steps[place].Detail, &w); err != nil {
 		return nil, fmt.Errorf("reading a stored plan: %w", err)
 	}
@@ -113,7 +115,7 @@ func (m *move) Do(ctx context.Context, job registry.CarryJob, place int) ([]regi
 	return nil, m.target.RefuseIfForbidden(err, "", "readWrite")
 }
 
-func (m *move) create(ctx context.Context, c server.Collection) error {
+func (m *transfer) create(ctx context.Context, c server.Collection) error {
 	options := []bson.D{server.FieldsOf(c.Options)}
 	err := withTargetsDefaults(options, func() error { return m.target.Write(ctx, append(server.Command("create", c.Name), options[0]...)) })
 	if !server.HasCode(err, server.CodeNamespaceExists) {
@@ -127,7 +129,7 @@ func (m *move) create(ctx context.Context, c server.Collection) error {
 }
 
 // createIndexes builds them all in one pass over the documents.
-func (m *move) createIndexes(ctx context.Context, on server.Collection, indexes []server.Index) error {
+func (m *transfer) createIndexes(ctx context.Context, on server.Collection, indexes []server.Index) error {
 	definitions := make([]bson.D, len(indexes))
 	for i, index := range indexes {
 		definitions[i] = index.Definition(on)
@@ -137,7 +139,8 @@ func (m *move) createIndexes(ctx context.Context, on server.Collection, indexes 
 	})
 }
 
-// withTargetsDefaults repeats a command without the options that the target's version refuses. It never leaves out one that has a meaning.
+// withTargetsDefaults sends a command, and sends it again without the options that the target's version refuses, such as an index
+// version. It never drops one that is listed in meaningful.
 func withTargetsDefaults(documents []bson.D, send func() error) error {
 	const badValue, cannotCreateIndex, invalidOptions, invalidIndexOption = 2, 67, 72, 197
 	for {

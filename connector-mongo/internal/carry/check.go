@@ -22,7 +22,8 @@ var meaningful = []string{
 	"key", "unique", "sparse", "partialFilterExpression", "hidden", "weights", "default_language", "language_override", "wildcardProjection", "min", "bits",
 }
 
-// meaning spells an option so that two versions agree: without its default, and without the parts that the server adds.
+// meaning returns an option as text that is the same on every server version. It is empty for a default, and leaves out the parts
+// that the server adds.
 func meaning(options []byte, name string) string {
 	value := rawbson.Doc(options).Field(name)
 	switch {
@@ -60,14 +61,14 @@ func differsIn(want, got server.Collection) string {
 }
 
 // survey describes a database's own collections, by name. A shard key that the user may not read is one with no Key.
-func survey(ctx context.Context, db *server.Database) (map[string]thing, error) {
+func survey(ctx context.Context, db *server.Database) (map[string]object, error) {
 	catalog, err := db.Catalog(ctx)
-	things := map[string]thing{}
+	objects := map[string]object{}
 	for name, collection := range catalog {
 		if server.IsInternal(name) || err != nil {
 			continue
 		}
-		t := thing{Collection: server.Collection{Name: name, Kind: collection.Kind, Options: collection.Options}}
+		t := object{Collection: server.Collection{Name: name, Kind: collection.Kind, Options: collection.Options}}
 		if t.Kind != server.KindView {
 			if t.Indexes, err = db.Indexes(ctx, collection); err == nil {
 				t.Sharding, err = db.ShardingOf(ctx, collection)
@@ -76,14 +77,14 @@ func survey(ctx context.Context, db *server.Database) (map[string]thing, error) 
 		if errors.Is(err, server.ErrShardKeyHidden) {
 			t.Sharding, err = &server.Sharding{}, nil
 		}
-		things[name] = t
+		objects[name] = t
 	}
-	return things, db.RefuseIfForbidden(err, "", "read")
+	return objects, db.RefuseIfForbidden(err, "", "read")
 }
 
-func digests(things map[string]thing) map[string]string {
+func digests(objects map[string]object) map[string]string {
 	all := map[string]string{}
-	for name, t := range things {
+	for name, t := range objects {
 		parts := []string{t.Kind, string(t.Options)}
 		for _, index := range t.Indexes {
 			parts = append(parts, string(index))
@@ -98,7 +99,7 @@ func digests(things map[string]thing) map[string]string {
 }
 
 // differences names what the target lacks, or has in another form.
-func differences(wanted []thing, present map[string]thing) (found []string) {
+func differences(wanted []object, present map[string]object) (found []string) {
 	for _, want := range wanted {
 		got, there := present[want.Name]
 		if !there {
@@ -123,8 +124,8 @@ func differences(wanted []thing, present map[string]thing) (found []string) {
 }
 
 // Check implements [registry.Carry].
-func (m *move) Check(ctx context.Context, job registry.CarryJob) (problems []registry.Problem, _ error) {
-	if ours, err := m.accounts(ctx, server.Command("_id", job.Run)); err != nil || len(m.Things) == 0 {
+func (m *transfer) Check(ctx context.Context, job registry.CarryJob) (problems []registry.Problem, _ error) {
+	if ours, err := m.logEntries(ctx, server.Command("_id", job.Run)); err != nil || len(m.Objects) == 0 {
 		return nil, err
 	} else if len(ours) > 0 && len(ours[0].Owed)+len(ours[0].Open) > 0 {
 		return ours[0].refusal(), nil
@@ -133,7 +134,7 @@ func (m *move) Check(ctx context.Context, job registry.CarryJob) (problems []reg
 	if err != nil {
 		return nil, err
 	}
-	for _, difference := range differences(m.Things, present) {
+	for _, difference := range differences(m.Objects, present) {
 		problems = append(problems, registry.Problem{Message: difference, Help: "make it as the source has it, or copy into an empty database"})
 	}
 	if !m.Fresh || job.AsOfStart || m.Followed {
@@ -147,9 +148,9 @@ func (m *move) Check(ctx context.Context, job registry.CarryJob) (problems []reg
 }
 
 // SchemaChanges implements [registry.FollowedCarry].
-func (m *move) SchemaChanges(ctx context.Context) (problems []registry.Problem, _ error) {
-	things, err := survey(ctx, m.source)
-	now, both := digests(things), map[string]string{}
+func (m *transfer) SchemaChanges(ctx context.Context) (problems []registry.Problem, _ error) {
+	objects, err := survey(ctx, m.source)
+	now, both := digests(objects), map[string]string{}
 	maps.Copy(both, m.Digests)
 	maps.Copy(both, now)
 	for _, name := range slices.Sorted(maps.Keys(both)) {

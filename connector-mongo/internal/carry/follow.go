@@ -10,33 +10,34 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-var _ registry.FollowedCarry = (*move)(nil)
+var _ registry.FollowedCarry = (*transfer)(nil)
 
 // Fill implements [registry.FollowedCarry]. MongoDB has nothing to compute.
-func (m *move) Fill(context.Context, registry.CarryJob) error { return nil }
+func (m *transfer) Fill(context.Context, registry.CarryJob) error { return nil }
 
 // SyncData implements [registry.FollowedCarry]. The flows copy all the data.
-func (m *move) SyncData(context.Context, registry.CarryJob) ([]registry.Problem, error) {
+func (m *transfer) SyncData(context.Context, registry.CarryJob) ([]registry.Problem, error) {
 	return nil, nil
 }
 
 // Arm implements [registry.FollowedCarry]. Only expiry is left by then, which the application can start without.
-func (m *move) Arm(context.Context, registry.CarryJob) error { return nil }
+func (m *transfer) Arm(context.Context, registry.CarryJob) error { return nil }
 
 // Disarm implements [registry.FollowedCarry].
-func (m *move) Disarm(context.Context, registry.CarryJob) error { return nil }
+func (m *transfer) Disarm(context.Context, registry.CarryJob) error { return nil }
 
-// refuseNew refuses what the source has got since a followed run's earlier plan, unless the target has it and it will be loaded.
+// refuseNew refuses a collection or view that the source has gained since a followed run was last planned. It allows one that the
+// target has too, if it is a view or a flow loads it.
 func (p *planner) refuseNew() error {
 	if p.request.Again == nil || len(p.request.Again.Detail) == 0 {
 		return nil
 	}
-	var before details
+	var before planDetail
 	if err := json.Unmarshal(p.request.Again.Detail, &before); err != nil {
 		return fmt.Errorf("reading a stored plan: %w", err)
 	}
 	for _, name := range p.Names {
-		t := p.things[name]
+		t := p.objects[name]
 		if !slices.Contains(before.Names, name) && (p.present[name].Name == "" || t.Kind != server.KindView && p.flows[name] == nil) {
 			p.problems = append(p.problems, registry.Problem{
 				Message: fmt.Sprintf("the source has a new %s, `%s`", t.Kind, name),

@@ -16,12 +16,12 @@ import (
 // planner takes a database through the steps of a plan. Each reports all that it finds.
 type planner struct {
 	Carrier
-	details
+	planDetail
 	source  *server.Database
 	request registry.CarryRequest
-	// things are the source's, less what is left behind, and present are the target's.
-	things, present map[string]thing
-	flows           map[string]*registry.TargetSpec
+	// objects are the source's objects, less what is left behind, and present are the target's.
+	objects, present map[string]object
+	flows            map[string]*registry.TargetSpec
 
 	plan     registry.CarryPlan
 	problems registry.Refusal
@@ -40,18 +40,18 @@ func (c Carrier) PlanCarry(ctx context.Context, request registry.CarryRequest) (
 }
 
 func (p *planner) decide(ctx context.Context) (err error) {
-	if p.things, err = survey(ctx, p.source); err != nil {
+	if p.objects, err = survey(ctx, p.source); err != nil {
 		return err
 	}
 	if p.present, err = survey(ctx, p.target); err != nil {
 		return err
 	}
-	p.Digests = digests(p.things)
+	p.Digests = digests(p.objects)
 	p.leaveBehind()
-	p.Names = slices.Sorted(maps.Keys(p.things))
+	p.Names = slices.Sorted(maps.Keys(p.objects))
 	earlier, err := p.history(ctx, p.Names)
 	there := slices.IndexFunc(p.Names, func(name string) bool { return p.present[name].Name != "" })
-	switch unfinished := slices.IndexFunc(earlier, func(a account) bool { return len(a.Owed) > 0 }); {
+	switch unfinished := slices.IndexFunc(earlier, func(a logEntry) bool { return len(a.Owed) > 0 }); {
 	case err != nil:
 		return err
 	case p.request.ReadOnly:
@@ -74,14 +74,14 @@ func (p *planner) decide(ctx context.Context) (err error) {
 		}
 	}
 	for _, name := range p.Names {
-		p.Things = append(p.Things, p.things[name])
+		p.Objects = append(p.Objects, p.objects[name])
 	}
 	if !p.request.ReadOnly {
 		if err := p.planSteps(ctx, earlier); err != nil {
 			return err
 		}
 	}
-	p.plan.Detail, err = json.Marshal(p.details)
+	p.plan.Detail, err = json.Marshal(p.planDetail)
 	return err
 }
 
@@ -95,14 +95,14 @@ func (p *planner) covers(kind registry.ObjectKind, name string) bool {
 func (p *planner) leaveBehind() {
 	var left []string
 	gone := map[string]bool{}
-	for _, name := range slices.Sorted(maps.Keys(p.things)) {
-		t, kind := p.things[name], registry.ObjectKind("")
+	for _, name := range slices.Sorted(maps.Keys(p.objects)) {
+		t, kind := p.objects[name], registry.ObjectKind("")
 		if t.Kind == server.KindView {
 			kind = registry.Views
 		}
 		if gone[name] = p.covers(kind, name); gone[name] {
 			left = append(left, fmt.Sprintf("the %s `%s`", t.Kind, name))
-			delete(p.things, name)
+			delete(p.objects, name)
 			continue
 		}
 		t.Indexes = slices.DeleteFunc(t.Indexes, func(index server.Index) bool {
@@ -118,15 +118,15 @@ func (p *planner) leaveBehind() {
 		if t.Sharding != nil && p.covers("", name+".shard_key") {
 			t.Sharding, left = nil, append(left, fmt.Sprintf("the shard key of `%s`", name))
 		}
-		p.things[name] = t
+		p.objects[name] = t
 	}
-	for before := -1; before != len(p.things); {
-		before = len(p.things)
-		for _, name := range slices.Sorted(maps.Keys(p.things)) {
-			read := p.things[name].Reads()
+	for before := -1; before != len(p.objects); {
+		before = len(p.objects)
+		for _, name := range slices.Sorted(maps.Keys(p.objects)) {
+			read := p.objects[name].Reads()
 			if i := slices.IndexFunc(read, func(other string) bool { return gone[other] }); i >= 0 {
 				gone[name], left = true, append(left, fmt.Sprintf("the view `%s`, with `%s`", name, read[i]))
-				delete(p.things, name)
+				delete(p.objects, name)
 			}
 		}
 	}
@@ -145,7 +145,7 @@ func (p *planner) matchFlows() {
 	const help = "remove `carry` to load collections of another shape"
 	for i := range p.request.Targets {
 		spec := &p.request.Targets[i]
-		t, carried := p.things[spec.Name]
+		t, carried := p.objects[spec.Name]
 		copies := spec.Source != nil && spec.Source.Name == spec.Name
 		switch {
 		case !carried && copies && p.Digests[spec.Name] != "" && p.covers("", spec.Name) && spec.Source.Whole != nil:
@@ -164,7 +164,7 @@ func (p *planner) matchFlows() {
 	}
 	var empty []string
 	for _, name := range p.Names {
-		if p.things[name].Kind == server.KindView || p.flows[name] != nil {
+		if p.objects[name].Kind == server.KindView || p.flows[name] != nil {
 			continue
 		}
 		empty = append(empty, "`"+name+"`")
@@ -176,7 +176,7 @@ func (p *planner) matchFlows() {
 }
 
 // matchFields refuses a flow that drops or renames a field which an index or a time series needs.
-func (p *planner) matchFields(spec *registry.TargetSpec, t thing, help string) {
+func (p *planner) matchFields(spec *registry.TargetSpec, t object, help string) {
 	needs := map[string]string{}
 	for _, index := range t.Indexes {
 		for _, paths := range []rawbson.Value{index.Field("key"), index.Field("weights")} {
@@ -206,7 +206,7 @@ func (p *planner) fitSharding(ctx context.Context) error {
 	}
 	var unsharded []string
 	for _, name := range p.Names {
-		t, leave := p.things[name], "add `"+name+".shard_key` to `leave_behind`"
+		t, leave := p.objects[name], "add `"+name+".shard_key` to `leave_behind`"
 		switch {
 		case t.Sharding == nil:
 		case !cluster:
@@ -216,7 +216,7 @@ func (p *planner) fitSharding(ctx context.Context) error {
 		case !allowed:
 			p.refuse(nil, "grant the target's user the role `enableSharding`, or "+leave, "`%s` is sharded, and this user may not shard it in the target", name)
 		}
-		p.things[name] = t
+		p.objects[name] = t
 	}
 	p.plan.Except("shard_keys_left_behind", "shard key left behind", "shard keys left behind", unsharded)
 	return err

@@ -13,8 +13,8 @@ import (
 )
 
 // made returns what the run has created and is still there, views first. It refuses if a view of someone else's reads one.
-func (m *move) made(ctx context.Context, run string) (made []server.Collection, _ error) {
-	begun, err := m.accounts(ctx, server.Command("_id", run))
+func (m *transfer) made(ctx context.Context, run string) (made []server.Collection, _ error) {
+	begun, err := m.logEntries(ctx, server.Command("_id", run))
 	if err != nil || len(begun) == 0 || len(begun[0].Names) == 0 || !m.Fresh {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (m *move) made(ctx context.Context, run string) (made []server.Collection, 
 }
 
 // PlanUndo implements [registry.Carry].
-func (m *move) PlanUndo(ctx context.Context, job registry.CarryJob) (lines []string, _ error) {
+func (m *transfer) PlanUndo(ctx context.Context, job registry.CarryJob) (lines []string, _ error) {
 	made, err := m.made(ctx, job.Run)
 	for _, c := range made {
 		lines = append(lines, "drop "+c.Kind+" "+c.Name)
@@ -50,8 +50,8 @@ func (m *move) PlanUndo(ctx context.Context, job registry.CarryJob) (lines []str
 	return lines, err
 }
 
-// Undo implements [registry.Carry]. The account goes last, so that it can go on after a crash.
-func (m *move) Undo(ctx context.Context, job registry.CarryJob) error {
+// Undo implements [registry.Carry]. The entry in the step log goes last, so that it can go on after a crash.
+func (m *transfer) Undo(ctx context.Context, job registry.CarryJob) error {
 	made, err := m.made(ctx, job.Run)
 	if err != nil || !m.Fresh {
 		return err
@@ -68,5 +68,5 @@ func (m *move) Undo(ctx context.Context, job registry.CarryJob) error {
 			return m.target.RefuseIfForbidden(err, c.Name, "readWrite")
 		}
 	}
-	return m.target.Write(ctx, server.Command("delete", LedgerName, "deletes", bson.A{server.Command("q", ours, "limit", 1)}))
+	return m.target.Write(ctx, server.Command("delete", StepLogName, "deletes", bson.A{server.Command("q", ours, "limit", 1)}))
 }

@@ -14,7 +14,8 @@ type place struct {
 	children []*place
 	byName   map[string]*place
 	rests    []*rest
-	// Documents mostly repeat the order of the last one, which spares the map.
+	// first is the child that came first in the last document, and next the sibling that followed this place. Documents mostly keep
+	// their order, so these guesses spare a map lookup.
 	first, next *place
 
 	value rawbson.Value

@@ -41,7 +41,8 @@ type node struct {
 	children   []*node
 	byName     map[string]*node
 	elem       *node
-	// Documents mostly repeat the order of the last one, which spares the map.
+	// first is the child that came first in the last document, and next the sibling that followed this node. Documents mostly keep
+	// their order, so these guesses spare a map lookup.
 	first, next *node
 }
 

@@ -9,9 +9,9 @@ const (
 	maxSpelled   = 128
 )
 
-// spelling is a field that has come, in some document, after the fields that lead to it from a
-// start. Its name has been checked against theirs and quoted, so that neither is needed again.
-// A nil spelling is one that is not remembered.
+// spelling is a node in a tree of the sequences of field names that a writer has seen. The path to it is the names that came
+// before it in some document. Its name is known to differ from those and is already quoted, so a later document with the same
+// sequence needs neither step. A nil spelling is a sequence that is not remembered.
 type spelling struct {
 	key Key
 	// quoted ends with the colon.

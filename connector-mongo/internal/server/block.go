@@ -7,8 +7,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Neighbours lists the cluster's other databases, less the server's own. It fails for a user who may not see all.
-func (db *Database) Neighbours(ctx context.Context) (names []string, _ error) {
+// OtherDatabases lists the cluster's other databases, apart from admin, config and local. It fails if the user may not see them all.
+func (db *Database) OtherDatabases(ctx context.Context) (names []string, _ error) {
 	var list struct{ Databases []struct{ Name string } }
 	reply, err := db.ask(ctx, "admin", Command("listDatabases", 1, "nameOnly", true, "authorizedDatabases", false))
 	if err == nil {

@@ -26,11 +26,12 @@ const (
 type Collection struct {
 	Name string `json:"name"`
 	Kind string `json:"kind,omitempty"`
-	// UUID is set for a plain collection. Commands then fail rather than reach another of that name.
+	// UUID is set for a plain collection. A command that carries it fails if another collection has taken the name; see
+	// [Collection.Pin].
 	UUID []byte `json:"uuid,omitempty"`
 	// Options is the BSON that the collection was created with.
 	Options []byte `json:"options,omitempty"`
-	// At is where in the deployment's history it is read.
+	// At says which writes a read of the collection sees.
 	At ReadPoint `json:"-"`
 }
 
@@ -51,7 +52,7 @@ func (c Collection) Pin(command bson.D) bson.D {
 	return With(command, "collectionUUID", bson.Binary{Subtype: bson.TypeBinaryUUID, Data: c.UUID})
 }
 
-// Explain rewords the failure that Pin causes.
+// Explain rewords the error of a pinned command whose collection was dropped or replaced. It returns any other as it is.
 func (c Collection) Explain(err error) error {
 	if HasCode(err, CodeUUIDMismatch) {
 		return fmt.Errorf("the collection `%s` was dropped or replaced during the run: %w", c.Name, err)
@@ -108,7 +109,7 @@ func (c Catalog) Underlying(of Collection) Collection {
 	return of
 }
 
-// Identity changes when the collection that holds the data is made anew.
+// Identity is the UUID of the collection that holds the data, so it changes when that is dropped and created again.
 func (c Catalog) Identity(of Collection) string {
 	if of = c.Underlying(of); of.Kind == KindTimeSeries {
 		of = c["system.buckets."+of.Name]
@@ -126,7 +127,7 @@ type Stats struct {
 // RowBytes is the mean size of a document.
 func (s Stats) RowBytes() int64 { return s.Bytes / max(s.Rows, 1) }
 
-// Stats reads no documents.
+// Stats asks the server for its estimates, and reads no documents.
 func (db *Database) Stats(ctx context.Context, of Collection) (Stats, error) {
 	var shards []struct{ Rows, Bytes float64 }
 	stages := bson.A{

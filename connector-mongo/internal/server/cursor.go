@@ -18,14 +18,14 @@ type Pace struct {
 	Rows, Bytes int
 	// DocumentBytes is a guess at the mean size of a document, for the first batch.
 	DocumentBytes int
-	// Stretch is how many times as large a batch may become, to make up for a server that is far away.
+	// Stretch is the largest factor by which a batch may grow, to hide the round trips to a distant server.
 	Stretch int
 }
 
 const (
 	// maxFetch is where larger batches stop saving time on a quick link.
 	maxFetch = 4 << 20
-	// linkBytesPerMillisecond is more than one cursor's reader takes.
+	// linkBytesPerMillisecond is above the rate at which one cursor's documents can be processed.
 	linkBytesPerMillisecond = 256 << 10
 )
 
@@ -35,8 +35,8 @@ func PaceFor(limits registry.BatchLimits, documentBytes int64) Pace {
 	return Pace{Rows: limits.Rows, Bytes: bytes, DocumentBytes: int(documentBytes), Stretch: limits.Ahead / 2 / bytes}
 }
 
-// stretch says how many times its usual size the next batch is to be. That doubles while the reader
-// is kept waiting, until the link is full, and halves when the reader is the slower.
+// stretch returns the factor by which the next batch is larger than usual. It doubles while the consumer waits for the network,
+// until one batch covers a round trip. It halves when the consumer is the slower side.
 func (p Pace) stretch(last int, waitedForReader, roundTrip time.Duration) int {
 	if waitedForReader >= roundTrip {
 		return max(last/2, 1)

@@ -1,5 +1,11 @@
-// Package server is the connector's one way to a MongoDB server: the URL, the connection, commands,
-// cursors, the catalog and ranges of _id. Every error that it returns has its kind.
+// Package server is the connector's only way to a MongoDB server. Every error that it returns has a [registry.ErrorKind].
+//
+//   - To connect, check a URL with [ParseURL] and pass it to [Open]. The first command dials.
+//   - To run a command, build it with [Command]. [Database.Write] waits until the change is durable, and [Database.Ask] does not.
+//   - To read documents, use [Database.Find], [Database.Aggregate] or [Database.FindKeys]. A [Pace] sizes their batches.
+//   - To read a collection in parallel, cut it with [Database.Partition] and read each part with [Database.Scan].
+//   - To see what a database has, use [Database.Catalog], [Database.Indexes] and [Database.Stats].
+//   - To learn of changes, use [Database.Events] for each one, or a [Watch] for whether a collection had any.
 package server
 
 import (
@@ -25,7 +31,7 @@ type Database struct {
 
 	url            URL
 	maxConnections int
-	// opening differs for each call of Open.
+	// opening is a random name for this call of Open. Through a router it serves as the [Moment].Incarnation.
 	opening string
 
 	// reinsertWatches has a *reinsertWatch for each collection that is read by ranges of record ids.
@@ -35,7 +41,7 @@ type Database struct {
 	session *session // the attempt to connect that is under way, or that succeeded
 }
 
-// session is the outcome of one attempt to connect, which all who wait for it share.
+// session is one attempt to connect. All the goroutines that wait for it share its outcome.
 type session struct {
 	done    chan struct{}
 	cancel  context.CancelFunc
@@ -89,7 +95,8 @@ func (db *Database) dial(ctx context.Context, s *session) {
 	}
 }
 
-// newClient waits only so long for the driver, whose DNS queries take no context.
+// newClient makes the driver's client. The driver's DNS queries take no context, so they run in a goroutine that can be
+// abandoned.
 func (db *Database) newClient(ctx context.Context) (*mongo.Client, error) {
 	resolved := make(chan *options.ClientOptions, 1)
 	go func() { resolved <- db.url.clientOptions(db.maxConnections) }()
@@ -130,7 +137,7 @@ func (db *Database) Locate(ctx context.Context, name string) (string, error) {
 	return "mongodb://" + s.address + "/" + db.Name + "." + name, nil
 }
 
-// IsFar reports whether a round trip to the server takes longer than it takes to fill a large batch.
+// IsFar reports whether the server is so far away that a cursor spends most of its time waiting for the network.
 func (db *Database) IsFar(ctx context.Context) bool {
 	s, err := db.connect(ctx)
 	return err == nil && s.roundTrip > 10*time.Millisecond
@@ -179,7 +186,8 @@ func (db *Database) Rename(ctx context.Context, from Collection, to string) erro
 	return db.write(ctx, "admin", from.Pin(Command("renameCollection", db.Name+"."+from.Name, "to", db.Name+"."+to, "dropTarget", true)))
 }
 
-// WriteEach runs an unordered insert or update, and returns the errors that are single documents' faults.
+// WriteEach runs an unordered insert, update or delete. It returns the errors that single documents caused, such as a duplicate
+// key. Any other error fails the whole call.
 func (db *Database) WriteEach(ctx context.Context, command bson.D) ([]mongo.WriteError, error) {
 	err := db.Write(ctx, With(command, "ordered", false))
 	failure, ok := errors.AsType[mongo.WriteException](err)

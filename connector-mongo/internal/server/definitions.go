@@ -27,7 +27,8 @@ func (ix Index) Definition(on Collection) bson.D {
 	return definition
 }
 
-// inOrder has visit get the measurements of a time series with their fields sorted by name. The server's order differs from bucket to bucket.
+// inOrder wraps visit so that it gets the measurements of a time series with their fields sorted by name. The server's own order
+// differs from bucket to bucket.
 func (c Collection) inOrder(visit func(document []byte) error) func([]byte) error {
 	if c.Kind != KindTimeSeries {
 		return visit

@@ -47,7 +47,8 @@ func sayHello(ctx context.Context, client *mongo.Client) (reply hello, err error
 	return reply, classify(ctx, err)
 }
 
-// greet checks that the server will do, and gives the session its write concern and an address that outlasts elections.
+// greet refuses a server that is too old or is not the primary. It gives the session its write concern, its round-trip time, and
+// an address that stays the same after an election.
 func (db *Database) greet(ctx context.Context, s *session) error {
 	reply, err := sayHello(ctx, s.client)
 	switch {
@@ -80,8 +81,8 @@ func (h hello) durableConcern() bson.D {
 	return Command("w", "majority", "j", true, "wtimeout", 120_000)
 }
 
-// awaitMajority waits until a majority has every write so far. Reads see no others, so with the
-// secondaries down they would miss documents, and so would the count that checks them.
+// awaitMajority waits until a majority of the replica set has every write so far. Ferry reads only what a majority has, so with
+// the secondaries down both the copy and the count that checks it would miss documents.
 func awaitMajority(ctx context.Context, client *mongo.Client, reply hello) (err error) {
 	latest, deadline := reply.LastWrite.Own.TS, time.Now().Add(majorityTimeout)
 	for err == nil && reply.LastWrite.Majority.TS.Before(latest) {
@@ -94,8 +95,8 @@ func awaitMajority(ctx context.Context, client *mongo.Client, reply hello) (err 
 	return err
 }
 
-// turnedAway reports whether a server took the connection, and then ended it.
-func turnedAway(err error) bool {
+// closedByServer reports whether a server took the connection, and then ended it.
+func closedByServer(err error) bool {
 	network, ok := errors.AsType[*net.OpError](err)
 	return ok && network.Op != "dial" && !network.Timeout() || errors.Is(err, io.EOF)
 }
@@ -116,7 +117,7 @@ func (db *Database) explainDial(err error) error {
 			err = fmt.Errorf("%w; a remote host gets verified TLS: add `tlsCAFile=` to the URL for a private CA, or `tls=false` to go without", err)
 		} else if _, unverified := errors.AsType[*tls.CertificateVerificationError](err); unverified {
 			err = fmt.Errorf("%w; add `tlsCAFile=` to the URL for a private CA, or `tlsInsecure=true` to go without verifying", err)
-		} else if db.url.anonymousTLS && turnedAway(err) {
+		} else if db.url.anonymousTLS && closedByServer(err) {
 			err = fmt.Errorf("%w; if the server wants a client certificate, add `tlsCertificateKeyFile=` to the URL", err)
 		}
 	}

@@ -14,9 +14,10 @@ import (
 
 // Moment is a point in a deployment's history.
 type Moment struct {
-	// Reign changes when the server restarts, or another becomes primary. A router can't tell whether its shards
-	// were restored from a backup while nobody was connected, so there it changes whenever the database is opened.
-	Reign string `json:"reign"`
+	// Incarnation identifies the server process and its term as primary, so it changes with a restart or an election. A router can't tell
+	// whether its shards were restored from a backup while ferry was away, so through one it changes each time the database is
+	// opened.
+	Incarnation string `json:"reign"`
 	// Routed means a sharded cluster.
 	Routed bool `json:"routed,omitempty"`
 	// Time is that of the latest write. It is zero on a standalone server, which keeps no log.
@@ -31,9 +32,9 @@ func (db *Database) Now(ctx context.Context) (Moment, error) {
 	}
 	reply, err := sayHello(ctx, s.client)
 	if reply.Message == "isdbgrid" {
-		return Moment{Reign: db.opening, Routed: true, Time: reply.OperationTime}, err
+		return Moment{Incarnation: db.opening, Routed: true, Time: reply.OperationTime}, err
 	}
-	return Moment{Reign: reply.Topology.Process.Hex() + reply.Election.Hex(), Time: reply.LastWrite.Own.TS}, err
+	return Moment{Incarnation: reply.Topology.Process.Hex() + reply.Election.Hex(), Time: reply.LastWrite.Own.TS}, err
 }
 
 // Watch learns from the database's change stream which collections were written after some time.
@@ -47,7 +48,7 @@ type Watch struct {
 	all bool
 }
 
-// Watch does no I/O.
+// Watch returns a watch of the writes after a time. It does no I/O.
 func (db *Database) Watch(after bson.Timestamp) *Watch {
 	return &Watch{db: db, covered: after, written: map[string]bool{}}
 }
@@ -62,14 +63,14 @@ func (w *Watch) Written(ctx context.Context, name string, until Moment) (bool, e
 	return w.all || w.written[name], nil
 }
 
-// Settle waits until every later read will see all writes up to the watch's start, on every shard.
-// It fails if the database can't be watched.
-func (w *Watch) Settle(ctx context.Context) error {
+// AwaitStart waits until a majority of every shard has all the writes up to the watch's start, so that any later read sees them. It
+// fails if the database can't be watched.
+func (w *Watch) AwaitStart(ctx context.Context) error {
 	return classify(ctx, w.stream(ctx, w.covered, func(context.Context, *mongo.ChangeStream) error { return nil }))
 }
 
-// advance reads up to the first event of another collection, since the stream is then
-// best opened anew without that one's events.
+// advance reads until it finds a write to one more collection, or reaches until. The next call then opens a stream that filters
+// that collection out, so a busy collection costs only one event.
 func (w *Watch) advance(ctx context.Context, until Moment) error {
 	latest := until
 	if until.Routed {
@@ -97,7 +98,7 @@ func (w *Watch) advance(ctx context.Context, until Moment) error {
 	})
 }
 
-// reachedBy returns the time up to which a stream that has just given an empty batch has given all events.
+// reachedBy returns the time up to which a stream has delivered all its events. It is valid only after an empty batch.
 func reachedBy(stream *mongo.ChangeStream, of Moment) (bson.Timestamp, error) {
 	reached, err := timeOfToken(stream.ResumeToken())
 	if of.Routed { // another shard may still have an event of that very time
@@ -115,7 +116,8 @@ func (w *Watch) stream(ctx context.Context, upTo bson.Timestamp, read func(conte
 	return w.db.openStream(ctx, stages, opts, upTo, read)
 }
 
-// openStream opens the change stream once a majority has all writes up to a time. To get there, an idle shard writes an empty entry.
+// openStream opens the change stream once a majority has all the writes up to a time, and passes it to read. An idle shard writes
+// a no-op to its oplog to reach that time.
 func (db *Database) openStream(ctx context.Context, stages bson.A, opts *options.ChangeStreamOptionsBuilder, upTo bson.Timestamp, read func(context.Context, *mongo.ChangeStream) error) error {
 	s, err := db.connect(ctx)
 	if err != nil {
@@ -149,7 +151,7 @@ func (w *Watch) note(document bson.Raw) error {
 
 func justBefore(t bson.Timestamp) bson.Timestamp { return bson.Timestamp{T: t.T, I: max(t.I, 1) - 1} }
 
-// timeOfToken reads how far a stream has come from its resume token, which is hex for a key that starts with that time.
+// timeOfToken returns the cluster time in a resume token. The token is hexadecimal: the type byte 82, the time, and then more.
 func timeOfToken(token bson.Raw) (t bson.Timestamp, err error) {
 	data, _ := token.Lookup("_data").StringValueOK()
 	if _, err := fmt.Sscanf(data, "82%8x%8x", &t.T, &t.I); err != nil {

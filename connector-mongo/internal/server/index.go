@@ -17,8 +17,8 @@ func (ix Index) Field(name string) rawbson.Value { return rawbson.Doc(ix).Field(
 // Name is the index's name.
 func (ix Index) Name() string { return string(ix.Field("name").Text()) }
 
-// Serves reports whether the index has every document under the named fields, in any order.
-// A sparse one does too, since no key is null.
+// Serves reports whether the index can find any document by the named fields: they are its leading keys, in any order, and it
+// leaves no document out. A sparse index will do, since ferry never looks up a null.
 func (ix Index) Serves(names []string) bool {
 	if ix.Field("partialFilterExpression").Type != rawbson.Absent || ix.Field("hidden").Type != rawbson.Absent {
 		return false

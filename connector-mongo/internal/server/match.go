@@ -12,8 +12,8 @@ import (
 // Key is a value for each of some fields.
 type Key []rawbson.Value
 
-// One filter takes so many keys, well short of the size of a command, and so many branches,
-// past which planning it costs more than a round trip.
+// These limit one filter. Its bytes stay well below the size of a command. With more $or branches, planning the query would cost
+// the server more than another round trip does.
 const (
 	maxFilterBytes    = 4 << 20
 	maxFilterBranches = 500
@@ -24,8 +24,8 @@ func Addressable(name string) bool {
 	return name != "" && name[0] != '$' && !strings.ContainsAny(name, ".\x00")
 }
 
-// Matching returns filters that between them match the documents which have any of the keys at
-// the paths. The keys that differ only in their last value share a branch.
+// Matching returns filters that together match the documents which have any of the keys at the paths. Keys that differ only in
+// their last value share a branch: (1, "a") and (1, "b") give {x: 1, y: {$in: ["a", "b"]}}.
 func Matching(paths []string, keys []Key) []bson.D {
 	type branch struct {
 		prefix Key

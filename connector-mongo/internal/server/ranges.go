@@ -12,17 +12,18 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// bounds is a half-open range of the _id index, each end in native form or absent, or else a range of records. It is stored with runs.
+// bounds is a partition as it is stored with a run. It is either a range of the _id index, from Min up to but not including Max,
+// or a range of record ids. Min and Max are in native form, and nil for an open end.
 type bounds struct {
-	Min     []byte       `json:"min,omitempty"`
-	Max     []byte       `json:"max,omitempty"`
-	Records *recordRange `json:"records,omitempty"`
+	Min     []byte        `json:"min,omitempty"`
+	Max     []byte        `json:"max,omitempty"`
+	Records *storageRange `json:"records,omitempty"`
 }
 
 const (
-	// So many ids for each partition keep their sizes within about a quarter of the goal.
+	// Sampling this many ids for each partition keeps the partitions within about a quarter of the size that was asked for.
 	samplesPerPartition = 64
-	// With fewer than this for each, partitions are too uneven, and too small for sampling to save much.
+	// With fewer samples than this for each partition, the cuts would be too uneven, so all ids are read instead.
 	leastSamplesPerPartition = 4
 	codeSampleExhausted      = 28799
 )
@@ -38,8 +39,9 @@ func QuickSample(rows int64) int64 {
 // SampleFailed reports whether $sample gave up on finding distinct documents, as it can on a lopsided tree.
 func SampleFailed(err error) bool { return HasCode(err, codeSampleExhausted) }
 
-// Partition cuts a collection into ranges of _id, or as it is stored. Views and time series have no index to cut,
-// and a capped collection stays whole to keep its order. Parts that are by place can't be read with a filter.
+// Partition cuts a collection into ranges of _id, or into ranges of its storage where the goal allows that and it saves reads.
+// Ranges of storage can't be read with a filter. Views and time series have no index to cut, and a capped collection stays whole
+// to keep its order.
 func (db *Database) Partition(ctx context.Context, of Collection, goal registry.PartitionGoal) ([]registry.Partition, error) {
 	if of.Kind != KindPlain {
 		return []registry.Partition{{}}, nil
@@ -87,8 +89,8 @@ func parts(total, goal int64) int64 {
 
 var byID = Command("_id", 1)
 
-// cuts picks the ids that divide about so many documents into count parts. The server orders them
-// and merges those that are equal, both under the collection's collation, as its index does.
+// cuts returns the ids that divide the documents of a pipeline, of which there are about total, into count parts. The server
+// sorts the ids and merges equal ones under the collection's collation, so their order is that of the index.
 func (db *Database) cuts(ctx context.Context, of Collection, documents bson.A, total, count int64) ([][]byte, error) {
 	var cuts [][]byte
 	var seen int64
@@ -104,8 +106,8 @@ func (db *Database) cuts(ctx context.Context, of Collection, documents bson.A, t
 	return cuts, err
 }
 
-// Scan is Find for the documents of a partition. It bounds the index, since a filter such as
-// $gte would skip the ids of other types.
+// Scan is Find for the documents of a partition. It sets `min` and `max` on the _id index, because a filter such as $gte matches
+// only the ids of one type.
 func (db *Database) Scan(ctx context.Context, from Collection, part registry.Partition, clauses bson.D, pace Pace, visit func(document []byte) error) error {
 	var b bounds
 	if len(part.Bounds) > 0 {
@@ -114,13 +116,13 @@ func (db *Database) Scan(ctx context.Context, from Collection, part registry.Par
 		}
 	}
 	if b.Records != nil {
-		return db.scanRecords(ctx, from, *b.Records, clauses, pace, visit)
+		return db.scanStorage(ctx, from, *b.Records, clauses, pace, visit)
 	}
 	if b.Min == nil && b.Max == nil {
 		return db.Find(ctx, from, clauses, pace, visit)
 	}
-	// The server never includes the upper bound, not even when it is left open, so the one id
-	// that sorts last of all is read by itself.
+	// A scan of the index never includes its upper bound, even an open one. So a document whose _id is MaxKey needs a query of its
+	// own.
 	last := rawbson.Value{Type: rawbson.MaxKey}
 	ranged := With(clauses, "hint", byID)
 	if b.Min != nil {

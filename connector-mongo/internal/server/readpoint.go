@@ -9,11 +9,12 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// ReadPoint says how a read stands to the deployment's history. The zero ReadPoint reads whatever a majority has.
+// ReadPoint says which writes a read sees. The zero ReadPoint sees whatever a majority has.
 type ReadPoint struct {
-	// Time is that of a write which the read must see, with all before it.
+	// Time is a cluster time. The read sees all the writes up to it.
 	Time bson.Timestamp
-	// Exact asks to see no later write. Where the server no longer has that snapshot, the read does see them.
+	// Exact asks for a snapshot at Time, which hides later writes. If the server no longer has that snapshot when the read begins,
+	// the read sees later writes too.
 	Exact bool
 }
 

@@ -20,7 +20,8 @@ const (
 	eventsPerBatch = 10_000
 	// streamAwait is how long the server waits for an event before it says how far the log has been read.
 	streamAwait = 2 * time.Millisecond
-	// emptyBatches is how many of those answers a cluster's stream gives before it is opened anew, which makes idle shards move on.
+	// emptyBatches is how many such answers in a row make the reader open the stream again, which makes a cluster's idle shards
+	// advance.
 	emptyBatches = 10
 )
 
@@ -60,7 +61,7 @@ func timestamp(v rawbson.Value) bson.Timestamp {
 	return bson.Timestamp{T: t, I: i}
 }
 
-// Event is a change, of which only these parts are fetched: a whole event can be larger than the server will send.
+// Event is one change. Only these fields are fetched, since a whole event can be larger than the server will send.
 type Event struct {
 	// Collection is empty if the database was dropped. RenamedTo is set by a rename.
 	Collection, RenamedTo []byte
@@ -107,9 +108,9 @@ type eventReader struct {
 func (r *eventReader) read(ctx context.Context) error {
 	upTo := r.until.Time
 	if r.until.Routed {
-		// A router holds an event back until every shard is past its time. The first opening has the idle ones
-		// write an empty entry, and so moves the clock on. The second then takes along the shard that was ahead.
-		if err := r.db.Watch(upTo).Settle(ctx); err != nil {
+		// A router holds an event back until every shard has passed its time. Opening a stream makes the idle shards write a no-op,
+		// which advances the cluster time. Opening it again at that later time also moves the shard that was ahead.
+		if err := r.db.Watch(upTo).AwaitStart(ctx); err != nil {
 			return err
 		}
 		now, err := r.db.Now(ctx)
@@ -174,7 +175,8 @@ func (r *eventReader) take(event rawbson.Value) error {
 	return r.visit(e)
 }
 
-// SetIdentity tells a replica set from one that was made of its files. It is empty if the user may not ask.
+// SetIdentity returns the replica set's id, which differs in a set that was restored from a backup of its files. It is empty if
+// the user may not ask.
 func (db *Database) SetIdentity(ctx context.Context) (string, error) {
 	reply, err := db.ask(ctx, "admin", Command("replSetGetConfig", 1))
 	if NotAllowed(err) {

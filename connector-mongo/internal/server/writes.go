@@ -9,9 +9,9 @@ import (
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 )
 
-// Writes sums up a standalone server's counts of the writes to a collection, which last until it restarts.
-// The server counts a command when it ends, and the storage engine counts a document before it
-// commits. So a write that is under way at one look, or at the other, changes at least one count.
+// Writes is a standalone server's counters of the writes to one collection, as text. They last until it restarts. The server
+// counts a command when it ends, and the storage engine counts a document before it commits. So if two readings are equal, no
+// write happened between them, not even one that was under way at either.
 type Writes string
 
 // writeStages give one document with a collection's name and its [Writes], or a null if the server lacks a count.

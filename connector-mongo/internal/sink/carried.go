@@ -23,7 +23,7 @@ func (s Sink) Carry(plan registry.CarryPlan, from registry.Source) (registry.Car
 	return carry.Into(s.Database).Carry(plan, from)
 }
 
-// refuseOwed keeps a run with no `carry` off the collections on which a carry has steps left.
+// refuseOwed refuses a run that has no `carry` if an earlier run's carry still owes steps on one of its collections.
 func (s Sink) refuseOwed(ctx context.Context, specs []registry.TargetSpec, catalog server.Catalog) error {
 	var names []string
 	for _, spec := range specs {
@@ -37,7 +37,8 @@ func (s Sink) refuseOwed(ctx context.Context, specs []registry.TargetSpec, catal
 	return carry.Into(s.Database).RefuseOwed(ctx, names)
 }
 
-// expectCarried plans for a collection that a carry will have created. Only one that is to replace it needs its options.
+// expectCarried plans a target that does not exist yet, and that the carry will create. Under `replace` the staging collection
+// needs the same options.
 func (p *planner) expectCarried() error {
 	original, err := source.DetailOf(*p.Spec.Source)
 	if p.Spec.Mode == registry.ModeReplace {
@@ -46,8 +47,8 @@ func (p *planner) expectCarried() error {
 	return err
 }
 
-// A time series doesn't keep _id unique, and can't replace a measurement. So it is loaded as a target with no key
-// whose documents bring their own _id. Its source is one partition, and a repeat of that empties it first.
+// A time series doesn't keep _id unique, and can't replace a measurement. So it is loaded as a target with no key, whose
+// documents bring their own _id. Its source is one partition, and a repeat of that partition first empties the time series.
 
 // isSeries reports whether a target is a time series, or will be carried as one.
 func isSeries(spec registry.TargetSpec, catalog server.Catalog) bool {
@@ -87,7 +88,7 @@ func (t *txn) emptySeries(ctx context.Context) error {
 	return nil
 }
 
-// handle is what a deletion finds a document by: its _id, or all of a measurement.
+// handle returns the value that a deletion finds a document by: its _id or, in a time series, the whole measurement.
 func (w *writer) handle(document []byte) rawbson.Value {
 	if w.isSeries() {
 		return rawbson.Doc(document)
@@ -95,7 +96,8 @@ func (w *writer) handle(document []byte) rawbson.Value {
 	return rawbson.Doc(document).Field("_id")
 }
 
-// removeHandled deletes documents, of which each has a handle as its _id. Deleting one measurement takes MongoDB 7.
+// removeHandled deletes documents by their handles. Each handle comes wrapped as {_id: handle}. Deleting a single measurement
+// takes MongoDB 7.
 func (w *writer) removeHandled(ctx context.Context, documents []*document) error {
 	if !w.isSeries() {
 		return w.removeIDs(ctx, idsOf(documents), nil)

@@ -155,7 +155,7 @@ func (t *changeTxn) applyPuts(ctx context.Context, c *changedTarget) error {
 	return removed.each(func(documents []*document) error { return c.reinstate(ctx, documents) })
 }
 
-// putAll sets aside the documents that clash on a unique index.
+// putAll stores documents, and adds those that clash on a unique index to clashing.
 func (t *changeTxn) putAll(ctx context.Context, c *changedTarget, from, clashing *spool) error {
 	return from.each(func(documents []*document) error {
 		failures, err := c.store(ctx, documents)

@@ -20,7 +20,7 @@ type removal struct {
 }
 
 func isOwn(name string) bool {
-	return slices.Contains([]string{recordsName, attemptsName, originalsName, insertedName, carry.LedgerName}, name) ||
+	return slices.Contains([]string{targetRecordsName, attemptsName, originalsName, insertedName, carry.StepLogName}, name) ||
 		strings.HasPrefix(name, stagingPrefix+"_") || strings.HasPrefix(name, keysPrefix+"_")
 }
 
@@ -42,7 +42,7 @@ func (s Sink) removals(ctx context.Context) (list []removal, err error) {
 			continue
 		}
 		indexes, err := s.Indexes(ctx, collection)
-		if err != nil && !wasMoved(err) {
+		if err != nil && !wasDroppedOrRenamed(err) {
 			return nil, s.RefuseIfForbidden(err, name, "readWrite")
 		}
 		if slices.ContainsFunc(indexes, func(index server.Index) bool { return index.Name() == parentIndex }) {
@@ -63,7 +63,7 @@ func (s Sink) PlanClean(ctx context.Context) (lines []string, err error) {
 func (s Sink) Clean(ctx context.Context) error {
 	list, err := s.removals(ctx)
 	for _, each := range list {
-		if err := s.Write(ctx, each.command); err != nil && !wasMoved(err) && !server.HasCode(err, server.CodeIndexNotFound) {
+		if err := s.Write(ctx, each.command); err != nil && !wasDroppedOrRenamed(err) && !server.HasCode(err, server.CodeIndexNotFound) {
 			return s.RefuseIfForbidden(err, "", "readWrite")
 		}
 	}

@@ -44,11 +44,11 @@ func hasNull(batch registry.Batch, row int) bool {
 
 type rowHash [16]byte
 
-// hash is the same for equal rows. It is binary data.
+// hash returns a binary value that is the same for equal rows.
 func (e *rowEncoder) hash(row int) rawbson.Value {
 	var fields []byte
 	for _, column := range e.columns {
-		// A value that can't be written is no row's of the flow, so all such may be taken for equal.
+		// The flow never wrote a value that can't be encoded, so all such values may hash alike.
 		if grown, err := column.AppendField(fields, "", row); err == nil {
 			fields = append(grown, 0)
 		} else {
@@ -76,7 +76,7 @@ func (c *changedTarget) applyDeletes(ctx context.Context) error {
 	return c.deletes.each(func(documents []*document) error { return c.removeAllowed(ctx, documents) })
 }
 
-// scanKeys reads the collection as Delete would be given it, with each row's _id.
+// scanKeys reads the whole collection as rows of the key layout, and passes each batch to visit with its documents' handles.
 func (c *changedTarget) scanKeys(ctx context.Context, visit func(keys registry.Batch, ids []rawbson.Value) error) error {
 	l := c.keyLayout()
 	var clauses bson.D
@@ -115,7 +115,7 @@ func (c *changedTarget) findForeign(ctx context.Context) error {
 	})
 }
 
-// deleteEqualRows finds rows with no key by scanning the collection, once for as many as it can keep in memory.
+// deleteEqualRows deletes from a target with no key. It scans the collection once for each million different rows to delete.
 func (c *changedTarget) deleteEqualRows(ctx context.Context) error {
 	const mostHashes = 1 << 20
 	wanted := map[rowHash]int{}
@@ -135,7 +135,8 @@ func (c *changedTarget) deleteEqualRows(ctx context.Context) error {
 	return c.deleteWanted(ctx, wanted)
 }
 
-// deleteWanted deletes so many rows of each hash. A value that can't be read counts as a null, so rows with such values go first.
+// deleteWanted deletes as many rows of each hash as wanted says. A value that can't be read hashes as a null. Rows with such a
+// value are deleted first, so that an intact row with the same hash is the one that stays.
 func (c *changedTarget) deleteWanted(ctx context.Context, wanted map[rowHash]int) error {
 	var unreadable, readable spool
 	defer unreadable.close()

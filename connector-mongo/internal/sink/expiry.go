@@ -13,8 +13,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// A followed target must lose a document only when its source does. So a TTL index is built without its expiry,
-// which the plan owes, and which collMod adds at once.
+// A followed target must lose a document only when its source does. So a TTL index is built without expireAfterSeconds, and the
+// expiry becomes an owed step. At the cutover collMod adds it, which takes no time.
 
 const expiryField = "expireAfterSeconds"
 
@@ -56,7 +56,7 @@ func (o owed) expiringIndexes() (indexes []server.Index) {
 	return indexes
 }
 
-// oweExpiry puts off all that would delete a followed target's documents. existing is the zero value for a new collection.
+// oweExpiry postpones every expiry of a followed target. existing is the zero value for a new collection.
 func (p *planner) oweExpiry(existing server.Collection) error {
 	later, err := owedBy(p.Owes)
 	if err != nil || !p.Spec.Followed {
@@ -77,20 +77,21 @@ func (p *planner) oweExpiry(existing server.Collection) error {
 	return nil
 }
 
-// setAside returns indexes as they are to be built now. It leaves out a TTL index that is there, with whatever expiry.
-func (s Sink) setAside(ctx context.Context, t *target, collection server.Collection, indexes []server.Index) (aside []server.Index, _ error) {
+// withoutOwedExpiry returns the indexes to build now, without the expiries that are owed. It leaves out a TTL index that exists already,
+// whatever its expiry.
+func (s Sink) withoutOwedExpiry(ctx context.Context, t *target, collection server.Collection, indexes []server.Index) (now []server.Index, _ error) {
 	if len(t.owed.expiries) == 0 {
 		return indexes, nil
 	}
 	present, err := s.Indexes(ctx, collection)
 	for _, index := range indexes {
 		if !t.owed.hasExpiry(index.Name()) {
-			aside = append(aside, index)
-		} else if indexNamed(slices.Concat(present, aside), index.Name()) == nil {
-			aside = append(aside, withoutExpiry(index))
+			now = append(now, index)
+		} else if indexNamed(slices.Concat(present, now), index.Name()) == nil {
+			now = append(now, withoutExpiry(index))
 		}
 	}
-	return aside, err
+	return now, err
 }
 
 func (s Sink) setExpiry(ctx context.Context, t *target, collection server.Collection, e expiry, seconds any) error {
@@ -127,12 +128,14 @@ func (s Sink) removeExpiry(ctx context.Context, t *target, collection server.Col
 	})
 }
 
-// suspendExpiry is quick, for a cutover that is given up. It sets the longest expiry that the server takes, which is 68 years.
+// suspendExpiry switches expiry off quickly, for a cutover that is given up. It sets the longest expiry that the server takes,
+// which is 68 years.
 func (s Sink) suspendExpiry(ctx context.Context, t *target, collection server.Collection) error {
 	return s.stopExpiry(ctx, t, collection, func(e expiry) error { return s.setExpiry(ctx, t, collection, e, math.MaxInt32) })
 }
 
-// restoreExpiry builds an index again where the user may not run collMod.
+// restoreExpiry gives the collection the expiries that it is owed. If the user may not run collMod, it drops each index and
+// builds it again.
 func (s Sink) restoreExpiry(ctx context.Context, t *target, collection server.Collection) error {
 	if len(t.owed.expiries) == 0 {
 		return nil

@@ -24,7 +24,7 @@ type format1 struct {
 var format1Fields = server.Command("uuid", 1, "owed", 1)
 
 // upgrade turns a record of format 1 into today's.
-func (r storedRecord) upgrade(current, staging server.Collection) (record registry.TargetRecord, err error) {
+func (r storedTargetRecord) upgrade(current, staging server.Collection) (record registry.TargetRecord, err error) {
 	record = registry.TargetRecord{Target: r.Target, Turn: r.Turn, Run: r.Run}
 	if owed := r.Format1.Owed; owed != nil && (owed.UUID == nil || bytes.Equal(owed.UUID, current.UUID)) {
 		record.Owed = stepsFor(owed.Options, owed.Indexes)

@@ -15,8 +15,8 @@ import (
 // Under a [registry.RowGuard], each document is looked up and its old version shown to the guard. The replacement
 // then carries that version, and the server refuses it if the document has changed in between.
 
-// askGuard takes documents that were looked up. It refuses the records of those that may not replace what is there,
-// has the guard save the others, and returns them.
+// askGuard shows the guard the old version of each document, which must have been looked up. It refuses the records whose old
+// version may not be replaced. It has the guard save the other documents, and returns those.
 func (t *txn) askGuard(ctx context.Context, o *outlet, documents []*document) (allowed []*document, _ error) {
 	for _, d := range documents {
 		if len(d.old) > 0 && !d.isUnchanged() {
@@ -37,13 +37,13 @@ func (t *txn) askGuard(ctx context.Context, o *outlet, documents []*document) (a
 // statementRoom is enough for all of an update or delete statement but the documents and the _id in it.
 const statementRoom = 1 << 10
 
-// replacesOnlyOld reports whether a replacement can carry the document's old version. Under a shard key the server
-// starts a new document with more than its _id, and two large versions don't fit in one statement.
+// replacesOnlyOld reports whether a replacement can be made conditional on the old version. It can't under a shard key, where an
+// upsert of a new document starts from more than the _id, or if both versions don't fit in one statement.
 func (w *writer) replacesOnlyOld(d *document) bool {
 	return d.checked && w.shardKey == nil && len(oldVersion(d).Data)+len(d.bson)+len(d.id().Data)+statementRoom < rawbson.MaxSize
 }
 
-// oldVersion is what an upsert starts from, which for a new document is its _id alone.
+// oldVersion is what $$ROOT should be in the upsert's pipeline: the old document or, for a new one, just its _id.
 func oldVersion(d *document) rawbson.Value {
 	if len(d.old) == 0 {
 		return rawbson.Wrap("_id", d.id())
@@ -51,7 +51,8 @@ func oldVersion(d *document) rawbson.Value {
 	return rawbson.Doc(d.old[0])
 }
 
-// ifStillOld is an expression that gives the new document, or else a text, which fails with [server.CodeNotADocument].
+// ifStillOld is an expression for $replaceWith. It gives the new document if the stored one is still the old version. Otherwise
+// it gives a string, which makes the statement fail with [server.CodeNotADocument].
 func ifStillOld(d *document) rawbson.Value {
 	return rawbson.Wrap("$cond", rawbson.ArrayOf(rootEquals(oldVersion(d)), rawbson.Wrap("$literal", rawbson.Doc(d.bson)), rawbson.StringOf("changed")))
 }

@@ -30,7 +30,7 @@ func (t *txn) insert(ctx context.Context, o *outlet, documents []*document) erro
 	}
 	failures, err := o.send(ctx, inserts, documents)
 	if err == nil && len(failures) > 0 {
-		err = t.sortOut(ctx, o, failures)
+		err = t.refuseFailed(ctx, o, failures)
 	}
 	if err != nil || o.keys == nil {
 		return err
@@ -38,7 +38,7 @@ func (t *txn) insert(ctx context.Context, o *outlet, documents []*document) erro
 	return t.reserveKeys(ctx, o, slices.DeleteFunc(documents, func(d *document) bool { return !d.stored }))
 }
 
-// insertIntoShards can't count on the server to report an _id that another shard has.
+// insertIntoShards reserves the keys before it inserts, since a shard doesn't notice an _id that another shard has.
 func (t *txn) insertIntoShards(ctx context.Context, o *outlet, documents []*document) error {
 	if err := t.reserveKeys(ctx, o, documents); err != nil {
 		return err
@@ -51,11 +51,11 @@ func (t *txn) insertIntoShards(ctx context.Context, o *outlet, documents []*docu
 	if err != nil || len(failures) == 0 {
 		return err
 	}
-	return t.sortOut(ctx, o, failures)
+	return t.refuseFailed(ctx, o, failures)
 }
 
-// sortOut refuses the records of the inserts that failed, unless an earlier attempt has written them.
-func (t *txn) sortOut(ctx context.Context, o *outlet, failures []failure) error {
+// refuseFailed refuses the records whose inserts failed, except those whose document an earlier attempt has written already.
+func (t *txn) refuseFailed(ctx context.Context, o *outlet, failures []failure) error {
 	// If a newer attempt has come, the duplicates are its documents, and they must be left alone.
 	if err := t.checkLease(ctx); err != nil {
 		return err
@@ -73,8 +73,9 @@ func (t *txn) sortOut(ctx context.Context, o *outlet, failures []failure) error 
 	return nil
 }
 
-// findRepeats marks the documents that the collection has already, byte for byte. An earlier attempt's insert may have
-// come late, or been made by a release that kept no list. The index that the server names says nothing: a repeat clashes on all.
+// findRepeats marks as stored the documents that the collection has already, byte for byte. That happens when an earlier
+// attempt's insert arrived late, or came from a release that kept no list of inserts. It checks every duplicate, whichever index
+// the server named, since a repeat clashes on all unique indexes.
 func (t *txn) findRepeats(ctx context.Context, o *outlet, duplicates []*document) error {
 	byID := make(map[string][]*document, len(duplicates))
 	for _, d := range duplicates {
@@ -100,7 +101,7 @@ func (t *txn) withdrawRefused(ctx context.Context) error {
 	}
 	for _, o := range slices.Backward(t.outlets) {
 		written := slices.DeleteFunc(t.documentsOf(o, true), func(d *document) bool {
-			// A clash of keys further down shows that an ambiguous document is the other record's.
+			// If the record was refused for a duplicate key in a child, an ambiguous document belongs to the other record with that key.
 			return !d.stored || d.ambiguous && errors.Is(t.refused[d.record], errKeyClash)
 		})
 		if err := t.deleteIDs(ctx, o, idsOf(written), nil); err != nil {

@@ -11,11 +11,15 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Before it inserts a batch, an attempt lists the _id and the fingerprint of each document. A repeat first deletes the
-// documents that are as the earlier attempts listed them. So a record that has left the source leaves no document,
-// and one that someone else has written or changed is never taken for the run's own.
+// Before it inserts a batch, an attempt lists the _id and the fingerprint of each document in `_ferry_inserted`. A repeat of the
+// partition first deletes the documents that still match the earlier attempts' lists. So a record that has since left the source
+// leaves no document behind, and a document that someone else wrote or changed is never deleted.
+//
+// The list waits for a majority, as the documents do. Otherwise a failover between the two commands could keep the documents and
+// lose their list.
 
-// listInserts comes before a batch is inserted.
+// listInserts lists the current batch, and must return before any of it is inserted. Targets with no key need no list; see
+// keyless.go.
 func (t *txn) listInserts(ctx context.Context) error {
 	t.batch++
 	_, err := t.saveChanges(ctx, insertedName, slices.DeleteFunc(slices.Clone(t.outlets), (*outlet).keyless))
@@ -49,7 +53,8 @@ func (t *txn) removeInserted(ctx context.Context) error {
 	return nil
 }
 
-// listedByOthersToo finds the documents that two partitions gave alike. The one in the collection may be the other's, so it must stay.
+// listedByOthersToo finds the documents that another partition listed too, with the same _id and fingerprint. The copy in the
+// collection may be that partition's, so it must stay. The result is keyed by [change.name].
 func (t *txn) listedByOthersToo(ctx context.Context, o *outlet, ours bson.D) (map[string]bool, error) {
 	if o.unique() {
 		return nil, nil
@@ -57,7 +62,7 @@ func (t *txn) listedByOthersToo(ctx context.Context, o *outlet, ours bson.D) (ma
 	var shared map[string]bool // has an entry for each of ours
 	others := server.Command("_id.run", t.lease.Run, "$nor", bson.A{server.Command("_id.flow", t.lease.Flow, "_id.partition", t.lease.Index)})
 	err := o.eachSaved(ctx, insertedName, others, func(theirs []change) (err error) {
-		if shared == nil { // only now, since a flow's one partition may be of any size
+		if shared == nil { // loaded only if there are other partitions, since a flow's only one may be of any size
 			shared = map[string]bool{}
 			err = o.eachSaved(ctx, insertedName, ours, func(changes []change) error {
 				for _, c := range changes {
@@ -76,12 +81,13 @@ func (t *txn) listedByOthersToo(ctx context.Context, o *outlet, ours bson.D) (ma
 	return shared, err
 }
 
-// name tells a change by its _id and its new version.
+// name identifies a change by its _id and the fingerprint of its new version.
 func (c change) name() string {
 	return string(c.id.AppendNative(rawbson.AppendInt64(nil, int64(c.written))))
 }
 
-// forgetInserted comes when every partition is done. Where two records may give one key, the list stays for a retry.
+// forgetInserted deletes the lists once every partition is done. Where two records may give one key, they stay, since a retry of
+// dead letters needs them for listedByOthersToo.
 func (s Sink) forgetInserted(ctx context.Context, load registry.Load) error {
 	var names []string
 	for _, plan := range load.Targets {

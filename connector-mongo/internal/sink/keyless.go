@@ -12,9 +12,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// A target with no key gets ObjectIds made of the partition, the lease's epoch and a count. A
-// repeat can't match its rows to the earlier ones, which may come in another order, so it removes
-// those. It removes only lower epochs, so an attempt that wakes late can't harm a newer one.
+// A target with no key gets ObjectIds made of the partition's index, the lease's epoch and a counter. A repeat can't match its
+// rows to those of earlier attempts, since the source may give them in another order, so it deletes those by their range of ids.
+// It deletes only lower epochs, so an attempt that wakes late can't harm a newer one.
 
 // grace is how long a stopped attempt waits for a write that is on its way, and then for taking it back.
 const grace = 3 * time.Second
@@ -63,8 +63,8 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	}
 }
 
-// Abort takes back what the attempt wrote to targets with no key, since a newer attempt may have
-// cleared the way before that landed. If it can't, the next attempt or Complete does.
+// Abort deletes what the attempt wrote to targets with no key, since a newer attempt may have done its own deletion before those
+// writes arrived. If Abort fails, the next attempt or Complete deletes them.
 func (t *txn) Abort(ctx context.Context) {
 	var plans []registry.TargetPlan
 	for _, o := range t.outlets {
@@ -91,7 +91,8 @@ func (t *txn) Abort(ctx context.Context) {
 	})
 }
 
-// removeSuperseded comes when every partition is done, so no attempt that began has a higher epoch than the one that counts.
+// removeSuperseded deletes what any but the last attempt at each partition wrote. It runs when every partition is done, so the
+// attempt with the highest epoch is the one that committed.
 func (s Sink) removeSuperseded(ctx context.Context, t *target, collection server.Collection) error {
 	w := s.newWriter(t, collection)
 	repeats, err := s.repeats(ctx, t.Record.Run, t.plan.Spec.Flow)

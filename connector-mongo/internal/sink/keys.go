@@ -10,9 +10,10 @@ import (
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 )
 
-// Where the source doesn't prove a key unique, the second record that gives it must be rejected. The server
-// reports that only to a partition's first insert into a collection with no shards. So in all other cases each key is
-// also inserted into a collection of the run's own, with the target's collation, and with the attempt that gave it.
+// Where the source doesn't prove a key unique, the second record that gives it must be rejected. A duplicate-key error shows that
+// only in a partition's first attempt to insert into an unsharded collection. In an upsert, a repeat or a sharded collection,
+// each key is therefore also inserted into a `_ferry_keys_…` collection of the run. That has the target's collation, and notes
+// which attempt gave each key.
 
 func (t *txn) openKeys(ctx context.Context) error {
 	for _, o := range t.outlets {

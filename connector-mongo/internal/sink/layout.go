@@ -19,8 +19,8 @@ type layout struct {
 	plan   *registry.TargetPlan
 	key    []int // these make the _id
 	fields []int // these are fields of their own
-	// spread is a native document whose fields become the document's own, or -1: a whole record,
-	// or the fields that the source's sample missed.
+	// spread is the index of a column that holds a BSON document whose fields go to the top level, or -1. That column is either the
+	// whole record or the source's `_extra`.
 	spread int
 }
 

@@ -12,14 +12,14 @@ import (
 
 // What the sink keeps in the user's database, and the version of its format.
 const (
-	recordsName   = server.OwnPrefix + "_targets"
-	attemptsName  = server.OwnPrefix + "_attempts"
-	originalsName = server.OwnPrefix + "_originals"
-	insertedName  = server.OwnPrefix + "_inserted"
-	stagingPrefix = server.OwnPrefix + "_staging"
-	keysPrefix    = server.OwnPrefix + "_keys"
-	parentIndex   = server.OwnPrefix + "_parent"
-	format        = 2
+	targetRecordsName = server.OwnPrefix + "_targets"
+	attemptsName      = server.OwnPrefix + "_attempts"
+	originalsName     = server.OwnPrefix + "_originals"
+	insertedName      = server.OwnPrefix + "_inserted"
+	stagingPrefix     = server.OwnPrefix + "_staging"
+	keysPrefix        = server.OwnPrefix + "_keys"
+	parentIndex       = server.OwnPrefix + "_parent"
+	format            = 2
 )
 
 // ownName names a collection that ferry keeps for a target. With no owner, it is how all such names begin.

@@ -12,9 +12,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// An upsert that writes a record in several steps first saves the documents that it will replace, and forgets them
-// when the batch is done. If it is stopped in between, the next attempt or run puts them back. A document
-// that the server won't take back is noted, and fails verification until its record is loaded.
+// An upsert that needs several writes for one record first saves the documents that it will replace in `_ferry_originals`, and
+// deletes those copies when the batch is done. If it is stopped in between, the next attempt or run puts them back. If the server
+// won't take one back, its copy stays, marked as unrestored, and verification fails until that record is loaded.
 
 // savedUpTo matches what this attempt and the earlier ones at its partition have saved.
 func (t *txn) savedUpTo() bson.D {
@@ -23,7 +23,7 @@ func (t *txn) savedUpTo() bson.D {
 }
 
 func (t *txn) forgetOriginals(ctx context.Context) error {
-	return t.outlets[0].beside(originalsName).remove(ctx, t.savedUpTo())
+	return t.outlets[0].ownCollection(originalsName).remove(ctx, t.savedUpTo())
 }
 
 // restoreSaved takes back the saved changes of the writer's collection that a filter matches, and returns those that it could not.
@@ -85,7 +85,7 @@ func (s Sink) abandonOriginals(ctx context.Context, t *target) (err error) {
 			return err
 		}
 	}
-	return w.beside(originalsName).remove(ctx, server.Command("_id.target", t.name))
+	return w.ownCollection(originalsName).remove(ctx, server.Command("_id.target", t.name))
 }
 
 func (t *txn) noteUnrestored(ctx context.Context, o *outlet, changes []change) error {
@@ -116,7 +116,7 @@ func (t *txn) forgetUnrestored(ctx context.Context, o *outlet, documents []*docu
 	if len(ids) == 0 {
 		return nil
 	}
-	return o.beside(originalsName).remove(ctx, server.Command("_id.target", o.plan.Spec.Name, "_id.unrestored", server.Command("$in", ids)))
+	return o.ownCollection(originalsName).remove(ctx, server.Command("_id.target", o.plan.Spec.Name, "_id.unrestored", server.Command("$in", ids)))
 }
 
 // savedBy lists the first piece of all that a run has saved, without the data.
@@ -126,9 +126,9 @@ func (s Sink) savedBy(ctx context.Context, run string) (pieces []piece, err erro
 	return pieces, err
 }
 
-// settleOriginals comes when every partition is done. It forgets the pieces that reached the server after their
-// attempt had been repeated, and returns a problem if rejected records have changed the target.
-func (s Sink) settleOriginals(ctx context.Context, t *target, saved []piece) (problem *registry.Problem, err error) {
+// finishOriginals runs when every partition is done. It deletes the saved copies that reached the server only after their attempt
+// had been repeated. It returns a problem if some document is still unrestored.
+func (s Sink) finishOriginals(ctx context.Context, t *target, saved []piece) (problem *registry.Problem, err error) {
 	late := false
 	for _, p := range saved {
 		if p.ID.Target != t.name {
@@ -144,7 +144,7 @@ func (s Sink) settleOriginals(ctx context.Context, t *target, saved []piece) (pr
 		}
 	}
 	if late {
-		err = s.newWriter(t, t.current).beside(originalsName).remove(ctx, server.Command("_id.target", t.name, "_id.unrestored", nil))
+		err = s.newWriter(t, t.current).ownCollection(originalsName).remove(ctx, server.Command("_id.target", t.name, "_id.unrestored", nil))
 	}
 	return problem, err
 }

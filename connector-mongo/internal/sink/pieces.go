@@ -11,7 +11,8 @@ import (
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 )
 
-// piece is a document of a collection that lists changes. A batch's changes are cut into pieces, since one alone may fill a document.
+// piece is a document of `_ferry_inserted` or `_ferry_originals`. A batch's changes are encoded together and then cut into
+// pieces, since one old document alone may be of the largest size.
 type piece struct {
 	ID struct {
 		Target    string
@@ -93,19 +94,20 @@ func (t *txn) saveChanges(ctx context.Context, list string, outlets []*outlet) (
 }
 
 func (t *txn) savePieces(ctx context.Context, list string, pieces []*document) error {
-	failures, err := t.outlets[0].beside(list).send(ctx, inserts, pieces)
+	failures, err := t.outlets[0].ownCollection(list).send(ctx, inserts, pieces)
 	if failures, _ = takeOut(failures, failure.isDuplicate); len(failures) > 0 { // a document may be noted twice
 		return fmt.Errorf("writing to `%s`: %w", list, failures[0].cause)
 	}
 	return err
 }
 
-// beside returns a writer of one of ferry's own collections, under the same permit.
-func (w *writer) beside(name string) *writer {
+// ownCollection returns a writer of one of ferry's own collections, under the same permit.
+func (w *writer) ownCollection(name string) *writer {
 	return &writer{Sink: w.Sink, collection: server.Collection{Name: name}, permit: w.permit}
 }
 
-// eachSaved visits the batches of changes to the writer's collection that a filter matches in a list.
+// eachSaved reads the pieces that match a filter from the collection named list. It joins them, and passes each batch of changes
+// to the writer's collection to visit.
 func (w *writer) eachSaved(ctx context.Context, list string, filter bson.D, visit func([]change) error) error {
 	var data []byte
 	var count int
@@ -118,7 +120,7 @@ func (w *writer) eachSaved(ctx context.Context, list string, filter bson.D, visi
 		if p.ID.Number == 0 {
 			data, count = nil, 0
 		}
-		// If some piece is missing, the batch had not begun, or was done.
+		// A batch with a piece missing is skipped: either it was never written, or it was done and its pieces were being deleted.
 		if data, count = append(data, p.Data...), count+1; count != p.Pieces || count != p.ID.Number+1 {
 			return nil
 		}

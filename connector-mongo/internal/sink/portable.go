@@ -15,8 +15,8 @@ import (
 
 // This file turns the rules that another system describes into indexes and a validator.
 
-// translateIndex makes an index of a portable one. A unique index admits only one null, so it leaves out the
-// documents that have any where its source admits many.
+// translateIndex builds an index from another database's description, and reports whether it could. A unique index in MongoDB
+// admits only one null. So where the source's admits many, a partial filter leaves out the documents with a null key.
 func (p *planner) translateIndex(w *wanted) bool {
 	described, unique := w.rule.Index, w.rule.Kind != registry.Indexes
 	var keys bson.D
@@ -85,8 +85,8 @@ func mayBeArray(t registry.Type) bool {
 	return t.Kind == registry.KindArray || t.Kind == registry.KindJSON
 }
 
-// anyValueOf matches every value that a column of the type is stored as, and no null. Where a range does that,
-// the server can also use the index to look a value up, which it can't under $type.
+// anyValueOf returns a condition that matches every value of a type, and no null. It is a range where possible, since the server
+// can use an index with such a filter for lookups, and can't use one with $type.
 func anyValueOf(t registry.Type) bson.D {
 	switch t.Kind {
 	case registry.KindText, registry.KindTime:

@@ -21,15 +21,15 @@ func (s Sink) Prepare(ctx context.Context, load registry.Load, _ map[string]int6
 		if t.Record.Prepared != nil {
 			return nil
 		}
-		if err := s.clearAway(ctx, t, own); err != nil {
+		if err := s.removeLeftovers(ctx, t, own); err != nil {
 			return err
 		}
 		return s.prepare(ctx, t)
 	})
 }
 
-// clearAway removes what was kept for a target's earlier attempts, once it has taken back their unfinished writes.
-func (s Sink) clearAway(ctx context.Context, t *target, own server.Catalog) error {
+// removeLeftovers restores the documents of any unfinished upsert, and then deletes all that earlier runs kept for a target.
+func (s Sink) removeLeftovers(ctx context.Context, t *target, own server.Catalog) error {
 	if _, found := own[originalsName]; found {
 		if err := s.abandonOriginals(ctx, t); err != nil {
 			return err
@@ -48,7 +48,7 @@ func (s Sink) clearAway(ctx context.Context, t *target, own server.Catalog) erro
 	return nil
 }
 
-// prepare makes the collection to load, and only then records that as ready.
+// prepare creates the collection to load, and only then marks the target record as prepared.
 func (s Sink) prepare(ctx context.Context, t *target) (err error) {
 	var part sinkPart
 	collection, prepared := t.current, t.current
@@ -81,10 +81,10 @@ func (s Sink) prepare(ctx context.Context, t *target) (err error) {
 	if record.Sink, err = json.Marshal(part); err != nil {
 		return err
 	}
-	return s.store(ctx, swap{t.standing, record})
+	return s.store(ctx, swap{t.targetStatus, record})
 }
 
-// create takes up a collection that an interrupted Prepare has created.
+// create creates a collection with the planned options and indexes, or finishes the one that an interrupted Prepare left.
 func (s Sink) create(ctx context.Context, t *target, name string) (server.Collection, error) {
 	collection, err := s.createPlain(ctx, name, server.FieldsOf(t.Options))
 	if err == nil && t.owed.level != "" {
@@ -145,12 +145,12 @@ func (s Sink) Publish(ctx context.Context, load registry.Load) error {
 		if record.Turn == t.stored.Turn {
 			return nil
 		}
-		return s.store(ctx, swap{t.standing, record})
+		return s.store(ctx, swap{t.targetStatus, record})
 	})
 }
 
-// Complete removes the late writes that nobody was left to take back, and names the documents
-// that rejected records have changed.
+// Complete deletes the writes that arrived after their attempt was replaced, and reports the documents that rejected records have
+// changed.
 func (s Sink) Complete(ctx context.Context, load registry.Load) ([]registry.Problem, error) {
 	saved, err := s.savedBy(ctx, load.Run)
 	if err != nil {
@@ -171,7 +171,7 @@ func (s Sink) Complete(ctx context.Context, load registry.Load) ([]registry.Prob
 		if layoutOf(t.plan).keyless() {
 			return s.removeSuperseded(ctx, t, collection)
 		}
-		problem, err := s.settleOriginals(ctx, t, saved)
+		problem, err := s.finishOriginals(ctx, t, saved)
 		if problem != nil {
 			problems = append(problems, *problem)
 		}

@@ -92,7 +92,7 @@ func forgetOld(documents []*document) {
 	}
 }
 
-// lookUp gives each document what the collection has under its _id.
+// lookUp sets each document's old field to what the collection has under its _id. It returns errTooMuchOld past mostBytes.
 func (w *writer) lookUp(ctx context.Context, documents []*document, mostBytes int) error {
 	for some := range idChunks(documents) {
 		byID := make(map[string]*document, len(some))
@@ -144,7 +144,8 @@ func idChunks(documents []*document) iter.Seq[[]*document] {
 	}
 }
 
-// matchRespelled asks the server whose _id each stored document has, since only it knows that 1 equals 1.0, or "a" equals "A".
+// matchRespelled pairs stored documents with the new ones whose _id is equal in different bytes. It asks the server, which alone
+// knows that 1 equals 1.0, or that "a" equals "A" under a collation.
 func (w *writer) matchRespelled(ctx context.Context, documents []*document, stored [][]byte) error {
 	var wanted, found []rawbson.Value
 	for _, d := range documents {
@@ -171,8 +172,8 @@ func (w *writer) matchRespelled(ctx context.Context, documents []*document, stor
 
 func (d *document) isUnchanged() bool { return len(d.old) == 1 && bytes.Equal(d.old[0], d.bson) }
 
-// put stores documents in the place of those with their ids. Under a shard key they must have been looked up,
-// and one that fails has lost its old version if it was to move.
+// put replaces or inserts documents by _id. Under a shard key they must have been looked up. A document whose shard key changes
+// is deleted first, so if its write then fails, the caller must put the old version back.
 func (w *writer) put(ctx context.Context, documents []*document) ([]failure, error) {
 	documents = slices.DeleteFunc(slices.Clone(documents), (*document).isUnchanged)
 	moving := slices.DeleteFunc(slices.Clone(documents), func(d *document) bool { return !w.moves(d) })
@@ -207,7 +208,8 @@ func hasDollarName(d *document) bool {
 	return false
 }
 
-// Further down too, a replacement may not have some names that an insert takes, such as `$id` outside a DBRef.
+// reservedNameCodes are the errors for nested names that an insert takes and a replacement doesn't, such as `$id` outside a
+// DBRef.
 var reservedNameCodes = []int{52, 55}
 
 func (w *writer) replace(ctx context.Context, documents []*document) ([]failure, error) {
@@ -220,7 +222,8 @@ func (w *writer) replace(ctx context.Context, documents []*document) ([]failure,
 	return append(failures, more...), err
 }
 
-// replacements are upserts. A literal one is slower, and takes any names.
+// replacements returns the upserts that replace whole documents. With literal they use a pipeline, which is slower but takes any
+// field name.
 func (w *writer) replacements(literal bool) bulk {
 	return bulk{"update", "updates", func(dst []byte, d *document) []byte {
 		dst, statement := rawbson.Begin(dst)

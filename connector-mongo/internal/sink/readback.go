@@ -52,8 +52,8 @@ func (s Sink) ReadBack(ctx context.Context, plan registry.TargetPlan, part regis
 	return decoder.Flush()
 }
 
-// withoutForeignID hides an _id that has other fields than a composite key's, or has them in another order.
-// It is another _id to the server, so it must not read back as that key.
+// withoutForeignID removes an _id that does not have exactly the fields of the composite key, in their order. To the server {b:
+// 2, a: 1} is not the key {a: 1, b: 2}, so it must not read back as that key.
 func (l layout) withoutForeignID(document []byte) []byte {
 	if len(l.key) < 2 || l.isComposite(rawbson.Doc(document).Field("_id")) {
 		return document

@@ -43,8 +43,8 @@ func changesOf(documents []*document) []change {
 	return changes
 }
 
-// restore takes changes back, last first, and returns those that the server refused. It leaves
-// alone a document that is not as the change left it.
+// restore undoes changes, last first, and returns those whose old version the server refused. It leaves alone a document that is
+// no longer as the change wrote it.
 func (w *writer) restore(ctx context.Context, changes []change) (refused []change, _ error) {
 	documents := make([]*document, len(changes))
 	for i, c := range changes {
@@ -77,7 +77,8 @@ func (w *writer) restore(ctx context.Context, changes []change) (refused []chang
 	return refused, err
 }
 
-// putUnvalidated tries again to put back the documents that are older than the validator, which takes a privilege.
+// putUnvalidated tries again, bypassing the validator, to put back the old documents that the validator refused. Without the
+// privilege for that, they stay failures.
 func (w *writer) putUnvalidated(ctx context.Context, failures []failure) ([]failure, error) {
 	const codeInvalid = 121
 	rest, invalid := takeOut(failures, func(f failure) bool { return f.cause.Code == codeInvalid })

@@ -28,7 +28,8 @@ type wanted struct {
 	rule registry.Rule
 	// index is nil if _id does the job.
 	index server.Index
-	// early means that the flow changes a key, so the index must reject the records that clash as they come.
+	// early means that the index is built before the load. The flow changes one of its keys, so records may clash, and the index
+	// must reject them one by one.
 	early bool
 }
 
@@ -36,7 +37,9 @@ func (p *planner) keep(id registry.RuleID) { p.Rules[id] = registry.RuleFate{Kep
 
 func (p *planner) lose(id registry.RuleID, why string) { p.Rules[id] = registry.RuleFate{Why: why} }
 
-func (p *planner) settle(w wanted) {
+// keepIndex notes that the target has the index of a source's rule. The rule still counts as lost if another database's index does
+// more than compare values.
+func (p *planner) keepIndex(w wanted) {
 	if p.keep(w.rule.RuleID); p.Spec.Source.System != rawbson.System && w.rule.Index.Inexact {
 		p.lose(w.rule.RuleID, "the index here only compares values exactly, and the source's does more")
 	}
@@ -71,7 +74,7 @@ func (p *planner) carry() error {
 		default:
 			late = append(late, w.index)
 		}
-		p.settle(w)
+		p.keepIndex(w)
 	}
 	p.Owes = stepsFor(p.detail.Options, late)
 	return nil
@@ -87,7 +90,7 @@ func (p *planner) compareRules(collection server.Collection) error {
 	present := slices.Concat(p.detail.Indexes, later.indexes, later.expiringIndexes())
 	for _, w := range indexes {
 		if w.index == nil || slices.ContainsFunc(present, func(other server.Index) bool { return doesAllOf(other, w.index) }) {
-			p.settle(w)
+			p.keepIndex(w)
 		}
 	}
 	for _, setting := range source.SettingsOf(original.Collection) {

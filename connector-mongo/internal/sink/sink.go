@@ -1,9 +1,15 @@
-// Package sink writes collections.
+// Package sink writes collections. It uses no transactions, so that it also works on a standalone server.
 //
-// It uses no transactions, so each way of writing has a file that says why a repeat is safe: inserted.go for
-// inserts, keyless.go for rows with no key, keys.go for keys that two records may give, and originals.go for an
-// upsert that takes several writes. guard.go keeps an upsert from other people's documents.
-// records.go keeps each target's record, takeover.go shuts out its earlier holder, and changes.go serves `sync`.
+//   - Planning: plan.go decides on each target, rules.go, portable.go and declared.go on its indexes and validator, and layout.go
+//     on where each column lies in a document.
+//   - The steps of a load: prepare.go creates, finishes and publishes collections, and steps.go does the postponed indexes and
+//     validator. undo.go and clean.go remove what ferry made.
+//   - One attempt at a partition: txn.go, then insert.go or upsert.go. writer.go and put.go send the commands.
+//   - Making a repeat safe: inserted.go for inserts, keyless.go for rows with no key, keys.go for keys that two records may give,
+//     and originals.go for an upsert that takes several writes.
+//   - Keeping off other people's documents: guard.go. Keeping other processes off a target: targetrecord.go and takeover.go.
+//   - Syncs and rounds: changes.go, deletes.go and follow.go.
+//   - Verification: readback.go.
 package sink
 
 import (
@@ -56,7 +62,8 @@ type detail struct {
 	// Sharded means that _id alone doesn't lead to a shard. ShardKey does, if the user may read it.
 	Sharded  bool     `json:"sharded,omitempty"`
 	ShardKey []string `json:"shard_key,omitempty"`
-	// ObjectIDs means that an upsert meets ids which are all ObjectIds, so their text would match none.
+	// ObjectIDs means that the target of an upsert has ObjectIds and no strings as ids, so a key in hexadecimal text would match no
+	// document.
 	ObjectIDs bool `json:"object_ids,omitempty"`
 	// IndexParent asks for an index that finds a parent's children.
 	IndexParent bool `json:"index_parent,omitempty"`

@@ -90,7 +90,7 @@ func (s Sink) setValidation(ctx context.Context, t *target, collection server.Co
 
 // createIndexes builds indexes, without the expiry that the plan owes.
 func (s Sink) createIndexes(ctx context.Context, t *target, collection server.Collection, indexes []server.Index) error {
-	indexes, err := s.setAside(ctx, t, collection, indexes)
+	indexes, err := s.withoutOwedExpiry(ctx, t, collection, indexes)
 	if err != nil {
 		return err
 	}

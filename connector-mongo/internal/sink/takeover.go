@@ -15,14 +15,15 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// MongoDB has no lock that a frozen process could lose. So an earlier holder is shut out in three ways:
+// MongoDB has no lock that a frozen process would lose. So when a process takes a target over, it shuts the earlier holder out in
+// three ways:
 //
-//   - It writes documents only under a permit, which it notes in the record, and which lasts a moment. A takeover
-//     waits until the last permit has run out. The server itself refuses an update or a delete that comes later.
-//     An insert can't be given such a condition, so there only the process looks at the time, just before it sends.
-//   - Its commands carry its name as their comment. A takeover kills those that are still running.
-//   - It swaps or drops a target only by a rename that involves a staging collection with its name.
-//     A takeover renames or drops that collection.
+//   - A holder writes documents only under a permit, which is an expiry time, usually 400 ms away, in the target record. A
+//     takeover waits until the last permit has expired. Each update and delete carries the expiry, and the server refuses one
+//     that comes later. An insert can't carry a condition, so there the process checks the time itself, just before it sends.
+//   - Each command has the holder's name as its comment. A takeover kills those that are still running.
+//   - A holder swaps or drops a target only by a rename that involves a staging collection named after the holder. A takeover
+//     renames or drops that collection, so a late rename fails.
 
 const (
 	shortestPermit = 400 * time.Millisecond
@@ -63,7 +64,7 @@ func (s Sink) renew(ctx context.Context, p *permit) error {
 		p.length = min(max(p.length, shortestPermit, 40*roundTrip), longestPermit)
 		until := server.Command("$max", bson.A{"$until", server.Command("$add", bson.A{"$$NOW", p.length.Milliseconds()})})
 		reply, err := s.Ask(ctx, server.Command(
-			"findAndModify", recordsName, "query", server.Command("_id", p.target, "holder", p.holder, "run", server.Command("$ne", "")),
+			"findAndModify", targetRecordsName, "query", server.Command("_id", p.target, "holder", p.holder, "run", server.Command("$ne", "")),
 			"update", bson.A{server.Command("$set", server.Command("until", until))},
 			"new", true, "fields", server.Command("until", 1), "writeConcern", server.Command("w", 1)))
 		if err != nil {
@@ -71,7 +72,7 @@ func (s Sink) renew(ctx context.Context, p *permit) error {
 		}
 		granted := reply.Field("value").Field("until")
 		if granted.Type != rawbson.Date {
-			return s.whyLost(ctx, p)
+			return s.explainLostPermit(ctx, p)
 		}
 		if p.asked, p.until = asked, bson.DateTime(granted.Int()); time.Since(asked) >= p.length/2 {
 			if err := p.lengthen(); err != nil {
@@ -82,7 +83,7 @@ func (s Sink) renew(ctx context.Context, p *permit) error {
 	return nil
 }
 
-// lengthen gives up a permit that was too short for so slow a server or link.
+// lengthen doubles the length of the next permit, after one has proved too short for a slow server or network.
 func (p *permit) lengthen() error {
 	if p.length >= longestPermit {
 		return registry.Classify(registry.Transient, errors.New("the server takes too long to start on a command"))
@@ -91,10 +92,10 @@ func (p *permit) lengthen() error {
 	return nil
 }
 
-func (s Sink) whyLost(ctx context.Context, p *permit) error {
-	standings, err := s.survey(ctx, []string{p.target})
+func (s Sink) explainLostPermit(ctx context.Context, p *permit) error {
+	statuses, err := s.readStatuses(ctx, []string{p.target})
 	if err == nil {
-		err = standings[0].ConfirmHolder(p.holder)
+		err = statuses[0].ConfirmHolder(p.holder)
 	}
 	if err == nil { // a majority has yet to hear of the change
 		err = fmt.Errorf("`%s` was taken over: %w", p.target, registry.ErrStaleLease)
@@ -108,7 +109,8 @@ func (p *permit) condition() bson.D {
 	return server.Command("$toInt", server.Command("$cond", bson.A{valid, "1", "expired"}))
 }
 
-// shutOut follows the swap of some records. It returns once their earlier holders can change nothing.
+// shutOut is called once some target records have a new holder. It returns when the earlier holders can no longer change
+// anything.
 func (s Sink) shutOut(ctx context.Context, swaps []swap) error {
 	swaps = slices.DeleteFunc(slices.Clone(swaps), func(each swap) bool {
 		misnamed := each.from.staging.Name != "" && each.from.staging.Name != stagingName(each.to.Target, each.to.Holder)
@@ -142,13 +144,14 @@ func (s Sink) shutOut(ctx context.Context, swaps []swap) error {
 	return err
 }
 
-// endWrites waits for the permits that the targets have given so far, and then kills the commands with those values in their comment.
+// endWrites waits until the targets' current permits have expired. It then kills the commands whose comment has one of the values
+// in that field.
 func (s Sink) endWrites(ctx context.Context, targets []string, field string, values []string) error {
 	stages := bson.A{
 		server.Command("$match", server.Command("_id", server.Command("$in", targets), "until", server.Command("$exists", true))),
 		server.Command("$group", server.Command("_id", nil, "left", server.Command("$max", server.Command("$subtract", bson.A{"$until", "$$NOW"})))),
 	}
-	err := s.Aggregate(ctx, server.Collection{Name: recordsName}, stages, server.Pace{}, func(result []byte) error {
+	err := s.Aggregate(ctx, server.Collection{Name: targetRecordsName}, stages, server.Pace{}, func(result []byte) error {
 		left := time.Duration(rawbson.Doc(result).Field("left").Int()) * time.Millisecond
 		return registry.Sleep(ctx, min(left, longestPermit))
 	})
@@ -170,14 +173,14 @@ func (s Sink) takeStaging(ctx context.Context, each swap, own server.Catalog) er
 		default:
 			err = s.drop(ctx, staging)
 		}
-		if err != nil && !wasMoved(err) {
+		if err != nil && !wasDroppedOrRenamed(err) {
 			return err
 		}
 	}
 	return nil
 }
 
-func wasMoved(err error) bool {
+func wasDroppedOrRenamed(err error) bool {
 	return server.HasCode(err, server.CodeUUIDMismatch, server.CodeNamespaceNotFound)
 }
 

@@ -14,7 +14,7 @@ import (
 
 // target is a plan, with what the server has for it now.
 type target struct {
-	standing
+	targetStatus
 	detail
 	plan *registry.TargetPlan
 	name string
@@ -27,13 +27,13 @@ func (s Sink) targets(ctx context.Context, plans []registry.TargetPlan, holder s
 	for i, plan := range plans {
 		names[i] = plan.Spec.Name
 	}
-	standings, err := s.survey(ctx, names)
+	statuses, err := s.readStatuses(ctx, names)
 	if err != nil {
 		return nil, err
 	}
 	targets := make([]*target, len(plans))
 	for i, name := range names {
-		targets[i] = &target{standing: standings[i], plan: &plans[i], name: name, holder: holder}
+		targets[i] = &target{targetStatus: statuses[i], plan: &plans[i], name: name, holder: holder}
 		if targets[i].detail, err = detailOf(&plans[i]); err != nil {
 			return nil, err
 		}
@@ -70,9 +70,9 @@ func (s Sink) alter(ctx context.Context, t *target, collection server.Collection
 	return s.Write(ctx, collection.Pin(server.With(server.Command(command, collection.Name, "comment", server.Command(holderField, t.holder)), arguments...)))
 }
 
-// confirmHolder reads the record again, since a command may come long after the survey.
+// confirmHolder reads the target record again to check the holder, since a command may come long after the target was read.
 func (s Sink) confirmHolder(ctx context.Context, t *target) error {
-	list, err := s.storedRecords(ctx, server.Command("_id", t.name))
+	list, err := s.storedTargetRecords(ctx, server.Command("_id", t.name))
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (s Sink) confirmHolder(ctx context.Context, t *target) error {
 
 func (s Sink) drop(ctx context.Context, collections ...server.Collection) error {
 	for _, collection := range collections {
-		if err := s.Write(ctx, collection.Pin(server.Command("drop", collection.Name))); err != nil && !wasMoved(err) {
+		if err := s.Write(ctx, collection.Pin(server.Command("drop", collection.Name))); err != nil && !wasDroppedOrRenamed(err) {
 			return err
 		}
 	}
@@ -95,12 +95,12 @@ func (s Sink) drop(ctx context.Context, collections ...server.Collection) error 
 // action is something done for one target of a load.
 type action func(ctx context.Context, t *target) error
 
-// forEach takes each action in turn for all of a load's targets, side by side. The last request of a
-// killed process can land after the targets were surveyed, one for each target at most. An action then
-// finds its record or its collection changed, and all begins again from a new survey.
+// forEach runs the first action for all of a load's targets in parallel, then the second, and so on. The last command of a killed
+// process can arrive after the targets were read, at most one for each target. An action then finds its target record or its
+// collection changed, and forEach reads the targets again and starts over.
 func (s Sink) forEach(ctx context.Context, load registry.Load, actions ...action) (err error) {
 	for range len(load.Targets) + 1 {
-		if err = s.takeActions(ctx, load, actions); !errors.Is(err, registry.ErrRecordChanged) && !wasMoved(err) {
+		if err = s.takeActions(ctx, load, actions); !errors.Is(err, registry.ErrRecordChanged) && !wasDroppedOrRenamed(err) {
 			break
 		}
 	}

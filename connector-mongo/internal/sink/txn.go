@@ -14,8 +14,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// txn is an attempt at a partition. Each Write is durable when it returns, and Abort
-// leaves the keyed documents to a repeat.
+// txn is one attempt at a partition. It is no database transaction: each Write is durable when it returns, and Abort leaves
+// documents with a key for the next attempt to delete or replace.
 type txn struct {
 	Sink
 	outlets    []*outlet
@@ -31,7 +31,7 @@ type txn struct {
 	batch int
 }
 
-// outlet is where one target's rows go.
+// outlet is one target of an attempt: how its rows are encoded, and the writer that stores them.
 type outlet struct {
 	layout
 	*writer
@@ -121,7 +121,7 @@ func (t *txn) Commit(ctx context.Context, _ registry.WriteSummary) error {
 
 // Write stores parents first, and leaves out the later rows of a record that has been refused.
 func (t *txn) Write(ctx context.Context, rows []registry.Rows) error {
-	defer t.shed()
+	defer t.freeBuffers()
 	clear(t.refused)
 	for i, o := range t.outlets {
 		t.encode(o, rows[i])
@@ -164,8 +164,8 @@ func (t *txn) eachOutlet(ctx context.Context, do func(context.Context, *outlet, 
 	return nil
 }
 
-// shed lets go of the room that a few large documents took.
-func (t *txn) shed() {
+// freeBuffers frees the buffers if a few large documents have made them grow.
+func (t *txn) freeBuffers() {
 	const kept = 4 << 20
 	for _, o := range t.outlets {
 		if clear(o.documents); cap(o.buffer) > kept {

@@ -72,7 +72,7 @@ func (s Sink) Undo(ctx context.Context, load registry.Load) error {
 	}
 	confirm := func(_ context.Context, t *target) error { return t.ConfirmHolder(t.holder) }
 	return s.forEach(ctx, load, confirm, checkDependents(load, catalog), func(ctx context.Context, t *target) error {
-		if err := s.clearAway(ctx, t, catalog); err != nil {
+		if err := s.removeLeftovers(ctx, t, catalog); err != nil {
 			return err
 		}
 		switch undoAction(load, t) {
@@ -94,8 +94,8 @@ func (s Sink) Undo(ctx context.Context, load registry.Load) error {
 	})
 }
 
-// dropTarget first renames the target onto an empty staging collection. A takeover drops that one, and so
-// stops a process that wakes late, which a plain drop would not.
+// dropTarget renames the target onto an empty staging collection, and drops that. A takeover drops the staging collection, which
+// makes the rename of a process that wakes late fail. Nothing could stop a late plain drop.
 func (s Sink) dropTarget(ctx context.Context, t *target) error {
 	staging, err := s.createPlain(ctx, stagingName(t.name, t.holder), nil)
 	if err == nil {

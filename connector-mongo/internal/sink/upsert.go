@@ -134,7 +134,8 @@ func (t *txn) putOrRestore(ctx context.Context) error {
 	}
 }
 
-// restoreStored takes back what the refused or the accepted records have written, children first, and reports whether it could.
+// restoreStored undoes the writes of either the refused or the accepted records, children first, and reports whether it undid
+// them all. giveUp, if set, gets the changes that the server would not let it undo.
 func (t *txn) restoreStored(ctx context.Context, refused bool, giveUp func(context.Context, *outlet, []change) error) (bool, error) {
 	if err := t.checkLease(ctx); err != nil {
 		return false, err

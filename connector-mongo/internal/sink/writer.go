@@ -12,8 +12,9 @@ import (
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 )
 
-// One command takes so much, or a single larger document. The count keeps a reply that has an error
-// for each document below the size at which the server starts to leave their causes out.
+// These limit one command, though it always takes at least one document. With more documents, a reply with an error for each
+// could reach the size at which the server leaves out the causes. The count is that of the engine's usual batch, so that a batch
+// is one command.
 const (
 	maxCommandBytes     = 8 << 20
 	maxCommandDocuments = 2048
@@ -42,14 +43,14 @@ func (s Sink) newWriter(t *target, collection server.Collection) *writer {
 type document struct {
 	bson   []byte
 	record int32
-	// stored means that the collection has it. If ambiguous too, it was there already, and could be
-	// that of another record with the same key and values.
+	// stored means that the collection has this document. ambiguous means that it was there already, so it could belong to another
+	// record with the same key and values.
 	stored, ambiguous bool
 	// reserved means that the attempt holds its key; see keys.go.
 	reserved bool
 	// old is what [writer.lookUp] found under its _id. Only shards can hold several.
 	old [][]byte
-	// checked means that a guard has allowed old to be replaced, and nothing else.
+	// checked means that a guard has allowed old to be replaced, so the write must fail if the collection has another version.
 	checked bool
 }
 
@@ -88,7 +89,7 @@ func takeOut(failures []failure, matches func(failure) bool) (rest []failure, ta
 
 func (f failure) isDuplicate() bool { return f.cause.Code == server.CodeDuplicateKey }
 
-// bulk is a write command, and the way in which it lists a document.
+// bulk is a kind of write command: its name, the name of its array, and how a document becomes an element of that array.
 type bulk struct {
 	command, list string
 	append        func(dst []byte, d *document) []byte
@@ -117,11 +118,11 @@ func (w *writer) run(ctx context.Context, name string, arguments func(condition 
 	}
 }
 
-// explain blames a takeover for the collection that it renamed.
+// explain reports a takeover if that is why the collection was renamed or dropped under a command.
 func (w *writer) explain(ctx context.Context, err error) error {
-	if wasMoved(err) {
-		if standings, failed := w.survey(ctx, []string{w.permit.target}); failed == nil {
-			if lost := standings[0].ConfirmHolder(w.permit.holder); lost != nil {
+	if wasDroppedOrRenamed(err) {
+		if statuses, failed := w.readStatuses(ctx, []string{w.permit.target}); failed == nil {
+			if lost := statuses[0].ConfirmHolder(w.permit.holder); lost != nil {
 				return lost
 			}
 		}
@@ -171,7 +172,7 @@ func (w *writer) send(ctx context.Context, how bulk, documents []*document) (fai
 	return failures, nil
 }
 
-// hasEmptyTimestamp reports whether the server would put the time in one of a document's fields.
+// hasEmptyTimestamp reports whether a top-level field is Timestamp(0, 0), which the server would replace with the current time.
 func hasEmptyTimestamp(d *document) bool {
 	for it := rawbson.Walk(d.bson); it.Next(); {
 		if it.Value().Type == rawbson.Timestamp && it.Value().Int() == 0 {

@@ -18,7 +18,7 @@ func mergesStrings(collation rawbson.Value) bool {
 		collation.Field("numericOrdering").IsTrue()
 }
 
-// markCollated says of each field of strings, at any depth, that it doesn't compare by its bytes.
+// markCollated marks each string field, at any depth, as compared under a collation and not by its bytes.
 func markCollated(field *registry.Field) {
 	for i := range field.Fields {
 		markCollated(&field.Fields[i])

@@ -16,7 +16,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// maxUnread is how many fields that nothing reads are described, for the engine to list them and to match a typo against.
+// maxUnread is the most fields that are described although no flow reads them. The engine lists them, and suggests them for a
+// misspelled name.
 const maxUnread = 100
 
 func (s *Source) Discover(ctx context.Context, requests []registry.EntityRequest) ([]registry.Entity, error) {
@@ -129,7 +130,8 @@ func (s *survey) describe(ctx context.Context, entity *registry.Entity, catalog 
 	return err
 }
 
-// idsAreUnique reports whether _id can be the key. No index holds a view or a time series to that, so the server is asked.
+// idsAreUnique reports whether _id can be the key. A view or a time series has no unique index on it, so there the server looks
+// for a repeat.
 func (s *survey) idsAreUnique(ctx context.Context, entity *registry.Entity, catalog server.Catalog) (bool, error) {
 	if s.of.Kind == server.KindPlain || !keepsIDs(s.of, catalog) {
 		return s.of.Kind == server.KindPlain, nil
@@ -174,8 +176,8 @@ func keepsIDs(c server.Collection, catalog server.Catalog) bool {
 	return true
 }
 
-// oneToOne reports whether two values of a field are equal in typed form only if they are equal
-// to the server. JSON forgets the order of keys, and the double 0.1 prints as the decimal 0.1 does.
+// oneToOne reports whether values of a field that the server tells apart are still different once ferry has converted them. That
+// fails for JSON, which forgets the order of keys, and for a numeric, where the double 0.1 and the decimal 0.1 become one value.
 func oneToOne(field registry.Field, sampled bool) bool {
 	switch field.Type.Kind {
 	case registry.KindJSON, registry.KindArray:
@@ -187,7 +189,7 @@ func oneToOne(field registry.Field, sampled bool) bool {
 	}
 }
 
-// scanJoinKeys replaces what a sample found of the join keys with what all documents have.
+// scanJoinKeys infers the types of the join keys again from all documents, if the survey took only a sample.
 func (s *survey) scanJoinKeys(ctx context.Context, entity *registry.Entity) error {
 	if !s.sampled || len(s.joinKeys) == 0 {
 		return nil
@@ -206,7 +208,8 @@ func (s *survey) scanJoinKeys(ctx context.Context, entity *registry.Entity) erro
 	return nil
 }
 
-// fields describes what the survey found, and adds what the engine needs beside that.
+// fields describes the fields that the survey found. It adds some that no flow reads or, under "*", the column `_extra` where
+// that is needed.
 func (s *survey) fields() (fields []registry.Field, warnings []registry.Problem) {
 	fields, open := s.tally.Fields()
 	has := func(name string) bool {

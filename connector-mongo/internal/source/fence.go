@@ -28,7 +28,7 @@ func (s *Source) PlanFence(ctx context.Context, _ registry.Log) ([]string, error
 				"\n" + grant(user, "ferryFence", "admin"),
 		}}
 	}
-	others, err := s.Neighbours(ctx)
+	others, err := s.OtherDatabases(ctx)
 	if server.NotAllowed(err) {
 		return nil, registry.Refusal{{Message: "the user may not list the cluster's databases, all of which the write block would stop", Help: noFence}}
 	} else if err != nil {

@@ -18,10 +18,12 @@ const snapshotForm = "%d.%d %t"
 // live is what the reads of followed collections share.
 type live struct {
 	sync.Mutex
-	// floor is a time that every read must see. A new primary's majority may otherwise lag behind the position.
+	// floor is a cluster time up to which every read must see the writes. Without it, a read from a new primary could be older than
+	// the stored position.
 	floor bson.Timestamp
-	// outlasted means that a read has outlasted the server's snapshot window. So would its repeat, if that had a snapshot.
-	outlasted bool
+	// snapshotExpired means that a read took longer than the server keeps a snapshot. A repeat would too, so the next round reads without
+	// one.
+	snapshotExpired bool
 }
 
 func (l *live) raise(to bson.Timestamp) bson.Timestamp {
@@ -36,8 +38,8 @@ func (l *live) raise(to bson.Timestamp) bson.Timestamp {
 func (l *live) snapshotAt(at bson.Timestamp) string {
 	l.Lock()
 	defer l.Unlock()
-	exact := !l.outlasted
-	l.outlasted = false
+	exact := !l.snapshotExpired
+	l.snapshotExpired = false
 	return fmt.Sprintf(snapshotForm, at.T, at.I, exact)
 }
 
@@ -45,7 +47,7 @@ func (l *live) note(err error) error {
 	if errors.Is(err, registry.ErrSnapshotLost) {
 		l.Lock()
 		defer l.Unlock()
-		l.outlasted = true
+		l.snapshotExpired = true
 	}
 	return err
 }

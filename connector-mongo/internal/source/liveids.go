@@ -17,24 +17,25 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// Following by key needs each _id to have a typed form of its own, by which a lookup finds it. No index promises that of
-// JSON, which forgets the order of fields, nor across shards. So for a followed collection it is checked of
-// all ids at the start, and of each that changes.
+// To follow a collection by key, different ids must stay different once ferry has converted them, and a lookup by the converted
+// id must find the document. No index promises that across shards, or for ids that become JSON: {a: 1, b: 2} and {b: 2, a: 1} are
+// two ids and one JSON value. So ferry checks all the ids when following starts, and then each id that changes.
 
-// maxSpellings is how many sets of field names a collection's ids may have.
-const maxSpellings = 256
+// maxFieldOrders is how many sets of field names a collection's ids may have.
+const maxFieldOrders = 256
 
-// spellings has, for each set of field names that some id has, the one order in which they come. Both are hashed, since names may be data.
-type spellings map[string]string
+// fieldOrders maps each set of field names that some _id has to the one order in which those names may come. Both are hashed, since
+// names may be users' data.
+type fieldOrders map[string]string
 
-// add reports whether ids are still equal as JSON just when they are equal to the server.
-func (s spellings) add(id rawbson.Value) bool {
+// add notes an id. It returns false if that id could equal another as JSON and not to the server, or the other way round.
+func (s fieldOrders) add(id rawbson.Value) bool {
 	ordered, sorted, plain := namesIn(id)
 	if ordered == "" || !plain {
 		return plain
 	}
 	ordered, sorted = hashed(ordered), hashed(sorted)
-	if s[sorted] == "" && len(s) < maxSpellings {
+	if s[sorted] == "" && len(s) < maxFieldOrders {
 		s[sorted] = ordered
 	}
 	return s[sorted] == ordered
@@ -46,8 +47,8 @@ func hashed(text string) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-// namesIn spells out a value's field names, in their order and in sorted order. plain is false if the server
-// takes it for equal to a value that JSON spells otherwise.
+// namesIn lists a value's field names at every depth, once as they come and once sorted. plain is false if the value holds a
+// decimal, a symbol or a negative zero, each of which the server takes for equal to a value with other JSON.
 func namesIn(v rawbson.Value) (ordered, sorted string, plain bool) {
 	switch v.Type {
 	case rawbson.Document, rawbson.Array:
@@ -70,8 +71,8 @@ func namesIn(v rawbson.Value) (ordered, sorted string, plain bool) {
 
 var errAmbiguous = errors.New("two ids may be equal in typed form")
 
-func (s *Source) scanSpellings(ctx context.Context, of server.Collection) (spellings, error) {
-	found := spellings{}
+func (s *Source) scanFieldOrders(ctx context.Context, of server.Collection) (fieldOrders, error) {
+	found := fieldOrders{}
 	return found, s.Find(ctx, of, server.Command("projection", server.Command("_id", 1)), server.PaceFor(keyLimits, 64), func(document []byte) error {
 		if !found.add(rawbson.Doc(document).Field("_id")) {
 			return errAmbiguous
@@ -85,16 +86,16 @@ func ambiguousIDs(collection string) error {
 		"`%s` can no longer be followed by key: an `_id` has its fields in another order than the others, or a value that has several spellings, such as a decimal", collection)}}
 }
 
-// spellingsOf reads the ids of the followed collections whose key is JSON. They may have changed since the plan.
-func (s *Source) spellingsOf(ctx context.Context, log registry.Log, after bson.Timestamp) (map[string]spellings, error) {
-	all := map[string]spellings{}
+// fieldOrdersOf reads the ids of the followed collections whose key is JSON. They may have changed since the plan.
+func (s *Source) fieldOrdersOf(ctx context.Context, log registry.Log, after bson.Timestamp) (map[string]fieldOrders, error) {
+	all := map[string]fieldOrders{}
 	for _, entry := range log.Entries {
 		entity := entry.Entity
 		if id, _ := fieldNamed(entity, "_id"); id.Type.Kind != registry.KindJSON || !entity.KeyUnique || all[entity.Name] != nil {
 			continue
 		}
 		var err error
-		all[entity.Name], err = s.scanSpellings(ctx, server.Collection{Name: entity.Name, At: server.ReadPoint{Time: after}})
+		all[entity.Name], err = s.scanFieldOrders(ctx, server.Collection{Name: entity.Name, At: server.ReadPoint{Time: after}})
 		if errors.Is(err, errAmbiguous) {
 			return nil, ambiguousIDs(entity.Name)
 		} else if err != nil {
@@ -104,7 +105,7 @@ func (s *Source) spellingsOf(ctx context.Context, log registry.Log, after bson.T
 	return all, nil
 }
 
-// proveKey reports whether the ids of a collection that is to be followed are unique in typed form, although no index says so.
+// proveKey checks the ids of a collection that is to be followed, where no index proves that they stay unique once converted.
 func (s *survey) proveKey(ctx context.Context, entity *registry.Entity) (bool, error) {
 	id, _ := fieldNamed(*entity, "_id")
 	switch {
@@ -113,7 +114,7 @@ func (s *survey) proveKey(ctx context.Context, entity *registry.Entity) (bool, e
 	case id.Type.Kind != registry.KindJSON, slices.Contains(s.joinKeys, "_id"), s.of.Option("collation").Type != rawbson.Absent:
 		return false, nil
 	default:
-		if _, err := s.scanSpellings(ctx, s.of); errors.Is(err, errAmbiguous) {
+		if _, err := s.scanFieldOrders(ctx, s.of); errors.Is(err, errAmbiguous) {
 			return false, nil
 		} else if err != nil {
 			return false, err
@@ -133,7 +134,7 @@ func (s *survey) proveKey(ctx context.Context, entity *registry.Entity) (bool, e
 	return !repeats, err
 }
 
-// findsItself reports whether a lookup by an id's typed form finds its document, if the id fits the type at all.
+// findsItself reports whether a lookup by the converted form of an id would find its document.
 func findsItself(field registry.Field, id rawbson.Value) bool {
 	switch id.Type {
 	case rawbson.Null:
@@ -145,12 +146,13 @@ func findsItself(field registry.Field, id rawbson.Value) bool {
 	}
 }
 
-// onceEach wraps the visitor of a lookup by _id through a router, where two shards can each have a document with one.
-func (s *Source) onceEach(ctx context.Context, of server.Collection, visit func([]byte) error) func([]byte) error {
+// refuseRepeatedIDs wraps the visitor of a lookup by _id through a router. It refuses if two shards each have a document with the same
+// _id.
+func (s *Source) refuseRepeatedIDs(ctx context.Context, of server.Collection, visit func([]byte) error) func([]byte) error {
 	seen := map[string]bool{}
 	return func(document []byte) error {
 		id := rawbson.Doc(document).Field("_id")
-		// This name is the same for 1 and 1.0. It may be for other ids too, so the server has the last word.
+		// The name is the same for 1 and 1.0. Different ids may share one too, so the server is asked before refusing.
 		name := strings.ReplaceAll(string(rawbson.AppendAnyJSON(nil, id)), ".0", "")
 		if seen[name] {
 			repeats, err := s.repeatsIDs(ctx, of, server.Command("_id", rawbson.Wrap("$eq", id)))

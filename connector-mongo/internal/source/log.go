@@ -14,24 +14,24 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// The log is the database's change stream. The server keeps nothing for a run, so all is in the position.
+// The log is the database's change stream. The server keeps nothing for a run, so the position holds all the state.
 
 var _ registry.Follower = (*Source)(nil)
 
 // shortWindow is an oplog window that a load or a stop may well outlast.
 const shortWindow = time.Hour
 
-// position is a time up to which all changes are applied, and what the deployment was like then.
+// position is the cluster time up to which all changes have been applied, and what the deployment was like at that time.
 type position struct {
 	Time bson.Timestamp `json:"time"`
-	// Set is a replica set's identity, which is asked for again whenever the Reign changes.
-	Reign  string   `json:"reign,omitempty"`
-	Set    string   `json:"set,omitempty"`
-	Shards []string `json:"shards,omitempty"`
-	// Replaced has the identities of the collections that are no longer the plan's. That of a dropped one is empty.
+	// Set is a replica set's identity, which is asked for again whenever the Incarnation changes.
+	Incarnation string   `json:"reign,omitempty"`
+	Set         string   `json:"set,omitempty"`
+	Shards      []string `json:"shards,omitempty"`
+	// Replaced has the new identity of each collection that was dropped or replaced since the plan. It is empty for a dropped one.
 	Replaced map[string]string `json:"replaced,omitempty"`
-	// Spellings are by collection; see liveids.go.
-	Spellings map[string]spellings `json:"spellings,omitempty"`
+	// FieldOrders are by collection; see liveids.go.
+	FieldOrders map[string]fieldOrders `json:"spellings,omitempty"`
 	// Others are the collections that were there at the start and that no entry reads, under WholeSchema.
 	Others []string `json:"others,omitempty"`
 }
@@ -50,7 +50,7 @@ func whyNotLogged(c server.Collection) string {
 }
 
 func (s *Source) PlanLog(ctx context.Context, log registry.Log) ([]registry.Coverage, error) {
-	head, err := s.settledHead(ctx)
+	head, err := s.committedHead(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -77,8 +77,8 @@ func (s *Source) PlanLog(ctx context.Context, log registry.Log) ([]registry.Cove
 	return coverages, nil
 }
 
-// settledHead returns the end of the log, once a majority has all before it. It refuses a database that can't be watched.
-func (s *Source) settledHead(ctx context.Context) (server.Head, error) {
+// committedHead returns the end of the log, once a majority has all before it. It refuses a database that can't be watched.
+func (s *Source) committedHead(ctx context.Context) (server.Head, error) {
 	head, err := s.Head(ctx)
 	if err == nil && head.Time.IsZero() {
 		return head, registry.Refusal{{
@@ -87,7 +87,7 @@ func (s *Source) settledHead(ctx context.Context) (server.Head, error) {
 		}}
 	}
 	if err == nil {
-		err = s.Watch(head.Time).Settle(ctx)
+		err = s.Watch(head.Time).AwaitStart(ctx)
 	}
 	if !server.NotAllowed(err) {
 		return head, err
@@ -109,7 +109,7 @@ func grant(user server.User, role, database string) string {
 }
 
 func (s *Source) OpenLog(ctx context.Context, log registry.Log, _ func(string)) (registry.Position, error) {
-	head, err := s.settledHead(ctx)
+	head, err := s.committedHead(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -143,14 +143,15 @@ func (s *Source) start(ctx context.Context, log registry.Log, head server.Head) 
 			return p, registry.Refusal{{Message: "the source has gained or lost a collection since the run was planned"}}
 		}
 	}
-	if p.Spellings, err = s.spellingsOf(ctx, log, head.Time); err != nil {
+	if p.FieldOrders, err = s.fieldOrdersOf(ctx, log, head.Time); err != nil {
 		return p, err
 	}
 	err = s.moveTo(ctx, &p, head)
 	return p, err
 }
 
-// unfollowable says so if a collection has been replaced by something that its flows were not planned for.
+// unfollowable returns a problem if a collection has been replaced by one of another kind or collation, which its flows were not
+// planned for.
 func unfollowable(was server.Collection, catalog server.Catalog) *registry.Problem {
 	switch now, exists := catalog[was.Name]; {
 	case !exists || was.Kind != server.KindPlain:
@@ -162,7 +163,7 @@ func unfollowable(was server.Collection, catalog server.Catalog) *registry.Probl
 	return nil
 }
 
-// siblings stands for the names of all of a database's collections and views.
+// siblings returns a hash of the names of all of a database's collections and views.
 func siblings(catalog server.Catalog) string {
 	return hashed(strings.Join(unread(registry.Log{}, catalog), "\x00"))
 }
@@ -178,7 +179,7 @@ func unread(log registry.Log, catalog server.Catalog) []string {
 	})
 }
 
-// moveTo takes a position to the head, unless the history between them is not all there.
+// moveTo advances a position to the head of the log. It fails if some of the changes in between may be lost.
 func (s *Source) moveTo(ctx context.Context, p *position, head server.Head) error {
 	lost := func(format string, args ...any) error {
 		return fmt.Errorf("%w: %s", registry.ErrHistoryLost, fmt.Sprintf(format, args...))
@@ -191,15 +192,15 @@ func (s *Source) moveTo(ctx context.Context, p *position, head server.Head) erro
 			return lost("the shard `%s` has been removed, with its oplog", shard)
 		}
 	}
-	if !head.Routed && head.Reign != p.Reign {
-		// The server takes the log of a new replica set for complete, however old the position is.
+	if !head.Routed && head.Incarnation != p.Incarnation {
+		// A restored replica set accepts a position of any age without an error, so its identity has to be compared.
 		set, err := s.SetIdentity(ctx)
 		if err != nil {
 			return err
 		} else if set != "" && p.Set != "" && set != p.Set {
 			return lost("the replica set has been made anew")
 		}
-		p.Reign, p.Set = head.Reign, set
+		p.Incarnation, p.Set = head.Incarnation, set
 	}
 	p.Time, p.Shards = head.Time, head.Shards
 	return nil

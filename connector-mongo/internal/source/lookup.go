@@ -53,7 +53,7 @@ func (s *Source) Lookup(ctx context.Context, request registry.LookupRequest, emi
 			return err
 		}
 		if cluster && request.Entity.Live && slices.Equal(request.Fields, request.Entity.Key) {
-			visit = s.onceEach(ctx, from, visit)
+			visit = s.refuseRepeatedIDs(ctx, from, visit)
 		}
 		return s.FindKeys(ctx, from, request.Fields, keysOf(request), clauses, pace, visit)
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// The documents that a filter keeps are counted among so many, or in all of a collection too small to sample.
+// estimateSample is how many documents are sampled to estimate what a filter keeps. A small collection is counted whole.
 const estimateSample = 2000
 
 func (s *Source) Narrow(ctx context.Context, entity registry.Entity, filters []registry.Filter) (registry.Entity, error) {
@@ -59,7 +59,8 @@ func (s *Source) narrowPartitions(ctx context.Context, entity registry.Entity, o
 	return parts, err
 }
 
-// CanAggregate is true only of the count of documents: the server's sums round, and its order crosses types.
+// CanAggregate is true only for a count of documents. The server rounds sums, and its min and max compare values of different
+// types.
 func (*Source) CanAggregate(_ registry.Entity, aggregate registry.Aggregate) bool {
 	return aggregate.Func == "count" && len(aggregate.Path) == 0
 }

@@ -15,8 +15,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// mark is how a collection stood. A deployment with a log is asked for its changes since then, since its
-// counters miss a transaction's commit. A standalone server has no transactions, and only counters.
+// mark is the state of a collection when a run began, against which Prove looks for writes. On a replica set or a cluster it is a
+// time in the change stream, since the write counters miss a transaction's commit. A standalone server has no change stream and
+// no transactions, so there it is the counters.
 type mark struct {
 	server.Moment
 	Writes server.Writes `json:"writes,omitempty"`
@@ -37,7 +38,8 @@ type watches struct {
 	since map[bson.Timestamp]*server.Watch
 }
 
-// cannotProve reports whether an error means only that the server won't give a proof, or not in time.
+// cannotProve reports whether an error only means that the server won't give a proof, or not in time. The collection is then read
+// again.
 func cannotProve(ctx context.Context, err error) bool {
 	_, refused := errors.AsType[registry.Refusal](err)
 	return err != nil && ctx.Err() == nil && !refused && registry.KindOf(err) == registry.Permanent
@@ -66,7 +68,7 @@ func (s *Source) Mark(ctx context.Context, entities []registry.Entity) ([]json.R
 	} else {
 		waiting, cancel := context.WithTimeout(ctx, logPatience)
 		defer cancel()
-		err = s.Watch(now.Time).Settle(waiting)
+		err = s.Watch(now.Time).AwaitStart(waiting)
 	}
 	if cannotProve(ctx, err) {
 		return marks, nil
@@ -83,7 +85,8 @@ func (s *Source) Mark(ctx context.Context, entities []registry.Entity) ([]json.R
 	return marks, nil
 }
 
-// Prove implements [registry.Prover]. A deletion, or a write to a document that a filter leaves out, is doubt too.
+// Prove implements [registry.Prover]. Any write withholds the proof, even a deletion or a write to a document that the flow's
+// filter leaves out.
 func (s *Source) Prove(ctx context.Context, entity registry.Entity, stored json.RawMessage) (proof registry.Proof, err error) {
 	var m mark
 	if json.Unmarshal(stored, &m) != nil {
@@ -103,7 +106,7 @@ func (s *Source) Prove(ctx context.Context, entity registry.Entity, stored json.
 		return proof, err
 	}
 	now, err := s.Now(ctx)
-	if err != nil || now.Reign != m.Reign || now.Time.Before(m.Time) {
+	if err != nil || now.Incarnation != m.Incarnation || now.Time.Before(m.Time) {
 		return proof, err
 	}
 	if m.Time.IsZero() {

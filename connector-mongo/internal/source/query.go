@@ -22,14 +22,16 @@ const (
 	maxFilterDepth = 16
 )
 
-// translator spells filters as queries. Its methods give nil for one that the server might judge otherwise.
+// translator turns filters into MongoDB queries. Its methods return nil for a filter that the server might evaluate differently
+// from ferry.
 type translator struct {
 	entity registry.Entity
 	of     server.Collection
 }
 
-// query translates filters up to the first that it can't. It also matches the documents that get as
-// far as a field which may not fit its type, so that they are read and rejected.
+// query translates the filters in order, stops at the first that it can't, and returns how many it took. The query also matches a
+// document that passes the earlier filters and has a value of the wrong type for the next one, so that ferry reads and rejects
+// it.
 func (t translator) query(filters []registry.Filter) (query bson.D, taken int) {
 	var matches, misfits []bson.A
 	for _, f := range filters[:min(len(filters), maxFilters)] {
@@ -89,8 +91,8 @@ func fieldAt(entity registry.Entity, path []string) (field registry.Field, found
 	return field, found
 }
 
-// misfits returns queries for the values that may not fit a field's type. After a full scan the
-// types are known, and there are none but for dates beyond a timestamp's range.
+// misfits returns queries for the values that may not fit a field's type. After a full scan the types are known, so few are
+// needed. ok is false if no query can find those values.
 func (t translator) misfits(path string, field registry.Field) (queries bson.A, ok bool) {
 	var fitting []string
 	switch field.Type.Kind {
@@ -149,7 +151,7 @@ func nullTest(f registry.Filter) bson.D {
 }
 
 func (t translator) comparison(path string, field registry.Field, f registry.Filter) bson.D {
-	// Equal bytes are equal under any collation, but nothing else carries over.
+	// Under a collation only a test for equality is safe: the server then matches at least the documents that ferry would.
 	if field.Native.Name == rawbson.String.String() && f.Op != registry.FilterIn && t.of.Option("collation").Type != rawbson.Absent {
 		return nil
 	}

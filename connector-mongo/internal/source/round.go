@@ -137,7 +137,7 @@ func (r *round) take(event server.Event, emit func(registry.Changed) error) erro
 	if f == nil {
 		return nil
 	}
-	if known, watched := r.next.Spellings[string(event.Collection)]; watched && !known.add(event.ID) {
+	if known, watched := r.next.FieldOrders[string(event.Collection)]; watched && !known.add(event.ID) {
 		return ambiguousIDs(string(event.Collection))
 	}
 	if f.allDirty = f.allDirty || !findsItself(f.id, event.ID); f.allDirty {

@@ -22,7 +22,7 @@ func IndexRule(collection string, index server.Index) registry.RuleID {
 // Setting is an option of a collection that is a rule.
 type Setting struct {
 	registry.RuleID
-	// Options are those that make it. A collection has it if it has the first.
+	// Options are the collection options that make up the setting. A collection has the setting if it has the first of them.
 	Options []string
 	label   string
 }
@@ -67,8 +67,8 @@ func rulesOf(database string, entity *registry.Entity, detail Detail) []registry
 	return rules
 }
 
-// withoutValues is a detail as it is stored with a run, perhaps in the target's database. Reading needs neither
-// the validator nor a partial index, which may spell out values of a field that a flow masks.
+// withoutValues returns a detail that may be stored with the run, and so perhaps in the target's database. It drops the validator
+// and the partial indexes, which may contain values of a field that a flow masks. Reading needs neither.
 func withoutValues(detail Detail) Detail {
 	detail.Indexes = slices.DeleteFunc(slices.Clone(detail.Indexes), func(index server.Index) bool { return len(index.FilterPaths()) > 0 })
 	if detail.Option("validator").Type != rawbson.Absent {
@@ -91,8 +91,9 @@ func seenAt(entity *registry.Entity, path []string) (field registry.Field, found
 	return field, true, direct
 }
 
-// portable returns nil for an index that is no ordered or hashed one, and for a unique one whose typed forms could clash:
-// it is unique over an array's elements, and tells documents apart by the order of their fields.
+// portable describes an index so that another database can build it. It returns nil for a text or geospatial index. It also does
+// for a unique index on arrays or documents, where MongoDB's uniqueness has no equal: that holds for each element, and depends on
+// the order of fields.
 func portable(entity *registry.Entity, index server.Index) *registry.Index {
 	unique, sparse := index.Unique(), index.Flag("sparse")
 	described := &registry.Index{

@@ -10,8 +10,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// confirmed runs a read, and refuses if the entity is not the one that was discovered. The server checks
-// a plain collection's UUID in each command. Anything else is looked up before the read and after it.
+// confirmed runs a read, and refuses if the entity was dropped, replaced or redefined since it was discovered. For a plain
+// collection the server checks the UUID in each command. A view or a time series is looked up before and after the read.
 func (s *Source) confirmed(ctx context.Context, entity registry.Entity, read func(Detail) error) error {
 	detail, err := DetailOf(entity)
 	if err != nil {

@@ -1,4 +1,12 @@
 // Package source reads collections, views and time series.
+//
+//   - Describing a collection: discover.go builds the entity, survey.go picks the documents to infer types from, and rules.go
+//     lists the indexes and the validator.
+//   - Reading it: source.go reads partitions, lookup.go finds documents by key, and gridfs.go reads files. query.go and narrow.go
+//     push a flow's filter down to the server.
+//   - Verifying: same.go checks that a collection is still the one that was planned, and proof.go that nobody wrote to it.
+//   - Following: log.go keeps the position in the change stream, round.go reads one round's changes, live.go picks the time of
+//     each read, liveids.go checks that ids can be followed, and fence.go blocks writes at the cutover.
 package source
 
 import (
@@ -45,10 +53,10 @@ type Detail struct {
 	Indexes []server.Index `json:"indexes,omitempty"`
 	// Sizes are the mean bytes that each described field adds to a document.
 	Sizes map[string]int64 `json:"sizes,omitempty"`
-	// Siblings, for a followed collection, is a hash of the names that its database had.
+	// Siblings is set for a followed collection. It is a hash of the names of all the collections that the database had.
 	Siblings string `json:"siblings,omitempty"`
 
-	// query is that of the entity's filters, or nil.
+	// query is the entity's filters as a MongoDB query, or nil.
 	query bson.D
 }
 
@@ -104,7 +112,7 @@ func (s *Source) Partition(ctx context.Context, entity registry.Entity, goal reg
 	if len(entity.Filters) > 0 && detail.Kind == server.KindPlain {
 		return s.narrowPartitions(ctx, entity, detail.Collection, goal)
 	}
-	if goal.ByPlace && !goal.Passing { // the ranges must hold all that came before a followed collection's log
+	if goal.ByPlace && !goal.Passing { // the ranges must hold every document that is older than the start of following
 		if detail.At, err = s.readPoint(ctx, entity, ""); err != nil {
 			return nil, err
 		}
@@ -164,8 +172,8 @@ func topLevelNames(selections []registry.Selection) (names []string, ok bool) {
 	return names, true
 }
 
-// leastSaving is what a projection must leave out of a document to be worth the server's time:
-// it has to rebuild each document, where otherwise it sends them as they are stored.
+// leastSaving is how many bytes a projection must leave out of a document to pay off. With a projection the server rebuilds each
+// document, and without one it sends them as they are stored.
 const leastSaving = 256
 
 // projection returns the clause that fetches only the named fields and _id, or nothing if that

@@ -22,11 +22,11 @@ const (
 	autoScanBytes  = 4 << 30
 	autoSample     = 100_000
 	autoSampleSize = 256 << 20
-	// headDocuments are the first in the collection. They settle the order of a sample's common
+	// headDocuments is how many documents are read from the start of a collection. They decide the order of a sample's common
 	// fields, and show what a projection would save.
 	headDocuments = 100
-	// Going through the index costs the server about three times what a plain scan does, so it
-	// takes this many cursors, and so many bytes for each, before ranges are quicker.
+	// Reading through the index costs the server about three times what a plain scan does. So parallel ranges are quicker only with
+	// at least leastStreams cursors, each with streamBytes to read.
 	leastStreams = 4
 	streamBytes  = 8 << 20
 	// aheadBytes is shared by the cursors on a server that is far away.
@@ -43,7 +43,7 @@ type survey struct {
 	live  bool
 	// glance means that the first documents will do.
 	glance bool
-	// joinKeys are those of names that a sample won't do for.
+	// joinKeys are the names whose types must come from all documents, and not from a sample.
 	joinKeys []string
 	// scans holds a token for each full scan under way, in this survey or another.
 	scans chan struct{}

@@ -13,15 +13,16 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// recordRange is the documents whose record ids are above After, up to Last.
+// storageRange is the documents whose record id is above After, up to and including Last.
 //
-// A server stores documents in the order of those ids. While it runs, an update keeps a document's id and an insert
-// gets a higher one than any before. So within one reign the ranges hold each document once, except those above Top.
-type recordRange struct {
-	After int64  `json:"after"`
-	Last  int64  `json:"last"`
-	Top   int64  `json:"top"`
-	Reign string `json:"reign"`
+// A record id is the number under which the server stores a document, in ascending order. While one server process is primary, an
+// update keeps the record id and an insert gets a higher one than any before. So as long as the Incarnation is the same, the ranges
+// hold each document once, except those inserted above Top, the highest record id at the time of the cut.
+type storageRange struct {
+	After       int64  `json:"after"`
+	Last        int64  `json:"last"`
+	Top         int64  `json:"top"`
+	Incarnation string `json:"reign"`
 	// Cut is the cluster time just after Top was read, or zero on a standalone server. See reinserts.go.
 	Cut bson.Timestamp `json:"cut,omitzero"`
 }
@@ -29,9 +30,9 @@ type recordRange struct {
 const (
 	// leastOrderedBytes is the size from which it matters in what order a collection is read.
 	leastOrderedBytes = 1 << 20
-	// probedDocuments show whether _id follows the order of storage.
+	// probedDocuments is the size of the sample that shows whether _id follows the order of storage.
 	probedDocuments = 128
-	// A scan can begin only after a record that exists. So many are tried.
+	// A scan can begin only after a record id that is in use. mostStarts is how many are tried before it begins at the first.
 	mostStarts      = 32
 	codeKeyNotFound = 211
 )
@@ -41,19 +42,19 @@ var (
 	errPastEnd = errors.New("the range has ended")
 )
 
-// inStoredOrder cuts a collection so that each page is read once. It returns nil where ranges of _id do about as well,
-// or are all that the goal or the server allows. Shards each have their own record ids.
+// inStoredOrder cuts a collection so that each page is read once. It returns nil if ranges of _id do about as well, or if the
+// goal or the server allows nothing else. A sharded collection is never cut so, since each shard has its own record ids.
 func (db *Database) inStoredOrder(ctx context.Context, of Collection, stats Stats, count int64, goal registry.PartitionGoal) (parts []registry.Partition, err error) {
 	if !goal.Passing && !goal.ByPlace || stats.Sharded || stats.Bytes < leastOrderedBytes {
 		return nil, nil
 	}
-	probe, err := db.sampleRecords(ctx, of, min(probedDocuments, QuickSample(stats.Rows)))
+	probe, err := db.sampleRecordIDs(ctx, of, min(probedDocuments, QuickSample(stats.Rows)))
 	switch {
 	case err != nil || !scattered(probe, count):
 	case goal.Passing:
 		parts = []registry.Partition{{Rows: stats.Rows}}
 	default:
-		parts, err = db.recordRanges(ctx, of, stats.Rows, count)
+		parts, err = db.storageRanges(ctx, of, stats.Rows, count)
 	}
 	if err != nil && ctx.Err() == nil && registry.KindOf(err) == registry.Permanent { // not every service takes these commands
 		return nil, nil
@@ -61,8 +62,9 @@ func (db *Database) inStoredOrder(ctx context.Context, of Collection, stats Stat
 	return parts, err
 }
 
-// sampleRecords returns the record ids of some random documents. Up to probedDocuments of them are in the order of _id.
-func (db *Database) sampleRecords(ctx context.Context, of Collection, size int64) (records []int64, _ error) {
+// sampleRecordIDs returns the record ids of some random documents. If size is at most probedDocuments, they are in the order of
+// _id.
+func (db *Database) sampleRecordIDs(ctx context.Context, of Collection, size int64) (records []int64, _ error) {
 	var ids bson.A
 	err := db.Aggregate(ctx, of, bson.A{Command("$sample", Command("size", size)), Command("$project", byID)}, Pace{}, func(document []byte) error {
 		ids = append(ids, bson.Raw(document).Lookup("_id"))
@@ -71,15 +73,16 @@ func (db *Database) sampleRecords(ctx context.Context, of Collection, size int64
 	for some := range slices.Chunk(ids, probedDocuments) {
 		var found []int64
 		if err == nil {
-			found, err = db.findRecords(ctx, of, Command("filter", Command("_id", Command("$in", some)), "sort", byID))
+			found, err = db.findRecordIDs(ctx, of, Command("filter", Command("_id", Command("$in", some)), "sort", byID))
 		}
 		records = append(records, found...)
 	}
 	return records, err
 }
 
-// findRecords returns the record ids of what a find command gives. A clustered collection has none that are numbers.
-func (db *Database) findRecords(ctx context.Context, of Collection, clauses bson.D) (records []int64, _ error) {
+// findRecordIDs returns the record ids of the documents that a find command gives. It returns none for a clustered collection,
+// whose record ids are not numbers.
+func (db *Database) findRecordIDs(ctx context.Context, of Collection, clauses bson.D) (records []int64, _ error) {
 	err := db.Find(ctx, of, With(clauses, "projection", Command("_id", 0, "record", recordID)), Pace{}, func(document []byte) error {
 		if record := rawbson.Doc(document).Field("record"); record.Type == rawbson.Int64 {
 			records = append(records, record.Int())
@@ -89,7 +92,8 @@ func (db *Database) findRecords(ctx context.Context, of Collection, clauses bson
 	return records, err
 }
 
-// scattered reports whether documents that are neighbours by _id are often stored over a quarter of a partition apart.
+// scattered takes record ids in the order of _id. It reports whether over a fifth of them are stored more than a quarter of a
+// partition away from the one before.
 func scattered(records []int64, partitions int64) bool {
 	const leastRecords, leastStep = 16, 4
 	sorted, far := slices.Sorted(slices.Values(records)), max(len(records)/int(4*partitions), leastStep)
@@ -104,55 +108,55 @@ func scattered(records []int64, partitions int64) bool {
 	return len(records) >= leastRecords && jumps > len(records)/5
 }
 
-// endRecord returns the lowest record id for the direction 1, and the highest for -1. It is 0 if there is none.
-func (db *Database) endRecord(ctx context.Context, of Collection, direction int) (int64, error) {
-	records, err := db.findRecords(ctx, of, Command("hint", Command("$natural", direction), "limit", 1))
+// endRecordID returns the lowest record id for the direction 1, and the highest for -1. It is 0 if there is none.
+func (db *Database) endRecordID(ctx context.Context, of Collection, direction int) (int64, error) {
+	records, err := db.findRecordIDs(ctx, of, Command("hint", Command("$natural", direction), "limit", 1))
 	return slices.Max(append(records, 0)), err
 }
 
 // startNear returns a record after which a scan can begin: the given one, one of the few before it, or else 0.
 func (db *Database) startNear(ctx context.Context, of Collection, record int64) (int64, error) {
 	for start := record; start > max(record-mostStarts, 0); start-- {
-		if _, err := db.findRecords(ctx, of, With(after(start), "limit", 1)); !HasCode(err, codeKeyNotFound) {
+		if _, err := db.findRecordIDs(ctx, of, With(after(start), "limit", 1)); !HasCode(err, codeKeyNotFound) {
 			return start, err
 		}
 	}
 	return 0, nil
 }
 
-// reignOf changes when a collection's record ids may come to mean other documents: with the server's reign, or
-// when another collection takes its name. It is empty through a router, which can't tell.
-func (db *Database) reignOf(ctx context.Context, of Collection) (string, error) {
+// incarnationOf returns a text that changes whenever a collection's record ids may come to mean other documents: after a restart or an
+// election, or when another collection takes its name. It is empty through a router, which can't tell.
+func (db *Database) incarnationOf(ctx context.Context, of Collection) (string, error) {
 	now, err := db.Now(ctx)
 	if err != nil || now.Routed {
 		return "", err
 	}
 	catalog, err := db.Catalog(ctx, of.Name)
-	return fmt.Sprintf("%s %x", now.Reign, catalog[of.Name].UUID), err
+	return fmt.Sprintf("%s %x", now.Incarnation, catalog[of.Name].UUID), err
 }
 
-func (db *Database) recordRanges(ctx context.Context, of Collection, rows, count int64) ([]registry.Partition, error) {
-	reign, err := db.reignOf(ctx, of) // first, so that a later reign's ids are never taken for this one's
-	if err != nil || reign == "" {
+func (db *Database) storageRanges(ctx context.Context, of Collection, rows, count int64) ([]registry.Partition, error) {
+	incarnation, err := db.incarnationOf(ctx, of) // read before the ids, so that a restart in between shows as a change
+	if err != nil || incarnation == "" {
 		return nil, err
 	}
-	top, err := db.endRecord(ctx, of, -1)
+	top, err := db.endRecordID(ctx, of, -1)
 	if err != nil {
 		return nil, err
 	}
 	now, err := db.Now(ctx)
 	if err == nil && !now.Time.IsZero() { // every range must see the writes so far, and the change stream show the later ones
-		err = db.Watch(now.Time).Settle(ctx)
+		err = db.Watch(now.Time).AwaitStart(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	cuts, err := db.recordCuts(ctx, of, top, rows, count)
+	cuts, err := db.storageCuts(ctx, of, top, rows, count)
 	if err != nil {
 		return nil, err
 	}
 	var parts []registry.Partition
-	records := recordRange{Top: top, Reign: reign, Cut: now.Time}
+	records := storageRange{Top: top, Incarnation: incarnation, Cut: now.Time}
 	for _, cut := range append(cuts, top) {
 		if cut < top {
 			if cut, err = db.startNear(ctx, of, cut); err != nil {
@@ -168,13 +172,13 @@ func (db *Database) recordRanges(ctx context.Context, of Collection, rows, count
 	return parts, nil
 }
 
-// recordCuts returns the ids that divide a collection into count parts. A sample costs a page for each
-// document, so even steps serve unless most ids have been deleted.
-func (db *Database) recordCuts(ctx context.Context, of Collection, top, rows, count int64) (cuts []int64, _ error) {
-	bottom, err := db.endRecord(ctx, of, 1)
+// storageCuts returns the record ids that divide a collection into count parts. It takes even steps, unless most ids have been
+// deleted. Only then does it sample, which costs a page read for each document.
+func (db *Database) storageCuts(ctx context.Context, of Collection, top, rows, count int64) (cuts []int64, _ error) {
+	bottom, err := db.endRecordID(ctx, of, 1)
 	var sample []int64
 	if err == nil && top-bottom > 2*rows {
-		sample, err = db.sampleRecords(ctx, of, min(count*samplesPerPartition, QuickSample(rows)))
+		sample, err = db.sampleRecordIDs(ctx, of, min(count*samplesPerPartition, QuickSample(rows)))
 		slices.Sort(sample)
 	}
 	for i := int64(1); i < count; i++ {
@@ -187,7 +191,8 @@ func (db *Database) recordCuts(ctx context.Context, of Collection, top, rows, co
 	return cuts, err
 }
 
-// after is the clauses of a scan that begins after a record, or at the first. The server's own initial sync resumes with them.
+// after returns the clauses of a scan that begins after a record id, or at the start for 0. The server's own initial sync resumes
+// with the same clauses.
 func after(record int64) bson.D {
 	clauses := Command("hint", Command("$natural", 1))
 	if record == 0 {
@@ -196,27 +201,27 @@ func after(record int64) bson.D {
 	return With(With(clauses, "$_requestResumeToken", true), "$_resumeAfter", Command("$recordId", record))
 }
 
-// scanRecords is Scan for a range of records. Of the clauses it takes only a projection that includes top-level fields.
-func (db *Database) scanRecords(ctx context.Context, from Collection, records recordRange, clauses bson.D, pace Pace, visit func([]byte) error) error {
+// scanStorage is Scan for a range of record ids. Of the clauses it takes only a projection that includes top-level fields.
+func (db *Database) scanStorage(ctx context.Context, from Collection, records storageRange, clauses bson.D, pace Pace, visit func([]byte) error) error {
 	if moved, err := db.mayHaveReinserted(ctx, from, records.Cut); err != nil {
 		return err
 	} else if moved {
 		return registry.ErrMoved
 	}
-	// The reign is checked once the cursor is open, since a cursor stays with its server.
+	// The incarnation is checked once the cursor is open, since a cursor stays with its server.
 	checked := false
-	checkReign := func() error {
+	checkIncarnation := func() error {
 		if checked {
 			return nil
 		}
-		reign, err := db.reignOf(ctx, from)
-		if checked = true; err == nil && reign != records.Reign {
+		incarnation, err := db.incarnationOf(ctx, from)
+		if checked = true; err == nil && incarnation != records.Incarnation {
 			return registry.ErrMoved
 		}
 		return err
 	}
 	unwrap := func(wrapped []byte) error {
-		if err := checkReign(); err != nil {
+		if err := checkIncarnation(); err != nil {
 			return err
 		}
 		switch record := rawbson.Doc(wrapped).Field("record").Int(); {
@@ -242,16 +247,17 @@ func (db *Database) scanRecords(ctx context.Context, from Collection, records re
 		return registry.Classify(registry.Transient, errReinserted)
 	}
 	if from.At.Time.IsZero() { // a followed collection's new documents come through its log
-		if top, err := db.endRecord(ctx, from, -1); err != nil {
+		if top, err := db.endRecordID(ctx, from, -1); err != nil {
 			return err
 		} else if top > records.Top {
 			return registry.ErrMoved
 		}
 	}
-	return checkReign()
+	return checkIncarnation()
 }
 
-// wrapping is the projection that puts a document beside its record id, and so leaves every name to the document.
+// wrapping returns a projection to {record: <record id>, document: <document>}. Nesting the document keeps its field names from
+// clashing with that of the record id.
 func wrapping(clauses bson.D) bson.D {
 	var document any = "$$ROOT"
 	for _, clause := range clauses {

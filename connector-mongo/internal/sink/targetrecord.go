@@ -14,8 +14,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// storedRecord is a document of the records' collection. Its field `until` belongs to [permit].
-type storedRecord struct {
+// storedTargetRecord is a target record as a document of `_ferry_targets`. The document also has a field `until`, which belongs to
+// [permit].
+type storedTargetRecord struct {
 	Target string `bson:"_id"`
 	Format int    `bson:"format"`
 	Run    string `bson:"run"`
@@ -28,15 +29,16 @@ type storedRecord struct {
 
 // sinkPart is the sink's part of a record.
 type sinkPart struct {
-	// StagingUUID is that of the staging collection. A rename keeps it, so it shows a swap that was never recorded.
+	// StagingUUID is that of the staging collection. A rename keeps the UUID, so if the target has it, the swap was done, even if
+	// ferry was killed before it stored that.
 	StagingUUID []byte `json:"staging_uuid,omitempty"`
 }
 
-// standing is what the server has for a target now.
-type standing struct {
+// targetStatus is the current state of a target: its target record and its collections.
+type targetStatus struct {
 	registry.TargetState
 	sinkPart
-	stored storedRecord
+	stored storedTargetRecord
 	// current is the collection of the target's name, and staging the one that waits to replace it. Each may be zero.
 	current, staging server.Collection
 }
@@ -48,8 +50,8 @@ func shapeOf(collection server.Collection) registry.TargetShape {
 	return registry.TargetShape{Identity: hex.EncodeToString(collection.UUID)}
 }
 
-func (s Sink) storedRecords(ctx context.Context, filter bson.D) (list []storedRecord, err error) {
-	err = s.Find(ctx, server.Collection{Name: recordsName}, server.Command("filter", filter, "sort", server.Command("_id", 1)), server.Pace{}, server.Into(&list))
+func (s Sink) storedTargetRecords(ctx context.Context, filter bson.D) (list []storedTargetRecord, err error) {
+	err = s.Find(ctx, server.Collection{Name: targetRecordsName}, server.Command("filter", filter, "sort", server.Command("_id", 1)), server.Pace{}, server.Into(&list))
 	for _, stored := range list {
 		if stored.Format > format {
 			return nil, registry.Refusal{{Subject: stored.Target, Message: fmt.Sprintf("`%s` was loaded by a newer ferry", stored.Target), Help: "use that version"}}
@@ -58,16 +60,16 @@ func (s Sink) storedRecords(ctx context.Context, filter bson.D) (list []storedRe
 	return list, s.RefuseIfForbidden(err, "", "readWrite")
 }
 
-// survey reads the records of some targets, and finds their collections.
-func (s Sink) survey(ctx context.Context, targets []string) ([]standing, error) {
+// readStatuses reads the target records of some targets, and finds their collections.
+func (s Sink) readStatuses(ctx context.Context, targets []string) ([]targetStatus, error) {
 	if len(targets) == 0 {
 		return nil, nil
 	}
-	list, err := s.storedRecords(ctx, server.Command("_id", server.Command("$in", targets)))
+	list, err := s.storedTargetRecords(ctx, server.Command("_id", server.Command("$in", targets)))
 	if err != nil {
 		return nil, err
 	}
-	names, records := slices.Clone(targets), map[string]storedRecord{}
+	names, records := slices.Clone(targets), map[string]storedTargetRecord{}
 	for _, stored := range list {
 		names, records[stored.Target] = append(names, stagingName(stored.Target, stored.Holder)), stored
 	}
@@ -76,18 +78,18 @@ func (s Sink) survey(ctx context.Context, targets []string) ([]standing, error) 
 		return nil, s.RefuseIfForbidden(err, "", "readWrite")
 	}
 	var own server.Catalog
-	standings := make([]standing, len(targets))
+	statuses := make([]targetStatus, len(targets))
 	for i, name := range targets {
-		st := &standings[i]
+		st := &statuses[i]
 		st.stored, st.current = records[name], catalog[name]
 		staging := catalog[stagingName(name, st.stored.Holder)]
 		if err := st.read(name, staging); err != nil {
-			return nil, fmt.Errorf("reading the record of `%s` in `%s`: %w", name, recordsName, err)
+			return nil, fmt.Errorf("reading the record of `%s` in `%s`: %w", name, targetRecordsName, err)
 		}
 		if st.StagingUUID == nil || st.Record.Published || st.findStaging(staging) {
 			continue
 		}
-		// A takeover has yet to give it the holder's name.
+		// The staging collection may still have an earlier holder's name, if a takeover was interrupted before renaming it.
 		if own == nil {
 			if own, err = s.OwnCollections(ctx); err != nil {
 				return nil, err
@@ -95,10 +97,10 @@ func (s Sink) survey(ctx context.Context, targets []string) ([]standing, error) 
 		}
 		st.findStaging(keptFor(own, stagingPrefix, name)...)
 	}
-	return standings, nil
+	return statuses, nil
 }
 
-func (st *standing) findStaging(among ...server.Collection) bool {
+func (st *targetStatus) findStaging(among ...server.Collection) bool {
 	at := slices.IndexFunc(among, func(c server.Collection) bool { return bytes.Equal(c.UUID, st.StagingUUID) })
 	if at >= 0 {
 		st.staging = among[at]
@@ -106,8 +108,8 @@ func (st *standing) findStaging(among ...server.Collection) bool {
 	return at >= 0
 }
 
-// read works out the record from what is stored.
-func (st *standing) read(name string, staging server.Collection) (err error) {
+// read decodes the stored target record, and corrects it if a swap was done but not stored.
+func (st *targetStatus) read(name string, staging server.Collection) (err error) {
 	st.TargetShape, st.Record = shapeOf(st.current), registry.TargetRecord{Target: name}
 	switch st.stored.Format {
 	case 0:
@@ -137,12 +139,12 @@ func (s Sink) Inspect(ctx context.Context, requests []registry.InspectRequest) (
 	for i, request := range requests {
 		names[i] = request.Name
 	}
-	standings, err := s.survey(ctx, names)
+	statuses, err := s.readStatuses(ctx, names)
 	if err != nil {
 		return nil, err
 	}
-	states := make([]registry.TargetState, len(standings))
-	for i, st := range standings {
+	states := make([]registry.TargetState, len(statuses))
+	for i, st := range statuses {
 		states[i] = st.TargetState
 		if states[i].Rows, err = s.countUpTo(ctx, st.current, requests[i].Count); err == nil {
 			states[i].Staged, err = s.countUpTo(ctx, st.staging, requests[i].Count)
@@ -154,8 +156,8 @@ func (s Sink) Inspect(ctx context.Context, requests []registry.InspectRequest) (
 	return states, nil
 }
 
-// countUpTo takes the server's own count as enough for a large number. That count can be too high after a crash of the
-// server. A run then goes on with too few documents, and fails its verification.
+// countUpTo counts documents, and stops at most. Above a million it trusts the server's estimate if that is high enough. The
+// estimate can be too high after a crash of the server; the run then goes on with too few documents, and fails verification.
 func (s Sink) countUpTo(ctx context.Context, collection server.Collection, most int64) (int64, error) {
 	const quickToCount = 1_000_000
 	if collection.Name == "" || most <= 0 {
@@ -170,7 +172,7 @@ func (s Sink) countUpTo(ctx context.Context, collection server.Collection, most 
 }
 
 func (s Sink) Records(ctx context.Context) ([]registry.TargetRecord, error) {
-	list, err := s.storedRecords(ctx, bson.D{})
+	list, err := s.storedTargetRecords(ctx, bson.D{})
 	if err != nil {
 		return nil, err
 	}
@@ -178,9 +180,9 @@ func (s Sink) Records(ctx context.Context) ([]registry.TargetRecord, error) {
 	for i, stored := range list {
 		names[i] = stored.Target
 	}
-	standings, err := s.survey(ctx, names)
+	statuses, err := s.readStatuses(ctx, names)
 	var records []registry.TargetRecord
-	for _, st := range standings {
+	for _, st := range statuses {
 		records = append(records, st.Record)
 	}
 	return records, err
@@ -191,7 +193,7 @@ func (s Sink) SwapRecords(ctx context.Context, records []registry.TargetRecord) 
 	for i, record := range records {
 		names[i] = record.Target
 	}
-	before, err := s.survey(ctx, names)
+	before, err := s.readStatuses(ctx, names)
 	if err != nil {
 		return err
 	}
@@ -209,7 +211,7 @@ func (s Sink) SwapRecords(ctx context.Context, records []registry.TargetRecord) 
 
 // swap is a change of one record.
 type swap struct {
-	from standing
+	from targetStatus
 	to   registry.TargetRecord
 }
 
@@ -229,7 +231,7 @@ func (s Sink) store(ctx context.Context, swaps ...swap) error {
 				"u", server.Command("$set", fields, "$unset", format1Fields),
 				"upsert", each.from.stored.Format == 0)
 		}
-		stored, err := s.Update(ctx, recordsName, statements)
+		stored, err := s.Update(ctx, targetRecordsName, statements)
 		if server.HasCode(err, server.CodeDuplicateKey) || err == nil && stored < len(some) {
 			return registry.ErrRecordChanged
 		} else if err != nil {

@@ -12,22 +12,22 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// LedgerName is the collection that has an account of each run that carried a schema.
-const LedgerName = server.OwnPrefix + "_carries"
+// StepLogName is the collection of the step log, which has an entry for each run that carried a schema.
+const StepLogName = server.OwnPrefix + "_carries"
 
-// account is how far a run got.
-type account struct {
+// logEntry is one run's entry in the step log: what it carries, and the steps that it has yet to do.
+type logEntry struct {
 	Run    string   `bson:"_id"`
 	Holder string   `bson:"holder"`
 	Names  []string `bson:"names"`
 	Owed   []string `bson:"owed"`
-	// Open are owed too, but a later run may take them on, since they wait only for verification.
+	// Open are the steps that come after verification. Unlike Owed, a later run may take them on.
 	Open []string `bson:"open"`
 }
 
 func keyOf(step registry.CarryStep) string { return string(step.Kind) + " " + step.Name }
 
-func (a account) refusal() registry.Refusal {
+func (a logEntry) refusal() registry.Refusal {
 	steps := slices.Concat(a.Owed, a.Open)
 	return registry.Refusal{{
 		Message: fmt.Sprintf("run %s has not finished carrying the schema: %d of its steps are left, such as the %s", a.Run, len(steps), steps[0]),
@@ -35,23 +35,24 @@ func (a account) refusal() registry.Refusal {
 	}}
 }
 
-func (c Carrier) accounts(ctx context.Context, filter bson.D) (list []account, err error) {
-	err = c.target.Find(ctx, server.Collection{Name: LedgerName}, server.Command("filter", filter), server.Pace{}, server.Into(&list))
+func (c Carrier) logEntries(ctx context.Context, filter bson.D) (list []logEntry, err error) {
+	err = c.target.Find(ctx, server.Collection{Name: StepLogName}, server.Command("filter", filter), server.Pace{}, server.Into(&list))
 	return list, c.target.RefuseIfForbidden(err, "", "readWrite")
 }
 
-// history returns the accounts of the runs that carried any of the names, or any at all if there are none, and whose work still stands.
-func (c Carrier) history(ctx context.Context, names []string) ([]account, error) {
+// history returns the entries of the runs that carried any of the names, or of all runs if names is empty. It leaves out a run
+// whose collections have all been dropped since.
+func (c Carrier) history(ctx context.Context, names []string) ([]logEntry, error) {
 	filter := bson.D{}
 	if len(names) > 0 {
 		filter = server.Command("names", server.Command("$in", names))
 	}
-	list, err := c.accounts(ctx, filter)
+	list, err := c.logEntries(ctx, filter)
 	if err != nil || len(list) == 0 {
 		return nil, err
 	}
 	catalog, err := c.target.Catalog(ctx)
-	return slices.DeleteFunc(list, func(a account) bool {
+	return slices.DeleteFunc(list, func(a logEntry) bool {
 		return !slices.ContainsFunc(a.Names, func(name string) bool { return catalog[name].Name != "" })
 	}), err
 }
@@ -60,19 +61,19 @@ func (c Carrier) history(ctx context.Context, names []string) ([]account, error)
 // A run with no `carry` would take them over, and those steps would be lost.
 func (c Carrier) RefuseOwed(ctx context.Context, names []string) error {
 	earlier, err := c.history(ctx, names)
-	if i := slices.IndexFunc(earlier, func(a account) bool { return len(a.Owed)+len(a.Open) > 0 }); i >= 0 && err == nil {
+	if i := slices.IndexFunc(earlier, func(a logEntry) bool { return len(a.Owed)+len(a.Open) > 0 }); i >= 0 && err == nil {
 		return earlier[i].refusal()
 	}
 	return err
 }
 
-func (m *move) update(ctx context.Context, filter, change bson.D, upsert bool) error {
+func (m *transfer) update(ctx context.Context, filter, change bson.D, upsert bool) error {
 	statement := server.Command("q", filter, "u", change, "upsert", upsert, "multi", !upsert)
-	return m.target.Write(ctx, server.Command("update", LedgerName, "updates", bson.A{statement}))
+	return m.target.Write(ctx, server.Command("update", StepLogName, "updates", bson.A{statement}))
 }
 
 // Take implements [registry.Carry].
-func (m *move) Take(ctx context.Context, job registry.CarryJob) (owed []int, err error) {
+func (m *transfer) Take(ctx context.Context, job registry.CarryJob) (owed []int, err error) {
 	if len(m.steps) == 0 && len(m.Inherits) == 0 {
 		return nil, nil
 	}
@@ -101,7 +102,7 @@ func (m *move) Take(ctx context.Context, job registry.CarryJob) (owed []int, err
 	if err != nil {
 		return nil, m.target.RefuseIfForbidden(err, "", "readWrite")
 	}
-	list, err := m.accounts(ctx, ours)
+	list, err := m.logEntries(ctx, ours)
 	for i := 0; i < len(m.steps) && len(list) > 0; i++ {
 		if key := keyOf(m.steps[i]); slices.Contains(list[0].Owed, key) || slices.Contains(list[0].Open, key) {
 			owed = append(owed, i)
@@ -110,10 +111,10 @@ func (m *move) Take(ctx context.Context, job registry.CarryJob) (owed []int, err
 	return owed, err
 }
 
-func (m *move) confirm(ctx context.Context, job registry.CarryJob) error {
+func (m *transfer) confirm(ctx context.Context, job registry.CarryJob) error {
 	held := false
 	clauses := server.Command("filter", server.Command("_id", job.Run, "holder", job.Holder), "projection", server.Command("_id", 1))
-	err := m.target.Find(ctx, server.Collection{Name: LedgerName}, clauses, server.Pace{}, func(document []byte) error {
+	err := m.target.Find(ctx, server.Collection{Name: StepLogName}, clauses, server.Pace{}, func(document []byte) error {
 		held = rawbson.Doc(document).Field("_id").Type != rawbson.Absent
 		return nil
 	})
@@ -123,6 +124,6 @@ func (m *move) confirm(ctx context.Context, job registry.CarryJob) error {
 	return err
 }
 
-func (m *move) markDone(ctx context.Context, job registry.CarryJob, step string) error {
+func (m *transfer) markDone(ctx context.Context, job registry.CarryJob, step string) error {
 	return m.update(ctx, server.Command("_id", job.Run, "holder", job.Holder), server.Command("$pull", server.Command("owed", step, "open", step)), false)
 }

@@ -14,7 +14,8 @@ func partitionID(target string, lease registry.Lease) bson.D {
 	return server.Command("target", target, "run", lease.Run, "flow", lease.Flow, "partition", int64(lease.Index))
 }
 
-// markBegun records an attempt before it writes anything, and reports whether it is the partition's first.
+// markBegun notes in `_ferry_attempts` that an attempt has begun, before it writes anything. It reports whether it is the
+// partition's first.
 func (s Sink) markBegun(ctx context.Context, target string, lease registry.Lease) (first bool, err error) {
 	id := partitionID(target, lease)
 	err = s.Write(ctx, server.Command("insert", attemptsName, "documents", bson.A{server.Command("_id", id, "format", format)}))
