@@ -62,3 +62,23 @@ func TestAGuardedUpsertReplacesLargeDocumentsWithSmallOnes(t *testing.T) {
 	l.mustWrite(0, l.rows(0, []any{0, "a"}, []any{1, "b"}))
 	f.holds("c", `{"_id":0,"v":"a"}`, `{"_id":1,"v":"b"}`)
 }
+
+func TestARepeatTakesBackDocumentsOfAnyContent(t *testing.T) {
+	f := newFixture(t)
+	f.insert("from",
+		`{"_id":1,"nan":{"$numberDouble":"NaN"},"none":{"$undefined":true},"re":{"$regularExpression":{"pattern":"a","options":""}}}`,
+		`{"_id":{"a":1},"$x":"$y","a.b":{"$gt":1},"":[{"$maxKey":1}],"twice":1,"twice":2}`,
+		`{"_id":null,"deep":`+strings.Repeat(`{"a":`, 170)+`1`+strings.Repeat(`}`, 170)+`}`)
+	f.insert("from", `{"_id":2,"large":"`+strings.Repeat("x", 16<<20-2000)+`"}`)
+	f.insert("from", `{"_id":3,"largest":"`+strings.Repeat("x", 16<<20-100)+`"}`)
+	l := f.prepare("r", copySpec("to", registry.ModeInsert, f.discover("from")))
+	var rows [][]any
+	for _, document := range f.stored("from") {
+		id := document.Lookup("_id")
+		rows = append(rows, []any{string(rune(id.Type)) + string(id.Value), "\x03" + string(document)})
+	}
+	l.mustWrite(0, l.rows(0, rows...))
+	f.equal(len(f.stored("to")), len(rows))
+	l.mustWrite(0, l.rows(0))
+	f.equal(len(f.stored("to")), 0)
+}

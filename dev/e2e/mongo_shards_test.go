@@ -71,6 +71,29 @@ func TestShardedTargets(t *testing.T) {
 			testkit.EqualCollections(t, from, to, "c")
 		})
 	})
+	t.Run("a repeat deletes what was inserted before a kill", func(t *testing.T) {
+		from := testkit.NewMongo(t)
+		pagesFill(t, from, pagesRows, 32)
+		j := &pagesJob{t: t, mongo: to, runtime: "batch_rows: 100, "} // one partition, so the kill comes within it
+		j.Project = dbJob{from: from.URL, to: to.URL}.project(t, dbCopy("t"))
+		j.Run("resume", j.kill()).WantExit(0)
+		testkit.EqualCollections(t, from, to, "t")
+	})
+	t.Run("a sync deletes a measurement", func(t *testing.T) {
+		from, target := testkit.NewMongo(t), testkit.NewMongoOn(t, cluster.URL)
+		dbCommand(t, from, `{"create": "heat", "timeseries": {"timeField": "at", "metaField": "room"}}`)
+		from.Insert("heat", `{"_id": 1, "at": {"$date": "2020-01-01T00:00:00Z"}, "room": 1}`, `{"_id": 2, "at": {"$date": "2020-01-01T00:00:00Z"}, "room": 2}`)
+		project := uxProject(t, from.URL, target.URL)
+		wholeCopy(t, project, 0)
+		var server struct {
+			Version []int `bson:"versionArray"`
+		}
+		if dbMust(t, target.Database.RunCommand(t.Context(), bson.M{"buildInfo": 1}).Decode(&server)); server.Version[0] >= 7 { // 6 can't delete one
+			dbCommand(t, from, `{"delete": "heat", "deletes": [{"q": {"room": 1}, "limit": 0}]}`)
+		}
+		wholeCopy(t, project, 0, "--mode", "sync")
+		testkit.EqualDumps(t, wholeListing(t, from), wholeListing(t, target))
+	})
 	t.Run("an insert gives no key to two shards", func(t *testing.T) {
 		byRegion(t, "d")
 		_, job := source(t, "d", `{"_id": 1, "k": 7, "at": {"region": "a"}}, {"_id": 2, "k": 7, "at": {"region": "z"}}`)

@@ -110,6 +110,7 @@ func (w *writer) removeHandled(ctx context.Context, documents []*document) error
 				dst = appendEquals(dst, string(it.Name()), it.Value())
 			}
 		}
+		dst = rawbson.AppendField(dst, "$expr", deleteCondition)
 		dst = append(rawbson.AppendName(rawbson.End(dst, query), rawbson.Int32, "limit"), 1, 0, 0, 0)
 		return rawbson.End(dst, statement)
 	}}, documents)

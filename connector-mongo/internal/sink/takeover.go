@@ -104,8 +104,13 @@ func (s Sink) explainLostPermit(ctx context.Context, p *permit) error {
 }
 
 // condition is an expression for an update or a delete. It is true, and the server fails to evaluate it once the permit has run out.
-func (p *permit) condition() bson.D {
-	valid := server.Command("$lt", bson.A{"$$NOW", p.until})
+func (p *permit) condition() bson.D { return failsFrom(p.until) }
+
+// deleteCondition is [permit.condition] for the statements of a bulk delete, which gives the expiry as the variable `until`.
+var deleteCondition = rawbson.Doc(marshal(failsFrom("$$until")))
+
+func failsFrom(expiry any) bson.D {
+	valid := server.Command("$lt", bson.A{"$$NOW", expiry})
 	return server.Command("$toInt", server.Command("$cond", bson.A{valid, "1", "expired"}))
 }
 

@@ -153,8 +153,11 @@ func (w *writer) send(ctx context.Context, how bulk, documents []*document) (fai
 			arguments = server.With(arguments, "bypassDocumentValidation", true)
 		}
 		causes, err := w.run(ctx, how.command, func(condition bson.D) bson.D {
-			if how.command == inserts.command {
+			switch how.command {
+			case "insert":
 				return arguments
+			case "delete": // a router has no $$NOW in the `let` of a delete, so each statement has deleteCondition
+				return server.With(arguments, "let", server.Command("until", w.permit.until))
 			}
 			return server.With(arguments, "let", server.Command("permit", condition)) // an upsert's filter can't have $expr
 		})
@@ -219,7 +222,7 @@ func (w *writer) removeIDs(ctx context.Context, ids []server.Key, also bson.D) e
 // removeUnchanged takes documents as they were read from the collection, and deletes those that nobody has changed since.
 func (w *writer) removeUnchanged(ctx context.Context, documents []*document) error {
 	failures, err := w.send(ctx, bulk{"delete", "deletes", func(dst []byte, d *document) []byte {
-		condition := rawbson.StringOf("$$permit")
+		condition := deleteCondition
 		if len(d.bson)+len(d.id().Data)+statementRoom < rawbson.MaxSize { // or else it is deleted by its _id alone
 			condition = rawbson.Wrap("$and", rawbson.ArrayOf(condition, rootEquals(rawbson.Doc(d.bson))))
 		}
