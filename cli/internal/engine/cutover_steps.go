@@ -137,9 +137,9 @@ func (f *following) requireVerified(ctx context.Context) error {
 		return err
 	}
 	if !f.journal.Following.Verified {
-		verification, err := limits.Fetch(ctx, f.pipe.Retrier, "reading the run's state", f.journal.Verification)
+		verification, err := readState(ctx, f.pipe.Retrier, f.journal.Verification)
 		if err != nil {
-			return f.pipe.Connections.ExplainStore(err)
+			return err
 		}
 		return notCutOver{append(diagnose(f.plan, verification), diag.New(diag.VerifyFailed, diag.Position{}, "cutover needs a verification that has passed"))}
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
-	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -77,9 +76,9 @@ func (r *runner) loadToFollow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	accounts, err := limits.Fetch(ctx, r.pipe.Retrier, "reading the run's state", r.journal.Accounts)
+	accounts, err := readState(ctx, r.pipe.Retrier, r.journal.Accounts)
 	if err != nil {
-		return r.pipe.Connections.ExplainStore(err)
+		return err
 	}
 	return r.saveFollowing(ctx, func(state *journal.Following) {
 		state.Phase, state.Replanned = journal.PhaseCatchingUp, false
