@@ -82,7 +82,7 @@ func (p *planner) planCarry(ctx context.Context, entry config.Carry, flows []*Fl
 			return d.Code == diag.SequenceLeft && slices.ContainsFunc(flows, func(f *Flow) bool { return f.Config.From[0].At == d.Position })
 		})
 	}
-	p.noteLeavable(planned.Leavable...)
+	p.noteLeaveBehindNames(planned.Leavable...)
 	p.Carries = append(p.Carries, &Carry{From: entry.From.Value, To: to.Name, CarryPlan: planned, lacksFlows: makes && partial})
 }
 

@@ -71,7 +71,7 @@ func TypedKey(entity core.Entity) (selections []core.Selection) {
 	return selections
 }
 
-// KeySelections selects the driver's key twice: in the form that a lookup takes, and then in the one that a copy keeps.
+// KeySelections selects the main source's key twice: in the form that a lookup takes, and then in the one that a copy keeps.
 func (f *Flow) KeySelections() []core.Selection {
 	return slices.Concat(TypedKey(f.Driver().Entity), f.Program.KeySelections())
 }
@@ -184,7 +184,7 @@ func (p *Plan) LogRefused(ctx context.Context, connections *connect.Set, run str
 	})
 }
 
-// usable lowers what a log covers of one source to what the flow can make use of.
+// usable reduces a log's coverage of one source to what the flow can use. A change by key, say, is no use without a lookup by that key.
 func (p *planner) usable(use LogUse, coverage core.Coverage) core.Coverage {
 	flow, source := use.Flow, use.Flow.Sources[use.Source]
 	none := func(reason string) core.Coverage {

@@ -47,7 +47,7 @@ func (m *IDMap) Generators() (generators []IDTarget) {
 // StoredIDMap is the name under which a config's id_for map is stored.
 func StoredIDMap(config, name string) string { return config + "/" + name }
 
-// IDKey is the way in which a target's key, or its parent's, comes from id_for.
+// IDKey says how a target's key, or its parent's, comes from id_for.
 type IDKey struct {
 	Map string
 	// Column holds the map's ids as they are. If it is empty the key is computed from them, and any row may have such a key.

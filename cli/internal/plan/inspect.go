@@ -41,7 +41,7 @@ func (p *planner) inspect(ctx context.Context) {
 		var problems diag.List
 		for _, flow := range flows {
 			n := len(flow.Addresses)
-			flow.adopt(records[:n], seen[:n], p.options.Again == nil)
+			flow.noteInspected(records[:n], seen[:n], p.options.Again == nil)
 			problems.Add(p.checkAdded(flow)...)
 			records, seen = records[n:], seen[n:]
 		}
@@ -64,8 +64,8 @@ func (p *planner) checkAdded(flow *Flow) (problems diag.List) {
 	return problems
 }
 
-// adopt keeps what was seen of a flow's targets. A sync into empty ones has nothing to compare, and is loaded as an insert.
-func (f *Flow) adopt(records []targets.Record, seen []targets.Seen, mayLoad bool) {
+// noteInspected keeps what was seen of a flow's targets. A sync into empty ones has nothing to compare, and is loaded as an insert.
+func (f *Flow) noteInspected(records []targets.Record, seen []targets.Seen, mayLoad bool) {
 	f.Records, f.Seen = records, seen
 	for i, record := range records {
 		f.Planned = append(f.Planned, targets.Planned{Shape: seen[i].Shape, Run: record.Run})
@@ -75,8 +75,8 @@ func (f *Flow) adopt(records []targets.Record, seen []targets.Seen, mayLoad bool
 	}
 }
 
-// blameEarlierRuns adds to a sink's refusal of a filled target which run filled it, and how to go on with that.
-func (p *planner) blameEarlierRuns(flows []*Flow, err error) {
+// nameEarlierRuns adds to a sink's refusal of a filled target which run filled it, and how to go on with that.
+func (p *planner) nameEarlierRuns(flows []*Flow, err error) {
 	refusal, _ := errors.AsType[core.Refusal](err)
 	for _, flow := range flows {
 		for t, record := range flow.Records {

@@ -10,22 +10,23 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// sunk is a source's field, or with no field the whole entity, on its way into a sink.
-type sunk struct{ sink, connection, entity, field string }
+// route is a source's field that goes into a sink. If field is empty, it stands for the whole entity.
+type route struct{ sink, connection, entity, field string }
 
-func sunkFrom(flow *Flow, source int, field string) sunk {
+func routeOf(flow *Flow, source int, field string) route {
 	from := &flow.Sources[source]
-	return sunk{flow.Sink, from.Connection, cmp.Or(from.Entity.Qualified, from.Entity.Name), field}
+	return route{flow.Sink, from.Connection, cmp.Or(from.Entity.Qualified, from.Entity.Name), field}
 }
 
-// checkLeaks refuses a column that would bring the values of another, which a flow changes or drops and so may be masking.
-// Only a rule's exact name in `leave_behind` lets it through, since a kind or a glob may have been meant for something else.
+// checkLeaks refuses a copied column that gives away a value which a flow changes or drops, and so may be masking.
+// An example is a generated lower(email) that is copied while email is hashed. Only the rule's exact name in `leave_behind`
+// allows that, since a kind or a glob may have been meant for something else.
 func (p *planner) checkLeaks(context.Context) {
-	driven, copied := map[sunk]bool{}, map[sunk]bool{}
+	driven, copied := map[route]bool{}, map[route]bool{}
 	for _, flow := range p.Flows {
-		driven[sunkFrom(flow, 0, "")] = true
+		driven[routeOf(flow, 0, "")] = true
 		for _, c := range flow.Mapping.Copies() {
-			copied[sunkFrom(flow, c.Source, c.Field)] = true
+			copied[routeOf(flow, c.Source, c.Field)] = true
 		}
 	}
 	for _, flow := range p.Flows {
@@ -36,7 +37,7 @@ func (p *planner) checkLeaks(context.Context) {
 				case rule.Fills != "":
 					p.checkComputed(flow, i, rule)
 				case rule.ForeignKey != nil:
-					if parent := (sunk{flow.Sink, source.Connection, rule.ForeignKey.Entity, ""}); driven[parent] {
+					if parent := (route{flow.Sink, source.Connection, rule.ForeignKey.Entity, ""}); driven[parent] {
 						p.checkReferring(flow, i, rule, parent, copied)
 					}
 				}
@@ -73,7 +74,7 @@ func (p *planner) checkComputed(flow *Flow, source int, rule core.Rule) {
 }
 
 // checkReferring looks for a foreign key that is copied as it is, although the key that it refers to is not.
-func (p *planner) checkReferring(flow *Flow, source int, rule core.Rule, parent sunk, copied map[sunk]bool) {
+func (p *planner) checkReferring(flow *Flow, source int, rule core.Rule, parent route, copied map[route]bool) {
 	for i, field := range rule.Fields {
 		parent.field = rule.ForeignKey.Fields[i]
 		if copies := copiesOf(flow, source, field); len(copies) > 0 && !copied[parent] {
@@ -85,8 +86,7 @@ func (p *planner) checkReferring(flow *Flow, source int, rule core.Rule, parent 
 	}
 }
 
-// expectedRules returns the rules that guard against leaks, of a target that another flow reads. Nothing else is known
-// of its rules before it is written.
+// expectedRules predicts the rules that the leak checks need, for a target that another flow reads and that is not written yet.
 func expectedRules(writer *Flow, spec core.TargetSpec) (rules []core.Rule) {
 	nameOf := func(field string) string {
 		if column, _ := spec.ColumnFor(field); column != nil {

@@ -20,8 +20,10 @@ func leaveBehind(cfg *config.Config, flags []string) core.LeaveBehind {
 	return slices.Compact(entries)
 }
 
-// noteLeavable records the qualified names of something that `leave_behind` could name.
-func (p *planner) noteLeavable(names ...string) { p.leavable = append(p.leavable, names...) }
+// noteLeaveBehindNames collects the qualified names that `leave_behind` could match.
+func (p *planner) noteLeaveBehindNames(names ...string) {
+	p.leaveBehindNames = append(p.leaveBehindNames, names...)
+}
 
 // checkLeaveBehind refuses an entry that matches nothing: a misspelt one would bring what was to stay behind.
 func (p *planner) checkLeaveBehind(context.Context) {
@@ -30,7 +32,7 @@ func (p *planner) checkLeaveBehind(context.Context) {
 		kinds = append(kinds, string(kind))
 	}
 	for _, entry := range p.LeaveBehind.Names() {
-		if (core.LeaveBehind{entry}).Covers("", p.leavable...) {
+		if (core.LeaveBehind{entry}).Covers("", p.leaveBehindNames...) {
 			continue
 		}
 		var at diag.Position
@@ -43,6 +45,6 @@ func (p *planner) checkLeaveBehind(context.Context) {
 		}
 		p.problems.Add(diag.New(code, at, "`%s` is no kind that can be left behind, and matches nothing in %s", entry, where).
 			WithHelp("give a qualified name, a glob of such names, or one of %s", strings.Join(kinds, ", ")).
-			Suggesting(entry, slices.Concat(kinds, p.leavable)))
+			Suggesting(entry, slices.Concat(kinds, p.leaveBehindNames)))
 	}
 }

@@ -20,9 +20,9 @@ type Link struct {
 	To        string              `json:"to"`
 	ToColumns []string            `json:"to_columns"`
 	OnOrphan  config.OrphanPolicy `json:"on_orphan"`
-	// Ruled are those of the columns that have the policy. set_null leaves the others alone.
+	// Ruled are those of the Columns that have `on_orphan`. `set_null` clears only these.
 	Ruled []string `json:"ruled"`
-	// Outside is how To is read back, if it has rows that the flows of the tie don't give.
+	// Outside is set if To has rows that the tie's flows don't give. It is the plan for reading them from the sink.
 	Outside *core.TargetPlan `json:"outside,omitempty"`
 }
 
@@ -30,7 +30,7 @@ func (l Link) isFor(target int, reference core.Reference) bool {
 	return l.Target == target && l.To == reference.Target && slices.Equal(reference.Columns, l.Columns)
 }
 
-// Linked reports whether a policy sees to the orphans of a target's foreign key.
+// Linked reports whether a target's foreign key has a policy for its orphans.
 func (f *Flow) Linked(target int, reference core.Reference) bool {
 	return slices.ContainsFunc(f.Links, func(link Link) bool { return link.isFor(target, reference) })
 }
@@ -123,7 +123,8 @@ func (p *planner) leadsTo(sink, from, to string, seen map[string]bool) bool {
 	})
 }
 
-// referencesOf finds the foreign keys that a column's policy is for: its own or, if it has none, those that it is a part of.
+// referencesOf finds the foreign keys that a column's policy applies to: the one on just that column or, if there is none,
+// every one of several columns that includes it.
 func (p *planner) referencesOf(flow *Flow, t int, column config.Column) []core.Reference {
 	target, name, to := &flow.Targets[t], column.Name.Value, column.References.Value
 	isOwn := func(r core.Reference) bool {
@@ -234,7 +235,7 @@ func (p *planner) checkReferredColumns(flow *Flow, link Link) {
 	}
 }
 
-// checkNulling refuses a `set_null` that would break its foreign key, or change what another link goes by.
+// checkNulling refuses a `set_null` that would leave a MATCH FULL key partly null, or clear a column that another link uses.
 func (p *planner) checkNulling(flow *Flow, link Link) {
 	if link.OnOrphan != config.SetNull {
 		return
@@ -293,7 +294,7 @@ func plannedColumn(target *core.TargetPlan, name string) (column core.Column, fo
 	return column, !column.Computed
 }
 
-// checkLink refuses a link whose values ferry can't match just as the sink would.
+// checkLink refuses a link whose values ferry can't compare exactly as the sink would. It reports whether the link is fine.
 func (p *planner) checkLink(written config.Column, link Link, child, parent *core.TargetPlan) bool {
 	at, before := written.Name.At, len(p.problems)
 	numbers := []core.Kind{core.KindInt16, core.KindInt32, core.KindInt64, core.KindNumeric}

@@ -14,7 +14,7 @@ func (f *Flow) noteMasks() {
 	}
 }
 
-// MasksAny reports whether the flow may be masking one of these fields of its driver. No fields stands for the whole record.
+// MasksAny reports whether the flow may be masking one of these fields of its main source. No fields stands for the whole record.
 func (f *Flow) MasksAny(fields []string) bool {
 	return f.Masks && (len(fields) == 0 || slices.ContainsFunc(fields, func(name string) bool { return !slices.Contains(f.Copied, name) }))
 }

@@ -30,8 +30,8 @@ func (p *planner) order(context.Context) {
 	for _, flow := range p.Flows {
 		p.waitForPublishing(flow)
 	}
-	// A child can be kept from attaching to a parent's duplicate only once the parent is loaded.
-	// Where flows refer to each other that is impossible, and verification looks instead.
+	// A child that refers to a duplicate key is rejected, and a parent's duplicates are known only once it is loaded.
+	// So the child waits. Flows that refer to each other can't both wait, and verification names such rows instead.
 	p.eachReference(func(child, parent *Flow, reference core.Reference) {
 		linked := slices.ContainsFunc(child.Links, func(link Link) bool { return link.To == reference.Target })
 		if slices.Contains(child.After, parent.Name) {
@@ -107,8 +107,8 @@ func (p *Plan) ChangedFor(flow *Flow) (connections []string) {
 // databaseOf is an address without its last part, which names the table.
 func databaseOf(address string) string { return address[:strings.LastIndexByte(address, '/')+1] }
 
-// group joins the replacing flows that refer to each other, and likewise the synced ones, since old parents
-// can't go while old children stay.
+// group joins the replacing flows that refer to each other, and likewise the synced ones. They must change
+// together, since a parent row can't be deleted while a child still refers to it.
 func (p *planner) group() {
 	for _, flow := range p.Flows {
 		if flow.Mode == core.ModeReplace || flow.Mode == core.ModeSync {

@@ -1,13 +1,23 @@
 // Package plan decides, without writing anything, what a run will do: what it reads, the targets
 // that it writes and how, and in what order. The JSON form of a [Plan] is stored with the run.
+//
+// [New] makes a plan in steps, and stops after the first step that finds an error. The steps:
+//
+//   - find and describe the sources, and type-check the flows: sources.go, pushdown.go
+//   - ask each sink how it would load its targets: inspect.go, targets.go, shared.go, carry.go
+//   - refuse to lose a constraint or leak a masked value: rules.go, leaks.go, leave.go
+//   - check `references`, `on_orphan` and `dedupe`, and tie the flows that they join: links.go, ties.go, amongothers.go
+//   - order the flows: readers.go, order.go
+//   - plan `--follow` and `id_for`: follow.go, ids.go
+//
+// [Plan.Restore] checks a stored plan against the config and the databases as they are now, for a resume.
 package plan
 
 import (
 	"cmp"
 	"context"
-	"slices"
-
 	"encoding/json"
+	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/connect"
@@ -53,10 +63,10 @@ type Connection struct {
 // Flow is one flow's part of a plan.
 type Flow struct {
 	Name string `json:"name"`
-	// Sources has the driver first, then the joined entities.
+	// Sources has the main source first, then the joined entities.
 	Sources []Source `json:"sources"`
 	Sink    string   `json:"sink"`
-	// Mode is how the targets are loaded. Asked is the config's if that is another: a sync into empty targets is an insert.
+	// Mode is how the targets are loaded. Asked is set if the config asks for another mode: a sync into empty targets is loaded as an insert.
 	Mode     core.Mode     `json:"mode"`
 	Asked    core.Mode     `json:"asked,omitempty"`
 	Strategy core.Strategy `json:"strategy"`
@@ -65,7 +75,7 @@ type Flow struct {
 	Targets  []core.TargetPlan `json:"targets"`
 	// Addresses says where each target is.
 	Addresses []string `json:"addresses"`
-	// Planned says how each target stood. A plan of format 1 lacks it.
+	// Planned has each target's shape and last run when the plan was made. A plan of format 1 lacks it.
 	Planned []targets.Planned `json:"planned,omitempty"`
 	// After names the flows that must be finished before this one starts.
 	After []string `json:"after,omitempty"`
@@ -74,20 +84,21 @@ type Flow struct {
 	// Policies lists the flow's `references`, `on_orphan` and `dedupe`, and Links says what the first two refer to.
 	Policies []string `json:"policies,omitempty"`
 	Links    []Link   `json:"links,omitempty"`
-	// Uniques is set in a tied flow.
+	// Uniques has the unique indexes whose clashes are settled before the load. Only a tied flow has any.
 	Uniques []Unique `json:"uniques,omitempty"`
 	// Shared means that another flow writes one of its targets too.
 	Shared bool `json:"shared,omitempty"`
-	// Tie is shared by the flows whose rows depend on each other's through such policies, or through a shared target.
+	// Tie names the set of flows that are settled together, since their rows depend on each other's
+	// through such policies or a shared target. It is empty for a flow that is in no such set.
 	Tie string `json:"tie,omitempty"`
-	// Masks means that the flow changes or drops a field, or may. Copied then names the fields of the driver that it doesn't.
+	// Masks means that the flow may change or drop a field. Copied then names the main source's fields that it copies unchanged.
 	Masks  bool     `json:"masks,omitempty"`
 	Copied []string `json:"-"`
 	// Coverage, in a followed run, says how far the flow is kept current by rounds. What they don't cover is synced at cutover.
 	Coverage core.Coverage `json:"coverage,omitzero"`
-	// Rehashed means that an accepted change altered the form in which a column travels,
-	// so the digests of earlier partitions can't be compared with later ones.
-	Rehashed bool `json:"rehashed,omitempty"`
+	// DigestFormChanged means that an accepted change of the config made a copied column a computed one.
+	// The digests of earlier partitions then can't be compared with later ones.
+	DigestFormChanged bool `json:"rehashed,omitempty"`
 
 	Config  *config.Flow   `json:"-"`
 	Mapping *shape.Mapping `json:"-"`
@@ -114,7 +125,7 @@ type Source struct {
 	Count int64           `json:"count,omitempty"`
 }
 
-// Options are the command line's say in a plan.
+// Options are the choices that come from the command line.
 type Options struct {
 	// Flows picks flows by name. None means all.
 	Flows              []string
@@ -124,7 +135,8 @@ type Options struct {
 	AsOfStart bool
 	// Follow plans a run that follows its sources. Again, if set, is that run's earlier plan, whose targets are now synced.
 	Follow bool
-	Again  *Plan
+	// Again is set to plan a followed run anew. It is the run's earlier plan, whose targets are now synced.
+	Again *Plan
 	// ReadOnly plans a comparison, which only reads the targets.
 	ReadOnly bool
 	// Binary is the command's name, for advice.
@@ -143,18 +155,18 @@ type planner struct {
 	options     Options
 	problems    diag.List
 	// uninspected is why some targets' records could not be read. The sink's own plan usually says it better.
-	uninspected diag.List
-	clones      map[[2]string]bool // by pair of connections; see isClone
-	named       map[string]*Flow   // the flows of a new plan
-	leavable    []string           // the names that `leave_behind` could match
+	uninspected      diag.List
+	clones           map[[2]string]bool // by pair of connections; see isClone
+	named            map[string]*Flow   // the flows of a new plan
+	leaveBehindNames []string           // the names that `leave_behind` could match
 }
 
 // New plans a run. The plan is nil if the diagnostics hold an error.
 func New(ctx context.Context, cfg *config.Config, connections *connect.Set, options Options) (*Plan, diag.List) {
 	p := &planner{Plan: &Plan{Name: cfg.Name, ConfigHash: cfg.Hash(), Follow: options.Follow}, cfg: cfg, connections: connections, options: options}
 	p.LeaveBehind = leaveBehind(cfg, options.LeaveBehind)
-	return p.take(ctx, p.pickFlows, p.locate, p.linkReaders, p.discover, p.linkOverlaps, p.compile, p.inspect, p.chooseStrategies,
-		p.planCarries, p.planTargets, p.showCarried, p.checkLeaks, p.settleRules, p.checkLeaveBehind, p.linkColumns, p.warnOfOrphans,
+	return p.runSteps(ctx, p.pickFlows, p.locate, p.orderReaders, p.discover, p.orderOverlaps, p.compile, p.inspect, p.chooseStrategies,
+		p.planCarries, p.planTargets, p.showCarried, p.checkLeaks, p.checkRules, p.checkLeaveBehind, p.linkColumns, p.warnOfOrphans,
 		p.bind, p.listUnread, p.pushDown, p.order, p.tie, p.checkSnapshots, p.planFollowing, p.findIDMaps, p.checkCaps)
 }
 
@@ -166,8 +178,8 @@ func (p *planner) Flow(name string) *Flow {
 	return p.named[name]
 }
 
-// take runs the steps until one finds an error.
-func (p *planner) take(ctx context.Context, steps ...func(context.Context)) (*Plan, diag.List) {
+// runSteps runs the steps until one finds an error.
+func (p *planner) runSteps(ctx context.Context, steps ...func(context.Context)) (*Plan, diag.List) {
 	for _, step := range steps {
 		if step(ctx); p.problems.HasErrors() {
 			return nil, p.problems
@@ -281,7 +293,7 @@ func (f *Flow) Reads() map[string]int {
 	return held
 }
 
-// Holds is Reads with the connection that writes.
+// Holds counts the connections that one partition uses at once: those of [Flow.Reads], and one to write with.
 func (f *Flow) Holds() map[string]int {
 	held := f.Reads()
 	held[f.Sink]++

@@ -11,8 +11,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// pushDown offers each driver the first conditions of its flow's `where:`. It stops at one that no
-// filter says, since that might reject a record which a later one would have left unread.
+// pushDown asks each main source to apply the leading conditions of its flow's `where:`. It stops at the first that can't be
+// a filter. That condition might reject a record, and pushing a later one down would hide the rejection.
 func (p *planner) pushDown(ctx context.Context) {
 	p.eachConnection(func(c *connect.Connection) diag.List {
 		source, ok := c.Source.(core.Narrower)
@@ -43,7 +43,7 @@ func leadingFilters(conditions []shape.Condition) (filters []core.Filter) {
 	return filters
 }
 
-func says(condition shape.Condition, filter core.Filter) bool {
+func isFilterOf(condition shape.Condition, filter core.Filter) bool {
 	return reflect.DeepEqual(condition.Filter, &filter)
 }
 
@@ -51,7 +51,7 @@ func says(condition shape.Condition, filter core.Filter) bool {
 // the other records are not read, and those that only ferry does.
 func (f *Flow) Where() (pushed, kept []string) {
 	for _, condition := range f.Mapping.Conditions() {
-		if slices.ContainsFunc(f.Driver().Entity.Filters, func(filter core.Filter) bool { return says(condition, filter) }) {
+		if slices.ContainsFunc(f.Driver().Entity.Filters, func(filter core.Filter) bool { return isFilterOf(condition, filter) }) {
 			pushed = append(pushed, condition.Text)
 		} else {
 			kept = append(kept, condition.Text)
@@ -78,7 +78,7 @@ func (r *restorer) matchFilters(context.Context) {
 			copy(pushed, leading)
 		}
 		if slices.ContainsFunc(flow.Driver().Entity.Filters, func(filter core.Filter) bool {
-			return !slices.ContainsFunc(flow.Mapping.Conditions(), func(condition shape.Condition) bool { return says(condition, filter) })
+			return !slices.ContainsFunc(flow.Mapping.Conditions(), func(condition shape.Condition) bool { return isFilterOf(condition, filter) })
 		}) {
 			r.problems.Add(diag.New(diag.ConfigChanged, flow.Config.Name.At,
 				"flow `%s` has lost a condition of its `where:` that the source applies in this run, so the records that it left out would not be read", flow.Name).

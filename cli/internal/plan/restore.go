@@ -19,7 +19,7 @@ const startAnew = "point the config at what the run began with, or start a new r
 // endpoints, but leaves it to the caller whether a changed config may be used at all.
 func (p *Plan) Restore(ctx context.Context, cfg *config.Config, connections *connect.Set, options Options) diag.List {
 	r := &restorer{planner{Plan: p, cfg: cfg, connections: connections, options: options}, cfg.Hash() != p.ConfigHash}
-	_, problems := r.take(ctx, r.matchFlows, r.matchPolicies, r.matchAddresses, r.matchEntities, r.rebind, r.matchFilters, r.chooseStrategies, r.findIDMaps, r.checkCaps)
+	_, problems := r.runSteps(ctx, r.matchFlows, r.matchPolicies, r.matchAddresses, r.matchEntities, r.rebind, r.matchFilters, r.chooseStrategies, r.findIDMaps, r.checkCaps)
 	was := p.Connections
 	p.ConfigHash, p.Connections = cfg.Hash(), describe(connections)
 	for i, c := range p.Connections {
@@ -36,7 +36,7 @@ func (p *Plan) MatchEndpoints(ctx context.Context, cfg *config.Config, connectio
 	partial := *p
 	partial.Partial = true
 	r := &restorer{planner: planner{Plan: &partial, cfg: cfg, connections: connections}}
-	_, problems := r.take(ctx, r.matchFlows, r.matchAddresses)
+	_, problems := r.runSteps(ctx, r.matchFlows, r.matchAddresses)
 	return problems
 }
 
@@ -273,7 +273,7 @@ func (f *Flow) rebind(cfg *config.Config, connections *connect.Set) (problems di
 				continue
 			}
 			// The column was copied untouched, and is now computed.
-			target.Columns[c].Type, target.Columns[c].Native, f.Rehashed = target.Spec.Columns[c].Type, nil, true
+			target.Columns[c].Type, target.Columns[c].Native, f.DigestFormChanged = target.Spec.Columns[c].Type, nil, true
 		}
 	}
 	return f.bind(connections)

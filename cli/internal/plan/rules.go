@@ -11,15 +11,15 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// settleRules holds what the sinks will do against their sources' rules. A plain copy must keep them all,
-// and any other target has those that it loses counted in the verdict.
-func (p *planner) settleRules(context.Context) {
+// checkRules compares each source's rules, such as constraints and indexes, with those that its targets will have.
+// A plain copy that would lose one is refused. For any other target, the verdict counts the rules that are lost.
+func (p *planner) checkRules(context.Context) {
 	for _, flow := range p.Flows {
 		for _, source := range flow.Sources {
 			for _, rule := range source.Entity.Rules {
-				p.noteLeavable(rule.Name, cmp.Or(rule.Alias, rule.Name))
+				p.noteLeaveBehindNames(rule.Name, cmp.Or(rule.Alias, rule.Name))
 				for _, need := range rule.Needs {
-					p.noteLeavable(need.Name)
+					p.noteLeaveBehindNames(need.Name)
 				}
 			}
 		}
@@ -70,7 +70,7 @@ func acceptLoss(entries ...string) string {
 	return "accept that with `leave_behind` or --leave-behind: `" + strings.Join(entries, "`, `") + "`"
 }
 
-// lostRules returns, for each target, the driver's rules that it should have and won't. Where a flow splits its source,
+// lostRules returns, for each target, the main source's rules that it should have and won't. Where a flow splits its source,
 // a rule belongs to the targets that have its fields. If none has, it is lost once, with the first.
 func lostRules(flow *Flow) [][]core.Rule {
 	lost := make([][]core.Rule, len(flow.Targets))

@@ -10,7 +10,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Share is a target as one of the flows that write it has it.
+// Share is one flow's entry for a target. A target that several flows write has several.
 type Share struct {
 	Flow   *Flow
 	Target int
@@ -70,7 +70,7 @@ func (p *planner) checkPartners(flow *Flow) {
 	}
 }
 
-// syncTogether syncs a flow whose targets are empty after all, if it shares one with a flow that is synced.
+// syncTogether undoes the choice to load a sync as an insert, for a flow that shares a target with one that is synced.
 func (p *planner) syncTogether() {
 	for again := true; again; {
 		again = false
@@ -82,7 +82,7 @@ func (p *planner) syncTogether() {
 	}
 }
 
-// mergeSpecs gives the sink one spec for each target. places says which of them each of specs went into.
+// mergeSpecs merges the specs of the flows that share a target, so that the sink gets one. specs[i] went into merged[places[i]].
 func (p *planner) mergeSpecs(specs []core.TargetSpec) (merged []core.TargetSpec, places []int, problems diag.List) {
 	first := map[string]int{}
 	for i := range specs {
@@ -208,8 +208,8 @@ func mergeSpec(a, b core.TargetSpec) core.TargetSpec {
 	return a
 }
 
-// shareOut gives each spec the plan of the one that it went into. What the sink has to say stays with the first.
-func shareOut(plans []core.TargetPlan, specs []core.TargetSpec, places []int) []core.TargetPlan {
+// planOfEachSpec undoes mergeSpecs on the sink's plans. Only a shared target's first flow keeps its notes and warnings, so that they show once.
+func planOfEachSpec(plans []core.TargetPlan, specs []core.TargetSpec, places []int) []core.TargetPlan {
 	shares, uses := make([]core.TargetPlan, len(specs)), make([]int, len(plans))
 	for i, at := range places {
 		shares[i] = plans[at]

@@ -70,7 +70,8 @@ func (p *planner) chooseStrategies(context.Context) {
 	}
 }
 
-// chooseReading picks the mode under which a sink that knows nothing of comparing asks the least of a filled target.
+// chooseReading picks a mode for planning a comparison, which only reads. A sink may not know of comparisons,
+// so it is the mode in which the sink is least likely to refuse a target that has rows.
 func (p *planner) chooseReading(flow *Flow, c *connect.Connection) {
 	if _, readable := c.Sink.(core.ReadBacker); !readable || c.Sender != nil {
 		p.problems.Add(diag.New(diag.CannotVerify, flow.Config.Sink.At, "the %s connector can't read `%s` back, so it can't be compared", c.Manifest.Type, c.Name).
@@ -140,10 +141,10 @@ func (p *planner) planTargets(ctx context.Context) {
 		}
 		targets, err := c.Sink.Plan(ctx, merged)
 		if err != nil {
-			p.blameEarlierRuns(flows, err)
+			p.nameEarlierRuns(flows, err)
 			return ExplainSink(c, flows, diag.TargetRefused, err)
 		}
-		targets = shareOut(targets, specs, places)
+		targets = planOfEachSpec(targets, specs, places)
 		var warnings diag.List
 		for _, flow := range flows {
 			flow.Targets, targets = targets[:len(flow.Addresses)], targets[len(flow.Addresses):]
@@ -160,7 +161,7 @@ func (p *planner) planTargets(ctx context.Context) {
 	}
 }
 
-// IsAbsent asks a sink how it would plan a target of the same name, which is the one way to tell.
+// IsAbsent reports whether a target does not exist. A sink has no call for that, so it is asked to plan a small target of the same name.
 func IsAbsent(ctx context.Context, sink core.Sink, like core.TargetSpec) (bool, error) {
 	plans, err := sink.Plan(ctx, []core.TargetSpec{{
 		Name: like.Name, Flow: like.Flow, Mode: like.Mode, Strategy: like.Strategy,

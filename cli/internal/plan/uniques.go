@@ -13,10 +13,10 @@ type Unique struct {
 	Columns []string `json:"columns"`
 }
 
-// findUniques lists the indexes whose clashes are settled before the load. The sink is left to find those with rows that the
-// run doesn't give, and those of records that no key tells apart.
+// findUniques lists the unique indexes whose clashes are settled before the load. It lists none if the target has
+// other rows, or if the source has no key to order its records by. The sink then finds the clashes.
 func (f *Flow) findUniques() {
-	// A comparison's mode is not the config's.
+	// A comparison plans with a mode of its own, so the config's mode is checked too.
 	amongOthers := f.HoldsOthers() && (f.Config.Mode == core.ModeAppend || f.Config.Mode == core.ModeUpsert)
 	if amongOthers || len(f.Driver().Entity.Key) == 0 {
 		return

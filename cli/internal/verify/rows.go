@@ -116,7 +116,7 @@ func (c *flowCheck) compareAgain(ctx context.Context, targets []int, found map[i
 
 // digestsHold reports whether the run's digests are of the rows as they would be hashed now.
 func (c *flowCheck) digestsHold() bool {
-	return c.hasRun() && !c.journal.Plan.Follow && !c.flow.Rehashed && (!c.journal.Header.NoVerify || c.flow.Mode == core.ModeSync)
+	return c.hasRun() && !c.journal.Plan.Follow && !c.flow.DigestFormChanged && (!c.journal.Header.NoVerify || c.flow.Mode == core.ModeSync)
 }
 
 // want is what a target should hold of the flow's.

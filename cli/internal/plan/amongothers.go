@@ -9,10 +9,11 @@ import (
 
 // This file plans the policies of flows that append or upsert among other rows, or that refer to such a flow's targets.
 //
-// A repair can't delete there, since it can't tell the run's rows from the others. So such flows are not tied
-// where that can be avoided: the one that refers waits until the other is finished, and reads back the keys that it has left.
+// Tied flows are normally repaired by a sync after the load. A sync can't delete from such a target, since it can't tell
+// the run's rows from the others. So these flows are not tied where that can be avoided. Instead the flow that refers
+// waits until the other has finished, and reads the keys back from the sink.
 
-// waitsToReadBack reports whether a link can be settled in that way.
+// waitsToReadBack reports whether a link is settled by waiting for its target's flows and reading the keys back.
 func (p *planner) waitsToReadBack(flow *Flow, link Link) bool {
 	writers := p.Writers(flow.Sink, link.To)
 	if p.options.ReadOnly || p.Follow || !flow.HoldsOthers() && !writers[0].Flow.HoldsOthers() {
@@ -21,7 +22,8 @@ func (p *planner) waitsToReadBack(flow *Flow, link Link) bool {
 	return !slices.ContainsFunc(writers, func(w Share) bool { return w.Flow.FedBy() != "" || !p.waits(flow, w.Flow, map[*Flow]bool{}) })
 }
 
-// planReadingBack says which of the run's own targets a flow's links read back. A tie is settled when its first flow starts, so they all wait.
+// planReadingBack marks the links whose target must be read from the sink although the run writes it.
+// A tie is settled when its first flow starts, so every flow of the tie waits for that target's writer.
 func (p *planner) planReadingBack(flow *Flow) {
 	for i := 0; i < len(flow.Links) && !p.options.ReadOnly; i++ {
 		link := &flow.Links[i]
@@ -49,8 +51,8 @@ func (p *planner) planReadingBack(flow *Flow) {
 	}
 }
 
-// Repairs reports whether a flow is synced with its tie once the sink refuses a record, or a retry mends one.
-// Among other rows, a flow whose records don't bear on each other is only retried, as if it had no tie.
+// Repairs reports whether a flow is synced with its tie after the sink refuses a record, or a retry loads one.
+// A flow that writes among other rows, and whose records don't depend on each other, is only retried.
 func (p *Plan) Repairs(flow *Flow) bool {
 	if flow.Tie == "" || !flow.HoldsOthers() {
 		return flow.Tie != ""
@@ -59,7 +61,7 @@ func (p *Plan) Repairs(flow *Flow) bool {
 		slices.ContainsFunc(flow.Links, func(link Link) bool { return flow.TargetIndex(link.To) >= 0 && !flow.LeadsToOwnParent(link) })
 }
 
-// Upstream returns the flows whose records decide which of a flow's references are orphans, at any remove.
+// Upstream returns the flows whose records decide, directly or not, which of a flow's references are orphans.
 func (p *Plan) Upstream(flow *Flow) []*Flow {
 	flows := []*Flow{flow}
 	for i := 0; i < len(flows); i++ {

@@ -24,7 +24,7 @@ func (p *planner) writers() writers {
 	return w
 }
 
-// of returns the first flow that writes what a connection knows by that address, or nil.
+// of returns the first flow that writes the table at an address, or nil. A clone of the connection's server gives the same addresses, and doesn't count.
 func (w writers) of(ctx context.Context, connection, address string) *Flow {
 	for _, flow := range w.byAddress[address] {
 		if !w.isClone(ctx, connection, flow.Sink) {
@@ -34,8 +34,8 @@ func (w writers) of(ctx context.Context, connection, address string) *Flow {
 	return nil
 }
 
-// linkReaders makes each flow wait for those that write what it reads, by whatever name.
-func (p *planner) linkReaders(ctx context.Context) {
+// orderReaders makes each flow wait for those that write what it reads, by whatever name.
+func (p *planner) orderReaders(ctx context.Context) {
 	writers := p.writers()
 	for _, flow := range p.Flows {
 		p.checkPartners(flow)
@@ -46,7 +46,7 @@ func (p *planner) linkReaders(ctx context.Context) {
 			}
 		}
 		for i, source := range flow.Sources {
-			if writer := writers.of(ctx, source.Connection, source.Address); p.link(flow, i, writer) {
+			if writer := writers.of(ctx, source.Connection, source.Address); p.waitForWriter(flow, i, writer) {
 				flow.Sources[i].WrittenBy = writer.Name
 			}
 		}
@@ -62,13 +62,13 @@ func (p *planner) linkReaders(ctx context.Context) {
 	}
 }
 
-// linkOverlaps is linkReaders for what a flow reads through a view or a partition.
-func (p *planner) linkOverlaps(ctx context.Context) {
+// orderOverlaps is orderReaders for what a flow reads through a view or a partition.
+func (p *planner) orderOverlaps(ctx context.Context) {
 	writers := p.writers()
 	for _, flow := range p.Flows {
 		for i, source := range flow.Sources {
 			for _, address := range source.Entity.Overlaps {
-				if writer := writers.of(ctx, source.Connection, address); p.link(flow, i, writer) {
+				if writer := writers.of(ctx, source.Connection, address); p.waitForWriter(flow, i, writer) {
 					flow.Sources[i].ChangedBy = append(flow.Sources[i].ChangedBy, writer.Name)
 				}
 			}
@@ -76,8 +76,8 @@ func (p *planner) linkOverlaps(ctx context.Context) {
 	}
 }
 
-// link has a flow wait for the writer of one of its sources, and reports whether there is such another flow.
-func (p *planner) link(flow *Flow, source int, writer *Flow) bool {
+// waitForWriter makes a flow wait for the writer of one of its sources. It reports whether another flow is that writer.
+func (p *planner) waitForWriter(flow *Flow, source int, writer *Flow) bool {
 	if writer == flow {
 		p.problems.Add(diag.New(diag.TargetShared, flow.Config.From[source].At, "flow `%s` would write `%s` while it reads it", flow.Name, flow.Sources[source].Entity.Name).
 			WithHelp("give the target another name, schema or database"))
