@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,11 +29,18 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	if err != nil {
 		return false, e.Connections.ExplainStore(err)
 	}
-	steps, problems := []string{}, liveRuns(runs)
+	if live := liveRuns(runs); live != nil {
+		return false, diag.Then(live, "status")
+	}
+	steps := []string{}
+	var problems diag.List
 	var parts []cleaning
 	for _, c := range e.Connections.All {
 		lines, owed, err := e.planCleaning(ctx, c, &parts)
-		if err != nil {
+		if _, refused := errors.AsType[core.Refusal](err); refused {
+			// A target that refuses, as one with half a schema does, must not keep a source's log from being released.
+			owed = plan.ExplainSink(c, nil, diag.CleanRefused, err)
+		} else if err != nil {
 			return false, plan.ExplainSink(c, nil, diag.CleanRefused, err)
 		}
 		problems.Add(owed...)
@@ -48,7 +56,7 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	switch {
 	case err != nil:
 		return false, err
-	case problems.HasErrors() && (releasing == nil || liveRuns(runs) != nil):
+	case problems.HasErrors() && releasing == nil:
 		return false, diag.Then(problems, "status")
 	case problems.HasErrors():
 		if err := approve(releasing); err != nil {

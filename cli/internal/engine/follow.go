@@ -296,6 +296,6 @@ func (e *Engine) noteLogsKept(ctx context.Context, j *journal.Journal) {
 			continue
 		}
 		e.Observer.Alert(diag.New(diag.LogKept, diag.Position{}, "%s", kept).
-			WithHelp("go on with `%s`; or let the log go with `%s`", e.Observer.Spell("resume", j.Run), e.Observer.Spell("clean")))
+			WithHelp("go on with `%s`; or give up following, and release the log, with `%s`", e.Observer.Spell("resume", j.Run), e.Observer.Spell("clean")))
 	}
 }
