@@ -68,14 +68,39 @@ func (c *compareCommand) compare(ctx context.Context, s *session) error {
 	if err := s.validate(engine.Overrides{Params: c.Param}); err != nil {
 		return err
 	}
+	differs := false
 	err := s.Compare(ctx, plan.Options{Flows: c.Flow, LeaveBehind: c.LeaveBehind, Known: s.draft.known()}, func(found engine.Comparison) error {
+		differs = !found.Match
 		c.unloadable = slices.ContainsFunc(found.Checks, func(check journal.Check) bool { return check.Name == journal.RecordsCheck })
 		return s.result("comparison", found, func(w io.Writer) { report.WriteComparison(w, found.Verification) })
 	})
+	if problems, ok := errors.AsType[diag.List](err); ok && differs && s.draft == nil {
+		if run := followedRun(ctx, s); run != "" {
+			for i := range problems {
+				problems[i].Help = "" // each says how to repair a finished copy
+			}
+			problems.Add(diag.New(diag.StillFollowing, diag.Position{}, "run %s is not cut over, so its target may lag, and gets its foreign keys and triggers only at cutover", run).
+				WithHelp("leave the target as it is, and use `verify`, which allows for both"))
+			return diag.Then(problems, "verify", run)
+		}
+	}
 	if problems, _ := errors.AsType[diag.List](err); problems.Has(diag.RowsDiffer) {
 		return diag.Then(err, append([]string{"run"}, c.remedy()...)...)
 	}
 	return err
+}
+
+// followedRun returns the config's run that is still following, if there is one. A comparison needs no state store, so
+// one that can't be read counts as empty.
+func followedRun(ctx context.Context, s *session) string {
+	runs, _ := s.Runs(ctx)
+	for _, listed := range runs {
+		if listed.Name == s.Config.Name && listed.Phase != "" && !listed.Phase.Ended() {
+			s.redactor.Protect(listed.Run)
+			return listed.Run
+		}
+	}
+	return ""
 }
 
 // remedy gives the flags of the command to try when rows differ. No sync mends a record that can't be loaded.

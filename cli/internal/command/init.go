@@ -57,7 +57,10 @@ func (c *initCommand) Run(ctx context.Context, s *session) error {
 		if decisions > 0 {
 			_, _ = fmt.Fprintf(w, "to decide: %s, marked TODO in those files\n", report.Plural(decisions, "comment"))
 		}
-		_, _ = fmt.Fprintf(w, "first: %s\nnext: %s\n", s.draft.exports(), diag.Printable(written.Next))
+		if slices.ContainsFunc(written.Variables, func(v scaffold.Variable) bool { return os.Getenv(v.Name) != v.Value }) {
+			_, _ = fmt.Fprintln(w, "first:", s.draft.exports())
+		}
+		_, _ = fmt.Fprintln(w, "next:", diag.Printable(written.Next))
 	})
 }
 

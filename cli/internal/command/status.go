@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -41,18 +42,18 @@ func (s *session) listRuns(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rows := [][]string{{"run", "name", "started", "status", ""}}
+	rows := [][]string{{"run", "name", "config", "started", "status", ""}}
 	for _, listed := range runs {
 		s.redactor.Protect(listed.Run)
 		phase := string(listed.Phase)
 		if phase != "" {
-			rows[0][4] = "phase"
+			rows[0][5] = "phase"
 			if !listed.Phase.Ended() && listed.Status != journal.Running {
 				phase += ", with no process"
 			}
 		}
 		if !s.json {
-			rows = append(rows, []string{listed.Run, listed.Name, listed.Started.Local().Format(time.DateTime), string(listed.Status), phase})
+			rows = append(rows, []string{listed.Run, cmp.Or(listed.ID, "-"), listed.Name, listed.Started.Local().Format(time.DateTime), string(listed.Status), phase})
 		} else if err := s.result("run", listed, nil); err != nil {
 			return err
 		}

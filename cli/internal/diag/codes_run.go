@@ -106,6 +106,8 @@ const (
 	VerifyFailed Code = "F0705"
 	// NotChecked is a check that the connector can't make.
 	NotChecked Code = "W0701"
+	// StillFollowing is a comparison with a target that is not cut over yet.
+	StillFollowing Code = "W0702"
 )
 
 // Resuming.
@@ -128,4 +130,6 @@ const (
 	FollowingStopped Code = "F0830"
 	// ConnectorChanged is a connector version other than the one that the run began with.
 	ConnectorChanged Code = "W0801"
+	// ResultRepeated is an `--id` whose run has finished, so that its result is only shown again.
+	ResultRepeated Code = "W0802"
 )

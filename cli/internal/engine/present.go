@@ -38,11 +38,11 @@ func (e *Engine) present(ctx context.Context, j *journal.Journal, how order, fai
 	if unwritten != nil || r.Rejected == 0 {
 		return unwritten
 	}
-	count := report.Plural(r.Rejected, "record")
+	count := report.Plural(r.Rejected, "dead letter")
 	if how.FailOnDeadLetters {
-		return diag.Then(diag.List{diag.New(diag.DeadLetters, diag.Position{}, "%s set aside as dead letters, and --fail-on-dead-letters was given", count)}, "dead-letters", j.Run)
+		return diag.Then(diag.List{diag.New(diag.DeadLetters, diag.Position{}, "the run has %s, and --fail-on-dead-letters was given", count)}, "dead-letters", j.Run)
 	}
-	return e.check(diag.List{diag.New(diag.DeadLettersKept, diag.Position{}, "%s set aside as dead letters", count).WithHelp("see them with: %s", e.Observer.Spell("dead-letters", j.Run))})
+	return e.check(diag.List{diag.New(diag.DeadLettersKept, diag.Position{}, "the run has %s", count).WithHelp("see them with: %s", e.Observer.Spell("dead-letters", j.Run))})
 }
 
 // writeReport writes a report's files, and shows it.

@@ -53,7 +53,9 @@ func (e *Engine) policyBreaches(j *journal.Journal) (breaches diag.List) {
 
 // ListedRun is a run in a list.
 type ListedRun struct {
-	Run     string         `json:"run"`
+	Run string `json:"run"`
+	// ID is the name that --id gave the run, and Name that of its config.
+	ID      string         `json:"id,omitempty"`
 	Name    string         `json:"name"`
 	Started time.Time      `json:"started"`
 	Status  journal.Status `json:"status"`
@@ -68,7 +70,7 @@ func (e *Engine) Runs(ctx context.Context) ([]ListedRun, error) {
 	for i := 0; i < len(runs) && err == nil; i++ {
 		var header journal.Header
 		header, err = journal.ReadHeader(ctx, e.Connections.Store, runs[i].ID)
-		listed[i] = ListedRun{runs[i].ID, header.Name, header.Started, report.StatusOf(header, isLive(runs[i])), ""}
+		listed[i] = ListedRun{runs[i].ID, header.ID, header.Name, header.Started, report.StatusOf(header, isLive(runs[i])), ""}
 		if err == nil && header.Format > 1 && !header.Status.TakenBack() {
 			listed[i].Phase, err = journal.ReadPhase(ctx, e.Connections.Store, runs[i].ID)
 		}

@@ -130,6 +130,8 @@ func (e *Engine) repeat(ctx context.Context, run string, options StartOptions) e
 	if err := e.Observer.Began(); err != nil {
 		return err
 	}
+	e.Observer.Warn(diag.List{diag.New(diag.ResultRepeated, diag.Position{}, "the run `%s` has already finished, so nothing is read or written: this is its earlier result", options.ID).
+		WithHelp("for a new run, give another --id; with `--mode sync`, that brings the target up to date")})
 	return e.present(ctx, j, order{FailOnDeadLetters: options.FailOnDeadLetters}, nil)
 }
 

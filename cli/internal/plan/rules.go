@@ -145,7 +145,7 @@ func (p *planner) loseRules(flow *Flow, target *core.TargetPlan, lost []core.Rul
 	}
 	target.Exceptions = append(target.Exceptions, core.Exception{
 		Kind: "rules_left_behind", Count: int64(len(lost)), One: "rule left behind", Many: "rules left behind",
-		Detail: fmt.Sprintf("`%s` lacks %s", target.Spec.Name, strings.Join(labels, ", ")),
+		Detail: fmt.Sprintf("`%s` leaves behind these rules of its source: %s", target.Spec.Name, strings.Join(labels, ", ")),
 	})
 }
 

@@ -150,7 +150,9 @@ func (p *planner) planTargets(ctx context.Context) {
 			flow.Targets, targets = targets[:len(flow.Addresses)], targets[len(flow.Addresses):]
 			for _, target := range flow.Targets {
 				for _, warning := range target.Warnings {
-					warnings.Add(DiagnoseWarning(diag.TargetWarning, Place(flow, target.Spec.Name, warning.Column), warning))
+					if !heeded(flow, target.Spec.Name, warning) {
+						warnings.Add(DiagnoseWarning(diag.TargetWarning, Place(flow, target.Spec.Name, warning.Column), warning))
+					}
 				}
 			}
 		}

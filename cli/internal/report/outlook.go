@@ -200,7 +200,7 @@ func (f *Following) write(w io.Writer, most int) {
 	}
 	phase, trend := string(f.Phase), "not growing"
 	if !o.Live {
-		phase += ", but no process is at work on it"
+		phase += ", but no process is at work on it; `resume` starts one"
 	}
 	if o.Growing {
 		trend = "growing"

@@ -117,6 +117,16 @@ func mixedFields(prefix string, fields []core.Field) (mixed []MixedField) {
 	return mixed
 }
 
+// strategyMeanings say why a partition that is repeated under each strategy is still written once.
+var strategyMeanings = map[core.Strategy]string{
+	core.TxnWithState:              "rows and progress commit in one transaction",
+	core.DeletePartitionThenInsert: "a repeat finds or removes what an earlier attempt wrote",
+	core.UpsertByKey:               "writing a row twice gives the same row",
+	core.StagingSwap:               "rows are staged, and then swapped in",
+	core.CompareThenWrite:          "only rows that differ are written",
+	core.ClaimThenSend:             "each request is noted before it is sent",
+}
+
 func strategyText(strategy core.Strategy, fallback string) string {
 	if fallback == "" {
 		return string(strategy)
@@ -187,6 +197,11 @@ func WritePlan(w io.Writer, name string, flows []PlannedFlow, detailed bool) {
 		return
 	}
 	_, _ = fmt.Fprintf(w, "  targets: %s\n  flows: %s\n", states.join(", "), diag.Printable(strategies.join("; ")))
+	for _, strategy := range slices.Sorted(maps.Keys(strategyMeanings)) {
+		if slices.ContainsFunc(flows, func(flow PlannedFlow) bool { return flow.Strategy == strategy }) {
+			_, _ = fmt.Fprintf(w, "    %s: %s\n", strategy, strategyMeanings[strategy])
+		}
+	}
 	if changes.texts != nil {
 		_, _ = fmt.Fprintf(w, "  changes: %s\n", changes.join("; "))
 	}

@@ -187,7 +187,7 @@ func fieldsComment(entity core.Entity) string {
 	var text strings.Builder
 	for i, mapping := range mappings {
 		if i == 0 {
-			text.WriteString("        # To rename, compute or drop columns, name them and the `key:`:\n        # columns:\n")
+			text.WriteString("        # To rename, compute or drop columns, list them in place of \"*\", and add a `key:`.\n        # columns:\n")
 		}
 		fmt.Fprintf(&text, "        #   %-*s  # %s\n", width, mapping, unprintable.ReplaceAllString(types[i], "?"))
 	}

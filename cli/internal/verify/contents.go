@@ -69,7 +69,11 @@ func (c *flowCheck) askSource(ctx context.Context, t int, restore func() error) 
 	others.Kind = "extra"
 	for _, finding := range append(found[t].findings, others) {
 		if finding.Kind != "missing" && finding.Count > 0 {
-			return fmt.Sprintf("or its source has changed since the run: %s rows are %s, such as key %s", humanize.Comma(finding.Count), finding.Kind, finding.Keys[0]), false
+			rows := fmt.Sprintf("%s rows are %s, such as", humanize.Comma(finding.Count), finding.Kind)
+			if finding.Count == 1 {
+				rows = fmt.Sprintf("1 row is %s, with", finding.Kind)
+			}
+			return fmt.Sprintf("or its source has changed since the run: %s key %s", rows, finding.Keys[0]), false
 		}
 	}
 	return "", true

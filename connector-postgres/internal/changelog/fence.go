@@ -82,8 +82,8 @@ func (f *Follower) PlanFence(ctx context.Context, log registry.Log) ([]string, e
 		which = fmt.Sprintf("`%s`", tables[0].Name)
 	}
 	return []string{
-		fmt.Sprintf("put the trigger `%s` on %s, where it lets writes through", g.name, which),
-		"make it refuse every insert, update, delete and truncate, and wait for the transactions that have written",
+		fmt.Sprintf("put the fence, a trigger named `%s`, on %s; writes still pass", g.name, which),
+		"close the fence, so that it refuses every insert, update, delete and truncate, and wait for the transactions that have written",
 	}, nil
 }
 
