@@ -33,7 +33,7 @@ func (c *cleanCommand) Run(ctx context.Context, s *session) error {
 	}
 	said := "the databases hold nothing of ferry's own"
 	if !cleaning.Whole {
-		said = "the sources' logs and fences are gone; ferry's records stay until the unfinished runs are undone or cut over"
+		said = "the unfinished runs' logs and fences are gone; ferry's records stay until those runs are undone or cut over"
 	}
 	return s.result("cleaned", cleaning, func(w io.Writer) { _, _ = fmt.Fprintln(w, said) })
 }
