@@ -177,7 +177,8 @@ func (r *runner) takeStep(ctx context.Context, c *carrying, place int) error {
 
 // takeSteps makes a call that takes one or more steps, and notes its problems.
 func (r *runner) takeSteps(ctx context.Context, c *carrying, first *core.CarryStep, name string, do func(context.Context, core.CarryJob) ([]core.Problem, error)) error {
-	err := c.call(ctx, fmt.Sprintf("carrying the %s %s", first.Kind, name), readsSource(first), func(ctx context.Context, job core.CarryJob) error {
+	inSnapshot := readsSource(first) || first.Phase == core.PhaseAfter && r.journal.Header.AsOfStart
+	err := c.call(ctx, fmt.Sprintf("carrying the %s %s", first.Kind, name), inSnapshot, func(ctx context.Context, job core.CarryJob) error {
 		return r.journal.Step(ctx, "carrying: "+string(first.Kind), name, func() error {
 			problems, err := do(ctx, job)
 			if err == nil {

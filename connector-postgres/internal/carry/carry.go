@@ -71,6 +71,8 @@ type details struct {
 	Compared bool `json:"compared,omitempty"`
 	// Followed means that the last steps wait for a cutover.
 	Followed bool `json:"followed,omitempty"`
+	// Mirrors means that this is a later sync or replace, which also removes the data that the source no longer has.
+	Mirrors bool `json:"mirrors,omitempty"`
 	// NoLargeObjects means that a followed source had none, and that the user must choose if it gets any.
 	NoLargeObjects bool `json:"no_large_objects,omitempty"`
 	// Tables are the source's that the target has or gets.
@@ -120,6 +122,10 @@ type work struct {
 	LargeObjects   bool            `json:"large_objects,omitempty"`
 	ExtensionTable *extensionTable `json:"extension_table,omitempty"`
 	Sequences      []catalog.Name  `json:"sequences,omitempty"`
+	// OnlyNew leaves the large objects that have changed or gone to a later step.
+	OnlyNew bool `json:"only_new,omitempty"`
+	// ExtensionChanges makes the extensions' tables equal to the source's.
+	ExtensionChanges bool `json:"extension_changes,omitempty"`
 }
 
 // move implements [registry.Carry].
@@ -206,7 +212,7 @@ func (m *move) ready(ctx context.Context, job registry.CarryJob, step registry.C
 		return w, fmt.Errorf("reading a stored plan: %w", err)
 	}
 	if w.LargeObjects { // they take many transactions
-		err = m.copyLargeObjects(ctx, job)
+		err = m.copyLargeObjects(ctx, job, w.OnlyNew)
 	} else if slices.ContainsFunc(w.Scripts, script.hasSecrets) {
 		err = m.restoreSecrets(ctx, w.Scripts)
 	}
@@ -221,6 +227,8 @@ func (m *move) take(ctx context.Context, job registry.CarryJob, tx *session.Tx, 
 		return nil, m.buildKey(ctx, tx, w)
 	case w.ExtensionTable != nil:
 		return nil, m.copyExtensionRows(ctx, job, tx, *w.ExtensionTable)
+	case w.ExtensionChanges:
+		return nil, m.syncExtensionRows(ctx, job, tx)
 	case w.Sequences != nil:
 		return nil, m.setSequences(ctx, tx, w.Sequences)
 	case w.ForeignKey != nil:

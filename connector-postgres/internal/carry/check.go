@@ -89,15 +89,12 @@ func (m *move) checkData(ctx context.Context, job registry.CarryJob, target *ses
 }
 
 func (m *move) compareData(ctx context.Context, job registry.CarryJob, target *session.Tx) (found []string, err error) {
-	for _, table := range m.ExtensionTables {
-		if table.Sequence {
-			continue
-		}
+	for _, table := range m.tablesOfRows() {
 		lacking := 0
 		if _, err := target.Exec(ctx, "SAVEPOINT rows"); err != nil {
 			return nil, err
 		}
-		_, err := m.compareRows(ctx, job, target, table, func([]byte) error { lacking++; return nil })
+		surplus, err := m.compareRows(ctx, job, target, table, func([]byte) error { lacking++; return nil })
 		if session.HasCode(err, "42P01", "3F000") { // the extension is missing, which is reported already
 			_, err = target.Exec(ctx, "ROLLBACK TO rows")
 		}
@@ -106,6 +103,9 @@ func (m *move) compareData(ctx context.Context, job registry.CarryJob, target *s
 		}
 		if lacking > 0 {
 			found = append(found, fmt.Sprintf("the target lacks %d of the rows in `%s`", lacking, table.Name))
+		}
+		if surplus > 0 && m.Mirrors {
+			found = append(found, fmt.Sprintf("the source lacks %d of the target's rows in `%s`", surplus, table.Name))
 		}
 	}
 	if m.LargeObjects == nil {

@@ -99,20 +99,17 @@ func (m *move) Fill(ctx context.Context, job registry.CarryJob) error {
 
 // syncData copies the large objects and the extensions' rows, and compares them.
 func (m *move) syncData(ctx context.Context, job registry.CarryJob) (problems []registry.Problem, err error) {
-	tables := slices.DeleteFunc(slices.Clone(m.ExtensionTables), func(table extensionTable) bool { return table.Sequence })
-	if m.LargeObjects == nil && len(tables) == 0 {
+	if m.LargeObjects == nil && len(m.tablesOfRows()) == 0 {
 		return nil, nil
 	}
 	if m.LargeObjects != nil {
-		if err := m.copyLargeObjects(ctx, job); err != nil {
+		if err := m.copyLargeObjects(ctx, job, false); err != nil {
 			return nil, session.Classify(err)
 		}
 	}
 	err = m.atCutover(ctx, job, func(tx *session.Tx) ([]string, error) {
-		for _, table := range tables {
-			if err := m.syncExtensionRows(ctx, job, tx, table); err != nil {
-				return nil, err
-			}
+		if err := m.syncExtensionRows(ctx, job, tx); err != nil {
+			return nil, err
 		}
 		differences, err := m.compareData(ctx, job, tx)
 		problems = nil
@@ -122,18 +119,6 @@ func (m *move) syncData(ctx context.Context, job registry.CarryJob) (problems []
 		return nil, err
 	})
 	return problems, err
-}
-
-// syncExtensionRows first empties a table that has a row which the source no longer does, if its rows are all the run's.
-func (m *move) syncExtensionRows(ctx context.Context, job registry.CarryJob, tx *session.Tx, table extensionTable) error {
-	surplus, err := m.compareRows(ctx, job, tx, table, func([]byte) error { return nil })
-	if err == nil && surplus > 0 && table.Own {
-		_, err = owntables.Exec(ctx, tx, "DELETE FROM ONLY "+table.Name.SQL()+" "+table.Condition)
-	}
-	if err != nil {
-		return err
-	}
-	return m.copyExtensionRows(ctx, job, tx, table)
 }
 
 // Arm implements [registry.FollowedCarry].

@@ -23,7 +23,10 @@ type extensionTable struct {
 	Columns   []string     `json:"columns,omitempty"`
 	// Condition is a WHERE clause that leaves out the extension's own rows, or empty.
 	Condition string `json:"condition,omitempty"`
-	// Own means that the run makes the extension, so that all of the table's rows are the run's.
+	// Key has the columns of a unique index that takes no nulls, if there is one.
+	Key []string `json:"key,omitempty"`
+	// Own means that the run may change all of the users' rows: the target had none, or the run is a sync or a replace, and the
+	// target had none when a carry first filled it.
 	Own bool `json:"own,omitempty"`
 }
 
@@ -32,7 +35,7 @@ func (t extensionTable) query() string {
 }
 
 // planData picks the data that no flow copies.
-func (p *planner) planData(ctx context.Context) error {
+func (p *planner) planData(ctx context.Context, earlier history) error {
 	var left []string
 	for _, table := range p.survey.ExtensionTables {
 		i := slices.IndexFunc(p.items, func(it *item) bool { return it.Type == "EXTENSION" && it.Title == table.Extension })
@@ -43,8 +46,14 @@ func (p *planner) planData(ctx context.Context) error {
 			left = append(left, "`"+table.Name.String()+"`")
 			continue
 		}
-		table.Own = p.Fresh && !p.items[i].present
-		switch has, err := p.hasData(ctx, table); {
+		if table.Own = p.Fresh && !p.items[i].present || p.Mirrors && earlier.done[table.ownMark()]; !table.Own && !p.Compared && !table.Sequence {
+			// The target may lack the table, or hide it from this role.
+			has, err := hasData(ctx, p.target, table)
+			if table.Own = err == nil && !has; err != nil && !session.HasCode(err, "42P01", "3F000", "42703", "42501") {
+				return err
+			}
+		}
+		switch has, err := hasData(ctx, p.source, table); {
 		case session.HasCode(err, "42501"):
 			p.refuse("grant SELECT on it in the source, or "+leaveHelp(table.Name.String()), "this role may not read `%s`, of the extension `%s`", table.Name, table.Extension)
 		case err != nil:
@@ -52,7 +61,7 @@ func (p *planner) planData(ctx context.Context) error {
 		case has:
 			p.details.ExtensionTables = append(p.details.ExtensionTables, table)
 			p.trials = append(p.trials, trialOf(table, p.items[i]))
-		case p.Followed: // it may get some
+		case p.Followed, p.Mirrors && earlier.done[keyOf(rowsDraft(table).CarryStep)]: // it may get some, or has lost them all
 			p.details.ExtensionTables = append(p.details.ExtensionTables, table)
 		}
 	}
@@ -60,12 +69,12 @@ func (p *planner) planData(ctx context.Context) error {
 	return p.planLargeObjects(ctx)
 }
 
-func (p *planner) hasData(ctx context.Context, table extensionTable) (has bool, err error) {
+func hasData(ctx context.Context, db *session.DB, table extensionTable) (has bool, err error) {
 	query := table.query() + " LIMIT 1"
 	if table.Sequence {
 		query = "SELECT FROM " + table.Name.SQL() + " WHERE is_called"
 	}
-	err = p.source.InTx(ctx, session.Mode{ReadOnly: true, UserPath: true}, func(tx *session.Tx) error {
+	err = db.InTx(ctx, session.Mode{ReadOnly: true, UserPath: true}, func(tx *session.Tx) error {
 		results, err := owntables.Exec(ctx, tx, query)
 		has = err == nil && results[0].CommandTag.RowsAffected() > 0
 		return err
@@ -99,29 +108,42 @@ func (m *move) compareRows(ctx context.Context, job registry.CarryJob, target *s
 	if err != nil {
 		return 0, err
 	}
-	err = m.inSource(ctx, job, func(tx *session.Tx) error {
-		_, err := tx.PgConn().CopyTo(ctx, lines(func(row []byte) error {
-			if sum := sha256.Sum256(row); there[sum] > 0 {
-				there[sum]--
-				surplus--
-				return nil
-			}
-			return visit(row)
-		}), copyOut)
-		return err
+	err = m.eachRow(ctx, job, table, func(row []byte) error {
+		if sum := sha256.Sum256(row); there[sum] > 0 {
+			there[sum]--
+			surplus--
+			return nil
+		}
+		return visit(row)
 	})
 	return surplus, err
 }
 
-// copyExtensionRows adds the rows that the target lacks. It changes none that are there.
-func (m *move) copyExtensionRows(ctx context.Context, job registry.CarryJob, tx *session.Tx, table extensionTable) error {
+// eachRow visits the source's rows, in COPY's text form.
+func (m *move) eachRow(ctx context.Context, job registry.CarryJob, table extensionTable, visit lines) error {
+	return m.inSource(ctx, job, func(tx *session.Tx) error {
+		_, err := tx.PgConn().CopyTo(ctx, visit, "COPY ("+table.query()+") TO STDOUT")
+		return err
+	})
+}
+
+// copyLacking writes the rows that the target lacks into a table: the extension's, or a temporary one.
+func (m *move) copyLacking(ctx context.Context, job registry.CarryJob, tx *session.Tx, table extensionTable, into string) error {
+	return copyRows(ctx, tx, table, into, func(visit lines) error {
+		_, err := m.compareRows(ctx, job, tx, table, visit)
+		return err
+	})
+}
+
+// copyRows writes the rows that read visits.
+func copyRows(ctx context.Context, tx *session.Tx, table extensionTable, into string, read func(lines) error) error {
 	const batchBytes = 1 << 20
 	var batch bytes.Buffer
 	flush := func() error {
-		_, err := tx.PgConn().CopyFrom(ctx, &batch, "COPY "+table.Name.SQL()+" ("+session.QuoteAll(table.Columns)+") FROM STDIN")
+		_, err := tx.PgConn().CopyFrom(ctx, &batch, "COPY "+into+" ("+session.QuoteAll(table.Columns)+") FROM STDIN")
 		return err
 	}
-	_, err := m.compareRows(ctx, job, tx, table, func(row []byte) error {
+	err := read(func(row []byte) error {
 		if batch.Write(row); batch.Len() < batchBytes {
 			return nil
 		}

@@ -32,7 +32,7 @@ const (
 
 func (p *planner) planLargeObjects(ctx context.Context) error {
 	var count, handedOver, dropped int64
-	how := &largeObjects{Prune: !p.Fresh && p.someFlow(registry.ModeSync) && !p.someFlow(registry.ModeAppend, registry.ModeUpsert)}
+	how := &largeObjects{Prune: p.Mirrors}
 	for _, owner := range slices.Sorted(maps.Keys(p.survey.LargeObjects)) {
 		if count += p.survey.LargeObjects[owner]; p.targetSurvey.Roles[owner] && !p.covers(registry.Owners) {
 			how.Owners = append(how.Owners, owner)
@@ -169,7 +169,8 @@ func (m *move) eachPage(ctx context.Context, job registry.CarryJob, visit func(s
 
 // copyLargeObjects writes those that differ, so a repeat goes on where the last call stopped. It changes or removes only
 // large objects that a carry of these tables made, since the target's others may belong to tables outside the run.
-func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) error {
+// With onlyNew it changes and removes none.
+func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob, onlyNew bool) error {
 	pages, err := m.copiedPages(ctx, job.Run)
 	if err != nil {
 		return err
@@ -191,6 +192,9 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) erro
 		wanted, there, err := differing(ctx, source, target, page)
 		if err != nil {
 			return err
+		}
+		if onlyNew {
+			wanted = slices.DeleteFunc(slices.Clone(wanted), func(o largeObject) bool { return there[o.OID] != "" && unseen[o.OID] })
 		}
 		var before, statements, made []string
 		for _, o := range wanted {
@@ -221,7 +225,7 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob) erro
 			m.stepLog.steps(), session.Literal(job.Run), session.Literal(step), done, owntables.TextArray(made)), "COMMIT")...)
 		return err
 	})
-	for i := 0; i < len(pages) && err == nil && m.LargeObjects.Prune; i++ {
+	for i := 0; i < len(pages) && err == nil && m.LargeObjects.Prune && !onlyNew; i++ {
 		err = m.prune(ctx, job, pages[i], unseen)
 	}
 	return err

@@ -78,6 +78,7 @@ func (p *planner) decide(ctx context.Context) error {
 		return p.doWithoutDump(ctx, noDump)
 	}
 	p.Fresh, p.Compared = there == nil && !p.request.ReadOnly, p.request.ReadOnly
+	p.Mirrors = !p.Fresh && !p.Compared && p.destroys() && !p.someFlow(registry.ModeAppend, registry.ModeUpsert)
 	p.details.Stamp, p.Digests, p.Dumper = p.survey.Stamp, p.digests(), p.dumper
 	p.details.SearchPath, p.Database = p.survey.SearchPath, p.targetSurvey.Database
 	if p.leaveBehind(); p.Fresh {
@@ -87,7 +88,7 @@ func (p *planner) decide(ctx context.Context) error {
 	p.fitRoles()
 	p.fitTablespaces()
 	p.fitRawBytes()
-	if err := errors.Join(p.planData(ctx), p.continuePlan(), p.checkLocale(ctx)); err != nil {
+	if err := errors.Join(p.planData(ctx, earlier), p.continuePlan(), p.checkLocale(ctx)); err != nil {
 		return err
 	}
 	p.plan.Except("grants_dropped", "grant left behind", "grants left behind", p.droppedGrants)
@@ -168,6 +169,9 @@ func (p *planner) repeats(d *draft) bool {
 	}
 	return d.Kind == stepRows && p.request.Again == nil // in any mode, since the rows that it loads may refer to that data
 }
+
+// destroys reports whether a flow replaces rows that were there before, which it does only once it has checked its source.
+func (p *planner) destroys() bool { return p.someFlow(registry.ModeSync, registry.ModeReplace) }
 
 func (p *planner) someFlow(modes ...registry.Mode) bool {
 	return slices.ContainsFunc(p.request.Targets, func(spec registry.TargetSpec) bool { return slices.Contains(modes, spec.Mode) })

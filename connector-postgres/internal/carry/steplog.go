@@ -227,6 +227,8 @@ type history struct {
 	waiting []*progress
 	runs    []string
 	owed    map[string]bool
+	// done has the steps that any of the runs has done.
+	done map[string]bool
 	// gone has the runs whose tables have all been dropped, or were never made.
 	gone []string
 }
@@ -237,7 +239,7 @@ func (l stepLog) history(ctx context.Context, tables []string) (h history, err e
 		runs, err = l.listProgress(ctx, tx, "$1::jsonb = '[]' OR $1::jsonb ?| tables", tables)
 		return err
 	})
-	h.owed = map[string]bool{}
+	h.owed, h.done = map[string]bool{}, map[string]bool{}
 	for _, a := range runs {
 		if !a.Stands {
 			h.gone = append(h.gone, a.Run)
@@ -250,6 +252,9 @@ func (l stepLog) history(ctx context.Context, tables []string) (h history, err e
 		}
 		for _, step := range slices.Concat(a.Owed, a.Open) {
 			h.owed[step] = true
+		}
+		for _, step := range a.Done {
+			h.done[step] = true
 		}
 	}
 	return h, err

@@ -153,17 +153,29 @@ func (p *planner) draftOf(it *item) *draft {
 	return d
 }
 
+// rowsDraft adds rows to an extension's table before the load, since a check on the flows' rows may look in it.
+func rowsDraft(table extensionTable) *draft {
+	return newDraft(registry.PhaseBefore, stepRows, table.Name.String(), work{ExtensionTable: &table})
+}
+
 func (p *planner) dataDrafts() (drafts []*draft) {
 	var sequences []catalog.Name
 	for _, table := range p.details.ExtensionTables {
 		if table.Sequence {
 			sequences = append(sequences, table.Name)
-		} else { // a check on the flows' rows may look in it
-			drafts = append(drafts, newDraft(registry.PhaseBefore, stepRows, table.Name.String(), work{ExtensionTable: &table}))
+		} else {
+			drafts = append(drafts, rowsDraft(table))
 		}
 	}
+	// What destroys data waits for every flow, and so for the checks of their sources.
+	if p.Mirrors && len(drafts) > 0 {
+		drafts = append(drafts, newDraft(registry.PhaseAfter, stepRows, "changed in extensions' tables", work{ExtensionChanges: true}))
+	}
 	if p.details.LargeObjects != nil {
-		drafts = append(drafts, newDraft(registry.PhaseLoad, stepRows, "large objects", work{LargeObjects: true}))
+		waits := !p.Fresh && p.destroys()
+		if drafts = append(drafts, newDraft(registry.PhaseLoad, stepRows, "large objects", work{LargeObjects: true, OnlyNew: waits})); waits {
+			drafts = append(drafts, newDraft(registry.PhaseAfter, stepRows, "changed large objects", work{LargeObjects: true}))
+		}
 	}
 	for _, r := range p.Relations {
 		if r.Kind == "S" && p.carries(address{pgClass, r.OID}) {

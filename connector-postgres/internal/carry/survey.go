@@ -108,6 +108,9 @@ const (
 		FROM (SELECT grantee, count(DISTINCT oid) n FROM pg_largeobject_metadata, aclexplode(lomacl) WHERE grantee <> lomowner GROUP BY 1) g),
 	'extension_tables', (SELECT json_agg(json_build_object('extension', extname, 'name', json_build_object('schema', nspname, 'name', relname),
 			'sequence', relkind = 'S', 'condition', condition,
+			'key', (SELECT json_agg(attname) FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1])
+				WHERE indrelid = c.oid AND indisunique AND indpred IS NULL AND indexprs IS NULL
+				GROUP BY indexrelid, indisprimary HAVING bool_and(attnotnull AND attgenerated = '') ORDER BY indisprimary DESC, indexrelid LIMIT 1),
 			'columns', (SELECT json_agg(attname ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '')) ORDER BY e.oid, place)
 		FROM pg_extension e, unnest(extconfig, extcondition) WITH ORDINALITY u(member, condition, place)
 		JOIN pg_class c ON c.oid = member JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'S')),

@@ -30,10 +30,7 @@ func (m *move) DigestData(ctx context.Context) (digests map[string]string, err e
 
 func (m *move) digestData(ctx context.Context, source *session.Tx) (digests map[string]string, err error) {
 	digests = map[string]string{}
-	for _, table := range m.ExtensionTables {
-		if table.Sequence {
-			continue
-		}
+	for _, table := range m.tablesOfRows() {
 		if digests[fmt.Sprintf("the table `%s`", table.Name)], err = digestRows(ctx, source, table); err != nil {
 			return nil, err
 		}
