@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -24,9 +25,23 @@ type reinsertWatch struct {
 	found   bool
 }
 
-var errReinserted = errors.New("a transaction has deleted a document and inserted it again")
+var (
+	errReinserted = errors.New("a transaction has deleted a document and inserted it again")
+	errNoMajority = errors.New("the latest writes have not reached a majority of the replica set")
+)
 
-// mayHaveReinserted reports whether such a transaction has committed since the cut, or the oplog no longer reaches back to tell.
+const majorityPatience = 5 * time.Second
+
+// awaitMajority is [Watch.AwaitStart] with a limit. A primary that has only an arbiter left would keep it waiting for ever.
+func (db *Database) awaitMajority(ctx context.Context, writes bson.Timestamp) error {
+	waiting, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	// With a deadline, the driver could report a timeout of its own, which would be retried.
+	defer time.AfterFunc(majorityPatience, func() { cancel(errNoMajority) }).Stop()
+	return db.Watch(writes).AwaitStart(waiting)
+}
+
+// mayHaveReinserted reports whether such a transaction has committed since the cut, or the change stream can't tell.
 func (db *Database) mayHaveReinserted(ctx context.Context, of Collection, cut bson.Timestamp) (bool, error) {
 	if cut.IsZero() { // a standalone server has no transactions
 		return false, nil
@@ -50,8 +65,12 @@ func (db *Database) mayHaveReinserted(ctx context.Context, of Collection, cut bs
 		db: db, names: []string{of.Name}, covered: w.covered, until: now, visit: failOnReinsert(of),
 		only: Command("txnNumber", Command("$exists", true), "operationType", Command("$in", bson.A{"insert", "delete"})),
 	}
-	err = reader.readAll(ctx)
-	if w.found = errors.Is(err, errReinserted) || errors.Is(err, registry.ErrHistoryLost); w.found {
+	if w.covered.Before(now.Time) {
+		if err = db.awaitMajority(ctx, now.Time); err == nil {
+			err = reader.readAll(ctx)
+		}
+	}
+	if w.found = errors.Is(err, errReinserted) || errors.Is(err, errNoMajority) || errors.Is(err, registry.ErrHistoryLost); w.found {
 		return true, nil
 	}
 	w.covered = reader.covered

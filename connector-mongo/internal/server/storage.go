@@ -146,7 +146,7 @@ func (db *Database) storageRanges(ctx context.Context, of Collection, rows, coun
 	}
 	now, err := db.Now(ctx)
 	if err == nil && !now.Time.IsZero() { // every range must see the writes so far, and the change stream show the later ones
-		err = db.Watch(now.Time).AwaitStart(ctx)
+		err = db.awaitMajority(ctx, now.Time)
 	}
 	if err != nil {
 		return nil, err
