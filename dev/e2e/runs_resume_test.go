@@ -186,7 +186,7 @@ func (f *runsFixture) startGated() (process *testkit.Process, open func()) {
 	f.t.Cleanup(open)
 	process = f.Start("run")
 	process.Await("the gate", func() bool {
-		return f.db.Text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' AND query ~ '^(COPY|INSERT|WITH)'") != "0"
+		return f.db.Text("SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE datname = current_database() AND locktype = 'advisory' AND (classid, objid) = (0, 1) AND NOT granted") != "0"
 	})
 	return process, open
 }

@@ -50,7 +50,9 @@ func (f *following) serve(ctx context.Context) error {
 	if err != nil {
 		done.Failures = pipeline.Redacted(diag.Explain(err, diag.StepFailed, diag.Position{}, "following failed"), f.pipe.Redactor)
 	}
-	if unanswered := answer(done); !refusedCutover(err) {
+	// A cutover that was given up leaves the run as it was. If its cause stops rounds too, the next round fails.
+	givenUp := err != nil && request.Cutover != nil && f.journal.Following.Phase == journal.PhaseFollowing && ctx.Err() == nil
+	if unanswered := answer(done); !givenUp {
 		return cmp.Or(err, unanswered)
 	}
 	f.pipe.Log.Warn("not cutting over: " + diag.Printable(err.Error()))
