@@ -33,8 +33,9 @@ func TestCommandsThatOnlyLookChangeNeitherDatabase(t *testing.T) {
 		func(t *testing.T, kinds [2]string) {
 			source, target := newLiveSystem(t, kinds[0]), newLiveSystem(t, kinds[1])
 			if source.pg != nil {
-				source.pg.Exec(`CREATE TYPE mood AS ENUM ('fine');
-					CREATE TABLE t (id serial PRIMARY KEY, name text UNIQUE CHECK (name <> ''), mood mood); INSERT INTO t (name) VALUES ('ann'), ('bo')`)
+				// A plan tries this check on the target, with the function that it needs.
+				source.pg.Exec(`CREATE TYPE mood AS ENUM ('fine'); CREATE FUNCTION named(text) RETURNS bool IMMUTABLE LANGUAGE sql RETURN $1 <> '';
+					CREATE TABLE t (id serial PRIMARY KEY, name text UNIQUE CHECK (named(name)), mood mood); INSERT INTO t (name) VALUES ('ann'), ('bo')`)
 			} else {
 				source.mongo.Insert("t", `{"_id": 1, "name": "ann"}`, `{"_id": 2, "name": "bo"}`)
 			}

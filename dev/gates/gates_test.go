@@ -1,4 +1,4 @@
-// Package gates holds the rules on what may import what.
+// Package gates holds the rules on what may import what, and the list of each guarantee's tests.
 package gates
 
 import (
