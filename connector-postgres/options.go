@@ -19,8 +19,8 @@ type Options struct {
 	Snapshot    bool            `json:"snapshot" jsonschema:"default=true" jsonschema_description:"Read all tables as of one instant. This holds a transaction open, and keeps DDL off the tables."`
 	RowSecurity bool            `json:"row_security" jsonschema:"default=false" jsonschema_description:"Work under row-level security, with only the rows that it lets this role see, and do not refuse the plan."`
 	Triggers    string          `json:"triggers" jsonschema:"default=refuse,enum=refuse,enum=fire,enum=skip" jsonschema_description:"What to do about a target's triggers: refuse the plan, fire them, or skip them in replica mode."`
-	ForeignKeys string          `json:"foreign_keys" jsonschema:"default=auto,enum=auto,enum=enforce" jsonschema_description:"auto sets the foreign keys of empty targets aside and validates them at the end. enforce loads parents first and rejects orphans."`
-	DropIndexes bool            `json:"drop_indexes" jsonschema:"default=false" jsonschema_description:"Set a target's plain indexes aside for the load, and build them afterwards."`
+	ForeignKeys string          `json:"foreign_keys" jsonschema:"default=auto,enum=auto,enum=enforce" jsonschema_description:"auto postpones the foreign keys of empty targets, and validates them at the end. enforce loads parents first and rejects orphans."`
+	DropIndexes bool            `json:"drop_indexes" jsonschema:"default=false" jsonschema_description:"Drop a target's plain indexes for the load, and build them afterwards."`
 	StateSchema string          `json:"state_schema" jsonschema:"default=_ferry" jsonschema_description:"The schema for ferry's state and receipts."`
 
 	PgBin        string `json:"pg_bin" jsonschema_description:"The directory of pg_dump and pg_restore, for carry. By default they are looked for on PATH and in the usual places."`

@@ -45,7 +45,7 @@ func writeDryRun(w io.Writer, p *plan.Plan, result *dryrun.Result) {
 		for _, exception := range report.AdjustedExceptions(flow.Name, flow.Adjusted) {
 			line("note:", exception.Detail)
 		}
-		if len(p.Flows[i].Driver().Entity.Filters) > 0 {
+		if len(p.Flows[i].MainSource().Entity.Filters) > 0 {
 			line("note:", report.PushedDownNote(flow.Name, flow.LeftOut))
 		}
 		for _, expectation := range flow.Expectations {

@@ -150,7 +150,7 @@ func (r *flowReader) sources() []From {
 			from.Join = r.join(spec)
 			ok = ok && from.Join != nil && len(sources) > 0
 		} else if spec.Join != nil {
-			r.add(spec.Join.node.errorf(diag.BadJoin, "the first entry of `from` is the driver, which has no `join`").
+			r.add(spec.Join.node.errorf(diag.BadJoin, "the first entry of `from` is the main source, which has no `join`").
 				WithHelp("list first the entity whose records the flow goes through"))
 		}
 		if ok {

@@ -70,7 +70,7 @@ type limitsSpec struct {
 type flowSpec struct {
 	origin
 	Name      word                `json:"name" jsonschema:"required" jsonschema_description:"The flow's name, unique in the config."`
-	From      fromForms           `json:"from" jsonschema:"required" jsonschema_description:"connection.entity, or a list of the driver and then its joins."`
+	From      fromForms           `json:"from" jsonschema:"required" jsonschema_description:"connection.entity, or a list of the main source and then its joins."`
 	Sink      word                `json:"sink" jsonschema:"required" jsonschema_description:"The connection that is written."`
 	Mode      word                `json:"mode" jsonschema:"default=insert,enum=insert,enum=append,enum=upsert,enum=replace,enum=sync" jsonschema_description:"What to do about rows that a target already has."`
 	Where     expression          `json:"where" jsonschema_description:"Only the records for which this is true are written."`
@@ -96,7 +96,7 @@ type sourceSpec struct {
 	origin
 	Entity word      `json:"entity" jsonschema:"required" jsonschema_description:"connection.entity."`
 	As     word      `json:"as" jsonschema_description:"What expressions call this entity. A join needs one."`
-	Join   *joinSpec `json:"join" jsonschema_description:"A left join to the entries before. The first entry, the driver, has none."`
+	Join   *joinSpec `json:"join" jsonschema_description:"A left join to the entries before. The first entry, the main source, has none."`
 
 	Fields entries[word] `json:"fields" jsonschema_description:"Fields that no document may have today, by path, each with a PostgreSQL type name."`
 }

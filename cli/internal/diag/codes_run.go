@@ -88,7 +88,7 @@ const (
 	CutoverBlocked Code = "F0630"
 	// LogKept is a change log that the source keeps for a run which is not being followed.
 	LogKept Code = "W0630"
-	// DeadLettersKept is records that were set aside as dead letters.
+	// DeadLettersKept is records that were rejected and kept as dead letters.
 	DeadLettersKept Code = "W0601"
 )
 

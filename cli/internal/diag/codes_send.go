@@ -14,13 +14,13 @@ const (
 	SendsUnknown Code = "F0640"
 	// SendsStopped is an API that takes no more requests, or a credential that has come to act as another account.
 	SendsStopped Code = "F0641"
-	// CleanupFailed is a driver that could not release what the run held. `resume` tries only that again.
+	// CleanupFailed is an API connector that could not release what the run held. `resume` tries only that again.
 	CleanupFailed Code = "F0642"
 	// ReceiptsMissing is a target with fewer receipts than rows counted as written.
 	ReceiptsMissing Code = "F0740"
 	// ClaimantAlive is `resolve --not-sent` for a request whose process may yet send it.
 	ClaimantAlive Code = "F0840"
-	// PreviewRejects is records that a previewed run would set aside.
+	// PreviewRejects is records that a previewed run would reject.
 	PreviewRejects Code = "W0440"
 	// FieldNeverSeen is a field of a paged entity that no record had.
 	FieldNeverSeen Code = "W0740"

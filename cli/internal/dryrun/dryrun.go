@@ -83,7 +83,7 @@ func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *d
 	result, estimate := &Result{NotTried: []string{}}, int64(0)
 	for _, flow := range p.Flows {
 		r.flows[flow] = &Flow{Name: flow.Name}
-		result.Flows, estimate = append(result.Flows, r.flows[flow]), estimate+flow.Driver().Entity.Rows
+		result.Flows, estimate = append(result.Flows, r.flows[flow]), estimate+flow.MainSource().Entity.Rows
 		result.NotTried = append(result.NotTried, r.untried(flow)...)
 	}
 	r.progress = pipe.Progress.Start("trying", "records", estimate)
@@ -138,7 +138,7 @@ func (r *rehearsal) untried(flow *plan.Flow) (all []string) {
 }
 
 // keepsRows reports whether rows that a target has now may still be there after the run.
-func keepsRows(flow *plan.Flow, t int) bool { return flow.Targets[t].HadRows && flow.SharesTargets() }
+func keepsRows(flow *plan.Flow, t int) bool { return flow.Targets[t].HadRows && flow.MayHoldOthers() }
 
 // shape passes what becomes of a flow's records to consume, from several goroutines.
 func (r *rehearsal) shape(ctx context.Context, flow *plan.Flow, transformer *shape.Transformer, consume func(*shape.Result) error) error {

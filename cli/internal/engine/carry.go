@@ -302,7 +302,7 @@ func (u *undoing) planUndoCarries(ctx context.Context) (steps []string, err erro
 		if err != nil {
 			return nil, c.explain(err, diag.UndoRefused, "plan the undo of the schema")
 		}
-		for _, h := range u.steward.targets {
+		for _, h := range u.decider.targets {
 			justMade := h.record.Run == u.journal.Run && h.record.Prepared == nil && h.seen.Rows == 0
 			if len(lines) > 0 && h.flow.Sink == c.To && h.want.Target.Spec.Carried && h.seen.Shape.Identity != "" && h.decision.Undo != core.UndoDrop && !justMade {
 				return nil, diag.List{diag.New(diag.UndoRefused, diag.Position{}, "`%s` is no longer the run's, and would go with the schema that the run carried", h.name()).

@@ -120,7 +120,7 @@ func (e *Engine) holdingRuns(ctx context.Context, runs []core.RunInfo, endedToo 
 
 func (e *Engine) releaseSources(ctx context.Context, open []*journal.Journal) error {
 	for _, j := range open {
-		if err := e.letGo(ctx, j); err != nil {
+		if err := e.releaseLogs(ctx, j); err != nil {
 			return err
 		}
 	}

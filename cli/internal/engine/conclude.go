@@ -15,7 +15,7 @@ import (
 
 // conclude verifies a loaded run, and stores its verdict. checks are those that the sinks made during the load.
 func (r *runner) conclude(ctx context.Context, checks []journal.Check) error {
-	hosted, err := r.engine.apis(r.journal).Settle(ctx)
+	hosted, err := r.engine.apis(r.journal).Finish(ctx)
 	if err != nil {
 		return err
 	}

@@ -17,9 +17,9 @@ import (
 // partitionSmall partitions all the small flows that can start at once, so that the state store commits once for them all.
 func (r *runner) partitionSmall(ctx context.Context) error {
 	flows := slices.DeleteFunc(slices.Clone(r.plan.Flows), func(flow *plan.Flow) bool {
-		driver := flow.Driver()
-		paged := r.pipe.Connections.Get(driver.Connection).Pager != nil // only reading an API tells its size
-		return paged || r.plan.Follow && flow.LoadedByRound() || driver.Entity.Rows >= smallFlow || len(flow.After) > 0 || len(r.accounts[flow.Name].Partitions) > 0
+		mainSource := flow.MainSource()
+		paged := r.pipe.Connections.Get(mainSource.Connection).Pager != nil // only reading an API tells its size
+		return paged || r.plan.Follow && flow.LoadedByRound() || mainSource.Entity.Rows >= smallFlow || len(flow.After) > 0 || len(r.accounts[flow.Name].Partitions) > 0
 	})
 	if len(flows) < 2 {
 		return nil
@@ -70,15 +70,15 @@ func (r *runner) partition(ctx context.Context, flows ...*plan.Flow) (map[string
 }
 
 func (r *runner) cut(ctx context.Context, flow *plan.Flow, byPlace bool) (core.NewPartitions, error) {
-	driver := flow.Driver()
+	mainSource := flow.MainSource()
 	if flow.Mode == core.ModeSync { // it is done whole, or not at all
-		return core.NewPartitions{Flow: flow.Name, Parts: []core.PlannedPartition{{Partition: core.Partition{Rows: driver.Entity.Rows}}}}, nil
+		return core.NewPartitions{Flow: flow.Name, Parts: []core.PlannedPartition{{Partition: core.Partition{Rows: mainSource.Entity.Rows}}}}, nil
 	}
-	goal := r.pipe.Goal(flow.Config, driver.Entity)
+	goal := r.pipe.Goal(flow.Config, mainSource.Entity)
 	goal.ByPlace = byPlace
-	parts, err := r.pipe.Partition(ctx, driver.Connection, driver.Entity, goal)
+	parts, err := r.pipe.Partition(ctx, mainSource.Connection, mainSource.Entity, goal)
 	if err != nil {
-		return core.NewPartitions{}, flowFailure(flow, fmt.Errorf("could not partition `%s`: %w", driver.Entity.Name, err))
+		return core.NewPartitions{}, flowFailure(flow, fmt.Errorf("could not partition `%s`: %w", mainSource.Entity.Name, err))
 	}
 	planned := make([]core.PlannedPartition, len(parts))
 	for i, part := range parts {

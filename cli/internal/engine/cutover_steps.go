@@ -291,7 +291,7 @@ func (f *following) arm(ctx context.Context) error {
 	if err := f.eachFollowedCarry(ctx, "arming the schema", func(c core.FollowedCarry) carryCall { return c.Arm }); err != nil {
 		return err
 	}
-	_, err = f.passIDs(ctx)
+	_, err = f.advanceSequences(ctx)
 	return err
 }
 

@@ -79,7 +79,7 @@ func fleetFailure(err error) diag.List {
 func (e *Engine) watch(ctx context.Context, j *journal.Journal) (stop func()) {
 	var estimate, shown int64
 	for _, flow := range j.Plan.Flows {
-		estimate += flow.Driver().Entity.Rows
+		estimate += flow.MainSource().Entity.Rows
 	}
 	phase := e.Progress.Start("loading on the workers", "records", estimate)
 	ctx, cancel := context.WithCancel(ctx)

@@ -115,7 +115,7 @@ func (r *runner) loadPartitions(ctx context.Context, flow *plan.Flow, account *j
 		inFlight.Go(func() {
 			defer release()
 			err := diag.Guard(func() error { return loader.Load(limits.Holding(ctx), partition) })
-			if waiting, ok := errors.AsType[limits.Unsettled](err); ok {
+			if waiting, ok := errors.AsType[limits.NeedsPerson](err); ok {
 				awaiting[partition.Index] = waiting.List
 			} else if err != nil {
 				r.fail(ctx, pipeline.PartitionFailure(flow, partition.Index, err))

@@ -136,7 +136,7 @@ func (r *runner) loadFlows(ctx context.Context) error {
 		for _, name := range flow.After {
 			r.awaited[name] = true
 		}
-		estimate += max(flow.Driver().Entity.Rows-r.accounts[flow.Name].Read, 0)
+		estimate += max(flow.MainSource().Entity.Rows-r.accounts[flow.Name].Read, 0)
 		r.unpublished[flow.Group]++
 	}
 	r.loading = r.pipe.Progress.Start("loading", "records", estimate)
@@ -213,7 +213,7 @@ func (r *runner) prepare(ctx context.Context) error {
 // complete has each sink do what had to wait for every flow.
 func (r *runner) complete(ctx context.Context) (checks []journal.Check, _ error) {
 	// A target that was created may generate keys too.
-	if _, err := r.passIDs(ctx); err != nil {
+	if _, err := r.advanceSequences(ctx); err != nil {
 		return nil, diag.Explain(err, diag.StepFailed, diag.Position{}, "could not complete the targets")
 	}
 	for _, c := range r.pipe.Connections.All {

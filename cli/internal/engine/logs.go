@@ -43,8 +43,8 @@ func (e *Engine) liftFences(ctx context.Context, j *journal.Journal) error {
 	return e.eachFence(ctx, j, "lifting", func(f core.Fencer) func(context.Context, core.Log) error { return f.LiftFence })
 }
 
-// letGo leaves a run's sources as they were before it.
-func (e *Engine) letGo(ctx context.Context, j *journal.Journal) error {
+// releaseLogs leaves a run's sources as they were before it.
+func (e *Engine) releaseLogs(ctx context.Context, j *journal.Journal) error {
 	// Storing the state first shuts out a frozen cutover, which could otherwise wake and tell the application to move.
 	state := j.Following
 	if state.Phase.Ended() {

@@ -113,12 +113,12 @@ func (r *runner) syncMoved(ctx context.Context, flow *plan.Flow, account *journa
 		}
 	}
 	r.pipe.Log.Info("records have moved in the source since the load began, so a sync completes it", "flow", flow.Name)
-	phase := r.pipe.Progress.Start("syncing "+flow.Name, "records", flow.Driver().Entity.Rows)
+	phase := r.pipe.Progress.Start("syncing "+flow.Name, "records", flow.MainSource().Entity.Rows)
 	defer phase.End()
 	s := &pipeline.Sync{Pipeline: r.pipe, Journal: r.journal, Flows: []*plan.Flow{flow}, Accounts: map[string]*journal.Account{flow.Name: account}, Phase: phase}
 	// Like a load, this sync takes a changing record as it finds it. That needs a unique key, or it could take the rows of a rejected
 	// record with the same name.
-	s.TakesNewer = flow.Driver().Entity.KeyUnique
+	s.TakesNewer = flow.MainSource().Entity.KeyUnique
 	s.IsAsWritten, s.LeavesOthers = r.isAsWritten(s.Accounts), true
 	if err := s.Run(ctx); err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (e *Engine) Resume(ctx context.Context, run string, options ResumeOptions) 
 	if err != nil {
 		return err
 	}
-	if err := e.apis(j).KeepHere(e.Fleet != nil); err != nil {
+	if err := e.apis(j).RefuseFleet(e.Fleet != nil); err != nil {
 		return err
 	}
 	how := order{Run: j.Run, Resumed: true, FailedFirst: options.FailedFirst, DeadLetters: options.DeadLetters, NoVerify: options.NoVerify, FailOnDeadLetters: options.FailOnDeadLetters}

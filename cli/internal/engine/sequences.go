@@ -11,8 +11,8 @@ import (
 func (r *runner) sequences(ctx context.Context, sink string) (map[string]map[string]int64, error) {
 	read := map[string][]core.Entity{}
 	for _, flow := range r.plan.Into(sink) {
-		if driver := flow.Driver(); driver.WrittenBy == "" {
-			read[driver.Connection] = append(read[driver.Connection], driver.Entity)
+		if mainSource := flow.MainSource(); mainSource.WrittenBy == "" {
+			read[mainSource.Connection] = append(read[mainSource.Connection], mainSource.Entity)
 		}
 	}
 	positions := map[string]map[string]int64{}

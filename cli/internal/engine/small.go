@@ -17,7 +17,7 @@ import (
 const mostTogether = 100
 
 func isSmall(flow *plan.Flow, partitions int) bool {
-	return partitions == 1 && flow.Driver().Entity.Rows < smallFlow
+	return partitions == 1 && flow.MainSource().Entity.Rows < smallFlow
 }
 
 // mayFinishLater reports whether a loaded flow is small, and nothing needs its keys before the end of the load.

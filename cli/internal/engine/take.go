@@ -138,11 +138,11 @@ func (s *decider) recoverReceipts(ctx context.Context, accounts map[string]*jour
 		}
 		held := s.writtenBy(flow)
 		// A sink that keeps no records may not be asked before Prepare, except by an undo.
-		if len(held) == 0 || held[0].seen.Blind && held[0].want.Command != targets.Undo {
+		if len(held) == 0 || held[0].seen.ShapeUnknown && held[0].want.Command != targets.Undo {
 			continue
 		}
 		err := core.ErrStaleLease
-		if h := held[0]; h.seen.Blind || h.record.Holder == s.pipe.Owner {
+		if h := held[0]; h.seen.ShapeUnknown || h.record.Holder == s.pipe.Owner {
 			err = s.pipe.RecoverReceipts(ctx, s.journal, flow, accounts[flow.Name])
 		}
 		if _, refused := errors.AsType[core.Refusal](err); err != nil && !refused && !errors.Is(err, core.ErrStaleLease) {
@@ -159,7 +159,7 @@ func (s *decider) recoverReceipts(ctx context.Context, accounts map[string]*jour
 // reserveIDs moves each target's sequence past the ids that its map has given. If one had to move, an application may have taken
 // such an id already, so the target's rows are checked again.
 func (r *runner) reserveIDs(ctx context.Context) error {
-	moved, err := r.passIDs(ctx)
+	moved, err := r.advanceSequences(ctx)
 	if err != nil || len(moved) == 0 {
 		return err
 	}
@@ -174,12 +174,12 @@ func (r *runner) reserveIDs(ctx context.Context) error {
 	return r.decider.decide(ctx)
 }
 
-// passIDs moves the targets' generators past each map's ids, and returns the maps for which one had to move.
-func (r *runner) passIDs(ctx context.Context) (map[string]bool, error) {
+// advanceSequences moves the targets' generators past each map's ids, and returns the maps for which one had to move.
+func (r *runner) advanceSequences(ctx context.Context) (map[string]bool, error) {
 	moved := map[string]bool{}
 	for name, m := range r.plan.IDMaps {
 		err := r.pipe.Retry(ctx, "reserving the ids of "+name, func(ctx context.Context) error {
-			once, err := r.pipe.PassIDs(ctx, m)
+			once, err := r.pipe.AdvanceSequences(ctx, m)
 			if once {
 				moved[name] = true
 			}

@@ -98,15 +98,15 @@ type undoing struct {
 	*Engine
 	journal *journal.Journal
 	pipe    *pipeline.Pipeline
-	steward *decider
+	decider *decider
 	carries []*carrying
 }
 
 func (u *undoing) decide(ctx context.Context, force bool) (err error) {
-	if u.steward, err = u.newDecider(ctx, u.pipe, u.journal, targets.Want{Command: targets.Undo, Force: force}); err != nil {
+	if u.decider, err = u.newDecider(ctx, u.pipe, u.journal, targets.Want{Command: targets.Undo, Force: force}); err != nil {
 		return err
 	}
-	s := u.steward
+	s := u.decider
 	var accounts map[string]*journal.Account
 	account := func(ctx context.Context) (err error) {
 		if accounts, err = readState(ctx, u.pipe.Retrier, u.journal.Accounts); err != nil {
@@ -148,10 +148,10 @@ func (u *undoing) restoreAsItWas(ctx context.Context) error {
 
 // eachLoad calls do with what each sink must undo. One that keeps no record gets only the targets to drop or empty.
 func (u *undoing) eachLoad(do func(c *connect.Connection, load core.Load) error) error {
-	return u.steward.eachSink(u.steward.targets, func(c *connect.Connection, held []*heldTarget) error {
+	return u.decider.eachSink(u.decider.targets, func(c *connect.Connection, held []*heldTarget) error {
 		load := core.Load{Run: u.journal.Run, Holder: u.pipe.Owner, Connections: 1, Undo: map[string]core.UndoAction{}}
 		for _, h := range held {
-			if action := h.undoAction(); action != "" && !(h.seen.Blind && h.want.Target.HadRows) {
+			if action := h.undoAction(); action != "" && !(h.seen.ShapeUnknown && h.want.Target.HadRows) {
 				load.Targets, load.Undo[h.name()] = append(load.Targets, *h.want.Target), action
 			}
 		}
@@ -177,7 +177,7 @@ func (u *undoing) followedLogs() []plan.Log {
 
 func (u *undoing) plan(ctx context.Context) (UndoPlan, error) {
 	planned := UndoPlan{Run: u.journal.Run, Steps: []string{}}
-	for _, h := range u.steward.targets {
+	for _, h := range u.decider.targets {
 		if h.decision.Loses != "" {
 			planned.Loses = append(planned.Loses, h.decision.Loses)
 		}
@@ -208,9 +208,9 @@ func (u *undoing) plan(ctx context.Context) (UndoPlan, error) {
 
 func (u *undoing) carryOut(ctx context.Context, partly bool) error {
 	defer u.Progress.Start("undoing", "", 0).End()
-	err := u.steward.commit(ctx)
+	err := u.decider.commit(ctx)
 	if err == nil && u.journal.Plan.Follow {
-		err = u.letGo(ctx, u.journal)
+		err = u.releaseLogs(ctx, u.journal)
 	}
 	if err == nil {
 		err = u.eachLoad(func(c *connect.Connection, load core.Load) error {
@@ -224,7 +224,7 @@ func (u *undoing) carryOut(ctx context.Context, partly bool) error {
 		err = u.undoCarries(ctx)
 	}
 	if err == nil {
-		err = u.steward.update(ctx, func(h *heldTarget) targets.Record { return targets.Undone(h.record, h.decision, h.seen.Shape) })
+		err = u.decider.update(ctx, func(h *heldTarget) targets.Record { return targets.Undone(h.record, h.decision, h.seen.Shape) })
 	}
 	if err != nil {
 		return diag.Explain(err, diag.UndoRefused, diag.Position{}, "could not undo the run")

@@ -61,12 +61,12 @@ func (d *dirty) close() {
 
 // weightOf is the fraction of a commit that a record fills, together with the records that it is joined to.
 func weightOf(sources []plan.Source, joins []shape.JoinPlan) float64 {
-	driver := sources[0].Entity
-	bytes := float64(driver.RowBytes)
+	mainSource := sources[0].Entity
+	bytes := float64(mainSource.RowBytes)
 	for i, join := range joins {
 		joined, rows := sources[i+1].Entity, 1.0
-		if join.Many && driver.Rows > 0 {
-			rows = max(1, float64(joined.Rows)/float64(driver.Rows))
+		if join.Many && mainSource.Rows > 0 {
+			rows = max(1, float64(joined.Rows)/float64(mainSource.Rows))
 		}
 		bytes += rows * float64(joined.RowBytes)
 	}

@@ -147,7 +147,7 @@ func newFlow(index int, planned *plan.Flow, sink core.Sink) *flow {
 	fl := &flow{Flow: planned, index: index, sink: sink.(core.Receiver), derived: !planned.HoldsOthers()}
 	fl.weight = weightOf(fl.Sources, fl.Program.Joins())
 	if fl.byKey() {
-		fl.keyTypes, fl.valueTypes = core.TypesOf(plan.TypedKey(fl.Driver().Entity)), core.TypesOf(fl.KeySelections())
+		fl.keyTypes, fl.valueTypes = core.TypesOf(plan.TypedKey(fl.MainSource().Entity)), core.TypesOf(fl.KeySelections())
 	}
 	for i := range planned.Targets {
 		t := &target{TargetPlan: &planned.Targets[i], index: i}
@@ -163,7 +163,7 @@ func newFlow(index int, planned *plan.Flow, sink core.Sink) *flow {
 
 // derive says how a target's key is made from the main source's key. It returns nil unless it is a plain copy.
 func (fl *flow) derive(t *target) (from []derivation) {
-	fields := fl.Driver().Entity.Key
+	fields := fl.MainSource().Entity.Key
 	if !fl.byKey() || !t.keyed || len(t.Key) != len(fields) {
 		return nil
 	}
@@ -243,7 +243,7 @@ func (fl *flow) derivedKeys(t *target, records []pipeline.Key) []pipeline.Key {
 // keysNamed parses the names of records, as dead letters give them, back into keys. It leaves out a name that can't be
 // parsed. The keys lack the form that a plain copy writes, so they serve only for a lookup.
 func (fl *flow) keysNamed(names ...string) []pipeline.Key {
-	keys := pipeline.KeysNamed(fl.Driver().Entity, names)
+	keys := pipeline.KeysNamed(fl.MainSource().Entity, names)
 	if keys.Rows == 0 {
 		return nil
 	}

@@ -97,7 +97,7 @@ func (p *part) read(ctx context.Context, f *Follower) error {
 		p.shaped = append(p.shaped, shaped{result, keys, places})
 	}
 	return f.pipe.Each(ctx, 1, pipeline.ReadNeeds(p.Flow), func(ctx context.Context, _ int) error {
-		_, err := f.pipe.LookUp(ctx, *p.Driver(), pipeline.KeyedSelections(p.Flow), pipeline.Decode(records, p.keyTypes), func(batch core.Batch) error {
+		_, err := f.pipe.LookUp(ctx, *p.MainSource(), pipeline.KeyedSelections(p.Flow), pipeline.Decode(records, p.keyTypes), func(batch core.Batch) error {
 			found, keys := pipeline.SplitKeys(batch, firstOfKey, p.keyTypes)
 			ours, places := make([]pipeline.Key, 0, len(keys)), make([]int32, 0, len(keys))
 			return pipeline.Pick(found, func(row int) bool {

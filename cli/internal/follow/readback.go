@@ -144,7 +144,7 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 		if len(keys) == 0 {
 			continue
 		}
-		err := f.pipe.Each(ctx, 1, limits.One(p.Sink, limits.RowBytes(p.Driver().Entity)), func(ctx context.Context, _ int) error {
+		err := f.pipe.Each(ctx, 1, limits.One(p.Sink, limits.RowBytes(p.MainSource().Entity)), func(ctx context.Context, _ int) error {
 			return p.sink.ReadBackKeys(ctx, *t.TargetPlan, pipeline.Decode(keys, t.keyTypes), f.pipe.Limits(p.Sink), func(batch core.Batch) error {
 				hashes, given := digest.Rows(t.Columns, batch), digest.GivenOf(t.Columns, batch)
 				for _, fault := range batch.Faults {

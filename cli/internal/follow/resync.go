@@ -23,7 +23,7 @@ func (f *Follower) resync(ctx context.Context, pipe *pipeline.Pipeline, flows []
 		var records int64
 		for _, fl := range ofSink {
 			fl.closeTransformer()
-			records += fl.Driver().Entity.Rows
+			records += fl.MainSource().Entity.Rows
 		}
 		phase := pipe.Progress.Start("comparing and syncing", "records", records)
 		w := &watcher{Follower: f}

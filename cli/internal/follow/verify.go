@@ -148,7 +148,7 @@ func (f *Follower) compare(ctx context.Context, live *pipeline.Pipeline, flows [
 		return addKeys(records, []pipeline.Key{key}, fl.index)
 	}
 	for _, fl := range flows {
-		count += fl.Driver().Entity.Rows
+		count += fl.MainSource().Entity.Rows
 	}
 	phase := live.Progress.Start("verifying", "records", count)
 	defer phase.End()

@@ -151,7 +151,7 @@ func (j *Journal) SaveFollowing(ctx context.Context, retrier limits.Retrier, sta
 // SetPosition returns positions with one set. A position may quote a key, so it is sealed if a flow may mask one.
 func (j *Journal) SetPosition(positions map[string]core.Position, connection string, position core.Position) map[string]core.Position {
 	masksKey := func(flow *plan.Flow) bool {
-		return flow.MasksAny(flow.Driver().Entity.Key) || flow.Masks && len(flow.Sources) > 1
+		return flow.MasksAny(flow.MainSource().Entity.Key) || flow.Masks && len(flow.Sources) > 1
 	}
 	if j.Seals() && slices.ContainsFunc(j.Plan.Flows, masksKey) {
 		position = j.sealJSON(position)

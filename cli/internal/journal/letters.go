@@ -24,7 +24,7 @@ func (j *Journal) Withhold(flow *plan.Flow, summary core.WriteSummary) (core.Wri
 		return summary, nil
 	}
 	summary.Rejections = slices.Clone(summary.Rejections)
-	file, masksKey := rand.Text(), flow.MasksAny(flow.Driver().Entity.Key)
+	file, masksKey := rand.Text(), flow.MasksAny(flow.MainSource().Entity.Key)
 	var records []json.RawMessage
 	for i := range summary.Rejections {
 		letter := &summary.Rejections[i]

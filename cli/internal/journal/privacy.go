@@ -40,7 +40,7 @@ func (j *Journal) Unseal(privacy Privacy) {
 	})
 	j.Plan.Warnings, j.Plan.Unread = opened.Warnings, opened.Unread
 	for i, flow := range j.Plan.Flows {
-		flow.Driver().Entity.Filters = opened.Flows[i].Driver().Entity.Filters
+		flow.MainSource().Entity.Filters = opened.Flows[i].MainSource().Entity.Filters
 	}
 }
 
@@ -129,7 +129,7 @@ func (j *Journal) AddPartitions(ctx context.Context, flows ...core.NewPartitions
 		for i, part := range parts {
 			fields := part.Fields
 			if fields == nil && part.Retries == nil { // a retry's bounds are stored ones, which may be of any field
-				fields = flow.Driver().Entity.Key
+				fields = flow.MainSource().Entity.Key
 			}
 			if j.Privacy.Exposed && len(part.Bounds) > 0 && flow.MasksAny(fields) {
 				parts[i].Bounds = j.sealJSON(part.Bounds)

@@ -15,11 +15,11 @@ import (
 
 const firstWait = 100 * time.Millisecond
 
-// Unsettled is the error of a partition that can't be done until a person acts, as when an API's send is unknown.
+// NeedsPerson is the error of a partition that can't be done until a person acts, as when an API's send is unknown.
 // The flow's other partitions go on.
-type Unsettled struct{ diag.List }
+type NeedsPerson struct{ diag.List }
 
-func (u Unsettled) Unwrap() error { return u.List }
+func (u NeedsPerson) Unwrap() error { return u.List }
 
 // Transient reports whether what gave an error is worth repeating.
 func Transient(err error) bool {

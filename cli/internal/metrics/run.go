@@ -113,7 +113,7 @@ func (w *watch) collectLoad(out output) (loaded bool) {
 		sum.Written += account.Written
 		sum.Filtered += account.Filtered
 		sum.Rejected += account.RejectedByLoad()
-		estimate, deadLetters, loaded = estimate+flow.Driver().Entity.Rows, deadLetters+account.Rejected, loaded && account.Complete()
+		estimate, deadLetters, loaded = estimate+flow.MainSource().Entity.Rows, deadLetters+account.Rejected, loaded && account.Complete()
 		for _, partition := range account.Partitions {
 			partitions[partition.Status]++
 			repeats += int64(max(len(partition.Attempts)-1, 0))

@@ -148,9 +148,9 @@ func (p *Pipeline) reserveIn(ctx context.Context, target plan.IDTarget, batch st
 	return reservation, nil
 }
 
-// PassIDs moves the sequences of a map's targets past every id that the map has given or that the targets hold.
+// AdvanceSequences moves the sequences of a map's targets past every id that the map has given or that the targets hold.
 // It reports whether a sequence was still below the map's last id. No partition may be under way.
-func (p *Pipeline) PassIDs(ctx context.Context, m *plan.IDMap) (moved bool, err error) {
+func (p *Pipeline) AdvanceSequences(ctx context.Context, m *plan.IDMap) (moved bool, err error) {
 	last, err := p.Connections.Store.LastID(ctx, m.Stored)
 	for i := 0; i < len(m.Targets) && err == nil; i++ {
 		if reserver, ok := p.Connections.Get(m.Targets[i].Sink).Sink.(core.IDReserver); ok {

@@ -76,7 +76,7 @@ func CutKey(data []byte) Key {
 	return Key{string(id), string(values)}
 }
 
-// KeyedSelections is what a flow reads, followed by the driver's key.
+// KeyedSelections is what a flow reads, followed by the main source's key.
 func KeyedSelections(flow *plan.Flow) []core.Selection {
 	return slices.Concat(flow.Program.Selections(), flow.KeySelections())
 }

@@ -20,7 +20,7 @@ const keysPerLookup = 5000
 // lookUpNames reads records of a flow's main source by name, and returns the snapshot that it read in. A name is a key as JSON, as
 // [record.Key] gives it. It may give other records too, and misses those whose names can't be turned back into keys.
 func (p *Pipeline) lookUpNames(ctx context.Context, flow *plan.Flow, names []string, consume limits.Emit) (snapshot string, err error) {
-	return p.LookUp(ctx, *flow.Driver(), flow.Program.Selections(), KeysNamed(flow.Driver().Entity, names), consume)
+	return p.LookUp(ctx, *flow.MainSource(), flow.Program.Selections(), KeysNamed(flow.MainSource().Entity, names), consume)
 }
 
 // LookUp reads the records with some keys, of an entity that [plan.CanLookUp], and returns the snapshot that it read in. It may give others too.

@@ -25,12 +25,12 @@ func (p *Pipeline) FindRecords(ctx context.Context, flow *plan.Flow, names []str
 		}
 		return nil
 	}
-	if plan.CanLookUp(p.Connections, *flow.Driver()) {
+	if plan.CanLookUp(p.Connections, *flow.MainSource()) {
 		if _, err := p.lookUpNames(ctx, flow, names, visit); err != nil || wanted.Empty() {
 			return err
 		}
 	}
-	driver := flow.Driver()
-	request := core.ReadRequest{Entity: driver.Entity, Selections: flow.Program.Selections()}
-	return p.scan(ctx, flow, driver.Connection, ReadNeeds(flow), request, func(_ context.Context, batch core.Batch) error { return visit(batch) })
+	mainSource := flow.MainSource()
+	request := core.ReadRequest{Entity: mainSource.Entity, Selections: flow.Program.Selections()}
+	return p.scan(ctx, flow, mainSource.Connection, ReadNeeds(flow), request, func(_ context.Context, batch core.Batch) error { return visit(batch) })
 }

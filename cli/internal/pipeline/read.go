@@ -113,7 +113,7 @@ func (p *Pipeline) Shape(ctx context.Context, flow *plan.Flow, transformer *shap
 
 // ReadNeeds is what reading and shaping some of a flow's records holds.
 func ReadNeeds(flow *plan.Flow) limits.Needs {
-	return limits.Needs{Connections: flow.Reads(), RowBytes: limits.RowBytes(flow.Driver().Entity)}
+	return limits.Needs{Connections: flow.Reads(), RowBytes: limits.RowBytes(flow.MainSource().Entity)}
 }
 
 // Open stages a flow's joins, settles its rows if it has policies, and returns its transformer, whose id_for asks ids.
@@ -135,7 +135,7 @@ func (p *Pipeline) env(whole *plan.Plan, flow *plan.Flow, ids IDs) shape.Env {
 	return shape.Env{
 		Dir:    p.Scratch,
 		Memory: p.SortMemory(min(len(whole.Flows), p.Connections.Workers)),
-		Limits: p.Limits(flow.Driver().Connection),
+		Limits: p.Limits(flow.MainSource().Connection),
 		Scan: func(ctx context.Context, connection string, entity core.Entity, selections []core.Selection, emit limits.Emit) error {
 			phase := p.Progress.Start("staging "+entity.Name, "rows", entity.Rows)
 			defer phase.End()
@@ -150,7 +150,7 @@ func (p *Pipeline) env(whole *plan.Plan, flow *plan.Flow, ids IDs) shape.Env {
 			return p.fromSource(ctx, connection, &request.ReadRequest, emit, func(emit limits.Emit) error { return source.Lookup(ctx, request, emit) })
 		},
 		ReadFile: func(ctx context.Context, request core.FileRequest) ([]byte, error) {
-			source, _ := p.Connections.Get(flow.Driver().Connection).Source.(core.FileReader) // or the plan would be refused
+			source, _ := p.Connections.Get(flow.MainSource().Connection).Source.(core.FileReader) // or the plan would be refused
 			return source.ReadFile(ctx, request)
 		},
 		IDs: ids, NotesJoins: p.InRounds,
@@ -180,7 +180,7 @@ func (p *Pipeline) readBack(ctx context.Context, flow *plan.Flow, target int, lo
 		return nil
 	}
 	var parts []core.Partition
-	goal := p.Goal(flow.Config, flow.Driver().Entity)
+	goal := p.Goal(flow.Config, flow.MainSource().Entity)
 	goal.Passing, goal.Loose = true, loose
 	err := p.Ask(ctx, flow.Sink, "partitioning "+planned.Spec.Name, func(ctx context.Context) (err error) {
 		parts, err = sink.PartitionTarget(ctx, planned, goal)
@@ -189,7 +189,7 @@ func (p *Pipeline) readBack(ctx context.Context, flow *plan.Flow, target int, lo
 	if err != nil {
 		return err
 	}
-	return p.Each(ctx, len(parts), limits.One(flow.Sink, limits.RowBytes(flow.Driver().Entity)), func(ctx context.Context, i int) error {
+	return p.Each(ctx, len(parts), limits.One(flow.Sink, limits.RowBytes(flow.MainSource().Entity)), func(ctx context.Context, i int) error {
 		return task(ctx, func(consume limits.Emit) error {
 			return p.Stream(ctx, func(ctx context.Context, emit limits.Emit) error {
 				return sink.ReadBack(ctx, planned, parts[i], p.Limits(flow.Sink), emit)

@@ -127,7 +127,7 @@ func (p *Pipeline) readReferred(ctx context.Context, whole *plan.Plan, flow *pla
 		if !p.rehearsing || writer.Flow.Tie == flow.Tie {
 			break
 		}
-		kept = writer.Flow.SharesTargets() && target.HadRows
+		kept = writer.Flow.MayHoldOthers() && target.HadRows
 		transformer, err := p.Open(ctx, whole, writer.Flow, ids)
 		if err != nil {
 			return err
@@ -184,7 +184,7 @@ func (p *Pipeline) trace(ctx context.Context, whole *plan.Plan, flow *plan.Flow,
 		return err
 	}
 	defer transformer.Close()
-	phase := p.Progress.Start(doing+" "+flow.Name, "records", flow.Driver().Entity.Rows)
+	phase := p.Progress.Start(doing+" "+flow.Name, "records", flow.MainSource().Entity.Rows)
 	defer phase.End()
 	return p.Shape(ctx, flow, transformer, func(result *shape.Result) error {
 		phase.Add(int64(result.Source.Rows))

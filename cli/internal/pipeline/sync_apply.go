@@ -67,7 +67,7 @@ func (s *Sync) fetch(ctx context.Context, d *difference) (*spill.Table, error) {
 		f := &fetcher{syncedFlow: flow, wanted: d.wanted, puts: puts, left: map[string]map[wantedRow]int{}}
 		f.takesNewer = s.TakesNewer && !slices.ContainsFunc(flow.targets, func(t *syncedTarget) bool { return !t.keyed })
 		scanNames := f.isWanted
-		if plan.CanLookUp(s.Connections, *flow.Driver()) && wanted*lookupShare <= flow.summary.Read {
+		if plan.CanLookUp(s.Connections, *flow.MainSource()) && wanted*lookupShare <= flow.summary.Read {
 			missed, err := s.fetchByKey(ctx, f)
 			if err != nil {
 				return nil, err
@@ -142,7 +142,7 @@ func (f *fetcher) shape(ctx context.Context, batch core.Batch, picked func(name 
 func (f *fetcher) keep(result *shape.Result) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.Driver().Entity.KeyUnique {
+	if f.MainSource().Entity.KeyUnique {
 		clear(f.left)
 	}
 	left := make([]map[wantedRow]int, result.Source.Rows)

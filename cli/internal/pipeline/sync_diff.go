@@ -136,7 +136,7 @@ func (s *Sync) shapeAll(ctx context.Context, flow *syncedFlow, consume func(*sha
 	if s.Watcher == nil || flow.Coverage.Level != core.ByKey {
 		return s.Shape(ctx, flow.Flow, flow.transformer, func(result *shape.Result) error { return consume(result, nil) })
 	}
-	first, types := len(flow.Program.Selections()), core.TypesOf(plan.TypedKey(flow.Driver().Entity))
+	first, types := len(flow.Program.Selections()), core.TypesOf(plan.TypedKey(flow.MainSource().Entity))
 	return s.Scan(ctx, flow.Flow, 0, KeyedSelections(flow.Flow), func(ctx context.Context, batch core.Batch) error {
 		records, keys := SplitKeys(batch, first, types)
 		return ShapeKeyed(ctx, flow.transformer, records, keys, consume)

@@ -67,8 +67,8 @@ func (l *Loader) newWriter(txn core.SinkTxn, partition core.PartitionState, care
 }
 
 func (w *writer) stream(ctx context.Context) (err error) {
-	driver := w.flow.Driver()
-	request := core.ReadRequest{Entity: driver.Entity, Partition: w.partition.Plan.Partition, Selections: w.flow.Program.Selections()}
+	mainSource := w.flow.MainSource()
+	request := core.ReadRequest{Entity: mainSource.Entity, Partition: w.partition.Plan.Partition, Selections: w.flow.Program.Selections()}
 	shapeAndWrite := func(batch core.Batch) error {
 		return w.transformer.Apply(ctx, batch, func(result *shape.Result) error { return w.write(ctx, result) })
 	}
@@ -82,7 +82,7 @@ func (w *writer) stream(ctx context.Context) (err error) {
 		}
 		return w.streamDeadLetters(ctx, request, letters, shapeAndWrite)
 	}
-	w.summary.Snapshot, err = w.pipe.Read(ctx, driver.Connection, request, shapeAndWrite)
+	w.summary.Snapshot, err = w.pipe.Read(ctx, mainSource.Connection, request, shapeAndWrite)
 	if request.Partition.ByPlace && errors.Is(err, core.ErrMoved) {
 		w.summary.Moved, err = true, nil
 	}
@@ -103,12 +103,12 @@ func (w *writer) streamDeadLetters(ctx context.Context, request core.ReadRequest
 		names[i] = letter.Key
 	}
 	pickWanted := func(batch core.Batch) error { return pick(w.flow, batch, wanted.Take, consume) }
-	if plan.CanLookUp(w.pipe.Connections, *w.flow.Driver()) {
+	if plan.CanLookUp(w.pipe.Connections, *w.flow.MainSource()) {
 		w.summary.Snapshot, err = w.pipe.lookUpNames(ctx, w.flow, names, pickWanted)
 	}
 	// Only reading the whole partition proves that a record is gone.
 	if err == nil && !wanted.Empty() {
-		w.summary.Snapshot, err = w.pipe.Read(ctx, w.flow.Driver().Connection, request, pickWanted)
+		w.summary.Snapshot, err = w.pipe.Read(ctx, w.flow.MainSource().Connection, request, pickWanted)
 	}
 	// A key that is gone was deleted. With no key, a record that changed can't be found again,
 	// and must stay a dead letter.

@@ -28,7 +28,7 @@ func (p *planner) planReadingBack(flow *Flow) {
 	for i := 0; i < len(flow.Links) && !p.options.ReadOnly; i++ {
 		link := &flow.Links[i]
 		writer, to := p.Writer(flow.Sink, link.To), p.written(flow.Sink, link.To)
-		if writer == nil || flow.LeadsToOwnParent(*link) || writer.Tie == flow.Tie && !(writer.SharesTargets() && to.HadRows) {
+		if writer == nil || flow.LeadsToOwnParent(*link) || writer.Tie == flow.Tie && !(writer.MayHoldOthers() && to.HadRows) {
 			continue
 		}
 		link.Outside = to

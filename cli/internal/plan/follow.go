@@ -73,12 +73,12 @@ func TypedKey(entity core.Entity) (selections []core.Selection) {
 
 // KeySelections selects the main source's key twice: in the form that a lookup takes, and then in the one that a copy keeps.
 func (f *Flow) KeySelections() []core.Selection {
-	return slices.Concat(TypedKey(f.Driver().Entity), f.Program.KeySelections())
+	return slices.Concat(TypedKey(f.MainSource().Entity), f.Program.KeySelections())
 }
 
 // HoldsOthers reports whether a target keeps rows that were there before the run.
 func (f *Flow) HoldsOthers() bool {
-	return f.SharesTargets() && slices.ContainsFunc(f.Targets, func(target core.TargetPlan) bool { return target.HadRows })
+	return f.MayHoldOthers() && slices.ContainsFunc(f.Targets, func(target core.TargetPlan) bool { return target.HadRows })
 }
 
 // LoadedByRound reports whether, in a followed run, the flow's targets are filled by the first round and not a partition at a time.
@@ -226,7 +226,7 @@ func (p *Plan) SourcesNow(ctx context.Context, connections *connect.Set) (map[st
 		for _, flow := range p.Flows {
 			// Documents have no sequences, and inferring their types again would take long. A carry sets its own.
 			carried := !slices.ContainsFunc(flow.Targets, func(target core.TargetPlan) bool { return !target.Spec.Carried })
-			if driver := flow.Driver(); driver.Connection == c.Name && !driver.Entity.Schemaless && !carried {
+			if mainSource := flow.MainSource(); mainSource.Connection == c.Name && !mainSource.Entity.Schemaless && !carried {
 				flows, requests = append(flows, flow), append(requests, shape.Needs(flow.Config)[0])
 			}
 		}

@@ -70,7 +70,7 @@ func (f *Flow) noteInspected(records []targets.Record, seen []targets.Seen, mayL
 	for i, record := range records {
 		f.Planned = append(f.Planned, targets.Planned{Shape: seen[i].Shape, Run: record.Run})
 	}
-	if mayLoad && f.Mode == core.ModeSync && !slices.ContainsFunc(seen, func(s targets.Seen) bool { return s.Blind || s.Rows > 0 }) {
+	if mayLoad && f.Mode == core.ModeSync && !slices.ContainsFunc(seen, func(s targets.Seen) bool { return s.ShapeUnknown || s.Rows > 0 }) {
 		f.Mode, f.Asked = core.ModeInsert, f.AskedMode()
 	}
 }

@@ -33,8 +33,8 @@ func (p *Plan) Rewritten(rewrite func(string) string) *Plan {
 	for _, flow := range p.Flows {
 		flow := *flow
 		flow.Sources = slices.Clone(flow.Sources)
-		if driver := &flow.Driver().Entity; flow.Masks {
-			driver.Filters = rewriteFilters(driver.Filters, rewrite)
+		if mainSource := &flow.MainSource().Entity; flow.Masks {
+			mainSource.Filters = rewriteFilters(mainSource.Filters, rewrite)
 		}
 		rewritten.Flows = append(rewritten.Flows, &flow)
 	}

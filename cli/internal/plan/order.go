@@ -43,7 +43,7 @@ func (p *planner) order(context.Context) {
 	})
 	// The largest go first, so that none is left to run alone at the end.
 	slices.SortStableFunc(p.Flows, func(a, b *Flow) int {
-		x, y := a.Driver().Entity, b.Driver().Entity
+		x, y := a.MainSource().Entity, b.MainSource().Entity
 		return cmp.Compare(y.Rows*y.RowBytes, x.Rows*x.RowBytes)
 	})
 	p.sortFlows()

@@ -202,7 +202,7 @@ func (p *planner) pickFlows(context.Context) {
 	}
 	for i := 0; i < len(p.Flows) && p.options.Again != nil; i++ {
 		// The rows that an upsert has now are its own, unless it began among others.
-		if flow, was := p.Flows[i], p.options.Again.Flow(p.Flows[i].Name); was != nil && !was.HoldsOthers() || !flow.SharesTargets() {
+		if flow, was := p.Flows[i], p.options.Again.Flow(p.Flows[i].Name); was != nil && !was.HoldsOthers() || !flow.MayHoldOthers() {
 			flow.Mode, flow.Asked = core.ModeSync, flow.Mode
 		}
 	}
@@ -266,8 +266,8 @@ func TargetsOf(flows []*Flow) []core.TargetPlan {
 	return targets
 }
 
-// Driver is the entity that gets partitioned.
-func (f *Flow) Driver() *Source { return &f.Sources[0] }
+// MainSource is the first entity in `from`, which gets partitioned. The others are joined to it.
+func (f *Flow) MainSource() *Source { return &f.Sources[0] }
 
 // Entities returns the entity of each source.
 func (f *Flow) Entities() []core.Entity {
@@ -287,9 +287,9 @@ func (f *Flow) Reads() map[string]int {
 		}
 	}
 	if f.Program.ReadsFiles() {
-		held[f.Driver().Connection] = 1
+		held[f.MainSource().Connection] = 1
 	}
-	held[f.Driver().Connection]++
+	held[f.MainSource().Connection]++
 	return held
 }
 
@@ -300,8 +300,8 @@ func (f *Flow) Holds() map[string]int {
 	return held
 }
 
-// SharesTargets reports whether the flow's targets may hold other rows than those that it gives.
-func (f *Flow) SharesTargets() bool { return f.Mode == core.ModeAppend || f.Mode == core.ModeUpsert }
+// MayHoldOthers reports whether the flow's targets may hold other rows than those that it gives.
+func (f *Flow) MayHoldOthers() bool { return f.Mode == core.ModeAppend || f.Mode == core.ModeUpsert }
 
 // AskedMode is the mode that the config, or --mode, gives the flow.
 func (f *Flow) AskedMode() core.Mode { return cmp.Or(f.Asked, f.Mode) }

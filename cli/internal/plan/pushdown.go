@@ -17,17 +17,17 @@ func (p *planner) pushDown(ctx context.Context) {
 	p.eachConnection(func(c *connect.Connection) diag.List {
 		source, ok := c.Source.(core.Narrower)
 		for _, flow := range p.Flows {
-			driver, filters := flow.Driver(), leadingFilters(flow.Mapping.Conditions())
-			if !ok || p.Follow || !flow.Config.PushDown || driver.Connection != c.Name || driver.WrittenBy != "" || len(filters) == 0 {
+			mainSource, filters := flow.MainSource(), leadingFilters(flow.Mapping.Conditions())
+			if !ok || p.Follow || !flow.Config.PushDown || mainSource.Connection != c.Name || mainSource.WrittenBy != "" || len(filters) == 0 {
 				continue
 			}
-			narrowed, err := source.Narrow(ctx, driver.Entity, filters)
+			narrowed, err := source.Narrow(ctx, mainSource.Entity, filters)
 			if err != nil {
 				return explain(c, err, diag.SourceRefused, func(core.Problem) diag.Position { return flow.Config.From[0].At })
 			}
 			// To the compiler, no rows would mean that the fields are unknown.
-			narrowed.Rows = max(narrowed.Rows, min(driver.Entity.Rows, 1))
-			driver.Entity, driver.Unfiltered = narrowed, driver.Entity.Rows
+			narrowed.Rows = max(narrowed.Rows, min(mainSource.Entity.Rows, 1))
+			mainSource.Entity, mainSource.Unfiltered = narrowed, mainSource.Entity.Rows
 		}
 		return nil
 	})
@@ -51,7 +51,7 @@ func isFilterOf(condition shape.Condition, filter core.Filter) bool {
 // the other records are not read, and those that only ferry does.
 func (f *Flow) Where() (pushed, kept []string) {
 	for _, condition := range f.Mapping.Conditions() {
-		if slices.ContainsFunc(f.Driver().Entity.Filters, func(filter core.Filter) bool { return isFilterOf(condition, filter) }) {
+		if slices.ContainsFunc(f.MainSource().Entity.Filters, func(filter core.Filter) bool { return isFilterOf(condition, filter) }) {
 			pushed = append(pushed, condition.Text)
 		} else {
 			kept = append(kept, condition.Text)
@@ -63,8 +63,8 @@ func (f *Flow) Where() (pushed, kept []string) {
 // LeftOut estimates how many records the flow's source left out, given that so many were read.
 // It is nil if the source applied no filter, or the plan is of format 1.
 func (f *Flow) LeftOut(read int64) *int64 {
-	if driver := f.Driver(); len(driver.Entity.Filters) > 0 && driver.Unfiltered > 0 {
-		return new(max(driver.Unfiltered-read, 0))
+	if mainSource := f.MainSource(); len(mainSource.Entity.Filters) > 0 && mainSource.Unfiltered > 0 {
+		return new(max(mainSource.Unfiltered-read, 0))
 	}
 	return nil
 }
@@ -73,11 +73,11 @@ func (f *Flow) LeftOut(read int64) *int64 {
 func (r *restorer) matchFilters(context.Context) {
 	for _, flow := range r.Flows {
 		// The stored values may be sealed with another secret, and the same config gives the same ones.
-		if pushed, leading := flow.Driver().Entity.Filters, leadingFilters(flow.Mapping.Conditions()); flow.Masks && !r.changed &&
+		if pushed, leading := flow.MainSource().Entity.Filters, leadingFilters(flow.Mapping.Conditions()); flow.Masks && !r.changed &&
 			slices.EqualFunc(rewriteFilters(pushed, blank), rewriteFilters(leading[:min(len(pushed), len(leading))], blank), func(a, b core.Filter) bool { return reflect.DeepEqual(a, b) }) {
 			copy(pushed, leading)
 		}
-		if slices.ContainsFunc(flow.Driver().Entity.Filters, func(filter core.Filter) bool {
+		if slices.ContainsFunc(flow.MainSource().Entity.Filters, func(filter core.Filter) bool {
 			return !slices.ContainsFunc(flow.Mapping.Conditions(), func(condition shape.Condition) bool { return isFilterOf(condition, filter) })
 		}) {
 			r.problems.Add(diag.New(diag.ConfigChanged, flow.Config.Name.At,

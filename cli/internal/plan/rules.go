@@ -74,7 +74,7 @@ func acceptLoss(entries ...string) string {
 // a rule belongs to the targets that have its fields. If none has, it is lost once, with the first.
 func lostRules(flow *Flow) [][]core.Rule {
 	lost := make([][]core.Rule, len(flow.Targets))
-	for _, rule := range flow.Driver().Entity.Rules {
+	for _, rule := range flow.MainSource().Entity.Rules {
 		placed := false
 		for i := range flow.Targets {
 			switch target := &flow.Targets[i]; {
@@ -114,8 +114,8 @@ func hasFields(spec *core.TargetSpec, fields []string) bool {
 // isPlainCopy reports whether ferry creates the target with every column of its source unchanged, in the same kind of system.
 func (p *planner) isPlainCopy(flow *Flow, target *core.TargetPlan) bool {
 	spec := &target.Spec
-	if target.Exists || spec.Source == nil || flow.Driver().WrittenBy != "" ||
-		p.connections.Get(flow.Driver().Connection).Manifest.Type != p.connections.Get(flow.Sink).Manifest.Type {
+	if target.Exists || spec.Source == nil || flow.MainSource().WrittenBy != "" ||
+		p.connections.Get(flow.MainSource().Connection).Manifest.Type != p.connections.Get(flow.Sink).Manifest.Type {
 		return false
 	}
 	return target.Whole || !spec.Source.Schemaless && !slices.ContainsFunc(spec.Source.Fields, func(field core.Field) bool {

@@ -160,7 +160,7 @@ func (p *planner) disagreement(a, b core.TargetSpec) *diag.Diagnostic {
 
 // storedAs names the type in which a sink would keep a column. A sink of documents keeps its own system's types, such as ObjectIds.
 func (p *planner) storedAs(flow *Flow, column core.ColumnSpec) string {
-	own := flow.Driver().Entity.Schemaless && p.connections.Get(flow.Driver().Connection).Manifest.Type == p.connections.Get(flow.Sink).Manifest.Type
+	own := flow.MainSource().Entity.Schemaless && p.connections.Get(flow.MainSource().Connection).Manifest.Type == p.connections.Get(flow.Sink).Manifest.Type
 	switch {
 	case own && column.DocumentType != nil:
 		return column.DocumentType.String()

@@ -148,7 +148,7 @@ func (p *planner) expectWritten(flow *Flow) bool {
 			return false
 		}
 		spec := writer.Mapping.Targets()[slices.Index(writer.Addresses, source.Address)]
-		source.Entity = core.Entity{Name: source.Entity.Name, Key: spec.Key, Rows: writer.Driver().Entity.Rows, Rules: expectedRules(writer, spec)}
+		source.Entity = core.Entity{Name: source.Entity.Name, Key: spec.Key, Rows: writer.MainSource().Entity.Rows, Rules: expectedRules(writer, spec)}
 		for _, column := range spec.Columns {
 			t := column.Type
 			if t.Kind == core.KindStruct || t.Kind == core.KindArray && t.Elem.Kind == core.KindStruct {

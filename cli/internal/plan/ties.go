@@ -115,14 +115,14 @@ func (p *planner) waitForTies(flow *Flow) {
 // checkTied refuses a flow whose rows could not be settled before the load, or mended after it.
 func (p *planner) checkTied(flow *Flow) {
 	const why = "flow `%s` is tied to other records by `references`, `on_orphan`, `dedupe` or a shared target, "
-	sink, driver := p.connections.Get(flow.Sink), flow.Driver().Entity
+	sink, mainSource := p.connections.Get(flow.Sink), flow.MainSource().Entity
 	_, changes := sink.Sink.(core.Changer)
 	switch {
 	case len(p.ChangedFor(flow)) > 0 && !p.options.ReadOnly, flow.FedBy() != "":
 		p.refusePolicy(flow.Config.Name.At, "run the flow that writes it first, and then the others, with --flow", why+"so it can't read what the run has yet to write", flow.Name)
-	case len(driver.Key) == 0 && flow.picksWinners():
+	case len(mainSource.Key) == 0 && flow.picksWinners():
 		p.refusePolicy(flow.Config.From[0].At, "read a source that has a key: a table with a primary key, or a collection or view whose `_id` does not repeat",
-			"`%s` has no unique key, which flow `%s` needs to choose among records that give the same row", driver.Name, flow.Name)
+			"`%s` has no unique key, which flow `%s` needs to choose among records that give the same row", mainSource.Name, flow.Name)
 	case p.options.ReadOnly:
 	case !changes:
 		p.refusePolicy(flow.Config.Sink.At, "filter the rows with `where:` and joins instead", why+"which the %s connector can't honour", flow.Name, sink.Manifest.Type)

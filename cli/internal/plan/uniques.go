@@ -18,7 +18,7 @@ type Unique struct {
 func (f *Flow) findUniques() {
 	// A comparison plans with a mode of its own, so the config's mode is checked too.
 	amongOthers := f.HoldsOthers() && (f.Config.Mode == core.ModeAppend || f.Config.Mode == core.ModeUpsert)
-	if amongOthers || len(f.Driver().Entity.Key) == 0 {
+	if amongOthers || len(f.MainSource().Entity.Key) == 0 {
 		return
 	}
 	for t, target := range f.Targets {

@@ -62,11 +62,11 @@ type PlannedColumn struct {
 func Planned(p *plan.Plan) []PlannedFlow {
 	flows := make([]PlannedFlow, len(p.Flows))
 	for i, flow := range p.Flows {
-		driver := flow.Driver()
+		mainSource := flow.MainSource()
 		flows[i] = PlannedFlow{
-			Name: flow.Name, From: driver.Connection + "." + driver.Entity.Name, EstimatedRows: driver.Entity.Rows,
+			Name: flow.Name, From: mainSource.Connection + "." + mainSource.Entity.Name, EstimatedRows: mainSource.Entity.Rows,
 			Sink: flow.Sink, Mode: flow.AskedMode(), Strategy: flow.Strategy, Fallback: flow.Fallback, After: flow.After,
-			Mixed: mixedFields("", driver.Entity.Fields),
+			Mixed: mixedFields("", mainSource.Entity.Fields),
 		}
 		if p.Follow {
 			flows[i].Following = plannedFollowing(flow)

@@ -200,7 +200,7 @@ func describe(planned *plan.Flow, account *journal.Account) Flow {
 	flow := Flow{
 		Name: planned.Name, Sink: planned.Sink, Mode: planned.AskedMode(), Strategy: planned.Strategy, Fallback: planned.Fallback, After: planned.After,
 		Counts:     Counts{Read: account.Read, Written: account.Written, Filtered: account.Filtered, Rejected: account.Rejected},
-		PushedDown: len(planned.Driver().Entity.Filters) > 0,
+		PushedDown: len(planned.MainSource().Entity.Filters) > 0,
 		Snapshots:  account.Snapshots, Adjusted: account.Adjusted, Done: account.Done, Partitions: make([]Partition, len(account.Partitions)),
 	}
 	if account.Complete() {

@@ -22,7 +22,7 @@ type sourceKeys struct {
 
 // add sorts in the keys of a result's records. A filtered record gets no verdict, so its key may repeat.
 func (k sourceKeys) add(result *shape.Result, rejected []int32) error {
-	if entity := &k.flow.Driver().Entity; entity.KeyUnique || len(entity.Key) == 0 {
+	if entity := &k.flow.MainSource().Entity; entity.KeyUnique || len(entity.Key) == 0 {
 		return nil
 	}
 	filtered := make([]bool, result.Source.Rows)
@@ -52,7 +52,7 @@ func (k sourceKeys) refuseRepeats(ctx context.Context) error {
 			return nil
 		}
 		return diag.List{diag.New(diag.StepFailed, k.flow.Config.From[0].At,
-			"two records of `%s` have the key %s, so `references` and `dedupe` can't tell them apart in flow `%s`", k.flow.Driver().Entity.Name, name, k.flow.Name).
+			"two records of `%s` have the key %s, so `references` and `dedupe` can't tell them apart in flow `%s`", k.flow.MainSource().Entity.Name, name, k.flow.Name).
 			WithHelp("delete one of them, give it another key, or leave it out with `where:`")}
 	})
 }

@@ -52,10 +52,10 @@ type Planned struct {
 
 // Seen is what a sink says of a target now.
 type Seen struct {
-	// Blind means that the sink is not a [core.Keeper], so the target's shape and row counts are unknown here. Such a sink compares
+	// ShapeUnknown means that the sink is not a [core.Keeper], so the target's shape and row counts are unknown here. Such a sink compares
 	// them with the plan itself, in Prepare.
-	Blind bool
-	Shape core.TargetShape
+	ShapeUnknown bool
+	Shape        core.TargetShape
 	// Rows and Staged count the rows of the target and of its staging table, if Counted. Counting stops at the number that the run has
 	// committed, or at 1 if that is more.
 	Counted      bool
@@ -135,17 +135,19 @@ func (c situation) name() string    { return c.want.Target.Spec.Name }
 func (c situation) mode() core.Mode { return c.want.Target.Spec.Mode }
 
 // predatesRecords reports whether the run began before the state store kept records for its sink.
-func (c situation) predatesRecords() bool { return c.seen.Blind && c.record.Turn == 0 && c.want.Begun }
+func (c situation) predatesRecords() bool {
+	return c.seen.ShapeUnknown && c.record.Turn == 0 && c.want.Begun
+}
 
 func (c situation) hasRows() bool {
-	if c.seen.Blind {
+	if c.seen.ShapeUnknown {
 		return c.want.Target.HadRows || c.want.Begun
 	}
 	return c.seen.Rows > 0
 }
 
 // sameTable reports whether the record may be about the target that is there now.
-func (c situation) sameTable() bool { return c.seen.Blind || c.record.describes(c.seen.Shape) }
+func (c situation) sameTable() bool { return c.seen.ShapeUnknown || c.record.describes(c.seen.Shape) }
 
 const newRun = "start a new run"
 
@@ -217,7 +219,7 @@ func (c situation) asPlanned() (Decision, bool) {
 	case c.want.Command == Plan:
 	case planned != nil && !slices.Contains([]string{planned.Run, c.want.Run, ""}, c.record.Run):
 		return refuse(code, "let that run finish, or "+newRun, "run %s has taken `%s` since this one was planned", c.record.Run, c.name()), false
-	case c.seen.Blind:
+	case c.seen.ShapeUnknown:
 	case !justCreated && (planned == nil && exists != target.Exists || planned != nil && planned.Shape.Identity != c.seen.Shape.Identity):
 		return refuse(code, newRun, "`%s` was created, dropped or made anew since this run was planned", c.name()), false
 	case !justCreated && planned != nil && !c.seen.Shape.Holds(planned.Shape):
@@ -261,7 +263,7 @@ func (c situation) resume() Decision {
 	switch {
 	case c.record.Progress == Undoing:
 		return refuse(diag.RunUndone, c.record.WayOn(c.want.Binary), "an undo of this run has begun on `%s`", c.name())
-	case c.record.Holder != c.want.Holder && !c.seen.Blind:
+	case c.record.Holder != c.want.Holder && !c.seen.ShapeUnknown:
 		return c.shutOut() // first, since a frozen holder's locks would keep us from counting
 	case !c.seen.Counted:
 		return Decision{Ask: Counts}
@@ -292,7 +294,7 @@ func (c situation) asLeft() (Decision, bool) {
 		rows = c.seen.Staged
 	}
 	switch code := c.drifted(); {
-	case c.seen.Blind:
+	case c.seen.ShapeUnknown:
 	case prepared == nil && c.want.Committed == 0:
 		return c.asPlanned()
 	case prepared == nil:

@@ -38,7 +38,7 @@ func (k Keeper) Inspect(ctx context.Context, requests []core.InspectRequest) ([]
 	records, seen := make([]Record, len(states)), make([]Seen, len(states))
 	for i := 0; i < len(states) && err == nil; i++ {
 		state := states[i]
-		seen[i] = Seen{Blind: k.own == nil, Shape: state.TargetShape, Counted: requests[i].Count > 0, Rows: state.Rows, Staged: state.Staged}
+		seen[i] = Seen{ShapeUnknown: k.own == nil, Shape: state.TargetShape, Counted: requests[i].Count > 0, Rows: state.Rows, Staged: state.Staged}
 		records[i], err = Decode(state.Record)
 	}
 	return records, seen, err

@@ -25,11 +25,11 @@ func (c situation) undo() Decision {
 		return Decision{}
 	case !ours:
 		return c.undoTakenOver()
-	case c.record.Holder != c.want.Holder && !c.seen.Blind:
+	case c.record.Holder != c.want.Holder && !c.seen.ShapeUnknown:
 		return c.shutOut() // first, since a frozen holder's locks would keep us from reading
 	case !c.seen.Counted:
 		return Decision{Ask: Counts}
-	case c.seen.Blind:
+	case c.seen.ShapeUnknown:
 	case c.record.Prepared == nil:
 		return c.undoing("")
 	case c.seen.Shape.Identity == "" && !c.want.Target.Exists:
@@ -51,7 +51,7 @@ func (c situation) undo() Decision {
 
 // wroteNothing reports whether none of the run's rows can be in the target itself.
 func (c situation) wroteNothing() bool {
-	if c.mode() == core.ModeReplace && !c.seen.Blind {
+	if c.mode() == core.ModeReplace && !c.seen.ShapeUnknown {
 		return !c.record.Published
 	}
 	return !c.want.Begun || c.want.Atomic && c.want.Committed == 0 && !ownsAllRows(c.mode())
@@ -62,7 +62,7 @@ func (c situation) undoTakenOver() Decision {
 	switch {
 	case !c.seen.Counted:
 		return Decision{Ask: Counts}
-	case c.record.Undone == c.want.Run, c.record.Run == "" && !c.seen.Blind && c.seen.Rows == 0:
+	case c.record.Undone == c.want.Run, c.record.Run == "" && !c.seen.ShapeUnknown && c.seen.Rows == 0:
 		return Decision{}
 	case c.want.Target.HadRows:
 		return c.leaveRows(Decision{})
@@ -95,7 +95,7 @@ func (c situation) removeRows(change string) Decision {
 	}
 	switch left := c.record.Unwritten; {
 	case change != "":
-	case !c.want.Target.Exists && !c.seen.Blind && len(c.seen.Shape.Columns) > len(c.record.Prepared.Columns):
+	case !c.want.Target.Exists && !c.seen.ShapeUnknown && len(c.seen.Shape.Columns) > len(c.record.Prepared.Columns):
 		change = "has gained a column since the run"
 	case contents.Rows == 0:
 	case !contents.AllOurs:

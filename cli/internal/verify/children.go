@@ -24,7 +24,7 @@ type staleChildren struct {
 func (c *flowCheck) staleChildrenOf(t int, memory int64) *staleChildren {
 	child := &c.flow.Targets[t]
 	parent := slices.IndexFunc(c.flow.Targets, func(other core.TargetPlan) bool { return other.Spec.Name == child.Spec.Parent })
-	if c.flow.Mode != core.ModeUpsert || !c.sharesTargets() || parent < 0 || len(child.Spec.ParentKey) == 0 {
+	if c.flow.Mode != core.ModeUpsert || !c.mayHoldOthers() || parent < 0 || len(child.Spec.ParentKey) == 0 {
 		return nil
 	}
 	s := &staleChildren{parent: parent, sorter: spill.NewSorter(c.pipe.Scratch, memory)}

@@ -109,7 +109,7 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int]*differ
 		if err := c.readTarget(ctx, t, func(batch core.Batch) error { return compared.add(inTarget, batch) }); err != nil {
 			return nil, err
 		}
-		if findings[t], err = compared.findings(ctx, c.sharesTargets()); err != nil {
+		if findings[t], err = compared.findings(ctx, c.mayHoldOthers()); err != nil {
 			return nil, err
 		}
 	}

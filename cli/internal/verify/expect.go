@@ -62,10 +62,10 @@ func (c *flowCheck) collect(ctx context.Context) ([]shape.Outcome, map[string]in
 		}
 	}
 	// If every record that was read was written, the source's own totals are those of the written records.
-	driver := c.flow.Driver()
-	if source, ok := c.pipe.Connections.Get(driver.Connection).Source.(core.Aggregator); ok && c.now == nil && !c.AsOfStart && c.account.Written == c.account.Read {
-		err := c.pipe.Ask(ctx, driver.Connection, "adding up "+driver.Entity.Name, func(ctx context.Context) error {
-			return collector.AskSource(ctx, source, driver.Entity)
+	mainSource := c.flow.MainSource()
+	if source, ok := c.pipe.Connections.Get(mainSource.Connection).Source.(core.Aggregator); ok && c.now == nil && !c.AsOfStart && c.account.Written == c.account.Read {
+		err := c.pipe.Ask(ctx, mainSource.Connection, "adding up "+mainSource.Entity.Name, func(ctx context.Context) error {
+			return collector.AskSource(ctx, source, mainSource.Entity)
 		})
 		if err != nil {
 			return nil, nil, err

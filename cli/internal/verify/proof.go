@@ -121,7 +121,7 @@ func (c *flowCheck) checkSource(found proof, matched bool) {
 	if c.now != nil && (matched || c.Fresh) {
 		read = c.now.read
 	}
-	counted := countCheck(c.flow.Driver().Entity, read, found.count)
+	counted := countCheck(c.flow.MainSource().Entity, read, found.count)
 	c.add("", counted)
 	changed := false
 	for t := range c.flow.Targets {

@@ -16,11 +16,11 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// sharesTargets reports whether rows that the flow doesn't give are no fault.
-func (c *flowCheck) sharesTargets() bool { return c.hasRun() && c.flow.SharesTargets() }
+// mayHoldOthers reports whether rows that the flow doesn't give are no fault.
+func (c *flowCheck) mayHoldOthers() bool { return c.hasRun() && c.flow.MayHoldOthers() }
 
 // heldOthers reports whether a target keeps rows that it had before the run.
-func (c *flowCheck) heldOthers(t int) bool { return c.sharesTargets() && c.flow.Targets[t].HadRows }
+func (c *flowCheck) heldOthers(t int) bool { return c.mayHoldOthers() && c.flow.Targets[t].HadRows }
 
 // hasServerDefault reports whether a target has a column that its digest leaves out.
 func hasServerDefault(target *core.TargetPlan) bool {

@@ -1,5 +1,5 @@
 runtime:
   # Progress commits with the rows, so each arrives exactly once.
   state: {backend: postgres, connection: warehouse}
-  # A bad document is set aside whole, and the run goes on.
+  # A bad document is rejected whole, and the run goes on.
   on_error: dead_letter

@@ -36,7 +36,7 @@ func (r Run) Attach() {
 	hosts := r.Connections.Hosts
 	hosts.Run, hosts.Approval, hosts.Liveness = r.Journal.Run, r.Header.Approval, r.Liveness
 	hosts.Key, hosts.SealPages = r.Privacy.Key, r.Seals()
-	hosts.NeedsPerson = func(problems diag.List) error { return limits.Unsettled{List: problems} }
+	hosts.NeedsPerson = func(problems diag.List) error { return limits.NeedsPerson{List: problems} }
 	hosts.Log = r.Log
 }
 
@@ -49,8 +49,8 @@ func hostOf(connections *connect.Set, flow *plan.Flow) *apihost.Sink {
 	return connections.Get(flow.Sink).Sink.(*apihost.Sink)
 }
 
-// KeepHere refuses to send from a fleet.
-func (r Run) KeepHere(onFleet bool) error {
+// RefuseFleet refuses to send from a fleet.
+func (r Run) RefuseFleet(onFleet bool) error {
 	flows := sendingFlows(r.Plan)
 	if !onFleet || len(flows) == 0 {
 		return nil
@@ -70,7 +70,7 @@ func (r Run) Approve(ctx context.Context, digest string, onFleet bool) error {
 		}
 		return nil
 	}
-	err := r.KeepHere(onFleet)
+	err := r.RefuseFleet(onFleet)
 	if err == nil {
 		err = r.matchPreview(ctx, flows, digest)
 	}
@@ -106,8 +106,8 @@ func (r Run) matchPreview(ctx context.Context, flows []*plan.Flow, digest string
 	return nil
 }
 
-// Settle makes the final checks of a loaded run, and has its API connectors clean up. It sends nothing, and reads from no source.
-func (r Run) Settle(ctx context.Context) ([]journal.Check, error) {
+// Finish makes the final checks of a loaded run, and has its API connectors clean up. It sends nothing, and reads from no source.
+func (r Run) Finish(ctx context.Context) ([]journal.Check, error) {
 	checks, err := r.Checks(ctx)
 	if err != nil {
 		return nil, err

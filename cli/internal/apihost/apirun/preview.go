@@ -81,7 +81,7 @@ func (o PreviewOptions) draftAll(ctx context.Context, pipe *pipeline.Pipeline, p
 
 func (o PreviewOptions) draft(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow *plan.Flow, causes *record.Causes) (PreviewedFlow, error) {
 	shown := PreviewedFlow{Flow: flow.Name}
-	phase := pipe.Progress.Start("previewing "+flow.Name, "records", flow.Driver().Entity.Rows)
+	phase := pipe.Progress.Start("previewing "+flow.Name, "records", flow.MainSource().Entity.Rows)
 	defer phase.End()
 	// Ids are given for good now, since the run must build the very same requests.
 	transformer, err := pipe.Open(ctx, p, flow, pipe.GivingIDs(p))
