@@ -184,7 +184,9 @@ func TestPlanAndReportsListUnreadFields(t *testing.T) {
 	wantWords(t, f.RunFile(run, "report.md"), "| legacy.people | id, age |")
 	wantWords(t, f.RunFile(run, "report.json"), `"items[].qty"`)
 	state := f.db.Text("SELECT set_config('xmlbinary', 'hex', true) || schema_to_xml('_ferry', false, false, '')::text")
-	holds := func(text string) bool { return strings.Contains(state, text) || strings.Contains(state, fmt.Sprintf("%X", text)) }
+	holds := func(text string) bool {
+		return strings.Contains(state, text) || strings.Contains(state, fmt.Sprintf("%X", text))
+	}
 	if !holds(`"unread"`) || holds("secretname") {
 		t.Error("the state on the target must list the unread fields, and not by name")
 	}

@@ -232,6 +232,9 @@ func (w *world) disturb(except *run) {
 // learn brings the model up to date with a command that has ended, or frozen.
 func (w *world) learn(c *command, exit int, after target) {
 	r, changed := c.run, !slices.Equal(w.now.rows, after.rows)
+	if w.asleep != nil && w.asleep != c && (c.writes() || c.verb == "verify") {
+		w.asleep.disturbed = true // even a refused command may have dismissed it
+	}
 	if !c.writes() {
 		return
 	}
@@ -240,9 +243,6 @@ func (w *world) learn(c *command, exit int, after target) {
 	}
 	if c.verb == "run" && !c.woken && !(refused(exit) && r.id == "") {
 		w.runs = append(w.runs, r)
-	}
-	if w.asleep != nil && w.asleep != c {
-		w.asleep.disturbed = true // even a refused command may have dismissed it
 	}
 	r.interrupted = r.interrupted || exit < 0
 	if c.process.did("SwapRecords") || exit == frozen {

@@ -196,6 +196,9 @@ func (c situation) start() Decision {
 	}}
 	next.History = c.history()
 	next.Unwritten = &Fingerprint{} // the run has written no row yet
+	if c.want.Target.Exists && c.sameTable() {
+		next.Creator = c.record.Creator
+	}
 	if c.hasRows() {
 		next.Maps, next.Abandoned = c.record.Maps, c.record.Abandoned
 		if c.record.Unfinished() && c.sameTable() && c.record.Run != c.want.Run {
@@ -207,7 +210,11 @@ func (c situation) start() Decision {
 }
 
 func (c situation) history() History {
-	return History{Format: Format, Flow: c.want.Target.Spec.Flow, Mode: c.mode(), Flags: c.want.Flags, Progress: Loading, Found: c.seen.Shape}
+	history := History{Format: Format, Flow: c.want.Target.Spec.Flow, Mode: c.mode(), Flags: c.want.Flags, Progress: Loading, Found: c.seen.Shape}
+	if !c.want.Target.Exists {
+		history.Creator = c.want.Run
+	}
+	return history
 }
 
 // asPlanned holds if nothing that the plan counted on has changed.

@@ -123,8 +123,11 @@ func TestDecide(t *testing.T) {
 		"resume over rows, unguarded":   {during(Resume).mapped().with(guarded).with(func(c *s) { c.want.IDs.Guarded = false }), diag.EndpointChanged},
 		"resume after a restart":        {during(Resume).mapped().with(upserting).with(func(c *s) { c.want.IDs.Restarted = true }), diag.EndpointChanged},
 
-		"undo":                          {during(Undo), "empty"},
-		"undo a created table":          {during(Undo).with(func(c *s) { c.want.Target.Exists = false }), "drop"},
+		"undo":                 {during(Undo), "empty"},
+		"undo a created table": {during(Undo).with(func(c *s) { c.want.Target.Exists, c.record.Creator = false, "new" }), "drop"},
+		"undo one that others remade": {during(Undo).with(func(c *s) {
+			c.want.Target.Exists, c.want.Force, c.record.Run, c.record.Progress = false, true, "third", Finished
+		}), "empty, losing"},
 		"undo behind a frozen one":      {during(Undo).with(func(c *s) { c.record.Holder = "them" }), "fence"},
 		"undo changed rows":             {during(Undo).with(func(c *s) { c.seen.Contents = &Contents{Rows: 10, Change: "differs"} }), diag.UndoRefused},
 		"undo changed rows by force":    {during(Undo).with(func(c *s) { c.seen.Contents, c.want.Force = &Contents{Rows: 10, Change: "differs"}, true }), "empty, losing"},

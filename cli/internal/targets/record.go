@@ -56,6 +56,8 @@ type History struct {
 	Unwritten *Fingerprint `json:"unwritten,omitempty"`
 	// Maps are the id_for maps whose ids are in the target's keys. A new run inherits them.
 	Maps []Map `json:"maps,omitempty"`
+	// Creator is the run that created the table, if one did. It outlives runs, until someone makes the table anew.
+	Creator string `json:"creator,omitempty"`
 	// Abandoned is an earlier run that never finished, can no longer be resumed, and may have left rows.
 	Abandoned string `json:"abandoned,omitempty"`
 	// Undone is the run that was last taken back, in a record that has no run now.

@@ -70,6 +70,8 @@ func (c situation) undoTakenOver() Decision {
 		return refuse(diag.UndoRefused, "clear the table yourself, if nothing in it is needed", "the database has no record that this run prepared `%s`", c.name())
 	case c.record.Unfinished() || len(c.record.Owed) > 0:
 		return refuse(diag.UndoRefused, c.record.WayOn(c.want.Binary), "run %s has written to `%s` since, and has not finished", c.record.Run, c.name())
+	case !c.sameTable() && (c.want.Force || c.seen.Shape.Identity == ""):
+		return Decision{} // the run's rows went with the table
 	default:
 		return c.removeRows("has been written to since, by run " + c.record.Run)
 	}
@@ -112,7 +114,7 @@ func (c situation) removeRows(change string) Decision {
 		return refuse(diag.UndoRefused, forceHelp, "`%s` %s", c.name(), change)
 	}
 	decision := c.undoing(core.UndoEmpty)
-	if !c.want.Target.Exists {
+	if decision.Next.Creator == c.want.Run {
 		decision.Undo = core.UndoDrop
 	}
 	if change != "" {
@@ -137,6 +139,9 @@ func (c situation) undoing(action core.UndoAction) Decision {
 func Undone(record Record, decision Decision, now core.TargetShape) Record {
 	next := Record{TargetRecord: core.TargetRecord{Target: record.Target, Turn: record.Turn, Sink: record.Sink}}
 	next.History = History{Format: Format, Found: now}
+	if record.describes(now) {
+		next.Creator = record.Creator
+	}
 	if !decision.Remains {
 		next.Undone = record.Run
 	}
