@@ -23,6 +23,14 @@ func TestARepeatTakesBackOnlyItsOwnDocuments(t *testing.T) {
 	f.holds("_ferry_inserted")
 }
 
+func TestARepeatedUpsertIntoAnEmptyCollectionDropsADeletedRecord(t *testing.T) {
+	f := newFixture(t)
+	l := f.prepare("r", spec("c", registry.ModeUpsert, "id", "id", integer, "v", text))
+	l.mustWrite(0, l.rows(0, []any{1, "deleted since"}, []any{2, "old"}))
+	l.mustWrite(0, l.rows(0, []any{2, "new"}))
+	f.holds("c", `{"_id":2,"v":"new"}`)
+}
+
 func TestARepeatSparesADocumentThatAnotherPartitionGaveToo(t *testing.T) {
 	f := newFixture(t)
 	l := f.prepare("r", spec("c", registry.ModeInsert, "id", "id", integer, "v", text))

@@ -18,6 +18,11 @@ import (
 // The list waits for a majority, as the documents do. Otherwise a failover between the two commands could keep the documents and
 // lose their list.
 
+// onlyAdds reports whether the run's documents are all new, as they are for an upsert too if its collections were empty.
+func (t *txn) onlyAdds() bool {
+	return !t.upserts() || !slices.ContainsFunc(t.outlets, func(o *outlet) bool { return o.plan.HadRows })
+}
+
 // listInserts lists the current batch, and must return before any of it is inserted. Targets with no key need no list; see
 // keyless.go.
 func (t *txn) listInserts(ctx context.Context) error {
@@ -28,7 +33,7 @@ func (t *txn) listInserts(ctx context.Context) error {
 
 // removeInserted deletes what the partition's earlier attempts have inserted, children first.
 func (t *txn) removeInserted(ctx context.Context) error {
-	if t.first || t.upserts() {
+	if t.first || !t.onlyAdds() {
 		return nil
 	}
 	for _, o := range slices.Backward(t.outlets) {
@@ -91,7 +96,7 @@ func (c change) name() string {
 func (s Sink) forgetInserted(ctx context.Context, load registry.Load) error {
 	var names []string
 	for _, plan := range load.Targets {
-		if mode := plan.Spec.Mode; plan.Spec.KeyUnique && (mode == registry.ModeInsert || mode == registry.ModeReplace) {
+		if plan.Spec.KeyUnique && plan.Spec.Mode != registry.ModeSync {
 			names = append(names, plan.Spec.Name)
 		}
 	}

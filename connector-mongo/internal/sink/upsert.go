@@ -19,6 +19,11 @@ func (t *txn) upsertAll(ctx context.Context) error {
 	if err := t.eachOutlet(ctx, t.reserveKeys); err != nil {
 		return err
 	}
+	if t.onlyAdds() {
+		if err := t.listInserts(ctx); err != nil {
+			return err
+		}
+	}
 	if !t.takesSeveralWrites() {
 		return t.eachOutlet(ctx, func(ctx context.Context, o *outlet, documents []*document) error {
 			if o.guard == nil {
