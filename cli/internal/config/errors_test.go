@@ -139,7 +139,7 @@ func badConfigs() []badConfig {
 		{"comma in brackets", targets("      orders: {columns: {a: coalesce(x, y)}} # F0106\n"), "with a comma must be in quotes", nil},
 		{"bad columns", columns("          a: {type: int} # F0115\n          b: {expr: b, except: [x]} # F0115\n          '*': x # F0115\n" +
 			"          c: {expr: c, nullable: no} # F0106\n          d: [1] # F0106\n          e: {exp: e} # F0104\n"), "needs `expr`, `nest` or `columns`", nil},
-		{"join on the main source", flows("  - name: x\n    sink: shop\n    from:\n      - entity: shop.a\n        join: {cardinality: one, keys: {a: b}} # F0112\n" + flowTail), "is the driver", nil},
+		{"join on the main source", flows("  - name: x\n    sink: shop\n    from:\n      - entity: shop.a\n        join: {cardinality: one, keys: {a: b}} # F0112\n" + flowTail), "is the main source", nil},
 		{"bare second source", joined("      - entity: shop.b # F0112 F0112\n", idColumn), "needs an alias", nil},
 		{"bad join", joined("      - entity: shop.b\n        as: o # F0107\n        join:\n          cardinality: lots # F0106\n          keys: {} # F0105\n", idColumn), "must be `one` or `many`", nil},
 		{"bad nests", joined(manyJoin, "          a: {nest: o, columns: '*'} # F0112\n          b: {nest: x, columns: '*'} # F0112\n          c: {nest: l} # F0105\n"+
