@@ -11,7 +11,7 @@ import (
 func (w *world) open() {
 	oneOf(w, w.changeBeforePrepare, w.updateBeforeWriting, w.changeMidway, w.changeBeforeUndo,
 		w.overtake, w.overtake, w.overtake, w.undoTheEarlier, w.abandon, w.breakOffUndo, w.changeBeforeRetry,
-		w.changeUnderAnUpsert, w.changeUnderAnUpsert, w.changeBeforeRepeat, w.changeBeforeTheEnd)()
+		w.changeUnderAnUpsert, w.changeUnderAnUpsert, w.changeBeforeRepeat, w.changeBeforeTheEnd, w.annotateMidway)()
 }
 
 // early kills a run that is stored, and has prepared nothing.
@@ -167,4 +167,16 @@ func (w *world) changeBeforeTheEnd() {
 	w.goOn(r)
 	w.changeSource()
 	w.runIn(fault{}, core.ModeUpsert)
+}
+
+// annotateMidway changes a column that the flow doesn't write, in a row of a run that is stopped.
+func (w *world) annotateMidway() {
+	w.createTables()
+	r := w.runIn(w.midway(), core.ModeInsert)
+	if people := only(w.now.rows, peopleTable); len(people) > 0 {
+		id := oneOf(w, people...).id
+		w.apply(fmt.Sprint("sets the note of ", id), w.system.update(id, "note", "app"))
+	}
+	w.on(r, "resume", false, fault{})
+	w.on(r, "undo", false, fault{})
 }

@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -227,14 +228,32 @@ func (c situation) asPlanned() (Decision, bool) {
 	case planned != nil && !slices.Contains([]string{planned.Run, c.want.Run, ""}, c.record.Run):
 		return refuse(code, "let that run finish, or "+newRun, "run %s has taken `%s` since this one was planned", c.record.Run, c.name()), false
 	case c.seen.ShapeUnknown:
-	case !justCreated && (planned == nil && exists != target.Exists || planned != nil && planned.Shape.Identity != c.seen.Shape.Identity):
-		return refuse(code, newRun, "`%s` was created, dropped or made anew since this run was planned", c.name()), false
-	case !justCreated && planned != nil && !c.seen.Shape.Holds(planned.Shape):
-		return refuse(code, newRun, "a column of `%s` was dropped, renamed or given another type since this run was planned", c.name()), false
+	case !justCreated && !c.seen.Shape.Holds(c.plannedShape()):
+		return refuse(code, newRun, "%s since this run was planned", c.changeFrom(c.plannedShape(), "created, dropped or made anew")), false
 	case !target.HadRows && c.seen.Rows > 0:
 		return refuse(code, newRun, "`%s` was empty when this run was planned, and now has rows", c.name()), false
 	}
 	return Decision{}, true
+}
+
+// plannedShape is the target as the plan saw it. A plan of format 1 says only whether it existed.
+func (c situation) plannedShape() core.TargetShape {
+	switch {
+	case c.want.Planned != nil:
+		return c.want.Planned.Shape
+	case c.want.Target.Exists:
+		return core.TargetShape{Identity: cmp.Or(c.seen.Shape.Identity, "gone")}
+	default:
+		return core.TargetShape{}
+	}
+}
+
+// changeFrom says how the target differs from an earlier shape. replaced is the wording for another table of its name.
+func (c situation) changeFrom(earlier core.TargetShape, replaced string) string {
+	if c.seen.Shape.Identity != earlier.Identity {
+		return fmt.Sprintf("`%s` was %s", c.name(), replaced)
+	}
+	return fmt.Sprintf("a column of `%s` was dropped, renamed or given another type", c.name())
 }
 
 // doublesNoRows holds unless an append could add again what an unfinished run has added.
@@ -306,10 +325,8 @@ func (c situation) asLeft() (Decision, bool) {
 		return c.asPlanned()
 	case prepared == nil:
 		return refuse(code, newRun, "the database has no record that this run prepared `%s`", c.name()), false
-	case c.seen.Shape.Identity != prepared.Identity:
-		return refuse(code, newRun, "`%s` was dropped or made anew since this run prepared it", c.name()), false
 	case !c.seen.Shape.Holds(*prepared):
-		return refuse(code, newRun, "a column of `%s` was dropped, renamed or given another type since this run prepared it", c.name()), false
+		return refuse(code, newRun, "%s since this run prepared it", c.changeFrom(*prepared, "dropped or made anew")), false
 	case rows < c.want.Committed:
 		return refuse(code, newRun, "this run has committed %d rows to `%s`, which now has %d", c.want.Committed, c.name(), rows), false
 	}

@@ -104,11 +104,8 @@ func (c situation) removeRows(change string) Decision {
 		change = contents.Change
 	case c.seen.Unwritten == nil:
 		return Decision{Ask: Unwritten}
-	case c.seen.Unwritten.Rows == 0 && (left == nil || left.Rows == 0), left != nil && *left == *c.seen.Unwritten:
-	case c.want.Target.FillsUnwritten && (left == nil || c.record.Progress == Loading):
-		change = "has values that the server gave to columns which the run did not write, and the run stopped before it could sum them, so they may have changed"
-	default:
-		change = "has changed since the run: it holds values that the run did not write"
+	case left != nil && *left != *c.seen.Unwritten || left == nil && c.seen.Unwritten.Rows > 0:
+		change = c.unwrittenChange()
 	}
 	if change != "" && !c.want.Force {
 		return refuse(diag.UndoRefused, forceHelp, "`%s` %s", c.name(), change)
@@ -121,6 +118,14 @@ func (c situation) removeRows(change string) Decision {
 		decision.Loses = fmt.Sprintf("`%s` %s; all of its %d rows will be lost", c.name(), change, contents.Rows)
 	}
 	return decision
+}
+
+// unwrittenChange explains values outside the flow's columns that are not those which the run summed.
+func (c situation) unwrittenChange() string {
+	if c.want.Target.FillsUnwritten && (c.record.Unwritten == nil || c.record.Progress == Loading) {
+		return "has values that the server gave to columns which the run did not write, and the run stopped before it could sum them, so they may have changed"
+	}
+	return "has changed since the run: it holds values that the run did not write"
 }
 
 func (c situation) undoing(action core.UndoAction) Decision {
