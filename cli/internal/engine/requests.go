@@ -87,6 +87,7 @@ func (f *following) stillAsked(ctx context.Context) error {
 // no such process, or if that ends first.
 func (e *Engine) request(ctx context.Context, j *journal.Journal, cutover *journal.Cutover) (served bool, _ error) {
 	request, moved := journal.Request{ID: rand.Text(), Cutover: cutover}, false
+	waitingSince := time.Now() // when the last look found no answer
 	phase := e.Progress.Start("waiting for the process that follows", "", 0)
 	defer phase.End()
 	for {
@@ -114,7 +115,12 @@ func (e *Engine) request(ctx context.Context, j *journal.Journal, cutover *journ
 				return true, err
 			}
 		}
+		if !answer.Done {
+			waitingSince = time.Now()
+		}
 		switch {
+		case answer.Done && moved && live && time.Since(waitingSince) < longestSilence:
+			// That process is about to release the run, and the user's next command should not find it live.
 		case answer.Done && answer.Failures != nil:
 			return true, answer.Failures
 		case answer.Done:
