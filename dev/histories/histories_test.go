@@ -33,7 +33,7 @@ func TestHistories(t *testing.T) {
 }
 
 func (r rig) runHistory(t *rapid.T) {
-	w := &world{t: t, rig: r, model: model{theirs: map[int64]bool{}, generated: map[int64]string{}}}
+	w := &world{t: t, rig: r, model: model{theirs: map[int64]bool{}}}
 	t.Cleanup(func() {
 		if w.asleep != nil {
 			w.asleep.process.kill()

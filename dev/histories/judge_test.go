@@ -1,9 +1,11 @@
 package histories
 
 import (
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -99,11 +101,6 @@ func (w *world) judgeLosses(c *command, after target) {
 	}
 }
 
-// fromSequence reports whether the application's row got its id from a sequence that was never restarted.
-func (w *world) fromSequence(r row) bool {
-	return r.table == peopleTable && w.generated[r.id] == r.name && r.name != ""
-}
-
 // judgePublishing checks that old rows give way only to what the source has held at one time.
 func (w *world) judgePublishing(c *command, after target) {
 	r := c.run
@@ -140,6 +137,13 @@ func (w *world) judgeRows(c *command, after target) {
 		records = r.neverBad(records)
 	}
 	need := w.flowRows(records, r.state)
+
+	// A record may be a dead letter, and named as one, if the application has written a row with its key while the run was under way.
+	_, letters, _ := strings.Cut(c.process.stdout.String(), "dead letter")
+	need = slices.DeleteFunc(need, func(x row) bool {
+		taken := slices.ContainsFunc(r.meanwhile, func(theirs row) bool { return theirs.personOf() == x.personOf() })
+		return taken && strings.Contains(letters, fmt.Sprint("key ", x.sourceKey()))
+	})
 
 	// kept has the earlier rows that must still be there.
 	var kept []row

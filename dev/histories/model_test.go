@@ -25,8 +25,6 @@ type model struct {
 	appMade    bool
 	// idsChosen means that the application has chosen an id itself, or restarted the sequence.
 	idsChosen bool
-	// generated has the names of the people that the application inserted before that, by the ids that the sequence gave them.
-	generated map[int64]string
 
 	state *state
 	runs  []*run

@@ -201,9 +201,7 @@ func (w *world) insertPersonAs(name string, choosesID bool) {
 	} else if errors.Is(err, errDuplicate) {
 		w.failf("rule 2: the sequence gave the application an id that a run has used")
 	}
-	if w.apply(fmt.Sprint("inserts ", r), err); err == nil && !w.idsChosen && w.now.sequence > 0 {
-		w.generated[w.now.sequence] = name
-	}
+	w.apply(fmt.Sprint("inserts ", r), err)
 }
 
 // apply tells the model of something that the application has done.
