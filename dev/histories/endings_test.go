@@ -10,12 +10,19 @@ func (w *world) end() {
 		return
 	}
 	foundNone := len(written(r.found.rows)) == 0
+	lose := func(record *core.TargetRecord) { *record = core.TargetRecord{Target: record.Target, Turn: record.Turn} }
 	w.takeOne(
 		step{1, func() {}},
 		step{weight(foundNone, 1), func() {
 			w.tell("the records are lost")
-			c := &command{verb: "undo", run: r, force: true, spoil: func(record *core.TargetRecord) { *record = core.TargetRecord{Target: record.Target, Turn: record.Turn} }}
+			c := &command{verb: "undo", run: r, force: true, spoil: lose}
 			c.must("nothing shows that the table is the run's", 4)
+			w.launch(c, fault{})
+		}},
+		step{weight(!foundNone, 1), func() {
+			w.tell("the records are lost")
+			c := &command{verb: "resume", run: r, spoil: lose}
+			c.must("nothing shows that the run's rows are still there", 4, 8)
 			w.launch(c, fault{})
 		}},
 		step{weight(r.finished && r.mode != core.ModeSync, 1), func() {
