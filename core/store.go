@@ -32,8 +32,8 @@ type StateStore interface {
 type IDStore interface {
 	// FindIDs returns the id of each key in the named map, or 0. It stores nothing.
 	FindIDs(ctx context.Context, name string, keys []string) ([]int64, error)
-	// GiveIDs gives each key that has no id the one beside it, which the map must not have given.
-	// No key may come twice. It returns the id that each key then has.
+	// GiveIDs gives each key that has no id the one beside it. No key or id may come twice. It gives none unless all the ids are
+	// above the map's last, since another process may have given one of them meanwhile. It returns the id that each key then has, or 0.
 	GiveIDs(ctx context.Context, name string, keys []string, ids []int64) ([]int64, error)
 	// IDMaps names the maps.
 	IDMaps(ctx context.Context) ([]string, error)

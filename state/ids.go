@@ -151,23 +151,23 @@ func (s *store) GiveIDs(ctx context.Context, name string, keys []string, ids []i
 	if len(keys) == 0 {
 		return []int64{}, nil
 	}
-	items, number, given := itemsOf(keys), mapNumber(name), 0
-	statements := []Statement{s.raiseLastID(name, slices.Max(ids))}
+	items, number, lowest, given := itemsOf(keys), mapNumber(name), slices.Min(ids), 0
+	statements := []Statement{s.raiseLastID(name, 0)}
 	insert := s.sql(`
 		insert into @ids (map, head, tail, id)
 		select $2, substr(item, 1, 64), substr(item, 65), $5 + (n - 1) * $6
-		from {list} where ` + isNew + ` returning 1`).each(func(Row) error {
+		from {list} where $7 > (select last_id from @id_maps where map = $2) and ` + isNew + ` returning 1`).each(func(Row) error {
 		given++
 		return nil
 	})
 	for start := 0; start < len(ids); {
 		length, step := evenlySpaced(ids[start:])
 		least, greatest := headsOf(items[start : start+length])
-		insert.Args = []any{items[start : start+length], number, least, greatest, ids[start], step}
+		insert.Args = []any{items[start : start+length], number, least, greatest, ids[start], step, lowest}
 		statements = append(statements, insert)
 		start += length
 	}
-	if err := s.write(ctx, mapLock(name), statements...); err != nil {
+	if err := s.write(ctx, mapLock(name), append(statements, s.raiseLastID(name, slices.Max(ids)))...); err != nil {
 		return nil, err
 	}
 	if given == len(keys) {

@@ -25,10 +25,12 @@ func TestIDsFromElsewhere(t *testing.T) {
 		equal(t, b.count(b.tables), 0)
 
 		equal(t, must(maps.GiveIDs(ctx, "users", []string{"a", "b", "c"}, []int64{5, 6, 20})), []int64{5, 6, 20})
-		equal(t, must(maps.GiveIDs(ctx, "users", []string{"d", "b"}, []int64{7, 8})), []int64{7, 6})
-		equal(t, must(maps.FindIDs(ctx, "users", []string{"d", "none", "a", "d"})), []int64{7, 0, 5, 7})
-		equal(t, must(store.LastID(ctx, "users")), 20)
-		equal(t, must(store.IDs(ctx, "users", []string{"c", "e"}, 0)), []int64{20, 21})
+		equal(t, must(maps.GiveIDs(ctx, "users", []string{"d", "b"}, []int64{21, 22})), []int64{21, 6})
+		equal(t, must(maps.FindIDs(ctx, "users", []string{"d", "none", "a", "d"})), []int64{21, 0, 5, 21})
+		equal(t, must(store.LastID(ctx, "users")), 22)
+		equal(t, must(store.IDs(ctx, "users", []string{"c", "e"}, 0)), []int64{20, 23})
+		// Another process has counted out one of these ids since they were reserved.
+		equal(t, must(maps.GiveIDs(ctx, "users", []string{"f", "g"}, []int64{23, 24})), []int64{0, 0})
 		equal(t, must(maps.GiveIDs(ctx, "far", []string{"a", "b"}, []int64{math.MaxInt64, 1})), []int64{math.MaxInt64, 1})
 		equal(t, must(maps.FindIDs(ctx, "far", []string{"a", "b"})), []int64{math.MaxInt64, 1})
 		for _, bad := range [][]int64{nil, {0}, {30, 31}} {

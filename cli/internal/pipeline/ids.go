@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
@@ -47,14 +48,27 @@ func (p *Pipeline) givingIDs(whole *plan.Plan, run string) IDs {
 		}
 		p.ids.reserving.Lock()
 		defer p.ids.reserving.Unlock()
-		return findOrGive(ctx, exact, m, keys, func(missing []string) ([]int64, error) {
+		return p.giveReserved(ctx, exact, m, run, keys)
+	})
+}
+
+// giveReserved gives new keys ids from a target's sequence. The store refuses them if another process has given higher ones
+// meanwhile, and then new ones are reserved.
+func (p *Pipeline) giveReserved(ctx context.Context, store core.IDStore, m *plan.IDMap, run string, keys []string) ([]int64, error) {
+	for range maxReservations {
+		ids, err := findOrGive(ctx, store, m, keys, func(missing []string) ([]int64, error) {
 			reserved, err := p.reserve(ctx, m, batchName(run, m, missing), len(missing))
 			if err != nil {
 				return nil, err
 			}
-			return exact.GiveIDs(ctx, m.Stored, missing, reserved)
+			return store.GiveIDs(ctx, m.Stored, missing, reserved)
 		})
-	})
+		if err != nil || !slices.Contains(ids, 0) {
+			return ids, err
+		}
+		run = "" // under its name, the same reservation would come again
+	}
+	return nil, core.Classify(core.Transient, fmt.Errorf("other processes keep giving ids from the map `%s` first", m.Stored))
 }
 
 type idFinder interface {
