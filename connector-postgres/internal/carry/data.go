@@ -46,16 +46,18 @@ func (p *planner) planData(ctx context.Context, earlier history) error {
 			left = append(left, "`"+table.Name.String()+"`")
 			continue
 		}
+		targetHas := false
 		if table.Own = p.Fresh && !p.items[i].present || p.Mirrors && earlier.done[table.ownMark()]; !table.Own && !p.Compared && !table.Sequence {
 			// The target may lack the table, or hide it from this role.
 			has, err := hasData(ctx, p.target, table)
-			if table.Own = err == nil && !has; err != nil && !session.HasCode(err, "42P01", "3F000", "42703", "42501") {
+			if table.Own, targetHas = err == nil && !has, has; err != nil && !session.HasCode(err, "42P01", "3F000", "42703", "42501") {
 				return err
 			}
 		}
 		switch has, err := hasData(ctx, p.source, table); {
 		case session.HasCode(err, "42501"):
 			p.refuse("grant SELECT on it in the source, or "+leaveHelp(table.Name.String()), "this role may not read `%s`, of the extension `%s`", table.Name, table.Extension)
+			continue
 		case err != nil:
 			return err
 		case has:
@@ -63,6 +65,11 @@ func (p *planner) planData(ctx context.Context, earlier history) error {
 			p.trials = append(p.trials, trialOf(table, p.items[i]))
 		case p.Followed, p.Mirrors && earlier.done[keyOf(rowsDraft(table).CarryStep)]: // it may get some, or has lost them all
 			p.details.ExtensionTables = append(p.details.ExtensionTables, table)
+		}
+		if targetHas && p.Followed && p.request.Again == nil {
+			if err := p.refuseSurplus(ctx, table); err != nil {
+				return err
+			}
 		}
 	}
 	p.plan.Except("extension_tables_left_behind", "table of an extension left behind", "tables of extensions left behind", left)

@@ -19,6 +19,21 @@ func (d *details) tablesOfRows() []extensionTable {
 // ownMark is the entry in the step log which tells later runs that the target had no rows of its own in the table.
 func (t extensionTable) ownMark() string { return "all rows of " + t.Name.SQL() }
 
+// refuseSurplus refuses a followed plan whose cutover addRows would refuse, so that the user learns of it before the load.
+func (p *planner) refuseSurplus(ctx context.Context, table extensionTable) error {
+	m := &move{route: p.route, details: p.details}
+	var surplus int
+	err := p.target.InTx(ctx, p.reading(""), func(target *session.Tx) (err error) {
+		surplus, err = m.compareRows(ctx, registry.CarryJob{}, target, table, func([]byte) error { return nil })
+		return err
+	})
+	if err == nil && surplus > 0 {
+		p.refuse("remove those rows from the target, or "+leaveHelp(table.Name.String()),
+			"`%s`, of the extension `%s`, has rows that the source lacks, which a cutover can't tell from rows that the source has deleted", table.Name, table.Extension)
+	}
+	return err
+}
+
 // copyExtensionRows is the step before the load. It changes no row that is there.
 func (m *move) copyExtensionRows(ctx context.Context, job registry.CarryJob, tx *session.Tx, table extensionTable) error {
 	if table.Own {
@@ -46,12 +61,12 @@ func (m *move) copyExtensionRows(ctx context.Context, job registry.CarryJob, tx 
 	return err
 }
 
-// addRows adds to a table that a carry has filled before, and whose rows the run may not change. It refuses if a row there may be
-// an old version of one of the source's.
+// addRows adds to a table whose rows the run may not change. It refuses if a row there may be an old version of one of the source's.
+// A run that mirrors or follows refuses any row that the source lacks, since the source may have deleted it.
 func (m *move) addRows(ctx context.Context, job registry.CarryJob, tx *session.Tx, table extensionTable) error {
 	lacks := false
 	surplus, err := m.compareRows(ctx, job, tx, table, func([]byte) error { lacks = true; return nil })
-	unsure := surplus > 0 && (m.Mirrors || lacks && table.Key == nil)
+	unsure := surplus > 0 && (m.Mirrors || m.Followed || lacks && table.Key == nil)
 	if err == nil && lacks && !unsure {
 		err = m.copyLacking(ctx, job, tx, table, table.Name.SQL())
 	}
