@@ -12,7 +12,8 @@ import (
 
 // An upsert by id_for must not overwrite an application's rows. So before a statement replaces or deletes rows, they are locked
 // and shown to a [registry.RowGuard], which may refuse. Another session can still insert a row in between. If the statement then
-// changes more rows than the guard has seen, the partition is rolled back and repeated.
+// changes more rows than the guard has seen, the partition is rolled back and repeated. The same is done if reading the new rows
+// back finds more than the attempt has written, since the guard would take another session's row for ferry's.
 
 // An upsert's command tag doesn't tell updates from inserts, so it counts its updates in a setting.
 const (
@@ -39,6 +40,7 @@ func (a *attempt) makeGuarded(ctx context.Context, m move) error {
 	changed, err := a.makeMoves(ctx, []move{{loader: m.loader, sql: resetReplaced}, m})
 	if err == nil && m.stores {
 		changed, err = a.replaced(ctx)
+		m.loader.ownRows += shown - changed // the rows that the guard allowed and the statement left alone
 	}
 	if err == nil && changed > shown {
 		return errRowAdded
@@ -67,10 +69,18 @@ func (a *attempt) noteWritten(ctx context.Context, l *loader) error {
 	if written == "" {
 		return nil
 	}
-	_, err := a.showWhole(ctx, l, written, func(content []byte) error {
-		l.guard.Note(content)
+	return a.note(ctx, l, l.guard, written, l.ownRows)
+}
+
+// note tells a guard that some rows are ferry's, unless there are more of them than atMost.
+func (w *work) note(ctx context.Context, l *loader, guard registry.RowGuard, from string, atMost int64) error {
+	found, err := w.showWhole(ctx, l, from, func(content []byte) error {
+		guard.Note(content)
 		return nil
 	})
+	if err == nil && found > atMost {
+		return errRowAdded // nothing that was noted has been saved
+	}
 	return err
 }
 
@@ -102,10 +112,7 @@ func (c *changes) commitAfter(ctx context.Context, statements []string) error {
 			}
 			statements = nil
 		}
-		_, err := c.showWhole(ctx, t.puts.loader, t.puts.withFreshKeys(), func(content []byte) error {
-			t.guard.Note(content)
-			return nil
-		})
+		err := c.note(ctx, t.puts.loader, t.guard, t.puts.withFreshKeys(), t.puts.rows)
 		if err == nil {
 			err = t.guard.Save(ctx)
 		}

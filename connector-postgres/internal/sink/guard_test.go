@@ -50,3 +50,36 @@ func TestAGuardedUpsertLosesNoRace(t *testing.T) {
 		})
 	}
 }
+
+// lateGuard allows everything, and lets something happen once the sink has written its first row.
+type lateGuard struct {
+	meanwhile func()
+	saved     bool
+}
+
+func (*lateGuard) Check(context.Context, []byte) error { return nil }
+func (g *lateGuard) Note([]byte)                       { g.meanwhile() }
+func (g *lateGuard) Save(context.Context) error {
+	g.saved = true
+	return nil
+}
+
+func TestAnotherSessionsChildIsNeverListedAsFerrys(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	orders := spec("orders", upsert, "id", "id", "v")
+	items := childOf(orders, "order_id", spec("items", upsert, "", "id", "order_id"))
+	r := start(t, db, orders, items)
+	must(t, r.put("orders", []row{{1, "old"}}, []row{{10, 1}}))
+	r.succeed()
+
+	r = start(t, db, orders, items)
+	attempt, ofItems := r.attempt("orders", 0), &lateGuard{meanwhile: func() {}}
+	attempt.Guards = []registry.RowGuard{&lateGuard{meanwhile: func() { db.Exec("INSERT INTO items VALUES (11, 1)") }}, ofItems}
+	p, err := r.begin(attempt)
+	must(t, err)
+	must(t, p.write([]row{{1, "new"}}, []row{{12, 1}}))
+	equal(t, registry.KindOf(p.commit()), registry.Transient)
+	equal(t, ofItems.saved, false)
+	holds(t, db, "TABLE items ORDER BY id", "10|1 11|1")
+}

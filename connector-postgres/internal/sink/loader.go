@@ -29,6 +29,8 @@ type loader struct {
 	buffer []byte
 	// guard, if set, decides which rows may be replaced; see guard.go.
 	guard registry.RowGuard
+	// ownRows counts the rows with the scratch table's keys that are known to be ferry's, after the last move.
+	ownRows int64
 	// unstored counts the rows that were encoded and are not in the table yet. missing counts those that a trigger or rule discarded.
 	unstored, missing int64
 }

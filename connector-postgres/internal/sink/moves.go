@@ -57,6 +57,7 @@ func (a *attempt) makeMoves(ctx context.Context, moves []move) (changed int64, _
 	for i, result := range results {
 		if changed = result.CommandTag.RowsAffected(); moves[i].stores {
 			moves[i].loader.unstored -= changed
+			moves[i].loader.ownRows = changed
 		}
 		if len(result.Rows) > 0 {
 			found := moves[i].found(result.Rows[0])
