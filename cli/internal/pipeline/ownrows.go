@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -25,9 +26,12 @@ func HashRow(content []byte) (hash RowHash) {
 	return hash
 }
 
+// Number is the hash in the form that a digest adds up.
+func (h RowHash) Number() uint64 { return binary.BigEndian.Uint64(h[:]) }
+
 // OwnRows lists, by their hashes, the rows of a target that a run knows to be ferry's: those that it found as ferry had left them,
-// and those that it has written under a guard. An upsert by id_for keeps one, and so does a sync that completes a load. The list
-// is in the state store, and only grows.
+// and those that it has written under a guard. An insert, append or upsert keeps one for each target whose key comes from id_for,
+// and so does a sync that completes a load. The list is in the state store, and only grows.
 type OwnRows struct {
 	store  core.BookStore
 	book   core.Book
@@ -38,6 +42,17 @@ type OwnRows struct {
 
 // hashesToAnEntry keeps an entry of the list at 256 KiB.
 const hashesToAnEntry = 32 << 10
+
+// section is the start of an entry's key, and says who added the entry. A partition can so read what its earlier attempts have
+// added, without reading the whole list.
+type section [4]byte
+
+var adoptedRows, syncedRows = section{3: 1}, section{3: 2}
+
+func partitionRows(index int) (s section) {
+	binary.BigEndian.PutUint32(s[:], uint32(index)+3)
+	return s
+}
 
 // ListsOwnRows reports whether a run keeps [OwnRows] for a target.
 func (p *Pipeline) ListsOwnRows(j *journal.Journal, flow *plan.Flow, t int) bool {
@@ -63,27 +78,37 @@ func rowList(j *journal.Journal, kind string, flow *plan.Flow, t int) *OwnRows {
 	return &OwnRows{store: j.Store.(core.BookStore), book: core.Book{Run: j.Run, Name: fmt.Sprintf("%s %q %q", kind, flow.Sink, target)}, target: target}
 }
 
-// Load readies the list for Has, until Close.
-func (o *OwnRows) Load(ctx context.Context, sorter *spill.Sorter) (err error) {
-	defer sorter.Close()
-	if err = o.each(ctx, func(hash RowHash) error { return sorter.Add(hash[:], nil) }); err == nil {
-		o.loaded, err = sorter.Sort(ctx)
-	}
-	return err
+
+// LoadOwnRows readies a list for Has, until Close. It sorts the list on disk, beyond that much memory.
+func (p *Pipeline) LoadOwnRows(ctx context.Context, list *OwnRows, memory int64) error {
+	return p.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) (err error) {
+		sorter := spill.NewSorter(p.Scratch, memory)
+		defer sorter.Close()
+		if err = list.each(ctx, nil, func(hash RowHash) error { return sorter.Add(hash[:], nil) }); err == nil {
+			list.loaded, err = sorter.Sort(ctx)
+		}
+		return err
+	})
 }
 
-// Close frees what Load has taken.
+// Close frees what [Pipeline.LoadOwnRows] has taken.
 func (o *OwnRows) Close() {
 	if o != nil && o.loaded != nil {
 		o.loaded.Close()
 	}
 }
 
-func (o *OwnRows) each(ctx context.Context, visit func(RowHash) error) error {
-	const page = 8
-	for after := (core.EntryKey{}); ; {
+// each visits the hashes in the stored entries whose keys start with prefix.
+func (o *OwnRows) each(ctx context.Context, prefix []byte, visit func(RowHash) error) error {
+	var after core.EntryKey
+	copy(after[:], prefix)
+	// Pages start small, since most sections are.
+	for page := 1; ; page = min(2*page, 8) {
 		entries, err := o.store.EntriesAfter(ctx, o.book, after, page)
 		for _, entry := range entries {
+			if !bytes.HasPrefix(entry.Key[:], prefix) {
+				return err
+			}
 			for hash := range slices.Chunk(entry.Value, len(RowHash{})) {
 				if err := visit(RowHash(hash)); err != nil {
 					return err
@@ -106,10 +131,12 @@ func (o *OwnRows) Has(hash RowHash) (found bool, _ error) {
 	return found, err
 }
 
-// add stores hashes, given one after the other. An entry is named by its content, so a repeat adds nothing.
-func (o *OwnRows) add(ctx context.Context, hashes []byte) error {
+// add stores hashes, given one after the other. An entry is named by its section and content, so a repeat adds nothing.
+func (o *OwnRows) add(ctx context.Context, to section, hashes []byte) error {
 	for value := range slices.Chunk(hashes, hashesToAnEntry*len(RowHash{})) {
-		if _, err := o.store.Swap(ctx, o.book, []core.Change{{Entry: core.Entry{Key: sha256.Sum256(value), Stamp: 1, Value: value}}}); err != nil {
+		key := sha256.Sum256(value)
+		copy(key[:], to[:])
+		if _, err := o.store.Swap(ctx, o.book, []core.Change{{Entry: core.Entry{Key: key, Stamp: 1, Value: value}}}); err != nil {
 			return err
 		}
 	}
@@ -121,11 +148,11 @@ func (o *OwnRows) Adopt(ctx context.Context, rows *spill.Table) error {
 	var hashes []byte
 	err := rows.Scan(ctx, func(hash, _ []byte) (err error) {
 		if hashes = append(hashes, hash...); len(hashes) == hashesToAnEntry*len(hash) {
-			err, hashes = o.add(ctx, hashes), nil
+			err, hashes = o.add(ctx, adoptedRows, hashes), nil
 		}
 		return err
 	})
-	return errors.Join(err, o.add(ctx, hashes))
+	return errors.Join(err, o.add(ctx, adoptedRows, hashes))
 }
 
 // Forget removes the list.
@@ -134,6 +161,8 @@ func (o *OwnRows) Forget(ctx context.Context) error { return o.store.DropBook(ct
 // rowGuard is a [core.RowGuard] that allows changes only to the rows in a list. It serves one transaction.
 type rowGuard struct {
 	own *OwnRows
+	// section gets the rows that are written under this guard.
+	section section
 	// allowsAll means that the user has asked to overwrite any row, as with --reuse-ids. The guard then only lists what is written.
 	allowsAll bool
 	unsaved   []byte
@@ -150,7 +179,7 @@ func (g *rowGuard) Check(ctx context.Context, content []byte) error {
 	wanted := HashRow(content)
 	found, err := g.own.Has(wanted)
 	if err == nil && !found { // an earlier attempt may have written it since the list was loaded
-		err = g.own.each(ctx, func(hash RowHash) error {
+		err = g.own.each(ctx, g.section[:], func(hash RowHash) error {
 			found = found || hash == wanted
 			return nil
 		})
@@ -168,7 +197,7 @@ func (g *rowGuard) Note(content []byte) {
 }
 
 func (g *rowGuard) Save(ctx context.Context) error {
-	err := g.own.add(ctx, g.unsaved)
+	err := g.own.add(ctx, g.section, g.unsaved)
 	if err == nil {
 		g.unsaved = g.unsaved[:0]
 	}
@@ -200,9 +229,6 @@ func (g rowGuards) forSink() (guards []core.RowGuard) {
 	return guards
 }
 
-func (p *Pipeline) loadList(ctx context.Context, list *OwnRows, memory int64) error {
-	return p.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) error { return list.Load(ctx, spill.NewSorter(p.Scratch, memory)) })
-}
 
 // loadOwnRows loads the list of each target that needs a guard.
 func (l *Loader) loadOwnRows(ctx context.Context) error {
@@ -212,19 +238,19 @@ func (l *Loader) loadOwnRows(ctx context.Context) error {
 			continue
 		}
 		l.own[t] = OwnRowsOf(l.journal, l.flow, t)
-		if err := l.pipe.loadList(ctx, l.own[t], l.pipe.SortMemory(2*l.pipe.Connections.Workers)); err != nil {
+		if err := l.pipe.LoadOwnRows(ctx, l.own[t], l.pipe.SortMemory(2*l.pipe.Connections.Workers)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// guards returns new guards for an attempt, or nil if no target needs one.
-func (l *Loader) guards() []core.RowGuard {
+// guards returns new guards for an attempt at a partition, or nil if no target needs one.
+func (l *Loader) guards(partition int) []core.RowGuard {
 	guards := make(rowGuards, len(l.own))
 	for t, own := range l.own {
 		if own != nil {
-			guards[t] = &rowGuard{own: own, allowsAll: l.journal.Header.ReuseIDs}
+			guards[t] = &rowGuard{own: own, section: partitionRows(partition), allowsAll: l.journal.Header.ReuseIDs}
 		}
 	}
 	return guards.forSink()

@@ -145,7 +145,7 @@ func (l *Loader) try(ctx context.Context, partition core.PartitionState, careful
 // attempt streams a partition into one transaction of the sink, and records it as done.
 func (l *Loader) attempt(ctx context.Context, lease core.Lease, partition core.PartitionState, careful bool) error {
 	txn, err := l.sink.Begin(ctx, core.Attempt{
-		Targets: l.flow.Targets, Lease: lease, Holder: l.pipe.Owner, Careful: careful, Guards: l.guards(),
+		Targets: l.flow.Targets, Lease: lease, Holder: l.pipe.Owner, Careful: careful, Guards: l.guards(lease.Index),
 		CheckLease: func(ctx context.Context) error { return l.journal.Store.CheckLease(ctx, lease) },
 	})
 	if committed, ok := errors.AsType[*core.Committed](err); ok {

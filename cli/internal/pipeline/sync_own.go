@@ -64,7 +64,7 @@ func (s *Sync) proveOwnRows(ctx context.Context, t *syncedTarget) (bool, error) 
 		return s.IsAsWritten(ctx, t.flow.Flow, t.flow.place(t))
 	}
 	defer list.Close()
-	if err := s.loadList(ctx, list, s.sortMemory()); err != nil {
+	if err := s.LoadOwnRows(ctx, list, s.sortMemory()); err != nil {
 		return false, err
 	}
 	// The hashes are taken before the proof, so a row that the application writes in between fails one or the other.
@@ -151,8 +151,8 @@ func (s *Sync) guardTarget(ctx context.Context, t *syncedTarget, changes journal
 	if list == nil {
 		return nil, nil
 	}
-	guard := &rowGuard{own: list, allowsAll: s.mayOverwrite(t) && changes.Deleted == 0}
-	return guard, s.loadList(ctx, list, s.sortMemory()/int64(len(s.targets)))
+	guard := &rowGuard{own: list, section: syncedRows, allowsAll: s.mayOverwrite(t) && changes.Deleted == 0}
+	return guard, s.LoadOwnRows(ctx, list, s.sortMemory()/int64(len(s.targets)))
 }
 
 const unprovenRows = "does not hold just what the run wrote, so ferry can't tell which of its rows are the run's, to bring them up to date"

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
@@ -45,19 +43,19 @@ func ScanMapped(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal
 		rows.Unlisted = rows.Sum.Rows
 		return rows, err
 	}
-	newSorter := func() *spill.Sorter { return spill.NewSorter(pipe.Scratch, pipe.SortMemory(4*len(j.Plan.Flows))) }
+	memory := pipe.SortMemory(4 * len(j.Plan.Flows))
+	newSorter := func() *spill.Sorter { return spill.NewSorter(pipe.Scratch, memory) }
 	own, unlisted := pipeline.OwnRowsOf(j, flow, t), newSorter()
 	defer own.Close()
 	defer func() { unlisted.Close() }()
-	if err = pipe.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) error { return own.Load(ctx, newSorter()) }); err != nil {
+	if err = pipe.LoadOwnRows(ctx, own, memory); err != nil {
 		return rows, err
 	}
-	rows.Sum, err = sumMapped(ctx, pipe, j.Plan, flow, t, false, func(nth int64, content []byte) error {
+	rows.Sum, err = sumMapped(ctx, pipe, j.Plan, flow, t, false, func(nth int64, hash pipeline.RowHash) error {
 		if nth == 1 { // the scan may be a repeat
 			unlisted.Close()
 			rows.Unlisted, unlisted = 0, newSorter()
 		}
-		hash := pipeline.HashRow(content)
 		if listed, err := own.Has(hash); listed || err != nil {
 			return err
 		}
@@ -81,8 +79,8 @@ func HasUnwrittenValues(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Pl
 	return sum.Rows > 0, err
 }
 
-// rowVisitor gets each row that is summed, with its number from 1. It may be nil.
-type rowVisitor func(nth int64, content []byte) error
+// rowVisitor gets the hash of each row that is summed, with its number from 1. It may be nil.
+type rowVisitor func(nth int64, hash pipeline.RowHash) error
 
 func sumMapped(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, flow *plan.Flow, t int, onlyUnwritten bool, visit rowVisitor) (targets.Fingerprint, error) {
 	key := flow.IDKeyOf(t)
@@ -118,10 +116,11 @@ func sumRows(ctx context.Context, pipe *pipeline.Pipeline, flow *plan.Flow, scan
 			if !counts(id) {
 				return nil
 			}
-			if digest.AddHash(&sum, xxh3.Hash(content)); visit == nil {
+			hash := pipeline.HashRow(content)
+			if digest.AddHash(&sum, hash.Number()); visit == nil {
 				return nil
 			}
-			return visit(sum.Rows, content)
+			return visit(sum.Rows, hash)
 		})
 	})
 	return sum, err
