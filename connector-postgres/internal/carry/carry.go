@@ -202,7 +202,7 @@ func (m *move) DoAll(ctx context.Context, job registry.CarryJob, places []int) (
 		}
 		problems, states[state] = append(problems, found...), append(states[state], keys[i])
 	}
-	_, err = owntables.Exec(ctx, tx, append(m.stepLog.mark(job.Run, states), "COMMIT")...)
+	_, err = session.Exec(ctx, tx, append(m.stepLog.mark(job.Run, states), "COMMIT")...)
 	return problems, session.Classify(err)
 }
 

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -58,7 +57,7 @@ func (m *move) atCutover(ctx context.Context, job registry.CarryJob, work func(*
 	defer tx.Rollback(ctx)
 	last, err := work(tx)
 	if err == nil {
-		_, err = owntables.Exec(ctx, tx, append(last, "COMMIT")...)
+		_, err = session.Exec(ctx, tx, append(last, "COMMIT")...)
 	}
 	return session.Classify(err)
 }
@@ -152,7 +151,7 @@ func (m *move) turn(ctx context.Context, tx *session.Tx, steps []lastStep, sql s
 		keys[i] = s.armedKey()
 	}
 	at := strings.LastIndex(sql, "@keys")
-	results, err := owntables.Exec(ctx, tx, sql[:at]+owntables.TextArray(keys)+sql[at+len("@keys"):]+" RETURNING step")
+	results, err := session.Exec(ctx, tx, sql[:at]+session.TextArray(keys)+sql[at+len("@keys"):]+" RETURNING step")
 	if err != nil {
 		return nil, err
 	}
@@ -252,7 +251,7 @@ func (m *move) buildKey(ctx context.Context, tx *session.Tx, w work) error {
 	if !session.HasCode(err, "23505") {
 		return err
 	}
-	if _, err := owntables.Exec(ctx, tx, catalog.RemoveRepeatsSQL("ONLY "+w.Key.Table, w.Key.Columns)); err != nil {
+	if _, err := session.Exec(ctx, tx, catalog.RemoveRepeatsSQL("ONLY "+w.Key.Table, w.Key.Columns)); err != nil {
 		return err
 	}
 	return m.run(ctx, tx, w.Scripts, false)

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgdump"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
@@ -82,7 +81,7 @@ func hasData(ctx context.Context, db *session.DB, table extensionTable) (has boo
 		query = "SELECT FROM " + table.Name.SQL() + " WHERE is_called"
 	}
 	err = db.InTx(ctx, session.Mode{ReadOnly: true, UserPath: true}, func(tx *session.Tx) error {
-		results, err := owntables.Exec(ctx, tx, query)
+		results, err := session.Exec(ctx, tx, query)
 		has = err == nil && results[0].CommandTag.RowsAffected() > 0
 		return err
 	})
@@ -176,7 +175,7 @@ func (m *move) setSequences(ctx context.Context, tx *session.Tx, sequences []cat
 		reads = append(reads, "SELECT last_value, is_called::text FROM "+name.SQL())
 	}
 	err := m.source.InTx(ctx, session.Mode{ReadOnly: true}, func(source *session.Tx) error {
-		results, err := owntables.Exec(ctx, source, reads...)
+		results, err := session.Exec(ctx, source, reads...)
 		for i, result := range results {
 			writes = append(writes, strings.NewReplacer("@last", string(result.Rows[0][0]), "@called", string(result.Rows[0][1])).Replace(
 				"SELECT setval(seqrelid, '@last', @called) FROM pg_sequence, (SELECT '@last'::numeric) source(position), ")+sequences[i].SQL()+
@@ -185,7 +184,7 @@ func (m *move) setSequences(ctx context.Context, tx *session.Tx, sequences []cat
 		return err
 	})
 	if err == nil {
-		_, err = owntables.Exec(ctx, tx, writes...)
+		_, err = session.Exec(ctx, tx, writes...)
 	}
 	return err
 }

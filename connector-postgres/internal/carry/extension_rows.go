@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -38,7 +37,7 @@ func (p *planner) refuseSurplus(ctx context.Context, table extensionTable) error
 func (m *move) copyExtensionRows(ctx context.Context, job registry.CarryJob, tx *session.Tx, table extensionTable) error {
 	if table.Own {
 		mark := fmt.Sprintf("INSERT INTO %s VALUES (%s, %s, '%s') ON CONFLICT DO NOTHING", m.stepLog.steps(), session.Literal(job.Run), session.Literal(table.ownMark()), done)
-		if _, err := owntables.Exec(ctx, tx, mark); err != nil {
+		if _, err := session.Exec(ctx, tx, mark); err != nil {
 			return err
 		}
 	}
@@ -51,13 +50,13 @@ func (m *move) copyExtensionRows(ctx context.Context, job registry.CarryJob, tx 
 		return nil
 	}
 	const lacking = "pg_temp.ferry_lacking"
-	if _, err := owntables.Exec(ctx, tx, table.createLike(lacking)); err != nil {
+	if _, err := session.Exec(ctx, tx, table.createLike(lacking)); err != nil {
 		return err
 	}
 	if err := m.copyLacking(ctx, job, tx, table, lacking); err != nil {
 		return err
 	}
-	_, err := owntables.Exec(ctx, tx, table.insertFrom(lacking)+" ON CONFLICT DO NOTHING", "DROP TABLE "+lacking)
+	_, err := session.Exec(ctx, tx, table.insertFrom(lacking)+" ON CONFLICT DO NOTHING", "DROP TABLE "+lacking)
 	return err
 }
 
@@ -97,7 +96,7 @@ func (m *move) syncExtensionRows(ctx context.Context, job registry.CarryJob, tx 
 			continue
 		}
 		wanted := fmt.Sprint("pg_temp.ferry_wanted_", i)
-		if _, err := owntables.Exec(ctx, tx, table.createLike(wanted)); err != nil {
+		if _, err := session.Exec(ctx, tx, table.createLike(wanted)); err != nil {
 			return err
 		}
 		if err := copyRows(ctx, tx, table, wanted, func(visit lines) error { return m.eachRow(ctx, job, table, visit) }); err != nil {
@@ -107,7 +106,7 @@ func (m *move) syncExtensionRows(ctx context.Context, job registry.CarryJob, tx 
 		deletes, writes = append(deletes, remove), append(writes, write...)
 	}
 	slices.Reverse(deletes) // a table comes after those that it refers to
-	_, err := owntables.Exec(ctx, tx, append(deletes, writes...)...)
+	_, err := session.Exec(ctx, tx, append(deletes, writes...)...)
 	for i := 0; i < len(others) && err == nil; i++ {
 		err = m.addRows(ctx, job, tx, others[i])
 	}

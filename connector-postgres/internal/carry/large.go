@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -214,15 +213,15 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob, only
 		for _, o := range page {
 			delete(unseen, o.OID)
 		}
-		if _, err := owntables.Exec(ctx, target, before...); err != nil {
+		if _, err := session.Exec(ctx, target, before...); err != nil {
 			return err
 		}
 		if err := copyPieces(ctx, source, target, numbersOf(wanted)); err != nil {
 			return err
 		}
-		_, err = owntables.Exec(ctx, target, append(statements, fmt.Sprintf(
+		_, err = session.Exec(ctx, target, append(statements, fmt.Sprintf(
 			"INSERT INTO %s AS s VALUES (%s, %s, '%s', %s::oid[]) ON CONFLICT (run, step) DO UPDATE SET large_objects = s.large_objects || excluded.large_objects",
-			m.stepLog.steps(), session.Literal(job.Run), session.Literal(step), done, owntables.TextArray(made)), "COMMIT")...)
+			m.stepLog.steps(), session.Literal(job.Run), session.Literal(step), done, session.TextArray(made)), "COMMIT")...)
 		return err
 	})
 	for i := 0; i < len(pages) && err == nil && m.LargeObjects.Prune && !onlyNew; i++ {
@@ -265,8 +264,8 @@ func (m *move) prune(ctx context.Context, job registry.CarryJob, page copiedPage
 		return err
 	}
 	defer tx.Rollback(ctx)
-	list := owntables.TextArray(numbers) + "::oid[]"
-	_, err = owntables.Exec(ctx, tx, "SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY ("+list+")",
+	list := session.TextArray(numbers) + "::oid[]"
+	_, err = session.Exec(ctx, tx, "SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY ("+list+")",
 		"UPDATE "+m.stepLog.steps()+" SET large_objects = ARRAY(SELECT unnest(large_objects) EXCEPT SELECT unnest("+list+"))"+whereSteps(page.Run, []string{page.Step}), "COMMIT")
 	return err
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 )
 
@@ -97,12 +96,12 @@ func (r rehearsal) gather(it *item, batch, base map[*item]bool) (locks int) {
 }
 
 func (r rehearsal) tryAndForget(ctx context.Context, batch map[*item]bool) error {
-	_, err := owntables.Exec(ctx, r.tx, "SAVEPOINT batch")
+	_, err := session.Exec(ctx, r.tx, "SAVEPOINT batch")
 	if err == nil {
 		err = r.try(ctx, batch)
 	}
 	if err == nil {
-		_, err = owntables.Exec(ctx, r.tx, "ROLLBACK TO batch", "RELEASE batch")
+		_, err = session.Exec(ctx, r.tx, "ROLLBACK TO batch", "RELEASE batch")
 	}
 	return session.Classify(err)
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/pgdump"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
@@ -132,7 +131,7 @@ func send(ctx context.Context, tx *session.Tx, scripts []script) (made int, refu
 	if !answered || tx.PgConn().IsClosed() || registry.KindOf(session.Classify(err)) != registry.Permanent {
 		return made, nil, err
 	}
-	_, err = owntables.Exec(ctx, tx, "ROLLBACK TO script", "RELEASE script")
+	_, err = session.Exec(ctx, tx, "ROLLBACK TO script", "RELEASE script")
 	return made, refused, err
 }
 

@@ -34,7 +34,7 @@ func (l stepLog) steps() string {
 func runLock(run string) owntables.Lock { return owntables.Exclusive("carry", run) }
 
 func (l stepLog) exists(ctx context.Context, tx *session.Tx) (bool, error) {
-	results, err := owntables.Exec(ctx, tx, `SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+	results, err := session.Exec(ctx, tx, `SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE relname = '`+owntables.CarryStepsTable+`' AND nspname = `+session.Literal(l.own.Name)+` AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')`)
 	return err == nil && results[0].CommandTag.RowsAffected() > 0, err
 }
@@ -47,7 +47,7 @@ func (l stepLog) create(ctx context.Context) error {
 		if exists, err := l.exists(ctx, tx); exists || err != nil {
 			return err
 		}
-		_, err := owntables.Exec(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('ferry schema'))",
+		_, err := session.Exec(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('ferry schema'))",
 			"CREATE TABLE IF NOT EXISTS "+l.runs()+" (run text PRIMARY KEY, holder text, tables text[] NOT NULL)",
 			"CREATE TABLE IF NOT EXISTS "+l.steps()+" (run text, step text, state text NOT NULL, large_objects oid[], PRIMARY KEY (run, step))", "COMMIT")
 		return err
@@ -76,7 +76,7 @@ func (l stepLog) take(ctx context.Context, job registry.CarryJob, plan details, 
 	} else if plan.Followed {
 		statements = append(statements, l.reconcile(run, plan, steps)...)
 	}
-	results, err = owntables.Exec(ctx, tx, append(statements, "SELECT step FROM "+l.steps()+" WHERE state = '"+done+"' AND run = "+run, "COMMIT")...)
+	results, err = session.Exec(ctx, tx, append(statements, "SELECT step FROM "+l.steps()+" WHERE state = '"+done+"' AND run = "+run, "COMMIT")...)
 	if err != nil {
 		return nil, session.Classify(err)
 	}
@@ -88,7 +88,7 @@ func (l stepLog) take(ctx context.Context, job registry.CarryJob, plan details, 
 }
 
 func (l stepLog) enter(job registry.CarryJob, plan details, steps []registry.CarryStep) []string {
-	run, earlier, keys := session.Literal(job.Run), owntables.TextArray(plan.Inherits), map[string][]string{}
+	run, earlier, keys := session.Literal(job.Run), session.TextArray(plan.Inherits), map[string][]string{}
 	for _, step := range steps {
 		state := owed
 		if step.Phase == registry.PhaseVerified || !plan.Fresh {
@@ -97,8 +97,8 @@ func (l stepLog) enter(job registry.CarryJob, plan details, steps []registry.Car
 		keys[state] = append(keys[state], keyOf(step))
 	}
 	return []string{
-		fmt.Sprintf("INSERT INTO %s VALUES (%s, %s, %s)", l.runs(), run, session.Literal(job.Holder), owntables.TextArray(plan.Tables)),
-		fmt.Sprintf("INSERT INTO %s SELECT %s, unnest(%s), '%s' UNION ALL SELECT %[2]s, unnest(%[5]s), '%[6]s'", l.steps(), run, owntables.TextArray(keys[owed]), owed, owntables.TextArray(keys[open]), open),
+		fmt.Sprintf("INSERT INTO %s VALUES (%s, %s, %s)", l.runs(), run, session.Literal(job.Holder), session.TextArray(plan.Tables)),
+		fmt.Sprintf("INSERT INTO %s SELECT %s, unnest(%s), '%s' UNION ALL SELECT %[2]s, unnest(%[5]s), '%[6]s'", l.steps(), run, session.TextArray(keys[owed]), owed, session.TextArray(keys[open]), open),
 		"UPDATE " + l.runs() + " SET holder = NULL WHERE run = ANY (" + earlier + ")",
 		fmt.Sprintf("DELETE FROM %s WHERE (%t OR state <> '%s') AND run = ANY (%s)", l.steps(), plan.Fresh, done, earlier),
 	}
@@ -111,9 +111,9 @@ func (l stepLog) reconcile(run string, plan details, steps []registry.CarryStep)
 		keys, armed = append(keys, keyOf(step)), append(armed, armedPrefix+keyOf(step))
 	}
 	return []string{
-		"UPDATE " + l.runs() + " SET tables = " + owntables.TextArray(plan.Tables) + " WHERE run = " + run,
-		fmt.Sprintf("DELETE FROM %s WHERE run = %s AND state <> '%s' AND step <> ALL (%s)", l.steps(), run, done, owntables.TextArray(append(armed, keys...))),
-		fmt.Sprintf("INSERT INTO %s SELECT %s, unnest(%s), '%s' ON CONFLICT DO NOTHING", l.steps(), run, owntables.TextArray(keys), open),
+		"UPDATE " + l.runs() + " SET tables = " + session.TextArray(plan.Tables) + " WHERE run = " + run,
+		fmt.Sprintf("DELETE FROM %s WHERE run = %s AND state <> '%s' AND step <> ALL (%s)", l.steps(), run, done, session.TextArray(append(armed, keys...))),
+		fmt.Sprintf("INSERT INTO %s SELECT %s, unnest(%s), '%s' ON CONFLICT DO NOTHING", l.steps(), run, session.TextArray(keys), open),
 	}
 }
 
@@ -164,7 +164,7 @@ func (l stepLog) begin(ctx context.Context, job registry.CarryJob, mode session.
 }
 
 func whereSteps(run string, steps []string) string {
-	return " WHERE run = " + session.Literal(run) + " AND step = ANY (" + owntables.TextArray(steps) + ")"
+	return " WHERE run = " + session.Literal(run) + " AND step = ANY (" + session.TextArray(steps) + ")"
 }
 
 // mark returns the statements that give steps their new states.

@@ -120,7 +120,7 @@ func (m *move) Undo(ctx context.Context, job registry.CarryJob) error {
 			return false, err
 		}
 		defer tx.Rollback(ctx)
-		results, err := owntables.Exec(ctx, tx, append(statements, "COMMIT")...)
+		results, err := session.Exec(ctx, tx, append(statements, "COMMIT")...)
 		return err == nil && results[0].CommandTag.RowsAffected() > 0, session.Classify(err)
 	}
 	// From here on no step can commit, and no other run can take the schema for whole.

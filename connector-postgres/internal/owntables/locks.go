@@ -120,9 +120,9 @@ func (s Schema) EndFrozenReaders(ctx context.Context, names []catalog.Name) erro
 	frozen := `FROM pg_stat_activity WHERE application_name = '` + Reader + `' AND wait_event_type = 'Client' AND xact_start < now()
 		AND pid IN (SELECT pid FROM pg_locks WHERE ` + inThisDatabase + " AND relation IN (SELECT c.oid FROM " + tablesSQL(names) + "))"
 	err := s.DB.InTx(ctx, session.Mode{}, func(tx *session.Tx) error {
-		results, err := Exec(ctx, tx, "SELECT 1 "+frozen)
+		results, err := session.Exec(ctx, tx, "SELECT 1 "+frozen)
 		if err == nil && len(results[0].Rows) > 0 {
-			_, err = Exec(ctx, tx, fmt.Sprintf("SELECT pg_sleep(%g), pg_stat_clear_snapshot()", patience.Seconds()), "SELECT pg_terminate_backend(pid) "+frozen)
+			_, err = session.Exec(ctx, tx, fmt.Sprintf("SELECT pg_sleep(%g), pg_stat_clear_snapshot()", patience.Seconds()), "SELECT pg_terminate_backend(pid) "+frozen)
 		}
 		return err
 	})

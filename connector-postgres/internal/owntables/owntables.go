@@ -16,9 +16,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
@@ -55,30 +52,13 @@ type Schema struct {
 
 func (s Schema) table(name string) string { return catalog.Name{Schema: s.Name, Name: name}.SQL() }
 
-// Exec runs statements in one round trip. With an error, it returns the results of those before it.
-func Exec(ctx context.Context, tx *session.Tx, statements ...string) ([]*pgconn.Result, error) {
-	if len(statements) == 0 {
-		return nil, nil
-	}
-	return session.Results(tx.PgConn().Exec(ctx, strings.Join(tx.Ended(statements), ";\n")))
-}
-
-// TextArray is a text[] for SQL.
-func TextArray(texts []string) string {
-	literals := make([]string, len(texts))
-	for i, text := range texts {
-		literals[i] = session.Literal(text)
-	}
-	return "ARRAY[" + strings.Join(literals, ", ") + "]::text[]"
-}
-
 // NameArray is a text[] of quoted names.
 func NameArray(names []catalog.Name) string {
 	quoted := make([]string, len(names))
 	for i, name := range names {
 		quoted[i] = name.SQL()
 	}
-	return TextArray(quoted)
+	return session.TextArray(quoted)
 }
 
 // Found says which of the sink's own tables a database has.
@@ -99,10 +79,10 @@ const (
 
 // Find looks for the sink's own tables. It fails if they are in a newer format, or if the user lacks the access.
 func (s Schema) Find(ctx context.Context, tx *session.Tx, access Access) (found Found, err error) {
-	results, err := Exec(ctx, tx, `SELECT relname, has_schema_privilege(n.oid, 'USAGE')
+	results, err := session.Exec(ctx, tx, `SELECT relname, has_schema_privilege(n.oid, 'USAGE')
 			AND (SELECT bool_and(has_table_privilege(c.oid, needed)) FROM unnest('`+string(access)+`'::text[]) needed)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE relname = ANY (`+TextArray(Tables())+`::name[]) AND nspname = `+session.Literal(s.Name))
+		WHERE relname = ANY (`+session.TextArray(Tables())+`::name[]) AND nspname = `+session.Literal(s.Name))
 	if err != nil {
 		return found, err
 	}
@@ -118,7 +98,7 @@ func (s Schema) Find(ctx context.Context, tx *session.Tx, access Access) (found 
 	if !slices.Contains(present, formatTable) {
 		return found, nil
 	}
-	results, err = Exec(ctx, tx, fmt.Sprintf("SELECT FROM %s WHERE version > %d", s.table(formatTable), Format))
+	results, err = session.Exec(ctx, tx, fmt.Sprintf("SELECT FROM %s WHERE version > %d", s.table(formatTable), Format))
 	if err == nil && results[0].CommandTag.RowsAffected() > 0 {
 		err = fmt.Errorf("schema `%s`: %w", s.Name, registry.ErrNewerFormat)
 	}
@@ -139,7 +119,7 @@ func (s Schema) Create(ctx context.Context) (found Found, err error) {
 		create := func(name, columns string) string {
 			return "CREATE TABLE IF NOT EXISTS " + s.table(name) + " (" + columns + ")"
 		}
-		_, err := Exec(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('ferry schema'))", "DO "+session.Literal(schema),
+		_, err := session.Exec(ctx, tx, "SELECT pg_advisory_xact_lock(hashtext('ferry schema'))", "DO "+session.Literal(schema),
 			create(formatTable, "version int PRIMARY KEY"),
 			fmt.Sprintf("INSERT INTO %s VALUES (%d) ON CONFLICT DO NOTHING", s.table(formatTable), Format),
 			// The engine's part is bytes, since the database's encoding may lack some of its characters.

@@ -143,7 +143,7 @@ func (s Schema) ReadStatus(names []catalog.Name, result *pgconn.Result) (map[cat
 
 // Status runs [Schema.StatusSQL].
 func (s Schema) Status(ctx context.Context, tx *session.Tx, names []catalog.Name, detail Detail) (map[catalog.Name]*Status, error) {
-	results, err := Exec(ctx, tx, s.StatusSQL(names, detail))
+	results, err := session.Exec(ctx, tx, s.StatusSQL(names, detail))
 	if err != nil {
 		return nil, err
 	}
@@ -159,7 +159,7 @@ func (s Schema) Targets(ctx context.Context, tx *session.Tx, found Found) (names
 	if found.Entries {
 		query += " UNION SELECT target FROM " + s.table(entriesTable)
 	}
-	results, err := Exec(ctx, tx, query+" ORDER BY 1")
+	results, err := session.Exec(ctx, tx, query+" ORDER BY 1")
 	if err != nil {
 		return nil, err
 	}

@@ -130,6 +130,14 @@ func Results(reader *pgconn.MultiResultReader) ([]*pgconn.Result, error) {
 	return slices.DeleteFunc(results, func(r *pgconn.Result) bool { return r.Err != nil }), err
 }
 
+// Exec runs statements in one round trip. With an error, it returns the results of those before it.
+func Exec(ctx context.Context, tx *Tx, statements ...string) ([]*pgconn.Result, error) {
+	if len(statements) == 0 {
+		return nil, nil
+	}
+	return Results(tx.PgConn().Exec(ctx, strings.Join(tx.Ended(statements), ";\n")))
+}
+
 func (db *DB) acquire(ctx context.Context) (*Tx, error) {
 	held, err := db.Pool.Acquire(ctx)
 	if HasCode(err, tooManyConnections) { // the server counts a closed connection for a moment longer

@@ -88,3 +88,12 @@ func Literal(text string) string {
 	}
 	return quoted
 }
+
+// TextArray is a text[] for SQL.
+func TextArray(texts []string) string {
+	literals := make([]string, len(texts))
+	for i, text := range texts {
+		literals[i] = Literal(text)
+	}
+	return "ARRAY[" + strings.Join(literals, ", ") + "]::text[]"
+}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -204,7 +203,7 @@ func (a *attempt) store(ctx context.Context) error {
 		return err
 	}
 	if a.deferred {
-		if _, err := owntables.Exec(ctx, a.Tx, runChecks); err != nil {
+		if _, err := session.Exec(ctx, a.Tx, runChecks); err != nil {
 			return a.blameAny(err)
 		}
 	}

@@ -109,7 +109,7 @@ func findDuplicates(ctx context.Context, tx *session.Tx, t table, columns []stri
 // sample counts the rows that a FROM and WHERE select under the alias t, and lists the first few of their keys.
 func sample(ctx context.Context, tx *session.Tx, columns []string, from, having string) (rows int64, examples string, err error) {
 	key := qualified("t", columns)
-	results, err := owntables.Exec(ctx, tx, fmt.Sprintf("SELECT sum(count(*)) OVER (), %s %s GROUP BY %s%s ORDER BY %[3]s LIMIT %[5]d",
+	results, err := session.Exec(ctx, tx, fmt.Sprintf("SELECT sum(count(*)) OVER (), %s %s GROUP BY %s%s ORDER BY %[3]s LIMIT %[5]d",
 		shownKey(columns), from, key, having, maxExamples+1))
 	if err != nil {
 		return 0, "", err
@@ -139,7 +139,7 @@ func (s *Sink) MaxKey(ctx context.Context, name string) (highest int64, err erro
 		if query == "" {
 			return nil
 		}
-		results, err := owntables.Exec(ctx, tx, query)
+		results, err := session.Exec(ctx, tx, query)
 		if err == nil {
 			highest, err = strconv.ParseInt(string(results[0].Rows[0][0]), 10, 64)
 		}

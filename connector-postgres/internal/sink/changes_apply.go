@@ -10,7 +10,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -108,7 +107,7 @@ func oneStatement(parts []string) []string {
 
 // stepsOf returns the steps that have rows. Running an empty one would still fire statement triggers.
 func (c *changes) stepsOf(ctx context.Context, t *change) (steps []step, err error) {
-	results, err := owntables.Exec(ctx, c.Tx, fmt.Sprintf("SELECT %s FROM %s UNION SELECT %d FROM %s WHERE number IS NULL", stepOf, t.fresh(), stepDelete, t.old()))
+	results, err := session.Exec(ctx, c.Tx, fmt.Sprintf("SELECT %s FROM %s UNION SELECT %d FROM %s WHERE number IS NULL", stepOf, t.fresh(), stepDelete, t.old()))
 	if err != nil {
 		return nil, err
 	}
@@ -200,7 +199,7 @@ func (s *Sink) clearVanished(ctx context.Context, load registry.Load, tables []t
 		if err != nil {
 			return err
 		}
-		conditions, err := unwrittenConditions(ctx, w.Tx, w.status[t.Name].OID, "attname = ANY ("+owntables.TextArray(t.Cleared)+")")
+		conditions, err := unwrittenConditions(ctx, w.Tx, w.status[t.Name].OID, "attname = ANY ("+session.TextArray(t.Cleared)+")")
 		if err != nil {
 			w.Rollback(ctx)
 			return session.Classify(err)

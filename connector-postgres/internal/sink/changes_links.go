@@ -8,7 +8,6 @@ import (
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -44,7 +43,7 @@ func (c *changes) pick(ctx context.Context, l link, condition string, work func(
 	query := "SELECT " + qualified("r", columns) + " FROM " + l.to.old() + " o JOIN " + ownRows(l.to.relation) + " r ON " + isRow("r", "o.rel", "o.tid") +
 		" LEFT JOIN " + l.to.freshIn(l.to.relation) + " p ON p." + numberOf + " = o.number WHERE " + condition
 	err = c.tentatively(ctx, func() error {
-		results, err := owntables.Exec(ctx, c.Tx, createTemporary(pickedTable, query, session.QuoteAll(l.ReferencedColumns))...)
+		results, err := session.Exec(ctx, c.Tx, createTemporary(pickedTable, query, session.QuoteAll(l.ReferencedColumns))...)
 		if err != nil {
 			return err
 		}
@@ -245,6 +244,6 @@ func (c *changes) wouldScanPerRow(ctx context.Context, l link) (bool, error) {
 	if !target.Unindexed(l.from.relation, l.Columns) || float64(size)*float64(l.to.puts.rows+l.to.deletes.rows) < scanLimit {
 		return false, nil
 	}
-	results, err := owntables.Exec(ctx, c.Tx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s = %d", l.to.fresh(), stepOf, stepReinsert))
+	results, err := session.Exec(ctx, c.Tx, fmt.Sprintf("SELECT count(*) FROM %s WHERE %s = %d", l.to.fresh(), stepOf, stepReinsert))
 	return err == nil && float64(size)*float64(l.lost+firstNumber(results[0])) >= scanLimit, err
 }

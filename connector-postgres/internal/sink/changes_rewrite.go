@@ -98,7 +98,7 @@ func (c *changes) rewrite(ctx context.Context) (done bool, err error) {
 		}
 	}
 	if err == nil {
-		_, err = owntables.Exec(ctx, c.Tx, runChecks, "COMMIT")
+		_, err = session.Exec(ctx, c.Tx, runChecks, "COMMIT")
 	}
 	if err == nil {
 		c.Rollback(ctx)

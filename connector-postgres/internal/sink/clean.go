@@ -24,8 +24,8 @@ func (s *Sink) ownTables(ctx context.Context) (own, targets []catalog.Name, err 
 		if err != nil {
 			return err
 		}
-		results, err := owntables.Exec(ctx, tx, `SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace,
-				LATERAL (SELECT relname = ANY (`+owntables.TextArray(owntables.Tables())+`)) kind(is_permanent)
+		results, err := session.Exec(ctx, tx, `SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace,
+				LATERAL (SELECT relname = ANY (`+session.TextArray(owntables.Tables())+`)) kind(is_permanent)
 			WHERE nspname = `+session.Literal(s.settings.StateSchema)+` AND relkind = 'r'
 				AND (is_permanent OR relname ~ `+session.Literal(target.SideTables)+`) ORDER BY is_permanent, relname`)
 		if err != nil {

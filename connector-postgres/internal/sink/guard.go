@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/registry"
 )
@@ -49,7 +48,7 @@ func (a *attempt) makeGuarded(ctx context.Context, m move) error {
 }
 
 func (a *attempt) replaced(ctx context.Context) (int64, error) {
-	results, err := owntables.Exec(ctx, a.Tx, showReplaced)
+	results, err := session.Exec(ctx, a.Tx, showReplaced)
 	if err != nil {
 		return 0, session.Classify(err)
 	}
@@ -107,7 +106,7 @@ func (c *changes) commitAfter(ctx context.Context, statements []string) error {
 			continue
 		}
 		if statements != nil {
-			if _, err := owntables.Exec(ctx, c.Tx, statements...); err != nil {
+			if _, err := session.Exec(ctx, c.Tx, statements...); err != nil {
 				return err
 			}
 			statements = nil
@@ -120,7 +119,7 @@ func (c *changes) commitAfter(ctx context.Context, statements []string) error {
 			return err
 		}
 	}
-	_, err := owntables.Exec(ctx, c.Tx, append(statements, "COMMIT")...)
+	_, err := session.Exec(ctx, c.Tx, append(statements, "COMMIT")...)
 	return err
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/ferry-migrate/ferry/connector-postgres/internal/owntables"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/target"
 	"github.com/ferry-migrate/ferry/registry"
@@ -53,7 +52,7 @@ func (a *attempt) makeMoves(ctx context.Context, moves []move) (changed int64, _
 	for i, m := range moves {
 		statements[i] = m.sql
 	}
-	results, err := owntables.Exec(ctx, a.Tx, statements...)
+	results, err := session.Exec(ctx, a.Tx, statements...)
 	for i, result := range results {
 		if changed = result.CommandTag.RowsAffected(); moves[i].stores {
 			moves[i].loader.unstored -= changed

@@ -105,7 +105,7 @@ func (s *Sink) forgetPastRuns(ctx context.Context) error {
 	return s.db.InTx(ctx, session.Mode{}, func(tx *session.Tx) error {
 		found, err := s.own.Find(ctx, tx, owntables.Writing)
 		if err == nil && found.Records {
-			_, err = owntables.Exec(ctx, tx, append(s.own.ForgetPastRuns(found), "COMMIT")...)
+			_, err = session.Exec(ctx, tx, append(s.own.ForgetPastRuns(found), "COMMIT")...)
 		}
 		return err
 	})

@@ -81,7 +81,7 @@ func (s *Sink) swapRows(ctx context.Context, w *work, tables []table) error {
 	for _, t := range firing {
 		counts = append(counts, "SELECT (SELECT count(*) FROM "+t.Rows()+"), count(*) FROM "+s.staging(t.Name).Name.SQL())
 	}
-	results, err := owntables.Exec(ctx, w.Tx, append(swap, counts...)...)
+	results, err := session.Exec(ctx, w.Tx, append(swap, counts...)...)
 	if err != nil {
 		return session.Classify(err)
 	}
@@ -100,7 +100,7 @@ func withRows(ctx context.Context, tx *session.Tx, tables []table) (filled []tab
 	for i, t := range tables {
 		queries[i] = "SELECT 1 FROM " + t.Rows() + " LIMIT 1"
 	}
-	results, err := owntables.Exec(ctx, tx, queries...)
+	results, err := session.Exec(ctx, tx, queries...)
 	for i, result := range results {
 		if len(result.Rows) > 0 {
 			filled = append(filled, tables[i])
@@ -152,7 +152,7 @@ func (s *Sink) dropSwapIndexes(ctx context.Context, tables []table) error {
 	for index := range swapIndexes(tables) {
 		err := s.db.InTx(ctx, session.Mode{LockTimeout: time.Second}, func(tx *session.Tx) error {
 			// The COMMIT goes along, so that a process that freezes can't hold the lock.
-			_, err := owntables.Exec(ctx, tx, "DROP INDEX IF EXISTS "+index.SQL(), "COMMIT")
+			_, err := session.Exec(ctx, tx, "DROP INDEX IF EXISTS "+index.SQL(), "COMMIT")
 			return err
 		})
 		if err != nil {

@@ -249,7 +249,7 @@ func (s *Sink) store(ctx context.Context, request owntables.Request, names []cat
 		}
 		statements = append(statements, storing...)
 	}
-	if results, err = owntables.Exec(ctx, tx, append(statements, "COMMIT")...); err != nil {
+	if results, err = session.Exec(ctx, tx, append(statements, "COMMIT")...); err != nil {
 		return session.Classify(err)
 	}
 	if slices.ContainsFunc(results, func(r *pgconn.Result) bool { return r.CommandTag.Insert() && r.CommandTag.RowsAffected() == 0 }) {

@@ -24,7 +24,7 @@ func findReferrers(ctx context.Context, tx *session.Tx, tables, inside []table) 
 		return `(SELECT place, coalesce(relid, to_regclass(wanted))::oid AS member
 			FROM unnest(` + owntables.NameArray(namesOf(of)) + `) WITH ORDINALITY AS w(wanted, place) LEFT JOIN pg_partition_tree(to_regclass(wanted)) ON true)`
 	}
-	results, err := owntables.Exec(ctx, tx, `SELECT DISTINCT place - 1, conrelid::regclass::text,
+	results, err := session.Exec(ctx, tx, `SELECT DISTINCT place - 1, conrelid::regclass::text,
 			CASE WHEN has_schema_privilege(connamespace, 'USAGE') AND has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)
 			THEN format('SELECT 1 FROM %s WHERE num_nulls(%s) = 0 LIMIT 1', conrelid::regclass,
 				(SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey))) END,
@@ -50,7 +50,7 @@ func inUse(ctx context.Context, tx *session.Tx, referrers []referrer) (used []re
 			continue
 		}
 		if r.query != "" {
-			results, err := owntables.Exec(ctx, tx, r.query)
+			results, err := session.Exec(ctx, tx, r.query)
 			if err != nil {
 				return nil, err
 			}

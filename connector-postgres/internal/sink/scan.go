@@ -96,7 +96,7 @@ func (s *Sink) scanQuery(ctx context.Context, mode session.Mode, t table, unwrit
 		}
 		// No digest covers a column with a server default.
 		digested := slices.DeleteFunc(slices.Clone(t.Columns), func(column target.Column) bool { return column.Default != "" })
-		conditions, err := unwrittenConditions(ctx, tx, status[t.Name].OID, "attname <> ALL ("+owntables.TextArray(columnNames(digested))+")")
+		conditions, err := unwrittenConditions(ctx, tx, status[t.Name].OID, "attname <> ALL ("+session.TextArray(columnNames(digested))+")")
 		if len(conditions) > 0 {
 			query = all
 			query.SQL += " WHERE " + strings.Join(conditions, " OR ")
@@ -118,7 +118,7 @@ func unconverted(columns []string, encoding session.Encoding) string {
 // unwrittenConditions returns a condition for each column that which selects from pg_attribute. It is true of a row whose value
 // there is neither null nor the column's constant default. Generated columns are left out.
 func unwrittenConditions(ctx context.Context, tx *session.Tx, oid uint32, which string) (conditions []string, err error) {
-	results, err := owntables.Exec(ctx, tx, fmt.Sprintf(`SELECT attname, pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)
+	results, err := session.Exec(ctx, tx, fmt.Sprintf(`SELECT attname, pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)
 		FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
 		WHERE attrelid = %d AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND %s`, oid, which))
 	if err != nil {

@@ -71,7 +71,7 @@ func auditSequences(ctx context.Context, tx *session.Tx, t table) (problems []re
 		queries[i] = fmt.Sprintf(`SELECT last FROM pg_sequence, pg_sequence_last_value(seqrelid) last WHERE seqrelid = to_regclass(%s) AND NOT seqcycle
 			AND last::numeric + seqincrement NOT BETWEEN greatest(seqmin, %d) AND least(seqmax, %d)`, session.Literal(position.Sequence.SQL()), low, high)
 	}
-	results, err := owntables.Exec(ctx, tx, queries...)
+	results, err := session.Exec(ctx, tx, queries...)
 	for i := 0; i < len(positions) && err == nil; i++ {
 		if len(results[i].Rows) > 0 {
 			problem := t.problem("make the column and the sequence `bigint` or, if that value stands alone, set the sequence back with `setval`; then verify again",

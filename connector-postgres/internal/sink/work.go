@@ -128,7 +128,7 @@ func (s *Sink) open(ctx context.Context, r request, detail owntables.Detail) (*w
 }
 
 func (w *work) exec(ctx context.Context, statements ...string) error {
-	_, err := owntables.Exec(ctx, w.Tx, statements...)
+	_, err := session.Exec(ctx, w.Tx, statements...)
 	return session.Classify(err)
 }
 
@@ -140,7 +140,7 @@ func (w *work) commit(ctx context.Context, statements ...string) error {
 
 // try runs statements, and takes them back if they fail, so that the transaction can go on.
 func (w *work) try(ctx context.Context, statements ...string) error {
-	_, err := owntables.Exec(ctx, w.Tx, slices.Concat([]string{savepoint}, statements, []string{release})...)
+	_, err := session.Exec(ctx, w.Tx, slices.Concat([]string{savepoint}, statements, []string{release})...)
 	return w.recoverFrom(ctx, err)
 }
 
@@ -148,7 +148,7 @@ func (w *work) try(ctx context.Context, statements ...string) error {
 func (w *work) recoverFrom(ctx context.Context, err error) error {
 	const syntaxError = "42601" // then nothing has run, not even the savepoint
 	if err != nil && w.PgConn().TxStatus() == 'E' && !session.HasCode(err, syntaxError) {
-		if _, undoErr := owntables.Exec(ctx, w.Tx, rollbackTo, release); undoErr != nil {
+		if _, undoErr := session.Exec(ctx, w.Tx, rollbackTo, release); undoErr != nil {
 			return undoErr
 		}
 	}

@@ -124,7 +124,7 @@ func (p *planner) findIdle(ctx context.Context, tx *session.Tx, referrers []cata
 		if table == nil || !ShowsAll(table) {
 			continue
 		}
-		results, err := owntables.Exec(ctx, tx, "SELECT 1 FROM "+table.Name.SQL()+" WHERE num_nulls("+session.QuoteAll(referrers[i].Columns)+") = 0 LIMIT 1")
+		results, err := session.Exec(ctx, tx, "SELECT 1 FROM "+table.Name.SQL()+" WHERE num_nulls("+session.QuoteAll(referrers[i].Columns)+") = 0 LIMIT 1")
 		if err != nil {
 			return err
 		}
@@ -197,7 +197,7 @@ func (p *planner) findRows(ctx context.Context, tx *session.Tx, drafts []*draft)
 	if p.found.Detail() != 0 {
 		queries = append(queries, p.own.StatusSQL(names, p.found.Detail()))
 	}
-	results, err := owntables.Exec(ctx, tx, queries...)
+	results, err := session.Exec(ctx, tx, queries...)
 	if err != nil {
 		return err
 	}

@@ -183,15 +183,15 @@ func attempt(ctx context.Context, tx *session.Tx, keep bool, statements ...strin
 		end = "RELEASE trial"
 	}
 	// The savepoint goes alone, since the server runs nothing of a script that it can't parse.
-	if _, err = owntables.Exec(ctx, tx, script[0]); err == nil {
-		_, err = owntables.Exec(ctx, tx, append(script[1:], end)...)
+	if _, err = session.Exec(ctx, tx, script[0]); err == nil {
+		_, err = session.Exec(ctx, tx, append(script[1:], end)...)
 	}
 	// These classes are about a statement: its feature, data, keys, schema, syntax, rights, size, or a library that it loads.
 	server, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok || !slices.Contains([]string{"0A", "22", "23", "3F", "42", "54", "58"}, server.Code[:2]) {
 		return "", err
 	}
-	_, err = owntables.Exec(ctx, tx, undo)
+	_, err = session.Exec(ctx, tx, undo)
 	return server.Message, err
 }
 
