@@ -111,8 +111,8 @@ func TestARunOfFormat1GoesOn(t *testing.T) {
 		if mode == registry.ModeInsert {
 			owed, steps = fmt.Sprintf(`,"owed":{"uuid":%s,"options":%s,"indexes":[%s]}`, binary(f.uuid("c")), binary(options), binary(index)), 2
 		}
-		claim := fmt.Sprintf(`{"_id":"c","format":1,"run":"r","turn":{"$numberLong":"2"},"uuid":%s%s}`, binary(f.uuid(loaded)), owed)
-		f.insert("_ferry_targets", claim)
+		stored := fmt.Sprintf(`{"_id":"c","format":1,"run":"r","turn":{"$numberLong":"2"},"uuid":%s%s}`, binary(f.uuid(loaded)), owed)
+		f.insert("_ferry_targets", stored)
 
 		state := f.inspect("c")
 		f.equal([]any{state.Record.Run, state.Record.Turn, *state.Record.Prepared, len(state.Record.Owed), state.Rows + state.Staged, len(state.Record.Engine)},
@@ -120,7 +120,7 @@ func TestARunOfFormat1GoesOn(t *testing.T) {
 		records, err := f.sink.(registry.Keeper).Records(f.ctx)
 		f.check(err)
 		f.equal(records, []registry.TargetRecord{state.Record})
-		f.holds("_ferry_targets", claim)
+		f.holds("_ferry_targets", stored)
 
 		l = l.takenOver()
 		f.check(f.sink.Prepare(f.ctx, l.Load, nil))

@@ -8,10 +8,10 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// The first byte of a claim's resource says what the rest names.
+// The table `claims` has a row for each resource that a process owns. A resource's first byte says what the rest names.
 const (
-	runClaim     = "r"
-	addressClaim = "a"
+	runPrefix     = "r"
+	addressPrefix = "a"
 )
 
 // ownersLock guards the tables `owners` and `claims`. No partition's commit takes it, so a slow commit can't delay
@@ -23,23 +23,23 @@ const rivals = `
 	@claims c join @owners o on o.owner = c.owner
 	where c.owner <> $2 and c.resource in (select item from {list})`
 
-const dropOrphanClaims = `delete from @claims where owner not in (select owner from @owners)`
+const releaseOwnerless = `delete from @claims where owner not in (select owner from @owners)`
 
 func (s *store) Claim(ctx context.Context, owner registry.Owner, run string, addresses []string, ttl time.Duration) error {
 	process, err := encode(owner)
 	if err != nil {
 		return err
 	}
-	resources := List{[]byte(runClaim + run)}
+	resources := List{[]byte(runPrefix + run)}
 	for _, address := range addresses {
-		resources = append(resources, []byte(addressClaim+address))
+		resources = append(resources, []byte(addressPrefix+address))
 	}
 	var held *registry.Held
 	err = s.write(ctx, ownersLock,
 		s.sql(`
 			delete from @owners where owner in (select o.owner from `+rivals+`)
 			and not exists (select 1 from `+rivals+` and o.expires > {now})`, resources, owner.ID),
-		s.sql(dropOrphanClaims),
+		s.sql(releaseOwnerless),
 		s.sql(`
 			insert into @owners (owner, term, process, expires)
 			select $2, $3, $4, {now} + $5 where not exists (select 1 from `+rivals+`)
@@ -53,7 +53,7 @@ func (s *store) Claim(ctx context.Context, owner registry.Owner, run string, add
 			select c.run, c.resource, o.expires - {now}, o.process from `+rivals+`
 			order by o.expires desc, c.resource desc limit 1`, resources, owner.ID).each(func(row Row) error {
 			held = &registry.Held{Run: string(row.Bytes(0)), ExpiresIn: timeLeft(row.Int(2))}
-			if resource := string(row.Bytes(1)); resource[:1] == addressClaim {
+			if resource := string(row.Bytes(1)); resource[:1] == addressPrefix {
 				held.Address = resource[1:]
 			}
 			return decode(row.Bytes(3), &held.Owner)
@@ -74,7 +74,7 @@ func (s *store) Renew(ctx context.Context, ownerID string, ttl time.Duration) er
 func (s *store) Dismiss(ctx context.Context, ownerID string) error {
 	return s.update(ctx, ownersLock,
 		s.sql(`delete from @owners where owner = $1`, ownerID),
-		s.sql(dropOrphanClaims))
+		s.sql(releaseOwnerless))
 }
 
 func timeLeft(microseconds int64) time.Duration {

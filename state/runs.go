@@ -30,7 +30,7 @@ func (s *store) Runs(ctx context.Context) ([]registry.RunInfo, error) {
 		from @runs r
 		left join @claims c on c.run = r.run and substr(c.resource, 1, 1) = $1
 		left join @owners o on o.owner = c.owner and o.expires > {now}
-		order by r.serial desc, r.created desc`, []byte(runClaim)).each(func(row Row) error {
+		order by r.serial desc, r.created desc`, []byte(runPrefix)).each(func(row Row) error {
 		info := registry.RunInfo{ID: string(row.Bytes(0)), Created: time.UnixMicro(row.Int(1)).UTC()}
 		err := decode(row.Bytes(2), &info.Owner)
 		runs = append(runs, info)

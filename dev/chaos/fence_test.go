@@ -27,7 +27,7 @@ type gate struct {
 	leased, reached atomic.Bool
 	opened          chan struct{}
 	open            func()
-	// silenced keeps the process from renewing its claim, and so from learning that it has lost it,
+	// silenced keeps the process from renewing its ownership, and so from learning that it has lost it,
 	// until its transaction at the gate has ended.
 	silenced atomic.Bool
 }

@@ -193,8 +193,8 @@ func (m *move) deal(f liveFault, within int, args ...string) bool {
 		if m.process == nil {
 			m.process = m.project.Start(args...)
 		}
-		// Before it has claimed the run, a fault would only end the command.
-		m.process.Await("its claim", func() bool { return ended(m.process) || claimed.MatchString(m.process.SoFar().Stdout) })
+		// Before it has taken the run, a fault would only end the command.
+		m.process.Await("its taking the run", func() bool { return ended(m.process) || tookRun.MatchString(m.process.SoFar().Stdout) })
 		m.countdown.Store(1 + m.random.Int64N(int64(within)))
 		select {
 		case s := <-m.strikes:
@@ -215,7 +215,7 @@ func (m *move) deal(f liveFault, within int, args ...string) bool {
 	}
 }
 
-var claimed = regexp.MustCompile(`(?m)^run \w+$`)
+var tookRun = regexp.MustCompile(`(?m)^run \w+$`)
 
 // play returns the faults that it dealt. next picks them.
 func (m *move) play(stateInFile bool, next func() liveFault) (dealt []string) {

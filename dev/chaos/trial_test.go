@@ -150,7 +150,7 @@ func (tr *trial) kill() bool {
 	return tr.run != ""
 }
 
-// takeOver resumes a run whose process has gone silent, as soon as its claim has lapsed.
+// takeOver resumes a run whose process has gone silent, as soon as its ownership has lapsed.
 func takeOver(project *testkit.Project, run string, working func(*testkit.Process) bool, flags ...string) *testkit.Process {
 	for {
 		process := project.Start(append([]string{"resume", run}, flags...)...)

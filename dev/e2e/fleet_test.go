@@ -100,7 +100,7 @@ func TestFleet(t *testing.T) {
 		"fails and retries":                fleetFailsAndRetries,
 		"follows its starter":              fleetFollowsItsStarter,
 		"stores no masked value":           fleetStoresNoMaskedValue,
-		"refuses strangers":                fleetRefusesStrangers,
+		"refuses mismatched workers":       fleetRefusesMismatchedWorkers,
 		"serves metrics":                   fleetServesMetrics,
 		"merges no documents":              fleetMergesNoDocuments,
 		"fetches rows that have moved":     fleetFetchesMovedRows,
@@ -211,21 +211,21 @@ func fleetFollowsItsStarter(t *testing.T, f *fleetFixture) {
 	f.Run(f.on("resume", run)...).WantExit(8).WantOutput("could not log in")
 }
 
-func fleetRefusesStrangers(t *testing.T, f *fleetFixture) {
+func fleetRefusesMismatchedWorkers(t *testing.T, f *fleetFixture) {
 	otherConfig := f.project(f.target)
 	otherConfig.Write(map[string]string{"flows/t.yaml": strings.Replace(fleetCopy, "v::int", "v::int + 1", 1)})
-	stranger := f.worker(otherConfig)
+	mismatched := f.worker(otherConfig)
 	run := f.Run(f.on("run")...).WantExit(8).WantOutput("F0806", "the config has changed").RunID()
-	stranger.Wait().WantExit(8).WantOutput("the config has changed")
+	mismatched.Wait().WantExit(8).WantOutput("the config has changed")
 
-	// With another worker at hand, the run goes on without the stranger.
+	// With another worker at hand, the run goes on without the mismatched one.
 	otherSource := testkit.NewPostgres(t)
 	otherSource.Exec(`CREATE TABLE t (id int PRIMARY KEY, v text)`)
-	stranger = f.worker(f.project(f.target).Setenv("SOURCE_URL", otherSource.URL))
+	mismatched = f.worker(f.project(f.target).Setenv("SOURCE_URL", otherSource.URL))
 	resumed := f.Start(f.on("resume", run)...)
-	stranger.Await("its refusal", func() bool { return strings.Contains(stranger.SoFar().Stderr, "refusing") })
+	mismatched.Await("its refusal", func() bool { return strings.Contains(mismatched.SoFar().Stderr, "refusing") })
 	f.worker(f.Project)
-	stranger.Wait().WantExit(8).WantOutput("but the run began with")
+	mismatched.Wait().WantExit(8).WantOutput("but the run began with")
 	resumed.Wait().WantExit(0)
 	f.wantCopy()
 

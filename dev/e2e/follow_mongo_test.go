@@ -210,7 +210,7 @@ func streamWantIndexes(t *testing.T, db *testkit.Mongo, collection, want string)
 	}
 }
 
-func TestAFollowedCollectionKeepsItsExpiryAside(t *testing.T) {
+func TestAFollowedCollectionPostponesItsExpiry(t *testing.T) {
 	t.Parallel()
 	server := streamServer(t, servers.MongoOptions{Password: "root", Args: []string{"--setParameter", "ttlMonitorSleepSecs=1"}})
 	for name, c := range map[string]struct{ mode, roles, end string }{

@@ -107,7 +107,7 @@ func (f *liveFixture) wantMoved() {
 	f.wantSlots("0")
 }
 
-func TestKeysAndTriggersStayAsideUntilCutover(t *testing.T) {
+func TestKeysAndTriggersArePostponedUntilCutover(t *testing.T) {
 	eachGuarded(t, func(f *liveFixture) {
 		run := f.once()
 		f.target.Want(guardsInForce)
@@ -143,7 +143,7 @@ func TestACutoverThatIsKilledBeforeTheMoveIsTakenBack(t *testing.T) {
 	})
 }
 
-func TestACutoverThatTimesOutSetsAsideAgainWhatItAdded(t *testing.T) {
+func TestACutoverThatTimesOutPostponesAgainWhatItAdded(t *testing.T) {
 	eachGuarded(t, func(f *liveFixture) {
 		run := f.once()
 		process, release := f.holdInStep(4, "--timeout", "3s", run)
@@ -198,7 +198,7 @@ func TestUndoOfAFollowedRunPutsTheTargetBack(t *testing.T) {
 	})
 }
 
-func TestRoundsKeepToForeignKeysThatCannotBeSetAside(t *testing.T) {
+func TestRoundsKeepToForeignKeysThatCannotBePostponed(t *testing.T) {
 	t.Parallel()
 	const schema = `CREATE TABLE teams (id int PRIMARY KEY, name text UNIQUE); CREATE TABLE staff (id int PRIMARY KEY, team int REFERENCES teams ON DELETE CASCADE);`
 	writer := dbNewRole(t)

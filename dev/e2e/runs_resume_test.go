@@ -208,7 +208,7 @@ func TestRunsRefuseASecondProcess(t *testing.T) {
 	})
 }
 
-// Their claims can't meet, so it is for the sink to keep one of them out.
+// Neither store knows of the other's owner, so it is for the sink to keep one of them out.
 func TestRunsWithDifferentStoresNeverBothFillATable(t *testing.T) {
 	t.Parallel()
 	first := newRunsFixture(t, runsTable, runsCopy).runtime("partition_rows: 40, source_rows_per_sec: 1000")

@@ -10,7 +10,7 @@ import (
 // open begins a history with one of the sequences that even odds would seldom give. Their details are still drawn.
 func (w *world) open() {
 	oneOf(w, w.changeBeforePrepare, w.updateBeforeWriting, w.changeMidway, w.changeBeforeUndo,
-		w.overtake, w.overtake, w.overtake, w.undoTheEarlier, w.abandon, w.breakOffUndo, w.changeBeforeRetry,
+		w.supersede, w.supersede, w.supersede, w.undoTheEarlier, w.abandon, w.breakOffUndo, w.changeBeforeRetry,
 		w.changeUnderAnUpsert, w.changeUnderAnUpsert, w.changeBeforeRepeat, w.changeBeforeTheEnd, w.annotateMidway)()
 }
 
@@ -79,7 +79,8 @@ func (w *world) changeMidway() {
 	w.on(r, "undo", false, fault{})
 }
 
-func (w *world) overtake() {
+// supersede lets a later run take the targets of an earlier one, and then resumes or undoes the earlier one.
+func (w *world) supersede() {
 	w.perhapsLoad()
 	first := w.runIn(oneOf(w, w.early(), w.midway(), w.midway(), fault{}))
 	if w.oneIn(2) {

@@ -336,7 +336,7 @@ func (s stateStore) erase() error {
 	return s.exec(`delete from @` + strings.Join(stateTables, `; delete from @`))
 }
 
-// lapse has the time of every claim run out.
+// lapse makes every process's ownership expire.
 func (s stateStore) lapse() error { return s.exec(`update @owners set expires = 0`) }
 
 // ids lists those that id_for has given.

@@ -25,7 +25,7 @@ type Options struct {
 // Connector is the connector for `type: sqlite`.
 type Connector struct{}
 
-// Manifest claims sqlite: URLs, so that `ferry init` and `ferry copy` can reach a file.
+// Manifest declares the sqlite: scheme, so that `ferry init` and `ferry copy` can reach a file.
 func (Connector) Manifest() registry.Manifest {
 	return registry.Manifest{
 		Type: "sqlite", Version: "0.1.0", Summary: "SQLite files", Roles: registry.RoleBoth, Schemes: []string{"sqlite"},

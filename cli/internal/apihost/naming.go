@@ -11,8 +11,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// A ledger knows a created row by its key or its values. If a flow came to give others, every row
-// would look new, so each flow's way of naming its rows is stored beside the ledger.
+// A send log knows a created row by its key or its values. If a flow came to give others, every row
+// would look new, so each flow's way of naming its rows is stored beside the send log.
 
 // naming says how a flow's created rows are recognised in the send log: by their key, or by all their values. If
 // the flow's key or columns changed, every row would look new and be sent again. So the naming is stored, and a

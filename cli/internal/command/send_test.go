@@ -178,7 +178,7 @@ func TestNotSentIsRefusedWhileTheClaimantMayBeAlive(t *testing.T) {
 	}
 	run := runs[0].ID
 	f.want(8, "F0803", "resolve", run, "0", "--not-sent")
-	if err := f.store.Dismiss(t.Context(), runs[0].Owner.ID); err != nil { // as when its claim lapses
+	if err := f.store.Dismiss(t.Context(), runs[0].Owner.ID); err != nil { // as when its ownership lapses
 		t.Fatal(err)
 	}
 	f.want(6, "F0640", "resume", run)

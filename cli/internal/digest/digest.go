@@ -1,7 +1,7 @@
 // Package digest hashes rows, so that what was written can be compared with what is read back. It hashes values and not their
 // spellings: the order of JSON keys and a decimal's trailing zeros don't count.
 //
-// [Rows] gives a hash of each row, and [Add] and [Merge] sum such hashes into a target's summary. [Given] covers the columns
+// [Rows] gives a hash of each row, and [Add] and [Merge] sum such hashes into a target's summary. [ServerDefaults] covers the columns
 // whose default the server computes, and [AppendCanonical] gives bytes by which to match keys.
 //
 // Digests are stored with runs, so these functions must never change their results.
@@ -39,7 +39,7 @@ func Merge(into *core.TargetSummary, from core.TargetSummary) {
 	into.Digest[1] += from.Digest[1]
 }
 
-// Rows returns a hash of each row. It leaves out the columns with a server default, which [Given] covers.
+// Rows returns a hash of each row. It leaves out the columns with a server default, which [ServerDefaults] covers.
 func Rows(columns []core.Column, batch core.Batch) []uint64 {
 	hashes := make([]uint64, batch.Rows)
 	for i, column := range batch.Columns {

@@ -60,7 +60,7 @@ type Expectation struct {
 	Detail string `json:"detail"`
 }
 
-type rehearsal struct {
+type dryRun struct {
 	pipe     *pipeline.Pipeline
 	plan     *plan.Plan
 	redactor *diag.Redactor
@@ -76,8 +76,8 @@ type rehearsal struct {
 
 // Run tries a plan. Its only files are in the pool's scratch directory.
 func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *diag.Redactor) (*Result, error) {
-	pipe = pipe.Rehearsing()
-	r := &rehearsal{pipe: pipe, plan: p, redactor: redactor, keys: newKeyChecker(pipe, p), flows: map[*plan.Flow]*Flow{}}
+	pipe = pipe.ForDryRun()
+	r := &dryRun{pipe: pipe, plan: p, redactor: redactor, keys: newKeyChecker(pipe, p), flows: map[*plan.Flow]*Flow{}}
 	defer r.keys.close()
 
 	result, estimate := &Result{NotTried: []string{}}, int64(0)
@@ -104,7 +104,7 @@ func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *d
 }
 
 // eachFlow calls do for each flow that can be tried. One that reads what another flow of the run writes can't be.
-func (r *rehearsal) eachFlow(ctx context.Context, do func(context.Context, *plan.Flow) error) error {
+func (r *dryRun) eachFlow(ctx context.Context, do func(context.Context, *plan.Flow) error) error {
 	for _, flow := range r.plan.Flows {
 		if writer := flow.FedBy(); writer != "" {
 			r.flows[flow].NotTried = fmt.Sprintf("it reads what flow `%s` has yet to write", writer)
@@ -115,10 +115,10 @@ func (r *rehearsal) eachFlow(ctx context.Context, do func(context.Context, *plan
 	return nil
 }
 
-func (r *rehearsal) sink(flow *plan.Flow) core.Sink { return r.pipe.Connections.Get(flow.Sink).Sink }
+func (r *dryRun) sink(flow *plan.Flow) core.Sink { return r.pipe.Connections.Get(flow.Sink).Sink }
 
 // untried lists what may refuse a flow's rows, and can't be tried without writing them.
-func (r *rehearsal) untried(flow *plan.Flow) (all []string) {
+func (r *dryRun) untried(flow *plan.Flow) (all []string) {
 	if writer := flow.FedBy(); writer != "" {
 		return []string{fmt.Sprintf("flow `%s`, which reads what flow `%s` has yet to write", flow.Name, writer)}
 	}
@@ -141,7 +141,7 @@ func (r *rehearsal) untried(flow *plan.Flow) (all []string) {
 func keepsRows(flow *plan.Flow, t int) bool { return flow.Targets[t].HadRows && flow.MayHoldOthers() }
 
 // shape passes what becomes of a flow's records to consume, from several goroutines.
-func (r *rehearsal) shape(ctx context.Context, flow *plan.Flow, transformer *shape.Transformer, consume func(*shape.Result) error) error {
+func (r *dryRun) shape(ctx context.Context, flow *plan.Flow, transformer *shape.Transformer, consume func(*shape.Result) error) error {
 	screen := record.Screen{Flow: flow, Sink: r.sink(flow)}
 	return r.pipe.Shape(ctx, flow, transformer, func(result *shape.Result) error {
 		screen.Apply(result)
@@ -149,7 +149,7 @@ func (r *rehearsal) shape(ctx context.Context, flow *plan.Flow, transformer *sha
 	})
 }
 
-func (r *rehearsal) try(ctx context.Context, flow *plan.Flow) error {
+func (r *dryRun) try(ctx context.Context, flow *plan.Flow) error {
 	transformer, err := r.pipe.Open(ctx, r.plan, flow, r.pipe.TrialIDs(r.plan))
 	if err != nil {
 		return err
@@ -164,7 +164,7 @@ func (r *rehearsal) try(ctx context.Context, flow *plan.Flow) error {
 			return err
 		}
 		for _, reject := range result.Rejected {
-			r.causes.Add(flow.Name, record.Letter(flow.Program, result.Source, reject, r.redactor))
+			r.causes.Add(flow.Name, record.DeadLetter(flow.Program, result.Source, reject, r.redactor))
 		}
 		r.progress.Add(int64(result.Source.Rows))
 		r.mu.Lock()
@@ -180,7 +180,7 @@ func (r *rehearsal) try(ctx context.Context, flow *plan.Flow) error {
 }
 
 // askSink rejects the records of which the sink would refuse a row.
-func (r *rehearsal) askSink(ctx context.Context, flow *plan.Flow, result *shape.Result) error {
+func (r *dryRun) askSink(ctx context.Context, flow *plan.Flow, result *shape.Result) error {
 	trier, ok := r.sink(flow).(core.RowTrier)
 	for t := 0; ok && t < len(result.Rows); t++ {
 		faults, err := trier.TryRows(ctx, &flow.Targets[t], result.Rows[t].Batch)
@@ -200,7 +200,7 @@ func (r *rehearsal) askSink(ctx context.Context, flow *plan.Flow, result *shape.
 }
 
 // note counts a record that the sorted keys have shown to be a duplicate or an orphan.
-func (r *rehearsal) note(flow *plan.Flow, letter core.Rejection, what fate) {
+func (r *dryRun) note(flow *plan.Flow, letter core.Rejection, what fate) {
 	r.causes.Add(flow.Name, letter)
 	switch counts := r.flows[flow]; what {
 	case rejected:

@@ -17,7 +17,7 @@ import (
 
 // outcome works out what a flow's targets would hold, once its rejections are known.
 type outcome struct {
-	*rehearsal
+	*dryRun
 	flow      *plan.Flow
 	collector *shape.Collector
 	// rows sorts the key and the hash of each row, by target. It is used only for a sync or an upsert, where new rows must be
@@ -35,7 +35,7 @@ const (
 )
 
 // conclude completes a flow's counts, and reads its source again if `expect:` or a sync needs that.
-func (r *rehearsal) conclude(ctx context.Context, flow *plan.Flow) error {
+func (r *dryRun) conclude(ctx context.Context, flow *plan.Flow) error {
 	counts, syncs := r.flows[flow], flow.AskedMode() == core.ModeSync
 	counts.Written, counts.LeftOut = counts.Read-counts.Filtered-counts.Rejected, flow.LeftOut(counts.Read)
 	if !syncs && flow.Mapping.Expectations().Count == 0 {
@@ -126,7 +126,7 @@ func (o *outcome) addPartners(ctx context.Context) error {
 func (o *outcome) sort(t int, side byte, batch core.Batch) error {
 	target := &o.flow.Targets[t]
 	columns, keyed := record.KeyOf(o.sink(o.flow), target)
-	hashes, values := digest.Rows(target.Columns, batch), digest.GivenOf(target.Columns, batch)
+	hashes, values := digest.Rows(target.Columns, batch), digest.ServerDefaultsOf(target.Columns, batch)
 	for _, fault := range batch.Faults {
 		hashes[fault.Row]++ // the value is null in its column, and must not pass for one
 	}

@@ -63,7 +63,7 @@ func (e *Engine) restoreToRead(ctx context.Context, j *journal.Journal) error {
 
 // readRecords fills in the records of some letters.
 func (e *Engine) readRecords(ctx context.Context, flow *plan.Flow, letters []core.Rejection) error {
-	pipe := e.pipeline(e.WorkDir.passing("dead-letters"))
+	pipe := e.pipeline(e.WorkDir.temporary("dead-letters"))
 	defer pipe.Close()
 	var wanted record.Keys
 	names, places := make([]string, len(letters)), map[string][]int{}

@@ -37,7 +37,7 @@ func (e *Engine) Profile(ctx context.Context, source *connect.Connection, names 
 	}
 	phase := e.Progress.Start("profiling", "records", records)
 	defer phase.End()
-	pool := limits.NewPool(e.Config, e.Connections, e.Log, e.Progress, e.WorkDir.passing("profile"))
+	pool := limits.NewPool(e.Config, e.Connections, e.Log, e.Progress, e.WorkDir.temporary("profile"))
 	defer func() { _ = os.RemoveAll(pool.Scratch) }()
 	taken, err := profile.Take(ctx, profile.Request{
 		Source: source.Source, Names: names, Entities: entities, Sample: sample,

@@ -181,7 +181,7 @@ func (e *Engine) EachAdjusted(ctx context.Context, run string, visit func(settle
 	if err != nil {
 		return e.Connections.ExplainStore(err)
 	}
-	pipe := e.pipeline(e.WorkDir.passing("adjusted")).Settling(func(ctx context.Context, flow *plan.Flow) (pipeline.Refused, error) {
+	pipe := e.pipeline(e.WorkDir.temporary("adjusted")).Settling(func(ctx context.Context, flow *plan.Flow) (pipeline.KnownRejects, error) {
 		return pipeline.DeadLetters(ctx, j, flow, accounts[flow.Name])
 	})
 	defer pipe.Close()

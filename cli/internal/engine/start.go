@@ -152,7 +152,7 @@ func (e *Engine) noteSources(ctx context.Context, p *plan.Plan, noVerify bool) e
 	if p.Follow || noVerify && !slices.ContainsFunc(p.Flows, func(flow *plan.Flow) bool { return flow.Group != "" }) {
 		return nil
 	}
-	pipe := e.pipeline(e.WorkDir.passing("mark"))
+	pipe := e.pipeline(e.WorkDir.temporary("mark"))
 	defer pipe.Close()
 	return verify.Mark(ctx, pipe, p)
 }
@@ -163,7 +163,7 @@ func (e *Engine) DryRun(ctx context.Context, options PlanOptions, failOnDeadLett
 	if err != nil {
 		return err
 	}
-	pipe := e.pipeline(e.WorkDir.passing("dry-run"))
+	pipe := e.pipeline(e.WorkDir.temporary("dry-run"))
 	defer pipe.Close()
 	result, err := dryrun.Run(ctx, pipe, p, e.Redactor)
 	if err != nil {

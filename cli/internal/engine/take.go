@@ -16,7 +16,7 @@ import (
 
 // checkTargets applies the rules for second runs to a plan, so that `plan` refuses what `run` would. It writes nothing.
 func (e *Engine) checkTargets(ctx context.Context, p *plan.Plan, options PlanOptions) error {
-	pipe := e.pipeline(e.WorkDir.passing("plan"))
+	pipe := e.pipeline(e.WorkDir.temporary("plan"))
 	defer pipe.Close()
 	s, err := e.newDecider(ctx, pipe, &journal.Journal{Store: e.Connections.Store, Plan: p}, targets.Want{Command: targets.Plan, ReuseIDs: options.ReuseIDs})
 	if err != nil {

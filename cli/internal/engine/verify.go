@@ -115,7 +115,7 @@ func (e *Engine) Compare(ctx context.Context, options plan.Options, show func(Co
 		// Its warnings are about loading.
 		return slices.DeleteFunc(problems, func(d diag.Diagnostic) bool { return d.Severity != diag.Error })
 	}
-	pipe := e.pipeline(e.WorkDir.passing("compare"))
+	pipe := e.pipeline(e.WorkDir.temporary("compare"))
 	defer pipe.Close()
 	verification, err := verify.Compare(ctx, pipe, p)
 	if err == nil {

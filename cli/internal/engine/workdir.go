@@ -39,9 +39,9 @@ func (w WorkDir) Make(inside ...string) (string, error) {
 // ofRun holds a run's reports and scratch files.
 func (w WorkDir) ofRun(run string) string { return filepath.Join(w.Path, RunsDir, run) }
 
-// passing names a scratch directory for a command that has no run. It is in the system's temporary directory, unless the user
+// temporary names a scratch directory for a command that has no run. It is in the system's temporary directory, unless the user
 // chose a work directory.
-func (w WorkDir) passing(purpose string) string {
+func (w WorkDir) temporary(purpose string) string {
 	parent := w.Path
 	if !w.Chosen {
 		parent = os.TempDir()

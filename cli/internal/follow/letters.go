@@ -74,9 +74,9 @@ func (fl *flow) keysNamedIfAny(name string) []pipeline.Key {
 // a change to another record may make it loadable.
 func newLetter(fl *flow, key pipeline.Key, number int, rejection core.Rejection, conflict bool) journal.LiveLetter {
 	rejection.Record = record.Abridge(rejection.Record, keptRecordBytes)
-	letter := journal.LiveLetter{Flow: fl.Name, Rejection: rejection, ID: []byte(key.ID), Lookup: []byte(key.Values), Passing: conflict}
+	letter := journal.LiveLetter{Flow: fl.Name, Rejection: rejection, ID: []byte(key.ID), Lookup: []byte(key.Values), Conflict: conflict}
 	if key.ID == "" {
-		letter.ID, letter.Passing = strconv.AppendInt([]byte{0xff}, int64(number), 10), false
+		letter.ID, letter.Conflict = strconv.AppendInt([]byte{0xff}, int64(number), 10), false
 	}
 	return letter
 }
@@ -135,7 +135,7 @@ func (l *letters) conflicts(fl *flow) (keys []pipeline.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for id, letter := range l.byFlow[fl.Name] {
-		if letter.Passing {
+		if letter.Conflict {
 			keys = append(keys, pipeline.Key{ID: id, Values: string(letter.Lookup)})
 		}
 	}

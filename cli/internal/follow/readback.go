@@ -113,10 +113,10 @@ func (f *Follower) CompareKeyless(ctx context.Context) error {
 
 // expectedRow is a row that a target should have.
 type expectedRow struct {
-	rows  core.Batch
-	row   int
-	hash  uint64
-	given []byte
+	rows     core.Batch
+	row      int
+	hash     uint64
+	defaults []byte
 }
 
 // readBack checks that the targets have the rows that the part put, and none that it deleted. It skips a target with no
@@ -132,13 +132,13 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 			deleted[key.ID] = true
 		}
 		for _, rows := range p.puts[i] {
-			hashes, given := digest.Rows(t.Columns, rows), digest.GivenOf(t.Columns, rows)
+			hashes, defaults := digest.Rows(t.Columns, rows), digest.ServerDefaultsOf(t.Columns, rows)
 			for row, key := range t.rowKeys(rows) {
 				if _, twice := expected[key.ID]; twice { // neither record is a dead letter, and only one can have the row
 					of.missing.Add(t.name(key), 1)
 					continue
 				}
-				expected[key.ID], keys = expectedRow{rows, row, hashes[row], given.Append(nil, row)}, append(keys, key)
+				expected[key.ID], keys = expectedRow{rows, row, hashes[row], defaults.Append(nil, row)}, append(keys, key)
 			}
 		}
 		if len(keys) == 0 {
@@ -146,7 +146,7 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 		}
 		err := f.pipe.Each(ctx, 1, limits.One(p.Sink, limits.RowBytes(p.MainSource().Entity)), func(ctx context.Context, _ int) error {
 			return p.sink.ReadBackKeys(ctx, *t.TargetPlan, pipeline.Decode(keys, t.keyTypes), f.pipe.Limits(p.Sink), func(batch core.Batch) error {
-				hashes, given := digest.Rows(t.Columns, batch), digest.GivenOf(t.Columns, batch)
+				hashes, defaults := digest.Rows(t.Columns, batch), digest.ServerDefaultsOf(t.Columns, batch)
 				for _, fault := range batch.Faults {
 					hashes[fault.Row]++ // the value is null in its column, and must not pass for one
 				}
@@ -154,7 +154,7 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 					want, wanted := expected[key.ID]
 					if delete(expected, key.ID); !wanted && deleted[key.ID] {
 						of.extra.Add(t.name(key), 1)
-					} else if wanted && (want.hash != hashes[row] || digest.Differing(want.given, given.Append(nil, row)) != nil) {
+					} else if wanted && (want.hash != hashes[row] || digest.Differing(want.defaults, defaults.Append(nil, row)) != nil) {
 						of.addDifferent(t, t.name(key), want.rows.Slice(want.row, want.row+1), batch.Slice(row, row+1))
 					}
 				}

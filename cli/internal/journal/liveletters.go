@@ -18,8 +18,8 @@ type LiveLetter struct {
 	// ID tells the record from all others of its flow. Lookup, if set, is its key as a round reads it again.
 	ID     []byte `json:"id"`
 	Lookup []byte `json:"lookup,omitempty"`
-	// Passing means that a change to another record may mend it, as for a clash or an orphan.
-	Passing bool `json:"passing,omitempty"`
+	// Conflict means that a change to another record may mend it, as for a clash or an orphan.
+	Conflict bool `json:"passing,omitempty"`
 }
 
 // sealedLetter is how a letter is stored if its flow may be masking a value.

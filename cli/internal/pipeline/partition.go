@@ -50,7 +50,7 @@ func NewLoader(ctx context.Context, pipe *Pipeline, j *journal.Journal, flow *pl
 	l.deadLetters.Store(account.Rejected)
 	err := pipe.Retry(ctx, "reading the dead letters of "+flow.Name, func(ctx context.Context) (err error) {
 		if err = l.findRetries(ctx, account); err == nil {
-			l.screen.Misattached, err = record.FindMisattachments(ctx, j, flow, l.sink, func(parent *plan.Flow) (*journal.Account, error) {
+			l.screen.Ambiguous, err = record.FindAmbiguousReferences(ctx, j, flow, l.sink, func(parent *plan.Flow) (*journal.Account, error) {
 				return j.Account(ctx, parent)
 			})
 		}

@@ -30,8 +30,8 @@ type Pipeline struct {
 
 	ids     *idState
 	settled *settlements
-	// rehearsing means that the run's targets are not written.
-	rehearsing bool
+	// dryRun means that the run's targets are not written.
+	dryRun bool
 }
 
 // New returns a pipeline that reads in no snapshot, and owns no run.

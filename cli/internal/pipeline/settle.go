@@ -14,27 +14,27 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// Refused lists records that a flow can shape, but that are known to be rejected, such as by the sink. Settling leaves them out.
-type Refused struct {
+// KnownRejects lists records that a flow can shape, but that are known to be rejected, such as by the sink. Settling leaves them out.
+type KnownRejects struct {
 	// Names has a name once for each such record, since a source with no key can have equal records of which only some are rejected.
 	// It may be nil. Settling uses it up.
-	Names       *record.Keys
-	Misattached []record.Misattachment
+	Names     *record.Keys
+	Ambiguous []record.AmbiguousReference
 }
 
 // DeadLetters names a flow's dead letters.
-func DeadLetters(ctx context.Context, j *journal.Journal, flow *plan.Flow, account *journal.Account) (Refused, error) {
-	refused := Refused{Names: &record.Keys{}}
-	return refused, j.EachDeadLetter(ctx, flow.Name, account, func(_ int, letter core.Rejection) error {
-		refused.Names.Add(letter.Key)
+func DeadLetters(ctx context.Context, j *journal.Journal, flow *plan.Flow, account *journal.Account) (KnownRejects, error) {
+	known := KnownRejects{Names: &record.Keys{}}
+	return known, j.EachDeadLetter(ctx, flow.Name, account, func(_ int, letter core.Rejection) error {
+		known.Names.Add(letter.Key)
 		return nil
 	})
 }
 
 // settlements keeps the verdicts of each tie, so that its sources are read once for all its flows.
 type settlements struct {
-	// refused, if set, gives the records to leave out.
-	refused func(context.Context, *plan.Flow) (Refused, error)
+	// known, if set, gives the records to leave out.
+	known func(context.Context, *plan.Flow) (KnownRejects, error)
 
 	// turn is held while a tie is settled, so that only one tie at a time uses memory for its sorts.
 	turn sync.Mutex
@@ -43,18 +43,18 @@ type settlements struct {
 	byTie map[string]*settle.Verdicts
 }
 
-// Settling returns a copy of the pipeline that settles tied flows anew, leaving out the records that refused gives.
+// Settling returns a copy of the pipeline that settles tied flows anew, leaving out the records that known gives.
 // The caller must call Unsettle on it.
-func (p *Pipeline) Settling(refused func(context.Context, *plan.Flow) (Refused, error)) *Pipeline {
+func (p *Pipeline) Settling(known func(context.Context, *plan.Flow) (KnownRejects, error)) *Pipeline {
 	afresh := *p
-	afresh.settled = &settlements{refused: refused}
+	afresh.settled = &settlements{known: known}
 	return &afresh
 }
 
-// Rehearsing returns a copy of the pipeline for a dry run. Its references find the rows that the run would have written.
-func (p *Pipeline) Rehearsing() *Pipeline {
+// ForDryRun returns a copy of the pipeline for a dry run. Its references find the rows that the run would have written.
+func (p *Pipeline) ForDryRun() *Pipeline {
 	dry := *p
-	dry.rehearsing = true
+	dry.dryRun = true
 	return &dry
 }
 
@@ -81,7 +81,7 @@ func (p *Pipeline) Settle(ctx context.Context, whole *plan.Plan, tie string, ids
 		return verdicts, nil
 	}
 	flows := whole.Tied(tie)
-	for i := 0; i < len(flows) && p.rehearsing; i++ {
+	for i := 0; i < len(flows) && p.dryRun; i++ {
 		for _, parent := range whole.Upstream(flows[i]) {
 			if parent.Tie == tie || len(parent.Policies) == 0 {
 				continue
@@ -124,7 +124,7 @@ func (p *Pipeline) Settle(ctx context.Context, whole *plan.Plan, tie string, ids
 func (p *Pipeline) readReferred(ctx context.Context, whole *plan.Plan, flow *plan.Flow, target *core.TargetPlan, ids IDs, consume func(core.Batch) error) error {
 	kept := true
 	for _, writer := range whole.Writers(flow.Sink, target.Spec.Name) {
-		if !p.rehearsing || writer.Flow.Tie == flow.Tie {
+		if !p.dryRun || writer.Flow.Tie == flow.Tie {
 			break
 		}
 		kept = writer.Flow.MayHoldOthers() && target.HadRows
@@ -150,13 +150,13 @@ func (p *Pipeline) readReferred(ctx context.Context, whole *plan.Plan, flow *pla
 }
 
 func (p *Pipeline) shapeToSettle(ctx context.Context, whole *plan.Plan, flow *plan.Flow, ids IDs, consume func(*shape.Result, []int32) error) (err error) {
-	var refused Refused
-	if p.settled.refused != nil {
-		if refused, err = p.settled.refused(ctx, flow); err != nil {
+	var known KnownRejects
+	if p.settled.known != nil {
+		if known, err = p.settled.known(ctx, flow); err != nil {
 			return err
 		}
 	}
-	screen := record.Screen{Flow: flow, Sink: p.Connections.Get(flow.Sink).Sink, Misattached: refused.Misattached}
+	screen := record.Screen{Flow: flow, Sink: p.Connections.Get(flow.Sink).Sink, Ambiguous: known.Ambiguous}
 	return p.trace(ctx, whole, flow, "settling", ids, func(result *shape.Result) error {
 		screened := *result // the traces go with the rows as they were shaped
 		screen.Apply(&screened)
@@ -165,9 +165,9 @@ func (p *Pipeline) shapeToSettle(ctx context.Context, whole *plan.Plan, flow *pl
 			gone[reject.Record] = true
 		}
 		var rejected []int32
-		anyNamed := refused.Names != nil && !refused.Names.Empty()
+		anyNamed := known.Names != nil && !known.Names.Empty()
 		for at := range gone {
-			if gone[at] || anyNamed && refused.Names.Take(record.Key(flow.Program, result.Source, at)) {
+			if gone[at] || anyNamed && known.Names.Take(record.Key(flow.Program, result.Source, at)) {
 				rejected = append(rejected, int32(at))
 			}
 		}
@@ -192,37 +192,37 @@ func (p *Pipeline) trace(ctx context.Context, whole *plan.Plan, flow *plan.Flow,
 	})
 }
 
-// refusedSoFar lists the records that the earlier passes of a sync have rejected.
-func (s *Sync) refusedSoFar(_ context.Context, planned *plan.Flow) (Refused, error) {
-	refused := Refused{Names: &record.Keys{}}
+// rejectedSoFar lists the records that the earlier passes of a sync have rejected.
+func (s *Sync) rejectedSoFar(_ context.Context, planned *plan.Flow) (KnownRejects, error) {
+	known := KnownRejects{Names: &record.Keys{}}
 	for _, flow := range s.flows {
 		if flow.Name == planned.Name {
-			refused.Misattached = flow.screen.Misattached
+			known.Ambiguous = flow.screen.Ambiguous
 			for name, causes := range flow.refused {
 				for range causes {
-					refused.Names.Add(name)
+					known.Names.Add(name)
 				}
 			}
 		}
 	}
-	return refused, nil
+	return known, nil
 }
 
 // resettle settles the tied flows again if more records were rejected since last time.
 // Their keys may go to other records, or leave orphans.
 func (s *Sync) resettle(ctx context.Context) error {
-	refusals := 0
+	rejects := 0
 	for _, flow := range s.flows {
 		if flow.Tie != "" {
 			for _, causes := range flow.refused {
-				refusals += len(causes)
+				rejects += len(causes)
 			}
-			for _, m := range flow.screen.Misattached {
-				refusals += len(m.Values)
+			for _, m := range flow.screen.Ambiguous {
+				rejects += len(m.Values)
 			}
 		}
 	}
-	if refusals == s.settledWith {
+	if rejects == s.settledWith {
 		return nil
 	}
 	s.Unsettle()
@@ -238,7 +238,7 @@ func (s *Sync) resettle(ctx context.Context) error {
 		flow.transformer.Close()
 		flow.transformer = transformer
 	}
-	s.settledWith = refusals
+	s.settledWith = rejects
 	return nil
 }
 

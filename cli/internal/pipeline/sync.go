@@ -189,7 +189,7 @@ func (s *Sync) close() {
 }
 
 func (s *Sync) open(ctx context.Context, ids IDs) error {
-	s.Pipeline, s.giveIDs = s.Settling(s.refusedSoFar), ids
+	s.Pipeline, s.giveIDs = s.Settling(s.rejectedSoFar), ids
 	sink := s.Connections.Get(s.Flows[0].Sink).Sink
 	for i, planned := range s.Flows {
 		transformer, err := s.Open(ctx, s.Journal.Plan, planned, ids)
@@ -225,7 +225,7 @@ func (s *Sync) attempt(ctx context.Context) (err error) {
 	turn := 0
 	for _, flow := range s.flows {
 		partitions := s.Accounts[flow.Name].Partitions
-		flow.lease, flow.refused, flow.screen.Misattached, turn = nil, map[string][]*core.RowError{}, nil, turn+len(partitions)
+		flow.lease, flow.refused, flow.screen.Ambiguous, turn = nil, map[string][]*core.RowError{}, nil, turn+len(partitions)
 		lease, err := s.Journal.Store.Acquire(ctx, partitions[len(partitions)-1].PartitionID, s.Owner)
 		if _, done := errors.AsType[*core.Committed](err); err != nil && !done {
 			return err
@@ -275,7 +275,7 @@ func (s *Sync) pass(ctx context.Context, announce func(journal.FlowChanges) erro
 		return false, err
 	}
 	defer rows.Close()
-	if more, err := s.findMisattachments(ctx); more || err != nil {
+	if more, err := s.findAmbiguousReferences(ctx); more || err != nil {
 		return false, err
 	}
 	d, err := s.diff(ctx, rows)
@@ -321,21 +321,21 @@ func (s *Sync) read() map[string]*journal.Account {
 	return accounts
 }
 
-// findMisattachments looks for keys that two records had. A row that refers to such a key may belong to the rejected record, so
+// findAmbiguousReferences looks for keys that two records had. A row that refers to such a key may belong to the rejected record, so
 // the next pass rejects it too. It reports whether it found new keys.
-func (s *Sync) findMisattachments(ctx context.Context) (more bool, _ error) {
+func (s *Sync) findAmbiguousReferences(ctx context.Context) (more bool, _ error) {
 	if s.Watcher != nil {
 		return false, nil // following can't tell when such a clash ends, so it could never take these rejections back
 	}
 	read := s.read()
-	count := func(all []record.Misattachment) (values int) {
+	count := func(all []record.AmbiguousReference) (values int) {
 		for _, m := range all {
 			values += len(m.Values)
 		}
 		return values
 	}
 	for _, flow := range s.flows {
-		found, err := record.FindMisattachments(ctx, s.Journal, flow.Flow, flow.screen.Sink, func(parent *plan.Flow) (*journal.Account, error) {
+		found, err := record.FindAmbiguousReferences(ctx, s.Journal, flow.Flow, flow.screen.Sink, func(parent *plan.Flow) (*journal.Account, error) {
 			if account := read[parent.Name]; account != nil {
 				return account, nil
 			}
@@ -344,8 +344,8 @@ func (s *Sync) findMisattachments(ctx context.Context) (more bool, _ error) {
 		if err != nil {
 			return false, err
 		}
-		if count(found) > count(flow.screen.Misattached) {
-			flow.screen.Misattached, more = found, true
+		if count(found) > count(flow.screen.Ambiguous) {
+			flow.screen.Ambiguous, more = found, true
 		}
 	}
 	return more, nil

@@ -33,27 +33,27 @@ const (
 	inSource
 )
 
-// entry is a row as the comparison sorts it. given has the hashes of the columns with a server default, which hash leaves out. The
+// entry is a row as the comparison sorts it. defaults has the hashes of the columns with a server default, which hash leaves out. The
 // payload of a target's row is its key's values. That of a source's row identifies its record: an ordinal, the flow, the name and,
 // in a followed run, the [Key].
 type entry struct {
-	side           side
-	hash           uint64
-	given, payload []byte
+	side              side
+	hash              uint64
+	defaults, payload []byte
 }
 
-func beginEntry(dst []byte, from side, hash uint64, given digest.Given, row int) []byte {
-	return rowcode.AppendBytes(binary.BigEndian.AppendUint64(append(dst, byte(from)), hash), given.Append(nil, row))
+func beginEntry(dst []byte, from side, hash uint64, defaults digest.ServerDefaults, row int) []byte {
+	return rowcode.AppendBytes(binary.BigEndian.AppendUint64(append(dst, byte(from)), hash), defaults.Append(nil, row))
 }
 
 func readEntry(value []byte) entry {
-	given, payload := rowcode.CutBytes(value[9:])
-	return entry{side(value[0]), binary.BigEndian.Uint64(value[1:]), given, payload}
+	defaults, payload := rowcode.CutBytes(value[9:])
+	return entry{side(value[0]), binary.BigEndian.Uint64(value[1:]), defaults, payload}
 }
 
 // isHeldBy reports whether a target's row is as the source's entry wants it.
 func (e entry) isHeldBy(own entry) bool {
-	return e.hash == own.hash && digest.Differing(e.given, own.given) == nil
+	return e.hash == own.hash && digest.Differing(e.defaults, own.defaults) == nil
 }
 
 func (e entry) ordinal() uint64 {
@@ -144,7 +144,7 @@ func (s *Sync) shapeAll(ctx context.Context, flow *syncedFlow, consume func(*sha
 }
 
 func (t *syncedTarget) addOwnRows(sieve *spill.Sieve, batch core.Batch, caps core.SinkCaps) error {
-	hashes, given, keys := digest.Rows(t.Columns, batch), digest.GivenOf(t.Columns, batch), t.key.Of(batch)
+	hashes, defaults, keys := digest.Rows(t.Columns, batch), digest.ServerDefaultsOf(t.Columns, batch), t.key.Of(batch)
 	for _, fault := range batch.Faults {
 		if fault.Column < 0 || !caps.DeletesUnreadable && (!t.keyed || slices.Contains(t.Key, t.Columns[fault.Column].Name)) {
 			return fmt.Errorf("`%s` has a row whose key can't be read, so it can't be synced; mend or delete that row: %w", t.Spec.Name, fault.Err)
@@ -154,8 +154,8 @@ func (t *syncedTarget) addOwnRows(sieve *spill.Sieve, batch core.Batch, caps cor
 	return sieve.Fill(func(pile *spill.Pile) {
 		var key, value []byte
 		for row, hash := range hashes {
-			key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash, given, row), keys, row)
-			pile.Add(key, value, hash, len(given) == 0) // the hash leaves given values out
+			key, value = t.sortKey(key[:0], t.key, batch, row, hash), appendRow(beginEntry(value[:0], inTarget, hash, defaults, row), keys, row)
+			pile.Add(key, value, hash, len(defaults) == 0) // the hash leaves out the columns with a server default
 		}
 	})
 }
@@ -177,14 +177,14 @@ func (s *Sync) addSourceRows(ctx context.Context, sieve *spill.Sieve, flow *sync
 	var key, value []byte
 	for t, rows := range record.Without(result.Rows, dropped) {
 		target := flow.targets[t]
-		given := digest.GivenOf(target.Columns, rows.Batch)
+		defaults := digest.ServerDefaultsOf(target.Columns, rows.Batch)
 		var sum core.TargetSummary
 		err := sieve.Fill(func(pile *spill.Pile) {
 			for row, hash := range digest.Rows(target.Columns, rows.Batch) {
 				digest.AddHash(&sum, hash)
 				from := rows.Records[row]
 				key = target.sortKey(key[:0], target.key, rows.Batch, row, hash)
-				value = binary.AppendUvarint(beginEntry(value[:0], inSource, hash, given, row), first+uint64(from))
+				value = binary.AppendUvarint(beginEntry(value[:0], inSource, hash, defaults, row), first+uint64(from))
 				value = binary.AppendUvarint(value, uint64(flow.index))
 				if value = append(binary.AppendUvarint(value, uint64(len(names[from]))), names[from]...); keys != nil {
 					value = keys[from].Append(value)
@@ -264,9 +264,9 @@ type differ struct {
 	// held counts the target's rows with the current key that no source row has matched, and own is one of them.
 	held int64
 	own  entry
-	// given is the source's row with the key, if any.
-	given    entry
-	hasGiven bool
+	// sourceRow is the source's row with the key, if any.
+	sourceRow    entry
+	hasSourceRow bool
 }
 
 func (s *Sync) diff(ctx context.Context, sieve *spill.Sieve) (*difference, error) {
@@ -294,7 +294,7 @@ func (s *Sync) diff(ctx context.Context, sieve *spill.Sieve) (*difference, error
 				return err
 			}
 			index, _ := binary.Uvarint(key)
-			d.target, d.key, d.held, d.hasGiven = s.targets[index], append(d.key[:0], key...), 0, false
+			d.target, d.key, d.held, d.hasSourceRow = s.targets[index], append(d.key[:0], key...), 0, false
 		}
 		return d.add(readEntry(value))
 	})
@@ -315,7 +315,7 @@ func (s *Sync) diff(ctx context.Context, sieve *spill.Sieve) (*difference, error
 }
 
 func (e *entry) keep(other entry) {
-	*e = entry{other.side, other.hash, append(e.given[:0], other.given...), append(e.payload[:0], other.payload...)}
+	*e = entry{other.side, other.hash, append(e.defaults[:0], other.defaults...), append(e.payload[:0], other.payload...)}
 }
 
 func (d *differ) counts(flow *syncedFlow) *journal.Changes {
@@ -332,12 +332,12 @@ func (d *differ) add(row entry) error {
 	case !d.target.keyed:
 		d.counts(d.flows[row.flow()]).Inserted++
 		return d.put(row)
-	case !d.hasGiven:
-		d.hasGiven = true
-		d.given.keep(row)
-	case d.held > 0 && row.isHeldBy(d.own) && !d.given.isHeldBy(d.own): // the record that has the row now keeps it
-		d.duplicate(d.given)
-		d.given.keep(row)
+	case !d.hasSourceRow:
+		d.hasSourceRow = true
+		d.sourceRow.keep(row)
+	case d.held > 0 && row.isHeldBy(d.own) && !d.sourceRow.isHeldBy(d.own): // the record that has the row now keeps it
+		d.duplicate(d.sourceRow)
+		d.sourceRow.keep(row)
 	default:
 		d.duplicate(row)
 	}
@@ -356,16 +356,16 @@ func (d *differ) duplicate(row entry) {
 // endKey decides, once all rows of a key have been seen, whether to insert, update or delete.
 func (d *differ) endKey() error {
 	switch {
-	case d.target == nil, d.hasGiven && d.held == 1 && d.given.isHeldBy(d.own):
+	case d.target == nil, d.hasSourceRow && d.held == 1 && d.sourceRow.isHeldBy(d.own):
 		return nil
-	case d.hasGiven && d.held > 1:
-		return fmt.Errorf("`%s` has %d rows with the key of record %s, so it can't be synced; remove all but one", d.target.Spec.Name, d.held, d.given.name())
-	case d.hasGiven && d.held == 1:
-		d.counts(d.flows[d.given.flow()]).Updated++
-		return d.put(d.given)
-	case d.hasGiven:
-		d.counts(d.flows[d.given.flow()]).Inserted++
-		return d.put(d.given)
+	case d.hasSourceRow && d.held > 1:
+		return fmt.Errorf("`%s` has %d rows with the key of record %s, so it can't be synced; remove all but one", d.target.Spec.Name, d.held, d.sourceRow.name())
+	case d.hasSourceRow && d.held == 1:
+		d.counts(d.flows[d.sourceRow.flow()]).Updated++
+		return d.put(d.sourceRow)
+	case d.hasSourceRow:
+		d.counts(d.flows[d.sourceRow.flow()]).Inserted++
+		return d.put(d.sourceRow)
 	}
 	if d.held == 0 {
 		return nil

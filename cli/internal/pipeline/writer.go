@@ -201,7 +201,7 @@ func (w *writer) reject(result *shape.Result, rejects []shape.Reject) error {
 
 // LetterOf describes a rejected record. result must still have its rows, if it was refused for a key.
 func (p *Pipeline) LetterOf(flow *plan.Flow, result *shape.Result, reject shape.Reject) core.Rejection {
-	letter := record.Letter(flow.Program, result.Source, reject, p.Redactor)
+	letter := record.DeadLetter(flow.Program, result.Source, reject, p.Redactor)
 	letter.Duplicate = duplicateOf(flow, p.Connections.Get(flow.Sink).Sink, result, reject)
 	return letter
 }

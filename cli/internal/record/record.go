@@ -1,6 +1,6 @@
 // Package record deals with single records and rows, and above all with rejected ones.
 //
-//   - To name a record in a message or a dead letter, use [Key] and [Letter]. To spell or compare some columns of a target's
+//   - To name a record in a message or a dead letter, use [Key] and [DeadLetter]. To spell or compare some columns of a target's
 //     row, use [Columns].
 //   - To take records out of a shaped result, use [Reject]. [Screen] does so for the records that must not reach the sink.
 //   - To group rejections for a report, use [Causes].
@@ -49,8 +49,8 @@ func clip(text []byte, longest int) string {
 	return fmt.Sprintf("%s… (%d bytes, %x)", strings.ToValidUTF8(string(text[:longest]), ""), len(text), xxh3.Hash128(text).Bytes())
 }
 
-// Letter describes a rejected record as it is stored and shown.
-func Letter(program *shape.Program, source core.Batch, reject shape.Reject, redactor *diag.Redactor) core.Rejection {
+// DeadLetter describes a rejected record as it is stored and shown.
+func DeadLetter(program *shape.Program, source core.Batch, reject shape.Reject, redactor *diag.Redactor) core.Rejection {
 	row, whole := int(reject.Record), reject.Raw
 	if whole == nil {
 		whole = program.AppendRecord(nil, source, row)

@@ -16,18 +16,18 @@ import (
 type Screen struct {
 	Flow *plan.Flow
 	Sink core.Sink
-	// Misattached may be nil.
-	Misattached []Misattachment
+	// Ambiguous may be nil.
+	Ambiguous []AmbiguousReference
 	// Taken is set when dead letters are retried. It has, for each target, the keys that they were rejected as duplicates of. A
 	// retry upserts, so without this check it would replace the row of the record that won the key. It may be nil.
 	Taken []map[string]bool
 }
 
-// Misattachment is a foreign key whose parent target had duplicate keys. Values has those keys.
+// AmbiguousReference is a foreign key whose parent target had duplicate keys. Values has those keys.
 //
 // Suppose that two customers have the key 7, and the second is rejected. An order that refers to 7 may belong to either, and
 // loading it would attach it to the first. So it is rejected too.
-type Misattachment struct {
+type AmbiguousReference struct {
 	Target    int
 	Reference core.Reference
 	Columns   Columns
@@ -43,13 +43,13 @@ func (s Screen) Apply(result *shape.Result) {
 			rejects = append(rejects, Rejects(target, rows, checker.CheckRows(target, rows.Batch))...)
 		}
 	}
-	for _, m := range s.Misattached {
+	for _, m := range s.Ambiguous {
 		rows := result.Rows[m.Target]
 		for row, record := range rows.Records {
 			if value := m.Columns.Text(rows.Batch, row); m.Values[value] {
 				rejects = append(rejects, shape.Reject{
 					Record: record, Target: s.Flow.Targets[m.Target].Spec.Name, Column: m.Reference.Columns[0],
-					Err: MayMisattach(value, m.Reference.Target),
+					Err: AmbiguousReferenceError(value, m.Reference.Target),
 				})
 			}
 		}
@@ -57,8 +57,8 @@ func (s Screen) Apply(result *shape.Result) {
 	Reject(result, append(rejects, s.clashes(result)...))
 }
 
-// MayMisattach returns the cause with which a row is rejected for a [Misattachment].
-func MayMisattach(value, target string) error {
+// AmbiguousReferenceError returns the cause with which a row is rejected for an [AmbiguousReference].
+func AmbiguousReferenceError(value, target string) error {
 	return fmt.Errorf("it refers to %s in `%s`, a key that two records have, so it may belong to the one that was rejected", value, target)
 }
 
@@ -109,10 +109,10 @@ func (s Screen) clashes(result *shape.Result) (rejects []shape.Reject) {
 	return rejects
 }
 
-// FindMisattachments computes [Screen.Misattached] for a flow, from the duplicate keys among the dead letters of the flows that
+// FindAmbiguousReferences computes [Screen.Ambiguous] for a flow, from the duplicate keys among the dead letters of the flows that
 // it refers to.
-func FindMisattachments(ctx context.Context, j *journal.Journal, flow *plan.Flow, sink core.Sink, accountOf func(*plan.Flow) (*journal.Account, error)) ([]Misattachment, error) {
-	var found []Misattachment
+func FindAmbiguousReferences(ctx context.Context, j *journal.Journal, flow *plan.Flow, sink core.Sink, accountOf func(*plan.Flow) (*journal.Account, error)) ([]AmbiguousReference, error) {
+	var found []AmbiguousReference
 	for t := range flow.Targets {
 		target := &flow.Targets[t]
 		for _, reference := range target.References {
@@ -138,7 +138,7 @@ func FindMisattachments(ctx context.Context, j *journal.Journal, flow *plan.Flow
 				}
 			}
 			if len(values) > 0 {
-				found = append(found, Misattachment{Target: t, Reference: reference, Columns: columns, Values: values})
+				found = append(found, AmbiguousReference{Target: t, Reference: reference, Columns: columns, Values: values})
 			}
 		}
 	}

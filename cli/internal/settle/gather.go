@@ -84,10 +84,10 @@ func (g *gatherer) addExisting(l *link, columns record.Columns, batch core.Batch
 // encoder writes the mentions and the facts of a result's records.
 type encoder struct {
 	*gatherer
-	flow   *flow
-	result *shape.Result
-	hashes [][]uint64
-	given  []digest.Given
+	flow     *flow
+	result   *shape.Result
+	hashes   [][]uint64
+	defaults []digest.ServerDefaults
 
 	// These describe the current record. Its rows in target t are those from starts[t] up to ends[t].
 	number, slot int
@@ -102,13 +102,13 @@ type encoder struct {
 func (g *gatherer) newEncoder(f *flow, result *shape.Result) *encoder {
 	count, slots := len(f.targets), 0
 	e := &encoder{
-		gatherer: g, flow: f, result: result, hashes: make([][]uint64, count), given: make([]digest.Given, count),
+		gatherer: g, flow: f, result: result, hashes: make([][]uint64, count), defaults: make([]digest.ServerDefaults, count),
 		starts: make([]int, count), ends: make([]int, count),
 	}
 	for t, target := range f.targets {
 		rows := result.Rows[t].Batch
 		if target.equal {
-			e.hashes[t], e.given[t] = digest.Rows(target.Columns, rows), digest.GivenOf(target.Columns, rows)
+			e.hashes[t], e.defaults[t] = digest.Rows(target.Columns, rows), digest.ServerDefaultsOf(target.Columns, rows)
 		}
 		if f.affectsVerdicts(t) {
 			slots += rows.Rows * (1 + len(target.links))
@@ -240,7 +240,7 @@ func (e *encoder) addValues(number, t, row int) error {
 		if target.dedupes && i == 0 {
 			c.role, c.flow, c.rowPlace, c.name = candidate, e.flow.place, rowPlace{t, row - e.starts[t]}, e.name
 			if e.priority = e.priority[:0]; target.equal {
-				e.hash = e.given[t].Append(binary.BigEndian.AppendUint64(e.hash[:0], e.hashes[t][row]), row)
+				e.hash = e.defaults[t].Append(binary.BigEndian.AppendUint64(e.hash[:0], e.hashes[t][row]), row)
 				c.hash = e.hash
 			} else {
 				e.priority = append(e.priority, e.result.Traces[t].Ranks[row]...)

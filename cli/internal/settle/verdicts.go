@@ -92,7 +92,7 @@ func (v verdict) explain(t *target) (column string, cause error) {
 		u := t.uniques[v.link]
 		return u.names[0], fmt.Errorf("the row breaks the unique key `%s`: an earlier row has %s", u.name, v.subject)
 	case ambiguous:
-		return t.links[v.link].Ruled[0], record.MayMisattach(string(v.subject), t.links[v.link].To)
+		return t.links[v.link].Ruled[0], record.AmbiguousReferenceError(string(v.subject), t.links[v.link].To)
 	default:
 		return t.links[v.link].Ruled[0], fmt.Errorf("it refers to %s, for which `%s` has no row", v.subject, t.links[v.link].To)
 	}

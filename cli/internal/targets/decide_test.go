@@ -163,14 +163,14 @@ func TestOnlyVouchedRowsBecomeFerrys(t *testing.T) {
 		ending Ending
 		want   Fingerprint
 	}{
-		"verified":                  {Ending{Finished: true, Verified: true, Mapped: &eleven}, eleven},
-		"failed verification":       {Ending{Finished: true, Verified: true, Mismatched: true, Mapped: &tenRows}, Fingerprint{}},
-		"unverified, and adds up":   {Ending{Finished: true, Mapped: &tenRows}, tenRows},
-		"failed, though it adds up": {Ending{Mapped: &tenRows}, Fingerprint{}},
-		"failed, and all listed":    {Ending{Listed: true, Mapped: &eleven}, eleven},
-		"verified, but annotated":   {Ending{Finished: true, Verified: true, HasOthersValues: true, Mapped: &tenRows}, Fingerprint{}},
-		"verified, with a stranger": {Ending{Finished: true, Verified: true, Listed: true, Unlisted: 11, Mapped: &eleven}, Fingerprint{}},
-		"unverified, with one more": {Ending{Finished: true, Mapped: &eleven}, Fingerprint{}},
+		"verified":                               {Ending{Finished: true, Verified: true, Mapped: &eleven}, eleven},
+		"failed verification":                    {Ending{Finished: true, Verified: true, Mismatched: true, Mapped: &tenRows}, Fingerprint{}},
+		"unverified, and adds up":                {Ending{Finished: true, Mapped: &tenRows}, tenRows},
+		"failed, though it adds up":              {Ending{Mapped: &tenRows}, Fingerprint{}},
+		"failed, and all listed":                 {Ending{Listed: true, Mapped: &eleven}, eleven},
+		"verified, but annotated":                {Ending{Finished: true, Verified: true, HasOthersValues: true, Mapped: &tenRows}, Fingerprint{}},
+		"verified, with a row of someone else's": {Ending{Finished: true, Verified: true, Listed: true, Unlisted: 11, Mapped: &eleven}, Fingerprint{}},
+		"unverified, with one more":              {Ending{Finished: true, Mapped: &eleven}, Fingerprint{}},
 	} {
 		c := during(Resume).mapped()
 		c.record.Maps[0].Left = &Fingerprint{}

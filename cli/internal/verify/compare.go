@@ -116,7 +116,7 @@ func (c *flowCheck) compare(ctx context.Context, targets []int) (map[int]*differ
 	return findings, nil
 }
 
-// add puts rows in the sieve. Each value is the row's hash, its side, its cells, its given values and its key as text. For a child
+// add puts rows in the sieve. Each value is the row's hash, its side, its cells, its server defaults and its key as text. For a child
 // in the target, a NUL and its parent's key follow.
 func (c *comparison) add(from side, batch core.Batch) error {
 	hashes := digest.Rows(c.columns, batch)
@@ -124,7 +124,7 @@ func (c *comparison) add(from side, batch core.Batch) error {
 		hashes[fault.Row]++
 	}
 	var key, value, ofRow []byte
-	given := digest.GivenOf(c.columns, batch)
+	defaults := digest.ServerDefaultsOf(c.columns, batch)
 	appendCells := func(dst []byte, _ int) []byte { return dst }
 	if c.keyed {
 		appendCells = c.cells.of(batch)
@@ -137,11 +137,11 @@ func (c *comparison) add(from side, batch core.Batch) error {
 			}
 			ofRow = appendCells(ofRow[:0], row)
 			value = rowcode.AppendBytes(append(value, byte(from)), ofRow)
-			value = append(rowcode.AppendBytes(value, given.Append(ofRow[:0], row)), c.key.Text(batch, row)...)
+			value = append(rowcode.AppendBytes(value, defaults.Append(ofRow[:0], row)), c.key.Text(batch, row)...)
 			if c.staleChildren != nil && from == inTarget {
 				value = append(append(value, 0), c.staleChildren.childKey.Text(batch, row)...)
 			}
-			pile.Add(key, value, hash, from == inTarget && !c.counts && len(given) == 0) // the hash leaves given values out
+			pile.Add(key, value, hash, from == inTarget && !c.counts && len(defaults) == 0) // the hash leaves out the columns with a server default
 		}
 	})
 }
@@ -153,17 +153,17 @@ type keyGroup struct {
 	// seen and seenWithHash count rows by side, and paired those that equal one on the other side.
 	seen, seenWithHash [2]int64
 	paired             int64
-	// cells and given are those of a row from each side, and dead says that a rejected record gives such a row.
-	cells, given [2][]byte
-	dead         bool
+	// cells and defaults are those of a row from each side, and dead says that a rejected record gives such a row.
+	cells, defaults [2][]byte
+	dead            bool
 }
 
-func (g *keyGroup) add(hash uint64, from side, cells, given []byte) {
+func (g *keyGroup) add(hash uint64, from side, cells, defaults []byte) {
 	if from == inDeadLetter {
 		g.dead = true
 		return
 	}
-	g.cells[from], g.given[from] = append(g.cells[from][:0], cells...), append(g.given[from][:0], given...)
+	g.cells[from], g.defaults[from] = append(g.cells[from][:0], cells...), append(g.defaults[from][:0], defaults...)
 	if hash != g.hash {
 		g.hash, g.seenWithHash = hash, [2]int64{}
 	}
@@ -184,7 +184,7 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 	others, byColumn, result := newTally("others"), map[int]*tally{}, &difference{}
 	var group keyGroup
 	judge := func() error {
-		differing := digest.Differing(group.given[inSource], group.given[inTarget])
+		differing := digest.Differing(group.defaults[inSource], group.defaults[inTarget])
 		if differing != nil {
 			group.paired = 0
 		}
@@ -213,7 +213,7 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 	}
 	err = table.Scan(ctx, func(key, value []byte) error {
 		cells, rest := rowcode.CutBytes(value[9:])
-		given, names := rowcode.CutBytes(rest)
+		defaults, names := rowcode.CutBytes(rest)
 		name, parent, _ := bytes.Cut(names, []byte{0})
 		if !bytes.Equal(key, group.key) {
 			if err := judge(); err != nil {
@@ -224,7 +224,7 @@ func (c *comparison) findings(ctx context.Context, othersAllowed bool) (*differe
 		if len(parent) > 0 {
 			group.parent = append(group.parent[:0], parent...)
 		}
-		group.add(binary.BigEndian.Uint64(value), side(value[8]), cells, given)
+		group.add(binary.BigEndian.Uint64(value), side(value[8]), cells, defaults)
 		return nil
 	})
 	if err == nil {

@@ -116,10 +116,10 @@ func (c *flowCheck) checkAttachments(ctx context.Context) error {
 	earlier := len(c.checks)
 	return c.pipe.Retry(ctx, "checking the parents of "+c.flow.Name, func(ctx context.Context) error {
 		c.checks = c.checks[:earlier] // a repeat finds again what the last try found
-		suspects, err := record.FindMisattachments(ctx, c.journal, c.flow, c.sink, func(parent *plan.Flow) (*journal.Account, error) {
+		suspects, err := record.FindAmbiguousReferences(ctx, c.journal, c.flow, c.sink, func(parent *plan.Flow) (*journal.Account, error) {
 			return c.accounts[parent.Name], nil
 		})
-		for _, suspect := range slices.DeleteFunc(suspects, func(m record.Misattachment) bool { return c.heldOthers(m.Target) }) {
+		for _, suspect := range slices.DeleteFunc(suspects, func(m record.AmbiguousReference) bool { return c.heldOthers(m.Target) }) {
 			target := &c.flow.Targets[suspect.Target]
 			key, _ := record.KeyOf(c.sink, target)
 			found := newTally("ambiguous")

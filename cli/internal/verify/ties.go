@@ -8,13 +8,13 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 )
 
-// refused names the records to leave out when the orphans and dedupe winners of tied flows are decided again.
-func (v *verifier) refused(ctx context.Context, flow *plan.Flow) (pipeline.Refused, error) {
+// knownRejects names the records to leave out when the orphans and dedupe winners of tied flows are decided again.
+func (v *verifier) knownRejects(ctx context.Context, flow *plan.Flow) (pipeline.KnownRejects, error) {
 	account := v.accounts[flow.Name]
 	// Until the repair, a load has ignored its dead letters in those decisions. A sync has not, and is known by letters that are not
 	// stored yet.
 	if account == nil || v.unrepaired && len(account.Rejections) == 0 {
-		return pipeline.Refused{}, nil
+		return pipeline.KnownRejects{}, nil
 	}
 	return pipeline.DeadLetters(ctx, v.journal, flow, account)
 }

@@ -67,7 +67,7 @@ func newVerifier(pipe *pipeline.Pipeline, j *journal.Journal, accounts map[strin
 		Options: options, pipe: pipe, journal: j, accounts: accounts,
 		atOnce: min(pipe.Connections.Workers, len(j.Plan.Flows)), progress: pipe.Progress.Start(phase, "rows", rows),
 	}
-	v.pipe = pipe.Settling(v.refused)
+	v.pipe = pipe.Settling(v.knownRejects)
 	return v
 }
 

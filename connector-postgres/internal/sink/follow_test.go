@@ -61,20 +61,20 @@ const (
 	guards = `SELECT concat(conname, ':', convalidated) FROM pg_constraint WHERE contype = 'f'
 		UNION ALL SELECT concat(tgname, ':', tgenabled) FROM pg_trigger WHERE NOT tgisinternal
 		UNION ALL SELECT concat(rulename, ':', ev_enabled) FROM pg_rewrite WHERE rulename = 'kept' ORDER BY 1`
-	guardsAside = "always:D kept:D never:D noted:D"
-	guardsBack  = "always:A kept:O never:D noted:O staff_team_fkey:t"
+	guardsPostponed = "always:D kept:D never:D noted:D"
+	guardsBack      = "always:A kept:O never:D noted:O staff_team_fkey:t"
 )
 
 func shopSpecs() []registry.TargetSpec {
 	return []registry.TargetSpec{inserted("team", "id", "id", "v"), inserted("staff", "id", "id", "team")}
 }
 
-func TestFollowingKeepsKeysTriggersAndRulesAsideUntilArm(t *testing.T) {
+func TestFollowingPostponesKeysTriggersAndRulesUntilArm(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t).NewOwner()
 	db.Exec(shop)
 	r := newRun(t, db, sink.Settings{}).follow(shopSpecs()...)
-	holds(t, db, guards, guardsAside)
+	holds(t, db, guards, guardsPostponed)
 	mentions(t, r.inspect("staff", 0).Record.Owed, "foreign key Name:staff_team_fkey", "trigger Name:always", "rule Name:kept")
 
 	must(t, r.sync(delta{put: []row{{1, "a"}, {2, "b"}}}, delta{put: []row{{10, 1}, {11, 7}, {12, 2}}}))
@@ -85,7 +85,7 @@ func TestFollowingKeepsKeysTriggersAndRulesAsideUntilArm(t *testing.T) {
 	holds(t, db, "SELECT last_value FROM team_id_seq", "7")
 
 	r.disarm()
-	holds(t, db, guards, guardsAside)
+	holds(t, db, guards, guardsPostponed)
 	must(t, r.sync(delta{put: []row{{9, "d"}, {1, "e"}}}))
 	r.arm(nil)
 	r.succeed()
@@ -94,7 +94,7 @@ func TestFollowingKeepsKeysTriggersAndRulesAsideUntilArm(t *testing.T) {
 	holds(t, db, "SELECT count(*), nextval('team_id_seq') FROM log", "0|10")
 }
 
-func TestUndoAndLaterRunsPutBackWhatFollowingSetAside(t *testing.T) {
+func TestUndoAndLaterRunsPutBackWhatFollowingPostponed(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t).NewOwner()
 	db.Exec(shop)
@@ -106,7 +106,7 @@ func TestUndoAndLaterRunsPutBackWhatFollowingSetAside(t *testing.T) {
 
 	newRun(t, db, sink.Settings{}).follow(shopSpecs()...)
 	newRun(t, db, sink.Settings{}).follow(shopSpecs()...)
-	holds(t, db, guards, guardsAside)
+	holds(t, db, guards, guardsPostponed)
 	later := shopSpecs()
 	start(t, db, later...).succeed()
 	holds(t, db, guards, guardsBack)

@@ -111,7 +111,7 @@ func (r *rehearsal) buildConnectors(ctx context.Context) error {
 	return errors.Join(r.buildConnector(ctx, "examples/connector-sqlite"), r.buildConnector(ctx, "examples/connector-rest"))
 }
 
-// buildConnector makes an example a stranger's: another module path, in another place.
+// buildConnector makes an example a third party's: another module path, in another place.
 func (r *rehearsal) buildConnector(ctx context.Context, example string) error {
 	source, files := os.DirFS(filepath.Join(r.Root, example)), map[string]string{}
 	err := fs.WalkDir(source, ".", func(path string, entry fs.DirEntry, err error) error {

@@ -104,7 +104,7 @@ func (o PreviewOptions) draft(ctx context.Context, pipe *pipeline.Pipeline, p *p
 		mu.Lock()
 		defer mu.Unlock()
 		for _, reject := range result.Rejected {
-			causes.Add(flow.Name, record.Letter(flow.Program, result.Source, reject, pipe.Redactor))
+			causes.Add(flow.Name, record.DeadLetter(flow.Program, result.Source, reject, pipe.Redactor))
 		}
 		shown.Filtered += int64(len(result.Filtered))
 		shown.Rejected += int64(len(result.Rejected))
