@@ -38,13 +38,7 @@ func (c *retryCommand) Run(ctx context.Context, s *session) error {
 
 func (c *resumeCommand) resume(ctx context.Context, s *session, options engine.ResumeOptions) error {
 	s.endArgs = c.words()
-	if err := s.serveMetrics(c.metricsFlag); err != nil {
-		return err
-	}
-	if err := s.validate(engine.Overrides{}); err != nil {
-		return err
-	}
-	if err := s.joinFleet(ctx, c.fleetFlags); err != nil {
+	if err := s.setUpForRuns(ctx, c.metricsFlag, engine.Overrides{}, c.fleetFlags); err != nil {
 		return err
 	}
 	options.AcceptChanges, options.RequireExactlyOnce = c.AcceptChanges, c.RequireExactlyOnce

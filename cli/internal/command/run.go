@@ -52,15 +52,20 @@ func (c *runCommand) Validate() error {
 	return nil
 }
 
+// setUpForRuns is how each command that works on runs begins: it serves metrics, validates the config and joins the fleet.
+func (s *session) setUpForRuns(ctx context.Context, metrics metricsFlag, overrides engine.Overrides, fleet fleetFlags) error {
+	if err := s.serveMetrics(metrics); err != nil {
+		return err
+	}
+	if err := s.validate(overrides); err != nil {
+		return err
+	}
+	return s.joinFleet(ctx, fleet)
+}
+
 func (c *runCommand) Run(ctx context.Context, s *session) error {
 	s.endArgs = c.endFlags.words()
-	if err := s.serveMetrics(c.metricsFlag); err != nil {
-		return err
-	}
-	if err := s.validate(c.overrides()); err != nil {
-		return err
-	}
-	if err := s.joinFleet(ctx, c.fleetFlags); err != nil {
+	if err := s.setUpForRuns(ctx, c.metricsFlag, c.overrides(), c.fleetFlags); err != nil {
 		return err
 	}
 	options := s.planOptions(c.planFlags, c.NoVerify)

@@ -13,13 +13,7 @@ type workerCommand struct {
 }
 
 func (c *workerCommand) Run(ctx context.Context, s *session) error {
-	if err := s.serveMetrics(c.metricsFlag); err != nil {
-		return err
-	}
-	if err := s.validate(engine.Overrides{}); err != nil {
-		return err
-	}
-	if err := s.joinFleet(ctx, c.fleetFlags); err != nil {
+	if err := s.setUpForRuns(ctx, c.metricsFlag, engine.Overrides{}, c.fleetFlags); err != nil {
 		return err
 	}
 	if s.Fleet == nil {

@@ -132,13 +132,7 @@ func (p *planner) group() {
 
 // InGroup returns the flows that are published together under a name.
 func (p *Plan) InGroup(group string) []*Flow {
-	var flows []*Flow
-	for _, flow := range p.Flows {
-		if flow.Group == group {
-			flows = append(flows, flow)
-		}
-	}
-	return flows
+	return p.flowsWhere(func(flow *Flow) bool { return flow.Group == group })
 }
 
 // waitForPublishing makes a flow that waits for a replacement wait for all that is published with it.

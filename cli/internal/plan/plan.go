@@ -230,15 +230,18 @@ func (p *Plan) Flow(name string) *Flow {
 	return nil
 }
 
-// Into returns the flows that write to a connection.
-func (p *Plan) Into(sink string) []*Flow {
-	var flows []*Flow
+func (p *Plan) flowsWhere(matches func(*Flow) bool) (flows []*Flow) {
 	for _, flow := range p.Flows {
-		if flow.Sink == sink {
+		if matches(flow) {
 			flows = append(flows, flow)
 		}
 	}
 	return flows
+}
+
+// Into returns the flows that write to a connection.
+func (p *Plan) Into(sink string) []*Flow {
+	return p.flowsWhere(func(flow *Flow) bool { return flow.Sink == sink })
 }
 
 // Writer returns the first flow that writes a target of a connection, or nil.

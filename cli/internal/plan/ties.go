@@ -14,7 +14,7 @@ import (
 
 // Tied returns the flows whose rows are settled together under a name, in the order of their names.
 func (p *Plan) Tied(tie string) []*Flow {
-	flows := slices.DeleteFunc(slices.Clone(p.Flows), func(flow *Flow) bool { return flow.Tie != tie })
+	flows := p.flowsWhere(func(flow *Flow) bool { return flow.Tie == tie })
 	slices.SortFunc(flows, func(a, b *Flow) int { return cmp.Compare(a.Name, b.Name) })
 	return flows
 }

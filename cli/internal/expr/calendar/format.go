@@ -150,6 +150,24 @@ func (f *Format) instant(parts *[partCount]int64, zoneSign int64) (int64, error)
 	return Join(date, hours*Hour+parts[partMinute]*Minute+parts[partSecond]*Second+parts[partMicros]-offset)
 }
 
+// readName reads the name of a month or a weekday, or its first three letters if short is set, and returns its number.
+func readName[T interface {
+	time.Month | time.Weekday
+	String() string
+}](c *cursor, first, last T, short bool) int64 {
+	for n := first; n <= last; n++ {
+		name := strings.ToLower(n.String())
+		if short {
+			name = name[:3]
+		}
+		if c.accept(name) {
+			return int64(n)
+		}
+	}
+	c.bad = true
+	return 0
+}
+
 func (c *cursor) part(code string) int64 {
 	switch code {
 	case "yyyy":
@@ -157,21 +175,9 @@ func (c *cursor) part(code string) int64 {
 	case "yy": // from 1970 to 2069
 		return (c.number(2, 2)+30)%100 + 1970
 	case "mon", "month":
-		for m := time.January; m <= time.December; m++ {
-			if name := strings.ToLower(m.String()); code == "mon" && c.accept(name[:3]) || code == "month" && c.accept(name) {
-				return int64(m)
-			}
-		}
-		c.bad = true
-		return 0
+		return readName(c, time.January, time.December, code == "mon")
 	case "dy", "day":
-		for d := time.Sunday; d <= time.Saturday; d++ {
-			if name := strings.ToLower(d.String()); code == "dy" && c.accept(name[:3]) || code == "day" && c.accept(name) {
-				return int64(d)
-			}
-		}
-		c.bad = true
-		return 0
+		return readName(c, time.Sunday, time.Saturday, code == "dy")
 	case "am", "pm":
 		if c.accept("pm") {
 			return 1

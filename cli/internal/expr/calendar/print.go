@@ -20,22 +20,21 @@ type layoutItem func(dst []byte, t time.Time) []byte
 type layoutCode func(padded bool) layoutItem
 
 func digitsCode(width int, part func(time.Time) int) layoutCode {
-	return func(padded bool) layoutItem {
-		width := width
-		if !padded {
-			width = 0
-		}
-		return func(dst []byte, t time.Time) []byte { return fmt.Appendf(dst, "%0*d", width, part(t)) }
-	}
+	return paddedCode("%0*d", width, part)
 }
 
 func wordCode(width int, word func(time.Time) string) layoutCode {
+	return paddedCode("%-*s", width, word)
+}
+
+// paddedCode prints a part of a time with a format that takes a width, such as "%0*d".
+func paddedCode[T int | string](format string, width int, part func(time.Time) T) layoutCode {
 	return func(padded bool) layoutItem {
 		width := width
 		if !padded {
 			width = 0
 		}
-		return func(dst []byte, t time.Time) []byte { return fmt.Appendf(dst, "%-*s", width, word(t)) }
+		return func(dst []byte, t time.Time) []byte { return fmt.Appendf(dst, format, width, part(t)) }
 	}
 }
 
