@@ -13,14 +13,12 @@ type Report struct {
 	Status                            string
 	Verified                          bool
 	Read, Written, Filtered, Rejected int
-	Params                            map[string]string
 	Accepted                          []string `json:"accepted_changes"`
 	Flows                             []struct {
 		Name, Strategy string
-		Snapshots      int
 		Partitions     []struct {
 			Status   string
-			Attempts []struct{ Cause string }
+			Attempts []struct{}
 		}
 	}
 	Verification struct {

@@ -82,7 +82,7 @@ func (l *loader) addConnection(entry *node) {
 	}
 	encoded, _ := json.Marshal(values) // it holds only maps, lists, text, booleans and checked numbers
 	l.config.Connections = append(l.config.Connections, Connection{
-		Name: spec.Name.name(), Type: spec.Type.name(), Description: string(spec.Description), Options: encoded,
+		Name: spec.Name.name(), Type: spec.Type.name(), Options: encoded,
 		entry: entry, unresolved: reader.unresolved, written: written, lacks: registry.RoleBoth &^ connector.Manifest().Roles,
 	})
 }

@@ -28,7 +28,6 @@ func TestFullModel(t *testing.T) {
 	c := mustLoad(t, fullConfig(), nil)
 	same(t, "name", c.Name, "café")
 	same(t, "roles", []registry.Roles{c.Roles("shop"), c.Roles("warehouse"), c.Roles("api")}, []registry.Roles{registry.RoleSource, registry.RoleBoth, registry.RoleNone})
-	same(t, "description", c.Connection("api").Description, "Billing")
 	same(t, "an unknown connection", c.Connection("none"), nil)
 
 	r := c.Runtime

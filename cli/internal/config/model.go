@@ -43,9 +43,8 @@ type Param struct {
 
 // Connection is an entry of `connections:`.
 type Connection struct {
-	Name        Name
-	Type        Name
-	Description string
+	Name Name
+	Type Name
 	// Options are the connector's keys as a JSON object, after substitution.
 	Options json.RawMessage
 

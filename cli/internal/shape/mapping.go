@@ -64,7 +64,7 @@ func Compile(flow *config.Flow, entities []core.Entity, params []config.Param) (
 		m.conditions = append(m.conditions, conjunct.Condition)
 	}
 	m.copies = c.allCopies()
-	m.expect = Expectations{Count: len(c.expectations), Source: c.aggregatesSource()}
+	m.expect = Expectations{Count: len(c.expectations)}
 	return m, c.problems
 }
 
@@ -78,8 +78,6 @@ func (m *Mapping) IDMaps() []string { return surveyFlow(m.flow).idMaps }
 type Expectations struct {
 	// Count is how many there are.
 	Count int
-	// Source means that some have a `source.` aggregate, which may need a second pass over the source.
-	Source bool
 }
 
 // Expectations describes the flow's `expect:`, which a [Collector] judges.
