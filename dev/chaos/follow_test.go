@@ -111,13 +111,7 @@ func (m *move) reach(l ledger) string {
 			return deliver
 		}
 		s := strike{request: r, verdict: make(chan verdict, 1)}
-		m.strikes <- s
-		select {
-		case v := <-s.verdict:
-			return v
-		case <-m.t.Context().Done():
-			return hangUp
-		}
+		return s.awaitVerdict(m.t, m.strikes)
 	}))
 	return m.proxies[len(m.proxies)-1].url
 }

@@ -69,11 +69,16 @@ func (tr *trial) judge(r request) verdict {
 	if s.fault == nil {
 		return deliver
 	}
-	tr.strikes <- s
+	return s.awaitVerdict(tr.t, tr.strikes)
+}
+
+// awaitVerdict hands the strike to the test, and holds its request until the test has decided what becomes of it.
+func (s strike) awaitVerdict(t *testing.T, strikes chan<- strike) verdict {
+	strikes <- s
 	select {
 	case v := <-s.verdict:
 		return v
-	case <-tr.t.Context().Done():
+	case <-t.Context().Done():
 		return hangUp
 	}
 }

@@ -89,9 +89,7 @@ func TestMongoOverTLSWithAClientCertificateAndAnOddPassword(t *testing.T) {
 	t.Parallel()
 	pki, err := servers.NewPKI(t.TempDir())
 	dbMust(t, err)
-	server, err := servers.StartMongo(t.Context(), servers.MongoOptions{TLS: pki, ClientCertificates: true, Password: dbPassword})
-	dbMust(t, err)
-	dbCloseAtEnd(t, server)
+	server := dbStartMongo(t, servers.MongoOptions{TLS: pki, ClientCertificates: true, Password: dbPassword})
 	from, to := testkit.NewMongoOn(t, server.URL), testkit.NewMongoOn(t, server.URL)
 	from.Insert("t", dbNumbered(5, `{"_id":%d}`)...)
 
@@ -107,9 +105,7 @@ func TestMongoOverTLSWithAClientCertificateAndAnOddPassword(t *testing.T) {
 
 func TestWrittenDocumentsOutlastACrashOfAStandaloneServer(t *testing.T) {
 	t.Parallel()
-	server, err := servers.StartMongo(t.Context(), servers.MongoOptions{Args: []string{"--journalCommitInterval", "500"}})
-	dbMust(t, err)
-	dbCloseAtEnd(t, server)
+	server := dbStartMongo(t, servers.MongoOptions{Args: []string{"--journalCommitInterval", "500"}})
 	from, to := testkit.NewMongo(t), testkit.NewMongoOn(t, server.URL)
 	from.Insert("t", dbNumbered(5, `{"_id":%d}`)...)
 	dbJob{from: from.URL, to: to.URL}.project(t, dbCopy("t")).Run("run", "--no-verify").WantExit(0)
@@ -154,9 +150,7 @@ func TestATransactionPoolerCarriesSourceSinkAndState(t *testing.T) {
 
 func TestARunOutlastsAChangeOfPrimary(t *testing.T) {
 	t.Parallel()
-	set, err := servers.StartMongo(t.Context(), servers.MongoOptions{Members: 3, CacheGB: 0.25})
-	dbMust(t, err)
-	dbCloseAtEnd(t, set)
+	set := dbStartMongo(t, servers.MongoOptions{Members: 3, CacheGB: 0.25})
 	source := testkit.NewMongoOn(t, set.URL)
 	source.Insert("t", dbNumbered(600, `{"_id":%d,"v":"v%[1]d"}`)...)
 	rows := dbPostgres(t, "CREATE TABLE t (_id int PRIMARY KEY, v text); INSERT INTO t SELECT g, 'v' || g FROM generate_series(1, 600) g")

@@ -140,6 +140,33 @@ func dbMust(t *testing.T, err error) {
 	}
 }
 
+// dbBegin runs some SQL in a transaction that stays open, at most until the test ends.
+func dbBegin(t *testing.T, db *testkit.Postgres, sql string) pgx.Tx {
+	t.Helper()
+	tx, err := db.Pool.Begin(t.Context())
+	dbMust(t, err)
+	t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	_, err = tx.Exec(t.Context(), sql)
+	dbMust(t, err)
+	return tx
+}
+
+// dbHold holds the locks that some SQL takes, until release is called.
+func dbHold(t *testing.T, db *testkit.Postgres, sql string) (release func()) {
+	t.Helper()
+	tx := dbBegin(t, db, sql)
+	return func() { _ = tx.Rollback(context.Background()) }
+}
+
+// dbStartMongo starts a deployment that lasts until the test ends.
+func dbStartMongo(t *testing.T, o servers.MongoOptions) *servers.Mongo {
+	t.Helper()
+	server, err := servers.StartMongo(t.Context(), o)
+	dbMust(t, err)
+	dbCloseAtEnd(t, server)
+	return server
+}
+
 // dbPostgres returns a scratch database in which some SQL has run.
 func dbPostgres(t *testing.T, sql string) *testkit.Postgres {
 	t.Helper()

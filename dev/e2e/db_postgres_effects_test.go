@@ -61,11 +61,8 @@ func TestAPublishedTableWithNoKeyIsReplacedOrRefusedAtOnce(t *testing.T) {
 // dbFreezeBehind starts a command while `t` is locked in some mode. Once it waits for that lock, it is frozen, and the lock is freed.
 func dbFreezeBehind(t *testing.T, target *testkit.Postgres, mode string, project *testkit.Project, command ...string) *testkit.Process {
 	t.Helper()
-	tx, err := target.Pool.Begin(t.Context())
-	dbMust(t, err)
-	defer tx.Rollback(t.Context())
-	_, err = tx.Exec(t.Context(), "LOCK TABLE t IN "+mode+" MODE")
-	dbMust(t, err)
+	release := dbHold(t, target, "LOCK TABLE t IN "+mode+" MODE")
+	defer release()
 	process := project.Start(command...)
 	process.Await("a wait for the lock", func() bool {
 		return dbRows(t, target, "pg_locks JOIN pg_database d ON d.oid = database WHERE datname = current_database() AND relation = 't'::regclass AND NOT granted") > 0

@@ -120,15 +120,7 @@ func TestCutoverGivesUpAtItsTimeout(t *testing.T) {
 func (f *liveFixture) stallCutover(run string, flags ...string) (cutover *testkit.Process, release func()) {
 	f.t.Helper()
 	f.source.Exec("INSERT INTO t (n) VALUES (0)")
-	tx, err := f.target.Pool.Begin(f.t.Context())
-	if err == nil {
-		_, err = tx.Exec(f.t.Context(), "ALTER SEQUENCE t_id_seq CACHE 1")
-	}
-	if err != nil {
-		f.t.Fatal(err)
-	}
-	release = func() { _ = tx.Rollback(f.t.Context()) }
-	f.t.Cleanup(release)
+	release = dbHold(f.t, f.target, "ALTER SEQUENCE t_id_seq CACHE 1")
 	cutover = f.Start(append([]string{"cutover", run, "--yes"}, flags...)...)
 	cutover.Await("setting the sequence", func() bool {
 		return f.target.Text("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 't_id_seq'::regclass") != "0"

@@ -15,7 +15,7 @@ const (
 
 // cutOverWithLastEvent starts a cutover, and commits an event once that has compared the targets, and is installing its fence.
 func (f *liveFixture) cutOverWithLastEvent(run, event string, flags ...string) testkit.Result {
-	writer := f.begin(f.source, "INSERT INTO events VALUES ('"+event+"')")
+	writer := dbBegin(f.t, f.source, "INSERT INTO events VALUES ('"+event+"')")
 	cutover := f.Start(append([]string{"cutover", run, "--yes"}, flags...)...)
 	cutover.Await("the fence", func() bool { return f.source.Text("SELECT count(*) FROM pg_proc WHERE proname = 'fence'") == "1" })
 	dbMust(f.t, writer.Commit(f.t.Context()))

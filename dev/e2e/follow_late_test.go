@@ -32,7 +32,7 @@ func TestALateWriteToASyncedFlowGivesTheCutoverUp(t *testing.T) {
 		f := newLiveFixture(t, liveCounters+w.setUp, liveCopy("t"), liveCopy("v"))
 		run := f.once()
 		cutover, release := f.stallCutover(run, w.flags...)
-		writer := f.begin(f.source, w.sql)
+		writer := dbBegin(f.t, f.source, w.sql)
 		if w.flags == nil { // the fence waits for a writer that is under way
 			release()
 			cutover.Await("setting the sequence", func() bool { return f.target.Text("SELECT last_value FROM t_id_seq") == "2001" })
@@ -51,7 +51,7 @@ func (f *liveFixture) killAfterThePause(run string, flags ...string) {
 	publication := f.source.Text("SELECT min(pubname::text) FROM pg_publication")
 	cutover, release := f.stallCutover(run, flags...)
 	// A lock alone is no write, so the cutover waits for it only when it removes its log.
-	holder := f.begin(f.source, "SELECT pg_get_object_address('publication', '{"+publication+"}', '{}')")
+	holder := dbBegin(f.t, f.source, "SELECT pg_get_object_address('publication', '{"+publication+"}', '{}')")
 	release()
 	cutover.Await("removing the log", func() bool {
 		return f.source.Text("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()") == "0"

@@ -20,10 +20,7 @@ import (
 func streamServer(t *testing.T, o servers.MongoOptions) *servers.Mongo {
 	t.Helper()
 	o.Members, o.CacheGB = max(o.Members, 1), 0.25
-	server, err := servers.StartMongo(t.Context(), o)
-	dbMust(t, err)
-	t.Cleanup(func() { dbMust(t, server.Close()) })
-	return server
+	return dbStartMongo(t, o)
 }
 
 // newLiveSource is newLiveSystem for a database with a log, which the shared MongoDB server lacks.

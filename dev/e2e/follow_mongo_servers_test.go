@@ -15,9 +15,7 @@ import (
 
 func TestAStandaloneServerIsNotFollowed(t *testing.T) {
 	t.Parallel()
-	server, err := servers.StartMongo(t.Context(), servers.MongoOptions{CacheGB: 0.25})
-	dbMust(t, err)
-	t.Cleanup(func() { dbMust(t, server.Close()) })
+	server := dbStartMongo(t, servers.MongoOptions{CacheGB: 0.25})
 	f := newStreamFixture(t, server.URL, "mongodb")
 	f.source.Insert("c", `{"_id": 1}`)
 	f.plan(liveCopy("c")).Run("plan", "--follow").WantExit(4).WantOutput("standalone", "rs.initiate()")

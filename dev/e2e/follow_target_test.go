@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"strings"
 	"testing"
 
@@ -57,13 +56,7 @@ func eachGuarded(t *testing.T, test func(*liveFixture)) {
 // holdLock takes a lock until release is called.
 func holdLock(t *testing.T, db *testkit.Postgres, lock string) (release func()) {
 	t.Helper()
-	tx, err := db.Pool.Begin(t.Context())
-	dbMust(t, err)
-	release = func() { _ = tx.Rollback(context.Background()) }
-	t.Cleanup(release)
-	_, err = tx.Exec(t.Context(), "LOCK TABLE "+lock)
-	dbMust(t, err)
-	return release
+	return dbHold(t, db, "LOCK TABLE "+lock)
 }
 
 func awaitLockWait(process *testkit.Process, db *testkit.Postgres, table string) {

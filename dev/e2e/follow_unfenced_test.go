@@ -2,10 +2,6 @@ package e2e
 
 import (
 	"testing"
-
-	"github.com/jackc/pgx/v5"
-
-	"github.com/ferry-migrate/ferry/dev/testkit"
 )
 
 // newUnfencedFixture carries a large object and an extension's table, which no fence can guard.
@@ -18,15 +14,6 @@ func newUnfencedFixture(t *testing.T) *liveFixture {
 	return f
 }
 
-func (f *liveFixture) begin(db *testkit.Postgres, sql string) pgx.Tx {
-	tx, err := db.Pool.Begin(f.t.Context())
-	dbMust(f.t, err)
-	f.t.Cleanup(func() { _ = tx.Rollback(f.t.Context()) })
-	_, err = tx.Exec(f.t.Context(), sql)
-	dbMust(f.t, err)
-	return tx
-}
-
 func TestAWriteThatNoFenceStopsGivesTheCutoverUp(t *testing.T) {
 	type write struct{ sql, named, query, want string }
 	runsEach(t, map[string]write{
@@ -37,7 +24,7 @@ func TestAWriteThatNoFenceStopsGivesTheCutoverUp(t *testing.T) {
 		f := newUnfencedFixture(t)
 		run := f.once()
 		cutover, release := f.stallCutover(run)
-		writer := f.begin(f.source, w.sql)
+		writer := dbBegin(f.t, f.source, w.sql)
 		release()
 		cutover.Await("waiting for the writer", func() bool {
 			return f.target.Text("SELECT last_value FROM t_id_seq") == "2001"

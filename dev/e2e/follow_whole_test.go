@@ -45,11 +45,7 @@ func TestMaterializedViewsAreFilledBeforeThePause(t *testing.T) {
 	f := newGuardedFixture(t, true)
 	f.source.Exec("CREATE MATERIALIZED VIEW names AS SELECT name FROM teams; CREATE UNIQUE INDEX ON names (name)")
 	run := f.once()
-	writer, err := f.source.Pool.Begin(t.Context())
-	dbMust(t, err)
-	defer func() { _ = writer.Rollback(t.Context()) }()
-	_, err = writer.Exec(t.Context(), "INSERT INTO teams (name) VALUES ('late')")
-	dbMust(t, err)
+	writer := dbBegin(t, f.source, "INSERT INTO teams (name) VALUES ('late')")
 	process := f.Start("cutover", "--yes", run)
 	process.Await("a filled view", func() bool {
 		return f.target.Text("SELECT relispopulated FROM pg_class WHERE relname = 'names'") == "t"

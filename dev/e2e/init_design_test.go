@@ -66,7 +66,7 @@ func initEdit(t *testing.T, p *testkit.Project, flow string, oldAndNew ...string
 	t.Helper()
 	name := "flows/" + flow + ".yaml"
 	content, err := os.ReadFile(filepath.Join(p.Dir, "ferry", name))
-	uxCheck(t, err)
+	dbMust(t, err)
 	text := string(content)
 	for i := 0; i < len(oldAndNew); i += 2 {
 		if strings.Count(text, oldAndNew[i]) != 1 {

@@ -12,7 +12,7 @@ import (
 func TestInitFitsTheMongooseExample(t *testing.T) {
 	t.Parallel()
 	m := newMagazine(t, testkit.NewMongo(t), 1)
-	shapeMust(t, os.RemoveAll(filepath.Join(m.Dir, "ferry")))
+	dbMust(t, os.RemoveAll(filepath.Join(m.Dir, "ferry")))
 	m.Setenv("SOURCE_URL", m.source.URL).Setenv("TARGET_URL", m.target.URL)
 	m.Run("init", "--fit", "--set", "runtime.on_error=dead_letter", "--set", "runtime.max_errors=100000").WantExit(0).WantOutput("with 7 flows")
 	initWant(t, m.Project, "no table was found for `sessions`", "that only case tells from another", "`deleted` (", "Should it read `metadata.contentType`?")

@@ -11,9 +11,7 @@ import (
 
 func TestTheDocumentedRolesAreEnoughForAMongoSink(t *testing.T) {
 	t.Parallel()
-	server, err := servers.StartMongo(t.Context(), servers.MongoOptions{Password: "root", Members: 1})
-	dbMust(t, err)
-	t.Cleanup(func() { dbMust(t, server.Close()) })
+	server := dbStartMongo(t, servers.MongoOptions{Password: "root", Members: 1})
 	from, to := testkit.NewMongo(t), testkit.NewMongoOn(t, server.URL)
 	as := func(role string) dbJob {
 		dbCommand(t, to, fmt.Sprintf(`{"createUser": %q, "pwd": "a-long-secret", "roles": [%[1]q]}`, role))

@@ -35,15 +35,15 @@ func newMagazine(t *testing.T, source *testkit.Mongo, seed uint64) *magazine {
 	t.Helper()
 	m := &magazine{Project: testkit.NewProject(t, nil), t: t, source: source, target: testkit.NewPostgres(t)}
 	dir, err := mongoose.Dir()
-	shapeMust(t, err)
-	shapeMust(t, os.CopyFS(filepath.Join(m.Dir, "ferry"), os.DirFS(filepath.Join(dir, "ferry"))))
+	dbMust(t, err)
+	dbMust(t, os.CopyFS(filepath.Join(m.Dir, "ferry"), os.DirFS(filepath.Join(dir, "ferry"))))
 	m.Setenv("MONGO_URL", source.URL).Setenv("MONGO_DATABASE", source.Name).Setenv("DATABASE_URL", m.target.URL)
 	schema, err := mongoose.Schema()
-	shapeMust(t, err)
+	dbMust(t, err)
 	m.target.Exec(schema)
-	shapeMust(t, mongoose.Generate(t.Context(), source.Database, seed+*mongooseSeed, *mongooseScale))
+	dbMust(t, mongoose.Generate(t.Context(), source.Database, seed+*mongooseSeed, *mongooseScale))
 	m.want, err = mongoose.Expect(t.Context(), source.Database)
-	shapeMust(t, err)
+	dbMust(t, err)
 	return m
 }
 
@@ -55,7 +55,7 @@ func (m *magazine) tune(settings ...string) {
 func (m *magazine) wantRows() {
 	m.t.Helper()
 	difference, err := m.want.Difference(m.t.Context(), m.target.Pool)
-	shapeMust(m.t, err)
+	dbMust(m.t, err)
 	if difference != "" {
 		m.t.Fatalf("the target differs from the oracle:\n%s", difference)
 	}
@@ -67,7 +67,7 @@ func (m *magazine) rethink() {
 	earlier := m.want.IDs
 	var err error
 	m.want, err = mongoose.Expect(m.t.Context(), m.source.Database)
-	shapeMust(m.t, err)
+	dbMust(m.t, err)
 	tables := map[string]bool{}
 	for ref := range m.want.IDs {
 		if earlier[ref] == 0 {
@@ -117,7 +117,7 @@ func (m *magazine) wantAccounts(run string) []magazineFlow {
 			Count int
 		}
 	}
-	shapeMust(m.t, json.Unmarshal([]byte(m.RunFile(run, "report.json")), &report))
+	dbMust(m.t, json.Unmarshal([]byte(m.RunFile(run, "report.json")), &report))
 	want, got := map[string]int{"records_rejected": len(m.want.Rejected)}, map[string]int{}
 	for _, one := range m.want.Adjusted {
 		want[map[string]string{"merged": "rows_merged", "nulled": "orphans_nulled", "skipped": "orphans_skipped"}[strings.Fields(one)[0]]]++
@@ -136,7 +136,7 @@ func (m *magazine) wantAccounts(run string) []magazineFlow {
 func (m *magazine) update(collection string, filter, change bson.M) {
 	m.t.Helper()
 	result, err := m.source.Database.Collection(collection).UpdateOne(m.t.Context(), filter, change)
-	shapeMust(m.t, err)
+	dbMust(m.t, err)
 	if result.MatchedCount == 0 {
 		m.t.Fatalf("`%s` has nothing like %v", collection, filter)
 	}
@@ -144,7 +144,7 @@ func (m *magazine) update(collection string, filter, change bson.M) {
 
 func (m *magazine) remove(collection string, filter bson.M) {
 	m.t.Helper()
-	shapeMust(m.t, m.source.Database.Collection(collection).FindOneAndDelete(m.t.Context(), filter).Err())
+	dbMust(m.t, m.source.Database.Collection(collection).FindOneAndDelete(m.t.Context(), filter).Err())
 }
 
 // idOf is the _id of a generated document, which holds its index in its last bytes.
@@ -154,7 +154,7 @@ func (m *magazine) idOf(collection string, index int) bson.ObjectID {
 		ID bson.ObjectID `bson:"_id"`
 	}
 	filter := bson.M{"$expr": bson.M{"$regexMatch": bson.M{"input": bson.M{"$toString": "$_id"}, "regex": fmt.Sprintf("%08x$", index)}}}
-	shapeMust(m.t, m.source.Database.Collection(collection).FindOne(m.t.Context(), filter).Decode(&found))
+	dbMust(m.t, m.source.Database.Collection(collection).FindOne(m.t.Context(), filter).Decode(&found))
 	return found.ID
 }
 
@@ -176,7 +176,7 @@ func (m *magazine) liveOn() {
 	m.update("posts", bson.M{"deleted": true, "_id": bson.M{"$gt": m.idOf("posts", 20)}}, bson.M{"$set": bson.M{"deleted": false, "comments": bson.A{}}})
 	// The older post takes a slug from the newer.
 	var taken struct{ Slug string }
-	shapeMust(m.t, m.source.Database.Collection("posts").FindOne(m.t.Context(), post(41)).Decode(&taken))
+	dbMust(m.t, m.source.Database.Collection("posts").FindOne(m.t.Context(), post(41)).Decode(&taken))
 	m.update("posts", post(3), bson.M{"$set": bson.M{"slug": taken.Slug, "tags": bson.A{"Brand new", "travel"}, "title": bson.M{"ko": "차"}}})
 	reply := bson.M{"_id": bson.NewObjectID(), "author": m.idOf("users", 3).Hex(), "body": "Yes", "createdAt": "01/02/2025"}
 	m.update("posts", post(42), bson.M{"$set": bson.M{"comments": bson.A{

@@ -109,11 +109,7 @@ func TestMetricsOfALoad(t *testing.T) {
 		CREATE FUNCTION gate() RETURNS int LANGUAGE sql AS 'SELECT 1 FROM pg_advisory_xact_lock_shared(1)'; CREATE VIEW gated AS SELECT gate() AS n`,
 		opsItemsFlow, strings.Replace(liveCopy("gated"), "sink:", "depends_on: [items], sink:", 1))
 	f.Write(map[string]string{"runtime.yaml": "runtime: {on_error: dead_letter}"})
-	gate, err := f.source.Pool.Begin(t.Context())
-	uxCheck(t, err)
-	defer gate.Rollback(t.Context())
-	_, err = gate.Exec(t.Context(), "SELECT pg_advisory_xact_lock(1)")
-	uxCheck(t, err)
+	gate := dbBegin(t, f.source, "SELECT pg_advisory_xact_lock(1)")
 
 	process := f.Start("run", "--metrics", "127.0.0.1:0")
 	metrics := newOpsScraper(t, process).await("ferry_records_read_total", 20)
@@ -121,14 +117,14 @@ func TestMetricsOfALoad(t *testing.T) {
 	if _, has := metrics["ferry_lag_seconds"]; has {
 		t.Error("a run that doesn't follow has a lag")
 	}
-	uxCheck(t, gate.Rollback(t.Context()))
+	dbMust(t, gate.Rollback(t.Context()))
 	process.Wait().WantExit(0)
 }
 
 func TestABusyMetricsPortIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	t.Parallel()
 	busy, err := net.Listen("tcp", "127.0.0.1:0")
-	uxCheck(t, err)
+	dbMust(t, err)
 	defer busy.Close()
 	f, workDir := newLiveFixture(t, opsItems, opsItemsFlow), filepath.Join(t.TempDir(), "work")
 	for _, command := range [][]string{{"run", "--follow"}, {"copy", "--from", f.source.URL, "--to", f.target.URL}, {"resume", "3f9c"}, {"retry", "--failed", "3f9c"}, {"cutover", "3f9c"}, {"worker"}} {
@@ -159,14 +155,10 @@ func TestMetricsOutlastTheStateStore(t *testing.T) {
 	process := f.Start("run", "--follow", "--metrics", "127.0.0.1:0")
 	scraper := newOpsScraper(t, process)
 	scraper.await("ferry_verified", 1)
-	lock, err := f.target.Pool.Begin(t.Context())
-	uxCheck(t, err)
-	defer lock.Rollback(t.Context())
-	_, err = lock.Exec(t.Context(), "LOCK "+f.target.Text("SELECT relid::regclass FROM pg_stat_user_tables WHERE relname LIKE '%entries'"))
-	uxCheck(t, err)
+	lock := dbBegin(t, f.target, "LOCK "+f.target.Text("SELECT relid::regclass FROM pg_stat_user_tables WHERE relname LIKE '%entries'"))
 	if metrics := scraper.await("ferry_state_up", 0); metrics["ferry_records_read_total"] != 20 || metrics["ferry_lag_seconds"] < 1 {
 		t.Errorf("while the store doesn't answer: %v", metrics)
 	}
-	uxCheck(t, lock.Rollback(t.Context()))
+	dbMust(t, lock.Rollback(t.Context()))
 	scraper.await("ferry_state_up", 1)
 }

@@ -148,9 +148,7 @@ func TestAPlanSaysHowEachFlowIsFollowed(t *testing.T) {
 
 func TestStatusAndMetricsOfAMongoSource(t *testing.T) {
 	t.Parallel()
-	set, err := servers.StartMongo(t.Context(), servers.MongoOptions{Members: 1, CacheGB: 0.25})
-	dbMust(t, err)
-	dbCloseAtEnd(t, set)
+	set := dbStartMongo(t, servers.MongoOptions{Members: 1, CacheGB: 0.25})
 	source := liveSystem{mongo: testkit.NewMongoOn(t, set.URL)}
 	source.mongo.Insert("items", `{"_id": 1}`)
 	p := liveProject(t, source, newLiveSystem(t, "mongo"), liveCopy("items"))

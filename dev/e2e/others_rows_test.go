@@ -13,15 +13,12 @@ import (
 // whileWaiting runs statements in a transaction, starts a command, and returns once that waits for one of their rows.
 func (f *shapeFixture) whileWaiting(sql string, args ...string) (process *testkit.Process, commit func()) {
 	f.t.Helper()
-	tx, err := f.db.Pool.Begin(f.t.Context())
-	shapeMust(f.t, err)
-	_, err = tx.Exec(f.t.Context(), sql)
-	shapeMust(f.t, err)
+	tx := dbBegin(f.t, f.db, sql)
 	process = f.Start(args...)
 	process.Await("a wait for the row", func() bool {
 		return f.db.Text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") != "0"
 	})
-	return process, func() { shapeMust(f.t, tx.Commit(f.t.Context())) }
+	return process, func() { dbMust(f.t, tx.Commit(f.t.Context())) }
 }
 
 func TestARepairKeepsWhatAnApplicationWrites(t *testing.T) {
@@ -63,7 +60,7 @@ func TestARepairKeepsAFieldThatAnApplicationAdded(t *testing.T) {
 	run := f.Run("run").WantExit(0).RunID()
 	f.db.Exec("UPDATE legacy.people SET age = '1' WHERE n = 1")
 	_, err := f.shop.Database.Collection("people").UpdateByID(t.Context(), "ada", bson.M{"$set": bson.M{"theirs": true}})
-	shapeMust(t, err)
+	dbMust(t, err)
 	result := f.Run("retry", "--dead-letters", run)
 	shapeWant(t, "people", f.documents("people"), `{"_id":"ada","age":2,"theirs":true}`)
 	result.WantExit(8).WantOutput("--mode sync")

@@ -15,7 +15,7 @@ import (
 // A primary with an arbiter stays up when its secondary goes down, and from then on no write reaches a majority.
 func TestPagesOfAReplicaSetThatLosesItsMajorityAreAllRead(t *testing.T) {
 	t.Parallel()
-	server := pagesMongoServer(t, servers.MongoOptions{Members: 1, TestCommands: true})
+	server := dbStartMongo(t, servers.MongoOptions{Members: 1, TestCommands: true})
 	source, target := testkit.NewMongoOn(t, server.URL), testkit.NewPostgres(t)
 	pagesFill(t, source, pagesRows, 512)
 	target.Exec("CREATE TABLE t (id text PRIMARY KEY, n int)")

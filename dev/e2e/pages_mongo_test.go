@@ -25,16 +25,9 @@ func pagesFill(t *testing.T, db *testkit.Mongo, count, bodyBytes int) {
 	dbMust(t, err)
 }
 
-func pagesMongoServer(t *testing.T, o servers.MongoOptions) *servers.Mongo {
-	server, err := servers.StartMongo(t.Context(), o)
-	dbMust(t, err)
-	t.Cleanup(func() { dbMust(t, server.Close()) })
-	return server
-}
-
 func TestPagesOfACollectionAreReadAboutOnceInEachPass(t *testing.T) {
 	t.Parallel()
-	server := pagesMongoServer(t, servers.MongoOptions{Args: []string{"--wiredTigerEngineConfigString", "cache_size=20M"}})
+	server := dbStartMongo(t, servers.MongoOptions{Args: []string{"--wiredTigerEngineConfigString", "cache_size=20M"}})
 	source, target := testkit.NewMongoOn(t, server.URL), testkit.NewMongoOn(t, server.URL)
 	pagesFill(t, source, 20_000, 4096)
 	// reads returns how many times the collection's size has been read into the cache.
@@ -114,7 +107,7 @@ func TestPagesOfACollectionResumeAfterChanges(t *testing.T) {
 
 func TestPagesOfAReplicaSetResume(t *testing.T) {
 	t.Parallel()
-	server := pagesMongoServer(t, servers.MongoOptions{Members: 1})
+	server := dbStartMongo(t, servers.MongoOptions{Members: 1})
 	followed, restarted := testkit.NewMongoOn(t, server.URL), testkit.NewMongoOn(t, server.URL)
 	pagesMongoRun(t, followed, []string{"--follow"}, func() { pagesReinsert(t, followed) })
 	pagesMongoRun(t, restarted, nil, func() {
@@ -127,7 +120,7 @@ func TestPagesOfAReplicaSetResume(t *testing.T) {
 
 func TestPagesOfAReplicaSetOutliveATransactionThatWasOpenWhenTheyWereCut(t *testing.T) {
 	t.Parallel()
-	source := testkit.NewMongoOn(t, pagesMongoServer(t, servers.MongoOptions{Members: 1}).URL)
+	source := testkit.NewMongoOn(t, dbStartMongo(t, servers.MongoOptions{Members: 1}).URL)
 	pagesFill(t, source, pagesRows, 512)
 	session, err := source.Database.Client().StartSession()
 	dbMust(t, err)

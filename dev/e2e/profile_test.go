@@ -65,12 +65,12 @@ func valuesAt(v bson.RawValue, path []string) (found []bson.RawValue) {
 func TestProfileFindsTheMongooseReferences(t *testing.T) {
 	t.Parallel()
 	source := testkit.NewMongo(t)
-	shapeMust(t, mongoose.Generate(t.Context(), source.Database, 1, 2))
+	dbMust(t, mongoose.Generate(t.Context(), source.Database, 1, 2))
 	read := func(collection, path string) (found []bson.RawValue) {
 		cursor, err := source.Database.Collection(collection).Find(t.Context(), bson.D{})
-		shapeMust(t, err)
+		dbMust(t, err)
 		var documents []bson.Raw
-		shapeMust(t, cursor.All(t.Context(), &documents))
+		dbMust(t, cursor.All(t.Context(), &documents))
 		for _, document := range documents {
 			found = append(found, valuesAt(bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: document}, strings.Split(strings.ReplaceAll(path, "[]", ""), "."))...)
 		}
@@ -132,7 +132,7 @@ func TestProfileOfPostgresFromAConfig(t *testing.T) {
 		"orders.doc.lines[].userId → users: 0 of 25000\norders.payer → users: 0 of 25000\norders.user_id → users: 5000 of 25000")
 	text := f.Run("profile", "--exclude", "orders", "--html", "users.html").WantExit(0).Stdout
 	page, err := os.ReadFile(filepath.Join(f.Dir, "users.html"))
-	shapeMust(t, err)
+	dbMust(t, err)
 	wantWords(t, text, "unique but for case", "born 100 date (2000-01-02 to 2000-04-10)", "tags[] 50% 1 string", "doc 25% object",
 		"doc.theme.size 3 int (0 to 2)", "doc.price 1 decimal (1.5)", "nothing: 0 records", "page: users.html")
 	wantWords(t, string(page), "<code>doc.theme.size</code>", "unique but for case")

@@ -175,15 +175,7 @@ const runsGatedTarget = `
 
 // startGated returns a run that stays live, short of its last row, until open is called.
 func (f *runsFixture) startGated() (process *testkit.Process, open func()) {
-	tx, err := f.db.Pool.Begin(f.t.Context())
-	if err == nil {
-		_, err = tx.Exec(f.t.Context(), "SELECT pg_advisory_xact_lock(1)")
-	}
-	if err != nil {
-		f.t.Fatal(err)
-	}
-	open = func() { _ = tx.Rollback(f.t.Context()) }
-	f.t.Cleanup(open)
+	open = dbHold(f.t, f.db, "SELECT pg_advisory_xact_lock(1)")
 	process = f.Start("run")
 	process.Await("the gate", func() bool {
 		return f.db.Text("SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE datname = current_database() AND locktype = 'advisory' AND (classid, objid) = (0, 1) AND NOT granted") != "0"

@@ -28,14 +28,14 @@ func TestDeclaredIndexesAndTrees(t *testing.T) {
 				shapeWant(t, "type", f.db.Text("SELECT pg_typeof(by)::text FROM comments LIMIT 1"), "text")
 			} else {
 				indexes, err := f.shop.Database.Collection("comments").Indexes().ListSpecifications(t.Context())
-				shapeMust(t, err)
+				dbMust(t, err)
 				shapeWant(t, "indexes", fmt.Sprint(len(indexes), " ", indexes[1].Name, " ", indexes[len(indexes)-1].Name), "3 by_key up,depth_idx")
 				if !strings.Contains(f.documents("comments"), `"by":{"$oid"`) {
 					t.Errorf("the ObjectId is lost: %s", f.documents("comments"))
 				}
 			}
 			_, err := f.shop.Database.Collection("posts").DeleteOne(t.Context(), map[string]int{"_id": 2})
-			shapeMust(t, err)
+			dbMust(t, err)
 			f.shop.Insert("posts", `{"_id": 3, "cs": [{"n": 5, "re": [{"n": 6}]}]}`)
 			if result := f.Run("run", "--mode", "sync"); !f.Report(result.RunID()).Verified {
 				t.Errorf("not verified: %v", result)

@@ -54,7 +54,7 @@ func (f *shapeFixture) runtime(settings string) *shapeFixture {
 func (f *shapeFixture) rows(table string) (count int) {
 	f.t.Helper()
 	if f.db.Text("SELECT to_regclass($1)", table) != "NULL" {
-		shapeMust(f.t, f.db.Pool.QueryRow(f.t.Context(), "SELECT count(*) FROM "+table).Scan(&count))
+		dbMust(f.t, f.db.Pool.QueryRow(f.t.Context(), "SELECT count(*) FROM "+table).Scan(&count))
 	}
 	return count
 }
@@ -71,14 +71,14 @@ func (f *shapeFixture) kill(table string, args ...string) string {
 func (f *shapeFixture) documents(collection string) string {
 	f.t.Helper()
 	cursor, err := f.shop.Database.Collection(collection).Find(f.t.Context(), bson.D{}, options.Find().SetSort(bson.M{"_id": 1}))
-	shapeMust(f.t, err)
+	dbMust(f.t, err)
 	var lines []string
 	for cursor.Next(f.t.Context()) {
 		text, err := bson.MarshalExtJSON(cursor.Current, false, false)
-		shapeMust(f.t, err)
+		dbMust(f.t, err)
 		lines = append(lines, string(text))
 	}
-	shapeMust(f.t, cursor.Err())
+	dbMust(f.t, cursor.Err())
 	return strings.Join(lines, "\n")
 }
 
@@ -95,19 +95,12 @@ func shapeWant(t *testing.T, what, got string, lines ...string) {
 	}
 }
 
-func shapeMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // shapeFile reads a file of the repository.
 func shapeFile(t *testing.T, path string) string {
 	t.Helper()
 	root, err := workspace.Root()
-	shapeMust(t, err)
+	dbMust(t, err)
 	text, err := os.ReadFile(filepath.Join(root, path))
-	shapeMust(t, err)
+	dbMust(t, err)
 	return strings.ReplaceAll(string(text), "\r\n", "\n")
 }

@@ -208,7 +208,7 @@ flows:
 	f.shop.Insert("scans", scans...)
 	f.db.Exec(`CREATE FUNCTION legacy.unread(int) RETURNS text STABLE LANGUAGE plpgsql AS $$BEGIN RAISE 'the column was fetched'; END$$;
 		CREATE VIEW legacy.scans AS SELECT g id, legacy.unread(g) image FROM generate_series(1, 5) g`)
-	shapeMust(t, f.shop.Database.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
+	dbMust(t, f.shop.Database.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
 	f.Run("run").WantExit(0)
 	f.db.Want("SELECT (SELECT count(name) FROM documents), (SELECT count(*) FROM rows)", "400|5")
 
@@ -222,7 +222,7 @@ flows:
 func shapeProfiled(f *shapeFixture, collection, figure string) (total int64) {
 	f.t.Helper()
 	cursor, err := f.shop.Database.Collection("system.profile").Find(f.t.Context(), bson.M{"ns": f.shop.Name + "." + collection})
-	shapeMust(f.t, err)
+	dbMust(f.t, err)
 	for cursor.Next(f.t.Context()) {
 		n, _ := cursor.Current.Lookup(figure).AsInt64OK()
 		total += n
@@ -260,11 +260,11 @@ flows:
 		{"_id": 1, "x": bson.D{{Key: "$oid", Value: "mine"}, {Key: "k", Value: 1}}},
 		{"_id": 2, "x": bson.ObjectID{11: 1}},
 	})
-	shapeMust(t, err)
+	dbMust(t, err)
 	f.Run("run").WantExit(0)
 	f.db.Want("SELECT id, kind, direct, \"inner\" FROM odd ORDER BY id", "1|object|mine|mine", "2|objectId|NULL|NULL")
 	merged, err := f.shop.Database.Collection("merged").FindOne(t.Context(), bson.D{}).Raw()
-	shapeMust(t, err)
+	dbMust(t, err)
 	shapeWant(t, "own fields", merged.Lookup("x", "$oid").String()+merged.Lookup("x", "n", "$numberLong").String(), `"mine""5"`)
 
 	f.flows(`flows: [{name: rest, from: shop.odd, sink: warehouse, to: {rests: {columns: {id: _id, o: 'x."$oid"', rest: $rest}}}}]`)

@@ -22,9 +22,7 @@ func TestAJoinOnAnArrayIsFollowed(t *testing.T) {
 
 func TestAFlowThatReadsFilesIsSyncedAtCutover(t *testing.T) {
 	t.Parallel()
-	server, err := servers.StartMongo(t.Context(), servers.MongoOptions{Members: 1, CacheGB: 0.25})
-	shapeMust(t, err)
-	t.Cleanup(func() { shapeMust(t, server.Close()) })
+	server := dbStartMongo(t, servers.MongoOptions{Members: 1, CacheGB: 0.25})
 	from, to := testkit.NewMongoOn(t, server.URL), testkit.NewPostgres(t)
 	from.Insert("docs", `{"_id": 1}`)
 	from.Insert("fs.files", `{"_id": 1, "length": 0, "chunkSize": 9}`)

@@ -22,7 +22,7 @@ func TestGridFSFilesComeWholeOrAreRejected(t *testing.T) {
 		data := make([]byte, size)
 		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(data)
 		id, err := bucket.UploadFromStream(t.Context(), "f", bytes.NewReader(data))
-		shapeMust(t, err)
+		dbMust(t, err)
 		ids, want = append(ids, id), append(want, fmt.Sprintf("%d|%x", i, md5.Sum(data)))
 	}
 	for i, spelling := range []string{`{"$oid": "%s"}`, `"%s"`, `{"$ref": "up.files", "$id": {"$oid": "%s"}}`, `"%s"`, `"%s"`} {
@@ -30,15 +30,15 @@ func TestGridFSFilesComeWholeOrAreRejected(t *testing.T) {
 	}
 	f.shop.Insert("docs", `{"_id": 5}`, `{"_id": 6, "file": "gone"}`)
 	lost, err := chunks.FindOneAndDelete(t.Context(), bson.M{"files_id": ids[3], "n": 0}).Raw()
-	shapeMust(t, err)
+	dbMust(t, err)
 	_, err = f.shop.Database.Collection("up.files").UpdateByID(t.Context(), ids[4], bson.M{"$inc": bson.M{"length": -1}})
-	shapeMust(t, err)
+	dbMust(t, err)
 
 	f.Start("run", "--dry-run").Wait().WantOutput("lacks chunk 0", "in chunk 1, and its length calls for", "does not exist")
 	run := f.Start("run").Wait().RunID()
 	f.wantCounts(run, 7, 4, 0, 3)
 	_, err = chunks.InsertOne(t.Context(), lost)
-	shapeMust(t, err)
+	dbMust(t, err)
 	f.Run("retry", "--dead-letters", run).WantExit(0)
 	shapeWant(t, "files", f.db.Text("SELECT id, md5(data) FROM t ORDER BY 1"), append(want[:4], "5|NULL")...)
 

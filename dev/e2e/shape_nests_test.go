@@ -21,7 +21,7 @@ func TestNestsKeepBSONTypes(t *testing.T) {
 	f.Run("verify", f.Run("run").WantExit(0).RunID()).WantExit(0) // from the stored plan
 	f.Run("run", "--mode", "sync").WantExit(0)
 	document, err := f.shop.Database.Collection("out").FindOne(t.Context(), bson.D{}).Raw()
-	shapeMust(t, err)
+	dbMust(t, err)
 	for want, paths := range map[bson.Type][][]string{
 		bson.TypeObjectID: {{"by", "id"}, {"ids", "0"}}, bson.TypeNull: {{"ids", "1"}, {"ids", "2"}}, bson.TypeInt32: {{"ns", "0"}, {"all", "0", "n"}},
 		bson.TypeInt64: {{"ns", "1"}, {"all", "1", "n"}}, bson.TypeDouble: {{"ns", "2"}, {"all", "2", "n"}},
@@ -35,6 +35,6 @@ func TestNestsKeepBSONTypes(t *testing.T) {
 	shapeWant(t, "the row", f.db.Text(`SELECT pg_typeof(ids)::text, ids[1] = by->>'id', ns::text FROM out`), "text[]|t|{1,2,3}")
 
 	_, err = f.shop.Database.Collection("out").UpdateByID(t.Context(), 1, bson.M{"$set": bson.M{"all.1.n": int32(2)}})
-	shapeMust(t, err)
+	dbMust(t, err)
 	f.Run("compare").WantExit(7).WantOutput("all")
 }

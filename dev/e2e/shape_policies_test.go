@@ -159,7 +159,7 @@ func newStaff(t *testing.T) *shapeFixture {
 
 func mendStaff(f *shapeFixture) {
 	_, err := f.shop.Database.Collection("staff").UpdateMany(f.t.Context(), map[string]any{"age": map[string]int{"$lt": 0}}, map[string]any{"$set": map[string]int{"age": 30}})
-	shapeMust(f.t, err)
+	dbMust(f.t, err)
 }
 
 func TestWhatTheSinkRefusesNeitherWinsNorIsReferredTo(t *testing.T) {
@@ -227,12 +227,12 @@ func TestPoliciesIntoDocuments(t *testing.T) {
 	f.shop.Insert("old_people", person(10, ada, "Eve", bo), person(9, ada, "Ada", bo), person(2, ada, "Ada", bo), person(11, bo, "Bo", "null"))
 	f.shop.Insert("old_notes", `{"_id": 1, "author": `+ada+`}`, `{"_id": 2, "author": `+bo+`}`)
 	validate := func(schema map[string]any) {
-		shapeMust(t, f.shop.Database.RunCommand(t.Context(), struct {
+		dbMust(t, f.shop.Database.RunCommand(t.Context(), struct {
 			CollMod   string         `bson:"collMod"`
 			Validator map[string]any `bson:"validator"`
 		}{"people", schema}).Err())
 	}
-	shapeMust(t, f.shop.Database.CreateCollection(t.Context(), "people"))
+	dbMust(t, f.shop.Database.CreateCollection(t.Context(), "people"))
 	validate(map[string]any{"name": map[string]string{"$ne": "Bo"}})
 
 	run := f.Run("run").WantExit(0).WantOutput("2 records rejected", "1 row merged", "1 orphan set to null", "1 orphaned row skipped").RunID()
@@ -325,16 +325,13 @@ func TestARepairThatIsKilledIsResumed(t *testing.T) {
 	run := f.Run("run").WantExit(0).RunID()
 	mendStaff(f)
 	// The repair changes this row, and nothing before it does.
-	holder, err := f.db.Pool.Begin(t.Context())
-	shapeMust(t, err)
-	_, err = holder.Exec(t.Context(), "SELECT FROM staff FOR UPDATE")
-	shapeMust(t, err)
+	holder := dbBegin(t, f.db, "SELECT FROM staff FOR UPDATE")
 	process := f.Start("retry", "--dead-letters", run)
 	process.Await("a wait for the row", func() bool {
 		return f.db.Text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") != "0"
 	})
 	process.Kill()
-	shapeMust(t, holder.Rollback(t.Context()))
+	dbMust(t, holder.Rollback(t.Context()))
 
 	f.Run("resume", run).WantExit(0).WantOutput("verified, except: 1 row merged")
 	f.db.Want("SELECT login, age FROM staff ORDER BY 1", "ada|30", "bo|30")

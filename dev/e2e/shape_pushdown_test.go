@@ -191,13 +191,13 @@ func TestShapePushDownToMongoChangesNothing(t *testing.T) {
 				f.infer(fmt.Sprint(sample))
 			case "collated":
 				count, among = 16, []shapeField{fields[0], fields[5]}
-				shapeMust(t, f.shop.Database.CreateCollection(t.Context(), "t", options.CreateCollection().SetCollation(&options.Collation{Locale: "en", Strength: 3})))
+				dbMust(t, f.shop.Database.CreateCollection(t.Context(), "t", options.CreateCollection().SetCollation(&options.Collation{Locale: "en", Strength: 3})))
 			default:
 				documents = append(documents, `{"_id": {"$maxKey": 1}, "n": 1}`)
 			}
 			f.shop.Insert("t", documents...)
 			_, err := f.shop.Database.Collection("t").Indexes().CreateMany(t.Context(), []mongo.IndexModel{{Keys: bson.M{"n": 1}}, {Keys: bson.M{"word": 1}}})
-			shapeMust(t, err)
+			dbMust(t, err)
 			shapeBothWays(f, "shop.t", "_id", among, shapeList("flag|not flag|10 / n > 0|flag is not false|missing(word)|any = 1"), count)
 		})
 	}
@@ -245,8 +245,8 @@ func TestShapePushDownUsesAMongoIndex(t *testing.T) {
 	}
 	f.shop.Insert("events", events...)
 	_, err := f.shop.Database.Collection("events").Indexes().CreateOne(t.Context(), mongo.IndexModel{Keys: bson.M{"tenant": 1}})
-	shapeMust(t, err)
-	shapeMust(t, f.shop.Database.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
+	dbMust(t, err)
+	dbMust(t, f.shop.Database.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
 	f.wantCounts(f.Run("run").WantExit(0).RunID(), 20, 14, 6, 0)
 	if examined := shapeProfiled(f, "events", "docsExamined"); examined > 2200 {
 		t.Errorf("the server examined %d documents, where inference needs 2101", examined)
@@ -294,9 +294,9 @@ flows:
   - {name: t, from: shop.t, sink: warehouse, where: n > 1, to: {t: {columns: {n: n}}}, expect: {all: "source.count(*) = count(t)"}}
 `)
 	f.shop.Insert("t", `{"n": 1}`, `{"n": 2}`, `{"n": 3}`)
-	shapeMust(t, f.shop.Database.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
+	dbMust(t, f.shop.Database.RunCommand(t.Context(), bson.M{"profile": 2}).Err())
 	f.Run("run").WantExit(0)
 	reads, err := f.shop.Database.Collection("system.profile").CountDocuments(t.Context(), bson.M{"command.find": "t", "command.filter": bson.M{"$exists": true}})
-	shapeMust(t, err)
+	dbMust(t, err)
 	shapeWant(t, "reads", fmt.Sprint(reads), "1")
 }

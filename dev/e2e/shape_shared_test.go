@@ -50,7 +50,7 @@ func wantPeople(f *shapeFixture, sink, notes string) {
 	}
 	shapeWant(f.t, "people", f.documents("people"), f.db.Text(`SELECT format('{"_id":%s,"name":"%s"}', id, name) FROM `+all+" ORDER BY id"))
 	var ids []int
-	shapeMust(f.t, f.shop.Database.Collection("notes").Distinct(f.t.Context(), "_id", bson.D{}).Decode(&ids))
+	dbMust(f.t, f.shop.Database.Collection("notes").Distinct(f.t.Context(), "_id", bson.D{}).Decode(&ids))
 	shapeWant(f.t, "notes", strings.ReplaceAll(fmt.Sprint(ids), " ", ","), "["+notes+"]")
 }
 

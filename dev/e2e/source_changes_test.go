@@ -66,11 +66,7 @@ func TestExitZeroMeansThatTheTargetMatchesTheSource(t *testing.T) {
 // openSavepoint makes a change before the run begins, in a savepoint that other transactions overtake. It returns the commit.
 func (b *bank) openSavepoint(sql string) (commit func()) {
 	db := b.source.(bankPostgres)
-	tx, err := db.Pool.Begin(b.t.Context())
-	dbMust(b.t, err)
-	b.t.Cleanup(func() { _ = tx.Rollback(b.t.Context()) })
-	_, err = tx.Exec(b.t.Context(), "SAVEPOINT s; "+sql+"; RELEASE s")
-	dbMust(b.t, err)
+	tx := dbBegin(b.t, db.Postgres, "SAVEPOINT s; "+sql+"; RELEASE s")
 	db.Exec("CREATE TABLE later ()")
 	return func() { dbMust(b.t, tx.Commit(b.t.Context())) }
 }

@@ -110,13 +110,7 @@ func uxHoldRow(t *testing.T, db *testkit.Postgres, id int) (release func()) {
 	db.Exec(fmt.Sprintf(`CREATE FUNCTION held(id int) RETURNS boolean LANGUAGE plpgsql
 		AS $$ BEGIN IF id = %d THEN PERFORM pg_advisory_xact_lock_shared(42); END IF; RETURN true; END $$;
 		CREATE TABLE t (id int PRIMARY KEY CHECK (held(id)), v text)`, id))
-	holder, err := db.Pool.Begin(t.Context())
-	uxCheck(t, err)
-	_, err = holder.Exec(t.Context(), "SELECT pg_advisory_xact_lock(42)")
-	uxCheck(t, err)
-	release = func() { _ = holder.Rollback(t.Context()) }
-	t.Cleanup(release)
-	return release
+	return dbHold(t, db, "SELECT pg_advisory_xact_lock(42)")
 }
 
 func TestHostileTextStaysText(t *testing.T) {

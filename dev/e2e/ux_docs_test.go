@@ -21,7 +21,7 @@ var (
 func uxDoc(t *testing.T, name string) string {
 	t.Helper()
 	content, err := os.ReadFile(filepath.Join("..", "..", name))
-	uxCheck(t, err)
+	dbMust(t, err)
 	return string(content)
 }
 
@@ -54,7 +54,7 @@ func uxParses(t *testing.T, p *testkit.Project, line string, whole bool) {
 func TestEveryCommandLineInTheDocsParses(t *testing.T) {
 	t.Parallel()
 	pages, err := filepath.Glob("../../docs/*.md")
-	uxCheck(t, err)
+	dbMust(t, err)
 	readme, whole := uxDoc(t, "README.md"), map[string]bool{}
 	texts := []string{readme}
 	for _, page := range pages {

@@ -19,13 +19,6 @@ const (
 	uxTables      = `SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY tablename COLLATE "C"`
 )
 
-func uxCheck(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // uxProject is a directory with no config, and the URLs in their variables.
 func uxProject(t *testing.T, from, to string) *testkit.Project {
 	return testkit.NewProject(t, nil).Setenv("SOURCE_URL", from).Setenv("TARGET_URL", to)
@@ -44,7 +37,7 @@ func uxCopyOfT(t *testing.T) (p *testkit.Project, source, target *testkit.Postgr
 func uxFiles(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	files := map[string]string{}
-	uxCheck(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+	dbMust(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}

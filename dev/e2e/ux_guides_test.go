@@ -47,9 +47,9 @@ var (
 
 func newGuide(t *testing.T, ferry string) *guide {
 	pgDump, err := servers.FindPgDump(t.Context(), os.Getenv("FERRY_TEST_POSTGRES_URL"))
-	uxCheck(t, err)
+	dbMust(t, err)
 	bin := t.TempDir()
-	uxCheck(t, os.Symlink(ferry, filepath.Join(bin, "ferry")))
+	dbMust(t, os.Symlink(ferry, filepath.Join(bin, "ferry")))
 	path := strings.Join([]string{bin, filepath.Dir(pgDump), os.Getenv("PATH")}, string(os.PathListSeparator)) // psql is beside pg_dump
 	shell := testkit.NewProject(t, nil).Setenv("PATH", path).Setenv("PSQLRC", os.DevNull)
 	shell.Binary = "bash"

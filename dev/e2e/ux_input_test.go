@@ -16,7 +16,7 @@ import (
 // uxDeadAddress is a port of the test's own, at which no database answers.
 func uxDeadAddress(t *testing.T) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	uxCheck(t, err)
+	dbMust(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {

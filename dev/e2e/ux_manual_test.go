@@ -14,7 +14,7 @@ import (
 func uxPages(t *testing.T, globs ...string) (names []string) {
 	for _, glob := range globs {
 		files, err := filepath.Glob("../../" + glob)
-		uxCheck(t, err)
+		dbMust(t, err)
 		for _, file := range files {
 			names = append(names, strings.TrimPrefix(filepath.ToSlash(file), "../../"))
 		}

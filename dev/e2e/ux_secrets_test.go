@@ -20,17 +20,17 @@ var uxLeak = regexp.MustCompile(`(?i)Zq\dx`)
 func TestAPasswordShowsNowhere(t *testing.T) {
 	t.Parallel()
 	postgres, err := servers.StartPostgres(t.Context(), servers.PostgresOptions{Password: uxPassword})
-	uxCheck(t, err)
+	dbMust(t, err)
 	t.Cleanup(func() { _ = postgres.Close() })
 	mongo, err := servers.StartMongo(t.Context(), servers.MongoOptions{Password: uxPassword})
-	uxCheck(t, err)
+	dbMust(t, err)
 	t.Cleanup(func() { _ = mongo.Close() })
 	source, target := testkit.NewMongoOn(t, mongo.URL), testkit.NewPostgresOn(t, postgres.URL)
 	source.Insert("t", `{"_id": 1, "v": "a"}`, `{"_id": 2, "v": "\u0000"}`)
 
 	withLogin := func(address, password string) string {
 		parsed, err := url.Parse(address)
-		uxCheck(t, err)
+		dbMust(t, err)
 		return fmt.Sprintf("%s://%s%s@%s%s", parsed.Scheme, parsed.User.Username(), password, parsed.Host, parsed.RequestURI())
 	}
 	encoded := strings.TrimPrefix(url.UserPassword("u", uxPassword).String(), "u")

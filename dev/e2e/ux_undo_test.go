@@ -90,7 +90,7 @@ func TestUndoOfAPartitionThatIsPartlyInASinkWithNoTransactions(t *testing.T) {
 	p.Write(map[string]string{"runtime.yaml": "runtime: {batch_rows: 10, source_rows_per_sec: 10}"})
 	count := func() int64 {
 		n, err := target.Database.Collection("t").CountDocuments(t.Context(), bson.D{})
-		uxCheck(t, err)
+		dbMust(t, err)
 		return n
 	}
 	running := p.Start("run")
@@ -101,7 +101,7 @@ func TestUndoOfAPartitionThatIsPartlyInASinkWithNoTransactions(t *testing.T) {
 	target.Insert("t", `{"_id": 0, "v": "mine"}`)
 	p.Run("undo", run, "--yes").WantExit(4).WantOutput("has changed since the run")
 	_, err := target.Database.Collection("t").DeleteOne(t.Context(), bson.M{"_id": 0})
-	uxCheck(t, err)
+	dbMust(t, err)
 	p.Run("undo", run, "--yes").WantExit(0)
 	if n := count(); n != 0 {
 		t.Errorf("%d documents are left", n)

@@ -24,7 +24,7 @@ func dryFlows(t *testing.T, result testkit.Result) (flows []dryFlow) {
 	t.Helper()
 	for line := range strings.Lines(result.Stdout) {
 		var event struct{ Flows []dryFlow }
-		uxCheck(t, json.Unmarshal([]byte(line), &event))
+		dbMust(t, json.Unmarshal([]byte(line), &event))
 		flows = append(flows, event.Flows...)
 	}
 	for i := range flows {
@@ -139,7 +139,7 @@ func TestADryRunFindsClashesOnACollectionsUniqueIndex(t *testing.T) {
 		target := testkit.NewMongo(t)
 		target.Insert("t", `{"_id": 9, "e": "old"}`)
 		index := bson.M{"key": bson.M{"e": 1}, "name": "one_e", "unique": true}
-		uxCheck(t, target.Database.RunCommand(t.Context(), bson.D{{Key: "createIndexes", Value: "t"}, {Key: "indexes", Value: bson.A{index}}}).Err())
+		dbMust(t, target.Database.RunCommand(t.Context(), bson.D{{Key: "createIndexes", Value: "t"}, {Key: "indexes", Value: bson.A{index}}}).Err())
 		p := verdictProject(t, source.URL, target.URL, runsLetters, `{name: t, from: source.t, sink: target, mode: upsert, to: {t: {key: [_id], columns: `+columns+`}}}`)
 		dryPredicts(t, p).WantExit(0).WantOutput(`"rejected":3`, "one_e")
 	}

@@ -37,14 +37,14 @@ func leakDumpPostgres(db *testkit.Postgres) (dump string) {
 
 func leakDumpMongo(t *testing.T, db *testkit.Mongo) (dump string) {
 	names, err := db.Database.ListCollectionNames(t.Context(), bson.D{})
-	uxCheck(t, err)
+	dbMust(t, err)
 	for _, name := range names {
 		cursor, err := db.Database.Collection(name).Find(t.Context(), bson.D{})
-		uxCheck(t, err)
+		dbMust(t, err)
 		for dump += name + "\n"; cursor.Next(t.Context()); {
 			dump += string(cursor.Current)
 		}
-		uxCheck(t, cursor.Err())
+		dbMust(t, cursor.Err())
 	}
 	return dump
 }
@@ -134,8 +134,8 @@ func leakTarget(t *testing.T, sink, mode string) (url string, dump func() string
 			`{"create": "t", "validator": {"n": {"$gt": 0}}}`, `{"createIndexes": "t", "indexes": [{"key": {"code": 1}, "name": "code", "unique": true}]}`,
 		} {
 			var command bson.D
-			uxCheck(t, bson.UnmarshalExtJSON([]byte(text), false, &command))
-			uxCheck(t, db.Database.RunCommand(t.Context(), command).Err())
+			dbMust(t, bson.UnmarshalExtJSON([]byte(text), false, &command))
+			dbMust(t, db.Database.RunCommand(t.Context(), command).Err())
 		}
 		if mode == "sync" {
 			db.Insert("t", `{"_id": 99, "n": 1, "code": "old"}`)
@@ -179,7 +179,7 @@ func TestAnotherWorkDirectoryReadsRecordsFromTheSourceAndNeedsTheSecretOnlyForAM
 			p.Run("verify", run, "--work-dir", elsewhere).WantExit(8).WantOutput("F0820", "FERRY_SECRET")
 			p.Run("resume", run, "--work-dir", elsewhere).WantExit(8).WantOutput("F0820")
 			secret, err := os.ReadFile(filepath.Join(p.Dir, ".ferry", "secret"))
-			uxCheck(t, err)
+			dbMust(t, err)
 			p.Setenv("FERRY_SECRET", string(secret))
 		}
 		got := testkit.JSONLines[letter](p, "dead-letters", run, "--work-dir", elsewhere)
