@@ -33,6 +33,8 @@ type CarryPlan struct {
 	// Targets names those of the request's that the steps make, or that an earlier run's did. See [TargetSpec].Carried.
 	Targets []string    `json:"targets,omitempty"`
 	Steps   []CarryStep `json:"steps,omitempty"`
+	// Entities names those of the source whose rows the steps copy, with no flow. See [Log].Carried.
+	Entities []string `json:"entities,omitempty"`
 	// Creates shows how each new target is made, for its flow's part of the plan.
 	Creates map[string]string `json:"-"`
 	// Leavable has the qualified names that `leave_behind` could match.

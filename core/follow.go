@@ -43,6 +43,8 @@ type Log struct {
 	Entries []LogEntry
 	// WholeSchema means that the run carries all that the source has, so a new entity would be missed.
 	WholeSchema bool
+	// Carried is the Entities of the [CarryPlan]s that read this source. A [Fencer] stops the writes to those that it may.
+	Carried []string
 	// Cutover is the number of the run's latest cutover, for a [Fencer]. It only grows.
 	Cutover int
 }
@@ -140,6 +142,13 @@ type Fencer interface {
 	CloseFence(ctx context.Context, log Log) error
 	// LiftFence lets writes through again at once, and then removes what it can of the fence. It needs only the log's Run and Cutover.
 	LiftFence(ctx context.Context, log Log) error
+}
+
+// WriterWaiter is a [Follower] that can see the writes which have not committed yet.
+type WriterWaiter interface {
+	// AwaitWriters returns once the transactions have ended that may have written, by now, to anything that the run reads.
+	// It writes nothing, and needs neither a fence nor an open log.
+	AwaitWriters(ctx context.Context, log Log) error
 }
 
 // Receiver is a [Changer] that can keep targets current while their source is followed.

@@ -211,6 +211,7 @@ type (
 	ChangeKind    = core.ChangeKind
 	LogState      = core.LogState
 	Fencer        = core.Fencer
+	WriterWaiter  = core.WriterWaiter
 	Receiver      = core.Receiver
 )
 

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"testing"
+
+	"github.com/ferry-migrate/ferry/dev/testkit"
 )
 
 // lateWrite changes what the view `v` gives in a way that neither the log nor the fence sees.
@@ -12,9 +14,9 @@ type lateWrite struct {
 
 var lateWrites = map[string]lateWrite{
 	"behind a function": {
-		setUp: `CREATE TABLE hidden AS SELECT 1 n; CREATE FUNCTION total() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT sum(n) FROM public.hidden); END';
+		setUp: `SELECT lo_from_bytea(70001, '1'); CREATE FUNCTION total() RETURNS bigint LANGUAGE plpgsql AS $$BEGIN RETURN encode(lo_get(70001), 'escape'); END$$;
 			CREATE VIEW v AS SELECT total()`,
-		sql: "UPDATE hidden SET n = 2",
+		sql: "SELECT lo_put(70001, 0, '2')",
 	},
 	"a refresh": {
 		setUp: `CREATE TABLE hidden AS SELECT 1 n; CREATE MATERIALIZED VIEW v AS SELECT n total FROM hidden; CREATE UNIQUE INDEX ON v (total); UPDATE hidden SET n = 2`,
@@ -46,8 +48,8 @@ func TestALateWriteToASyncedFlowGivesTheCutoverUp(t *testing.T) {
 	})
 }
 
-// killAfterThePause kills a cutover once it has said that the application may move, while it removes its log.
-func (f *liveFixture) killAfterThePause(run string, flags ...string) {
+// stallAtTheLog returns a cutover that has said that the application may move, and waits to remove its log.
+func (f *liveFixture) stallAtTheLog(run string, flags ...string) (*testkit.Process, func()) {
 	publication := f.source.Text("SELECT min(pubname::text) FROM pg_publication")
 	cutover, release := f.stallCutover(run, flags...)
 	// A lock alone is no write, so the cutover waits for it only when it removes its log.
@@ -56,17 +58,23 @@ func (f *liveFixture) killAfterThePause(run string, flags ...string) {
 	cutover.Await("removing the log", func() bool {
 		return f.source.Text("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()") == "0"
 	})
+	return cutover, func() { dbMust(f.t, holder.Rollback(f.t.Context())) }
+}
+
+func (f *liveFixture) killAfterThePause(run string, flags ...string) {
+	cutover, release := f.stallAtTheLog(run, flags...)
 	cutover.Kill()
-	dbMust(f.t, holder.Rollback(f.t.Context()))
+	release()
 }
 
 func TestALateWriteToASyncedFlowAtTheEndOfThePauseFailsTheVerdict(t *testing.T) {
 	runsEach(t, lateWrites, func(t *testing.T, w lateWrite) {
 		f := newLiveFixture(t, liveCounters+w.setUp, liveCopy("t"), liveCopy("v"))
 		run := f.once()
-		f.killAfterThePause(run, w.flags...)
+		cutover, release := f.stallAtTheLog(run, w.flags...)
 		f.source.Exec(w.sql)
-		f.Run(append([]string{"cutover", run, "--yes"}, w.flags...)...).WantExit(7).WantOutput("someone wrote to the source of `v`")
+		release()
+		cutover.Wait().WantExit(7).WantOutput("someone wrote to the source of `v`")
 	})
 }
 

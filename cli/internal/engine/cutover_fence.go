@@ -8,12 +8,22 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// closeFences stops the sources' writes, and waits for those under way. It does nothing under --no-fence.
+// closeFences stops the sources' writes, and waits for those under way. Under --no-fence it only waits.
 func (e *Engine) closeFences(ctx context.Context, j *journal.Journal) error {
 	if !j.Following.Fenced {
-		return nil
+		return e.awaitWriters(ctx, j)
 	}
 	return e.eachFence(ctx, j, "closing", func(f core.Fencer) func(context.Context, core.Log) error { return f.CloseFence })
+}
+
+// awaitWriters waits for the sources' writes that are under way, since a look at a source shows only what has committed.
+func (e *Engine) awaitWriters(ctx context.Context, j *journal.Journal) error {
+	return e.eachLog(ctx, j, "waiting for the writers", func(ctx context.Context, source core.Follower, log core.Log) error {
+		if waiter, ok := source.(core.WriterWaiter); ok {
+			return waiter.AwaitWriters(ctx, log)
+		}
+		return nil
+	})
 }
 
 // callOff gives a cutover up. If another process has taken the run over, that one does so instead. owned is the context

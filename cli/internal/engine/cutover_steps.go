@@ -63,7 +63,7 @@ func (f *following) cutOver(ctx context.Context, options journal.Cutover) error 
 	if err != nil {
 		return err
 	}
-	return f.finishCutover(ctx)
+	return f.finishCutover(ctx, &options)
 }
 
 // uninterruptible returns a context that Ctrl-C doesn't end, for up to a minute. The application must either get its
@@ -323,40 +323,3 @@ func (r *runner) giveUp(ctx context.Context) error {
 	return r.saveFollowing(ctx, func(state *journal.Following) { state.Phase, state.Fenced = journal.PhaseFollowing, false })
 }
 
-// finishCutover does what can wait until the application has moved. A failure keeps the fence, and repeating the command finishes it.
-func (r *runner) finishCutover(ctx context.Context) error {
-	if err := r.engine.Observer.Moved(r.journal.Following.Pause); err != nil {
-		return err
-	}
-	verification, err := limits.Fetch(ctx, r.pipe.Retrier, "reading the run's state", r.journal.Verification)
-	var late, checks []journal.Check
-	if err == nil {
-		late, err = r.checkUnfenced(ctx)
-	}
-	if err == nil {
-		checks, err = r.complete(ctx)
-	}
-	if err == nil {
-		checks, err = r.finishCarries(ctx, checks)
-	}
-	if err == nil {
-		err = r.engine.closeLogs(ctx, r.journal)
-	}
-	if err != nil {
-		failure := diag.New(diag.VerifyFailed, diag.Position{}, "the application may move, but the cutover is not finished: %v", err).WithHelp("the source stays fenced")
-		return diag.Then(diag.List{failure}, "cutover", "--yes", r.journal.Run)
-	}
-	// An earlier try may have stored these checks already.
-	verification.Checks = append(slices.DeleteFunc(verification.Checks, func(check journal.Check) bool {
-		return check.Name == journal.KeysCheck || check.Name == journal.SchemaCheck
-	}), verify.Audit(ctx, r.pipe, r.journal)...)
-	verification.Include(checks)
-	verification.Include(late)
-	if err := r.engine.record(ctx, r.pipe, r.journal, journal.StatusAfter(verification), verification); err != nil {
-		return err
-	}
-	if err := r.leave(ctx, nil, true, verification); err != nil || !verification.Passed() {
-		return err
-	}
-	return r.setPhase(ctx, journal.PhaseCutOver)
-}

@@ -59,13 +59,13 @@ func (r *runner) unfencedWrites(ctx context.Context, synced map[string]string) (
 
 // refuseUnfencedWrites gives a cutover up if data that the log doesn't cover has changed since the pause copied it.
 // The fence can't stop every such change: a large object has no trigger, a materialized view can be refreshed, and
-// a view can call a function that reads tables which the catalog doesn't list.
+// a view can call a function that reads a table which has no fence.
 func (f *following) refuseUnfencedWrites(ctx context.Context) error {
 	synced := f.syncedDigests()
-	if len(synced)+len(f.syncedTargets) == 0 {
+	if f.journal.Following.Fenced && len(synced)+len(f.syncedTargets) == 0 {
 		return nil
 	}
-	if err := f.engine.closeFences(ctx, f.journal); err != nil { // again, to wait for those who have begun to write since
+	if err := f.engine.awaitWriters(ctx, f.journal); err != nil { // those who have begun to write since
 		return err
 	}
 	changed, err := f.unfencedWrites(ctx, synced)
@@ -82,27 +82,21 @@ func (f *following) refuseUnfencedWrites(ctx context.Context) error {
 	return blocked("no fence can stop those writers, so stop them yourself, and cut over again", "someone wrote to %s during the cutover, so it was given up", changed[0])
 }
 
-// checkUnfenced looks once more after the pause, since a write may have committed while refuseUnfencedWrites was
-// looking. It returns a failed check for each change.
+// checkUnfenced is refuseUnfencedWrites for a cutover that can no longer be given up. It returns a failed check for each change.
 func (r *runner) checkUnfenced(ctx context.Context) (checks []journal.Check, _ error) {
-	fail := func(check journal.Check, written string) {
-		check.Outcome, check.Detail = journal.Broken, fmt.Sprintf("someone wrote to %s after the last sync, and the target lacks that", written)
-		check.Help = "stop that writer, and make its change in the target; or go back to the source with `cutover --reopen`"
-		checks = append(checks, check)
-	}
 	changed, err := r.unfencedWrites(ctx, r.journal.Following.Synced)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range changed {
-		fail(journal.Check{Name: journal.SchemaCheck, Code: diag.SchemaDiffers}, name)
+		checks = append(checks, lateWrite(journal.Check{Name: journal.SchemaCheck, Code: diag.SchemaDiffers}, name))
 	}
 	// The application may be writing to the targets by now, so a flow that reads one may rightly give other rows.
 	synced := maps.Clone(r.journal.Following.SyncedTargets)
 	maps.DeleteFunc(synced, func(flow string, _ []core.TargetSummary) bool { return readsTargets(r.plan, r.plan.Flow(flow)) })
 	outdated, err := verify.Outdated(ctx, r.pipe, r.journal, synced)
 	for _, target := range outdated {
-		fail(journal.Check{Flow: target.Flow, Target: target.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, target.String())
+		checks = append(checks, lateWrite(journal.Check{Flow: target.Flow, Target: target.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, target.String()))
 	}
 	return checks, err
 }

@@ -85,7 +85,7 @@ func (r *runner) follow(ctx context.Context) error {
 		return errLoaded
 	}
 	if r.journal.Following.Phase == journal.PhaseMoved {
-		return r.finishCutover(ctx)
+		return r.finishCutover(ctx, r.Cutover)
 	}
 	dir, err := r.engine.WorkDir.Make(RunsDir, r.journal.Run)
 	if err != nil {

@@ -65,6 +65,8 @@ type Following struct {
 	Synced map[string]string `json:"synced,omitempty"`
 	// SyncedTargets has the digests of the targets that are synced at cutover, as the pause left them.
 	SyncedTargets TargetDigests `json:"synced_targets,omitempty"`
+	// LogsChecked means that the cutover has read the logs for the last time, and may have removed them.
+	LogsChecked bool `json:"logs_checked,omitempty"`
 
 	// AsOf is when the last finished round began: all that was committed before is applied.
 	AsOf    time.Time `json:"as_of,omitzero"`

@@ -30,7 +30,11 @@ type LogUse struct {
 func (p *Plan) Logs(run string) (logs []Log) {
 	for _, c := range p.Connections {
 		log := Log{Log: core.Log{Run: run}, Connection: c.Name}
-		log.WholeSchema = slices.ContainsFunc(p.Carries, func(carry *Carry) bool { return carry.From == c.Name })
+		for _, carry := range p.Carries {
+			if carry.From == c.Name {
+				log.WholeSchema, log.Carried = true, append(log.Carried, carry.Entities...)
+			}
+		}
 		for _, flow := range p.Flows {
 			for i, source := range flow.Sources {
 				if source.Connection == c.Name && source.WrittenBy == "" {

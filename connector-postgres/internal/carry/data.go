@@ -71,6 +71,9 @@ func (p *planner) planData(ctx context.Context, earlier history) error {
 			}
 		}
 	}
+	for _, table := range p.tablesOfRows() {
+		p.plan.Entities = append(p.plan.Entities, table.Name.String())
+	}
 	p.plan.Except("extension_tables_left_behind", "table of an extension left behind", "tables of extensions left behind", left)
 	return p.planLargeObjects(ctx)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// A cutover fences the source with triggers. Large objects can't have triggers, and ferry seldom may alter an extension's tables.
-// So writes to those are not stopped, and a cutover detects them by comparing digests.
+// A cutover fences the source with triggers. Large objects can't have triggers. An extension's table gets one only if the role owns
+// it, and the extension's own code may write past that. So a cutover also detects writes to both by comparing digests.
 
 var _ registry.UnfencedCarry = (*move)(nil)
 

@@ -10,8 +10,8 @@
 // round, and the position stays before it. Some changes leave no event, such as a detached partition. Each round finds
 // those by surveying the catalog (survey.go) and comparing that with the position (compare.go).
 //
-// [Follower.InstallFence] and [Follower.CloseFence] stop the application's writes (fence.go, gate.go), and
-// [Follower.Clean] removes what runs have left behind (clean.go).
+// [Follower.InstallFence] and [Follower.CloseFence] stop the application's writes (fence.go, gate.go) to the
+// tables that the run reads (reach.go), and [Follower.Clean] removes what runs have left behind (clean.go).
 package changelog
 
 import (
@@ -38,6 +38,8 @@ type Settings struct {
 	Relations *catalog.Decoded[catalog.Relation]
 	// Hold returns the mode and first statements of a transaction that locks some entities against being rewritten.
 	Hold func(entities []registry.Entity) (session.Mode, []string, error)
+	// Scan returns a query that computes an entity's rows as a read does, and its mode.
+	Scan func(entity registry.Entity) (session.Mode, string, error)
 }
 
 // Follower is the part of the source that deals in logs and fences.
@@ -60,6 +62,7 @@ type Follower struct {
 var _ interface {
 	registry.Follower
 	registry.Fencer
+	registry.WriterWaiter
 	registry.Cleaner
 } = (*Follower)(nil)
 

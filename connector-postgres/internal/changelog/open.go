@@ -128,7 +128,7 @@ func (f *Follower) createSlot(ctx context.Context, name logName, start *position
 	}
 	start.Timeline = rows[0][1]
 	published := "SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE starts_with(pubname, '" + string(name) + "')"
-	if err := f.awaitWriters(ctx, writersOf(published)); err != nil {
+	if err := f.awaitLockers(ctx, writersOf(published)); err != nil {
 		return err
 	}
 	if rows, err = f.query(ctx, "SELECT pg_current_snapshot()"); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ferry-migrate/ferry/registry"
@@ -37,9 +38,40 @@ const allWritersSQL = lockersSQL + `locktype = 'transactionid' AND mode = 'Exclu
 	l.pid IN (SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL)
 	OR transactionid IN (SELECT transaction FROM pg_prepared_xacts WHERE database = current_database()))`
 
-// awaitWriters returns once the transactions that a query of [lockersSQL] lists have ended. It doesn't wait for those
+// AwaitWriters implements [registry.WriterWaiter].
+func (f *Follower) AwaitWriters(ctx context.Context, log registry.Log) error {
+	g, err := f.gateOf(ctx, log)
+	if err != nil {
+		return err
+	}
+	tables, err := g.required(ctx, log)
+	if err != nil {
+		return err
+	}
+	return g.awaitWritersOf(ctx, log, tables)
+}
+
+// awaitWritersOf waits for the writers of some tables, and of any other that has the fence. If the run reads data that the
+// catalog doesn't tie to tables, it waits for every writer in the database.
+func (g gate) awaitWritersOf(ctx context.Context, log registry.Log, tables []fenced) error {
+	oids := make([]string, len(tables))
+	for i, t := range tables {
+		oids[i] = fmt.Sprint(t.OID)
+	}
+	writers := writersOf(fmt.Sprintf("SELECT unnest('{%s}'::oid[]) UNION SELECT tgrelid FROM pg_trigger WHERE tgname = '%s'", strings.Join(oids, ","), g.name))
+	indirect, err := g.indirectReads(ctx, log)
+	if err != nil {
+		return err
+	}
+	if log.WholeSchema || len(indirect) > 0 {
+		writers += " UNION " + allWritersSQL
+	}
+	return g.awaitLockers(ctx, writers)
+}
+
+// awaitLockers returns once the transactions that a query of [lockersSQL] lists have ended. It doesn't wait for those
 // that begin later. It does wait for every prepared one, since a transaction loses its id here when it is prepared.
-func (f *Follower) awaitWriters(ctx context.Context, query string) error {
+func (f *Follower) awaitLockers(ctx context.Context, query string) error {
 	var left [][]string
 	for round, wait := 0, time.Millisecond; ; round, wait = round+1, min(2*wait, 50*time.Millisecond) {
 		writers, err := f.query(ctx, query)

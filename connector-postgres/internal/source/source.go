@@ -69,7 +69,7 @@ var _ interface {
 // New does no I/O.
 func New(db *session.DB, settings Settings) *Source {
 	s := &Source{Probe: db.Probe(), db: db, settings: settings}
-	s.Follower = changelog.New(db, changelog.Settings{Connection: settings.Connection, StateSchema: settings.StateSchema, Relations: &s.relations, Hold: s.hold})
+	s.Follower = changelog.New(db, changelog.Settings{Connection: settings.Connection, StateSchema: settings.StateSchema, Relations: &s.relations, Hold: s.hold, Scan: s.scan})
 	return s
 }
 
@@ -128,6 +128,21 @@ func (t table) mode() session.Mode {
 		unforced = append(unforced, t.Name)
 	}
 	return session.Mode{ReadOnly: true, Unforced: unforced, RawText: true, OwnFormats: t.ownFormats, RowSecurity: t.rowSecurity, UserPath: t.userPath || runsUserCode && !wire.PrintsNames(t.Relation)}
+}
+
+// scan returns a query that computes all that a read of an entity does, and sends none of it.
+func (s *Source) scan(entity registry.Entity) (session.Mode, string, error) {
+	t, err := s.tableOf(entity)
+	if err != nil {
+		return session.Mode{}, "", err
+	}
+	var columns []string
+	for _, field := range entity.Fields {
+		if t.Column(field.Name) != nil {
+			columns = append(columns, field.Name)
+		}
+	}
+	return t.mode(), "SELECT count(ROW(r.*)) FROM (SELECT " + session.QuoteAll(columns) + " FROM " + t.from() + t.where() + ") r", nil
 }
 
 // queryText returns a small result as text, with nulls empty.
