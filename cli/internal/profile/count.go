@@ -17,7 +17,9 @@ type tally struct {
 	field  *Field // nil for keys that were read apart
 	// label is the name that best says what the values are. It is the field's own, or that of the field around it for an
 	// array's elements or an `id`: `author` for `author.id`.
-	label   string
+	label string
+	// top is the name of the top-level field that it is in.
+	top     string
 	inArray bool
 	// common is the count that a value must exceed to be listed among the commonest.
 	common int64
@@ -29,8 +31,12 @@ type tally struct {
 	mayRefer bool
 
 	distinct, recased int64
-	commonest         []entry
-	links             map[*referent]*link
+	// shared counts the values that another field has too.
+	shared    int64
+	commonest []entry
+	links     map[*referent]*link
+	// found has the references that the field makes.
+	found []Reference
 }
 
 // counter counts the spools, one range of hashes at a time.
@@ -41,6 +47,7 @@ type counter struct {
 	keys      map[uint64]int
 	keyOwners []keyOwner
 	table     table
+	equals    equals
 	texts     []byte
 }
 
@@ -55,14 +62,21 @@ type keyOwner struct {
 
 // count counts all the spools into the tallies, and discards any earlier counts.
 func (t *profiler) count(ctx context.Context) error {
-	c := &counter{byID: make([]*tally, t.lastID.Load()+1), keys: map[uint64]int{}}
 	for _, tally := range t.tallies {
-		tally.distinct, tally.recased, tally.commonest, tally.links = 0, 0, nil, map[*referent]*link{}
+		tally.distinct, tally.recased, tally.shared, tally.commonest, tally.links = 0, 0, 0, nil, map[*referent]*link{}
+	}
+	anyRefer := slices.ContainsFunc(t.tallies, func(tally *tally) bool { return tally.mayRefer })
+	return t.eachRange(ctx, t.tallies, func(c *counter) { c.addToTallies(t.primary, anyRefer) })
+}
+
+// eachRange loads the values of some tallies from the spools, and calls do for each range of them.
+func (t *profiler) eachRange(ctx context.Context, tallies []*tally, do func(*counter)) error {
+	c := &counter{byID: make([]*tally, t.lastID.Load()+1), keys: map[uint64]int{}}
+	for _, tally := range tallies {
 		for _, id := range tally.node.ids {
 			c.byID[id] = tally
 		}
 	}
-	anyRefer := slices.ContainsFunc(t.tallies, func(tally *tally) bool { return tally.mayRefer })
 	for i := range t.ranges {
 		var size int64
 		for _, s := range t.spools {
@@ -77,7 +91,10 @@ func (t *profiler) count(ctx context.Context) error {
 					return err
 				}
 			}
-			c.addToTallies(t.primary, anyRefer)
+			c.equals.reset(c.table.entries)
+			do(c)
+			c.table.reset()
+			c.texts = c.texts[:0]
 		}
 	}
 	return nil
@@ -92,9 +109,8 @@ func (c *counter) load(block []byte, part, parts uint64) {
 		}
 		read.field = tally.node.ids[0]
 		e, recased := c.table.find(read.value)
-		if e.count += read.count; recased && e.kind == kindString {
-			tally.recased++
-		}
+		e.count, e.records = e.count+read.count, e.records+read.records
+		e.recased = e.recased || recased
 		if e.text == nil && read.text != nil {
 			c.texts = append(append(c.texts, read.text...), 0) // so that no text is nil
 			e.text = c.texts[len(c.texts)-1-len(read.text) : len(c.texts)-1]
@@ -102,8 +118,7 @@ func (c *counter) load(block []byte, part, parts uint64) {
 	}
 }
 
-// addToTallies adds the loaded values to their tallies, and empties the table. primary has each entity's key, by the entity's
-// number.
+// addToTallies adds the loaded values to their tallies. primary has each entity's key, by the entity's number.
 func (c *counter) addToTallies(primary []*referent, anyRefer bool) {
 	c.keyOwners = append(c.keyOwners[:0], keyOwner{})
 	for i := range c.table.entries {
@@ -111,6 +126,12 @@ func (c *counter) addToTallies(primary []*referent, anyRefer bool) {
 		tally := c.byID[e.field]
 		if tally.distinct++; e.count > tally.common {
 			tally.offer(e)
+		}
+		if e.recased && e.kind == kindString {
+			tally.recased++
+		}
+		if e.kind.identifies() {
+			c.countShared(i)
 		}
 		if anyRefer && tally.keyOf != nil && tally.keyOf.keys == tally {
 			c.addKey(e.key(), tally.keyOf)
@@ -122,9 +143,19 @@ func (c *counter) addToTallies(primary []*referent, anyRefer bool) {
 			c.match(tally, e, primary)
 		}
 	}
-	c.table.reset()
 	clear(c.keys)
-	c.texts = c.texts[:0]
+}
+
+// countShared counts an entry as shared if an earlier one has its text, and that one too unless it has been counted.
+func (c *counter) countShared(i int) {
+	before := c.equals.add(i)
+	if before < 0 {
+		return
+	}
+	count := func(e *entry) { c.byID[e.field].shared += e.count }
+	if count(&c.table.entries[i]); c.equals.before(before) < 0 {
+		count(&c.table.entries[before])
+	}
 }
 
 func (c *counter) addKey(k uint64, to *referent) {
@@ -159,10 +190,10 @@ func (c *counter) match(t *tally, e *entry, primary []*referent) {
 		switch {
 		case e.kind == kindDBRef && to == named:
 			t.link(to).foundDBRefs += e.count
-		case e.kind == kindDBRef, to.field == t, to.numeric && t.hints[to] == noHint:
+		case e.kind == kindDBRef, to.field == t, (to.numeric || to.nonKey) && t.hints[to] == noHint:
 		default:
 			last, matches = t.link(to), matches+1
-			last.add(e, to)
+			last.add(e, to.textual)
 		}
 	}
 	if matches == 1 {
@@ -177,7 +208,7 @@ func (t *tally) offer(e *entry) {
 			cmp.Compare(a.entity, b.entity), cmp.Compare(a.hash, b.hash), cmp.Compare(a.variant, b.variant))
 	})
 	if at < mostCommon {
-		t.commonest = slices.Insert(t.commonest, at, entry{e.value, e.count, bytes.Clone(e.text)})
+		t.commonest = slices.Insert(t.commonest, at, entry{value: e.value, count: e.count, text: bytes.Clone(e.text)})
 		t.commonest = t.commonest[:min(len(t.commonest), mostCommon)]
 	}
 }

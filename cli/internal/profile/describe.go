@@ -13,7 +13,9 @@ import (
 type place struct {
 	entity      *reader
 	path, label string
-	inArray     bool
+	// top is the name of the top-level field that it is in.
+	top     string
+	inArray bool
 	// secret means that the field, or one around it, is named like a secret.
 	secret bool
 }
@@ -31,6 +33,9 @@ func (p place) below(step string) place {
 func (p place) field(name string) place {
 	if bare := strings.ToLower(strings.TrimLeft(name, "_")); bare != "id" || p.label == "" {
 		p.label = name
+	}
+	if p.path == "" {
+		p.top = name
 	}
 	p.secret = p.secret || namesASecret(name)
 	if !plainName.MatchString(name) {
@@ -72,7 +77,7 @@ func (t *profiler) describeObjects(n *node, at place) (fields []*Field, others *
 func (t *profiler) describe(n *node, at place) *tally {
 	at.secret = at.secret || n.holdsSecrets
 	f := &Field{Path: at.path, Present: n.present(), Types: []TypeCount{}, Shapes: describeShapes(n.shapes), Tree: n.tree, Cut: n.cut, Withheld: at.secret}
-	tally := &tally{node: n, entity: at.entity, field: f, label: at.label, inArray: at.inArray, common: max(n.scalars()/commonShare, 1)}
+	tally := &tally{node: n, entity: at.entity, field: f, label: at.label, top: at.top, inArray: at.inArray, common: max(n.scalars()/commonShare, 1)}
 	t.tallies = append(t.tallies, tally)
 	for _, s := range n.kinds {
 		c := TypeCount{Type: typeOfKind[s.kind], Count: s.count, Min: shown(s.least.text), Max: shown(s.most.text)}

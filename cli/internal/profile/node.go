@@ -30,6 +30,11 @@ const (
 	kindOther
 )
 
+// identifies reports whether values of the kind can name a record.
+func (k kind) identifies() bool {
+	return k == kindString || k == kindInt || k == kindObjectID || k == kindUUID
+}
+
 var typeOfKind = [...]Type{
 	Null, Object, Array, Bool, Int, Double, Decimal, String, Binary, UUID, ObjectID, Timestamp, Date, DBRef, "time", "interval", "regex", "other",
 }
@@ -56,6 +61,8 @@ type node struct {
 	positions int64
 	kinds     []kindStats
 	shapes    []shapeCount
+	// padded counts the strings of digits that have no shape, such as 007.
+	padded int64
 
 	children []*node
 	byName   map[string]*node
@@ -194,6 +201,21 @@ func (n *node) inside() []*node {
 	return slices.DeleteFunc(append(slices.Clone(n.children), n.names, n.values, n.elements), func(c *node) bool { return c == nil })
 }
 
+// counterpart returns the node that has the same place below other as wanted has below n, or nil.
+func (n *node) counterpart(other, wanted *node) *node {
+	switch {
+	case n == nil || other == nil:
+		return nil
+	case n == wanted:
+		return other
+	}
+	found := cmp.Or(n.elements.counterpart(other.elements, wanted), n.values.counterpart(other.values, wanted))
+	for _, child := range n.children {
+		found = cmp.Or(found, child.counterpart(other.byName[child.name], wanted))
+	}
+	return found
+}
+
 func (n *node) size() int {
 	size := 1
 	for _, inner := range n.inside() {
@@ -261,7 +283,7 @@ func (w *walker) addName(n *node, name []byte, count int64) {
 // merge moves all that from has into n.
 func (w *walker) merge(n, from *node) {
 	n.ids, n.positions, n.cut = append(n.ids, from.ids...), n.positions+from.positions, n.cut || from.cut
-	n.holdsSecrets = n.holdsSecrets || from.holdsSecrets
+	n.holdsSecrets, n.padded = n.holdsSecrets || from.holdsSecrets, n.padded+from.padded
 	for i := range from.kinds {
 		n.stats(from.kinds[i].kind).merge(&from.kinds[i])
 	}

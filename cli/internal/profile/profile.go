@@ -6,7 +6,8 @@
 //   - Walkers read the records, and build a tree of nodes with counts, ranges and shapes for each path (read.go, walk.go,
 //     node.go). They also write a hash of every value to a spool on disk (spool.go).
 //   - The spool is counted, which gives distinct counts, commonest values and the values that two fields share (count.go).
-//   - The shared values and the fields' names decide which fields are references (references.go).
+//   - The shared values and the fields' names decide which fields refer to keys (references.go), and which to other unique
+//     fields (unique.go, overlap.go).
 package profile
 
 import (
@@ -192,15 +193,18 @@ const (
 	FormDBRef Form = "dbref"
 )
 
-// Reference is a field whose values are the keys of an entity.
+// Reference is a field whose values are those of an entity's key, or of another of its unique fields.
 type Reference struct {
 	// Entity and Path name the field. For an array of keys, Path is that of its elements.
 	Entity string `json:"entity"`
 	Path   string `json:"path"`
 	Field  *Field `json:"-"`
-	// To is the entity referred to, and ToField its key.
+	// To is the entity referred to. ToField is the name of its key or, if NonKey is set, the path of another unique field.
 	To      string `json:"to"`
 	ToField string `json:"to_field"`
+	NonKey  bool   `json:"non_key,omitempty"`
+	// Target is the field that ToField names.
+	Target *Field `json:"-"`
 	// Forms has those that occur, the commonest first.
 	Forms   []Form `json:"forms"`
 	InArray bool   `json:"in_array,omitempty"`

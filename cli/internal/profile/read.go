@@ -175,6 +175,7 @@ func (w *walker) addBatch(r *reader, batch core.Batch, p *part) {
 	if rows := int64(batch.Rows - len(faulty)); rows > 0 && (len(r.selections) == 0 || len(r.selections[0].Path) > 0) {
 		p.root.stats(kindObject).count += rows
 	}
+	record := w.lastRecord.Add(uint32(batch.Rows)) //nolint:gosec // it may wrap around
 	for i := range r.selections {
 		selection, n := &r.selections[i], p.root
 		if len(selection.Path) > 0 {
@@ -182,6 +183,7 @@ func (w *walker) addBatch(r *reader, batch core.Batch, p *part) {
 		}
 		for row := range batch.Rows {
 			if len(faulty) == 0 || !faulty[row] {
+				w.record = recordTag(record - uint32(row)) //nolint:gosec // so may this
 				w.cell(n, &selection.Type, batch.Columns[i], row, len(selection.Path))
 			}
 		}

@@ -18,6 +18,9 @@ type referent struct {
 	// a foreign key too.
 	opaque, numeric bool
 	textual, mixed  bool
+	// nonKey means that it is not its entity's key. Only a foreign key refers to it here, and unique.go finds the other fields
+	// that do.
+	nonKey bool
 	// largest means that no other entity has more records. A key that matches another entity's key is taken to refer to the
 	// larger entity, so this one refers to none unless its name says so.
 	largest bool
@@ -44,8 +47,9 @@ type link struct {
 
 func (l *link) found() int64 { return l.asKey + l.asString }
 
-func (l *link) add(e *entry, to *referent) {
-	if l.distinct++; e.kind == kindString && !to.textual {
+// add counts a value that was found. textual means that what it matches is text.
+func (l *link) add(e *entry, textual bool) {
+	if l.distinct++; e.kind == kindString && !textual {
 		l.asString += e.count
 	} else {
 		l.asKey += e.count
@@ -77,6 +81,7 @@ func (t *profiler) referentAt(r *reader, name string) *referent {
 		all, texts := n.scalars(), n.count(kindString)
 		to := &referent{field: field, keys: field, opaque: 2*n.opaque() > all, textual: 2*texts > all, mixed: len(n.kinds) > 1}
 		to.numeric = !to.opaque && 2*(texts-n.shaped(ShapeInteger)) <= all
+		to.nonKey = !slices.Equal(r.entity.Key, []string{name})
 		to.largest = !slices.ContainsFunc(t.readers, func(other *reader) bool { return other.size() > r.size() })
 		field.keyOf, t.referents = to, append(t.referents, to)
 	}
@@ -92,8 +97,7 @@ func (t *profiler) findHints() {
 			continue
 		}
 		if t.primary[i+1] = t.referentAt(r, r.entity.Key[0]); t.primary[i+1] != nil {
-			noun := strings.Join(Words(r.result.Name[strings.LastIndexByte(r.result.Name, '.')+1:]), "")
-			byNoun[noun] = append(byNoun[noun], t.primary[i+1])
+			byNoun[r.noun()] = append(byNoun[r.noun()], t.primary[i+1])
 		}
 	}
 	for _, field := range t.tallies {
@@ -133,10 +137,23 @@ func namedBy(field *tally, byNoun map[string][]*referent, own *referent) []*refe
 		if noun == "parent" && byNoun["parents"] == nil {
 			return []*referent{own}
 		}
-		for _, form := range []string{noun, noun + "s", noun + "es", strings.TrimSuffix(noun, "y") + "ies", strings.TrimSuffix(noun, "s")} {
-			if byNoun[form] != nil {
-				return byNoun[form]
-			}
+		if named := lookUpNoun(byNoun, noun); named != nil {
+			return named
+		}
+	}
+	return nil
+}
+
+// noun is the entity's name as one word in lower case, without its schema.
+func (r *reader) noun() string {
+	return strings.Join(Words(r.result.Name[strings.LastIndexByte(r.result.Name, '.')+1:]), "")
+}
+
+// lookUpNoun finds a noun in the singular or the plural.
+func lookUpNoun[T any](byNoun map[string][]T, noun string) []T {
+	for _, form := range []string{noun, noun + "s", noun + "es", strings.TrimSuffix(noun, "y") + "ies", strings.TrimSuffix(noun, "s")} {
+		if byNoun[form] != nil {
+			return byNoun[form]
 		}
 	}
 	return nil
@@ -145,14 +162,18 @@ func namedBy(field *tally, byNoun map[string][]*referent, own *referent) []*refe
 // plain counts the field's scalar values that are not DBRefs.
 func (t *tally) plain() int64 { return t.node.scalars() - t.node.count(kindDBRef) }
 
+// leastDistinct is how many different values must match before that says anything by itself.
+const leastDistinct = 5
+
 // refersTo judges whether a field's plain values are references to a referent.
 func (t *tally) refersTo(to *referent) bool {
-	const leastDistinct = 5
 	l, plain := t.link(to), t.plain()
 	switch {
 	case t.hints[to] == byForeignKey:
 		return true
 	case plain == 0:
+		return false
+	case to.field.entity == t.entity && l.found()+l.dbrefs == 0 && t.field.Uniqueness != "": // a second id, as `userId` in `users`
 		return false
 	case t.hints[to] == byName, l.dbrefs > 0:
 		return 2*l.found() >= plain || to.opaque && 2*t.node.opaque() >= plain
@@ -180,7 +201,7 @@ func (t *tally) references() (references []Reference) {
 		l := *t.links[to]
 		r := Reference{
 			Entity: t.entity.result.Name, Path: t.field.Path, Field: t.field, To: to.field.entity.result.Name, ToField: to.field.node.name,
-			InArray: t.inArray, Declared: t.hints[to] == byForeignKey, Values: l.dbrefs,
+			NonKey: to.nonKey, Target: to.field.field, InArray: t.inArray, Declared: t.hints[to] == byForeignKey, Values: l.dbrefs,
 			Dangling: Figure{l.dbrefs - l.foundDBRefs, t.entity.result.Sampled},
 		}
 		switch refers := t.refersTo(to); {

@@ -44,6 +44,8 @@ func (w *walker) addString(n *node, text []byte, count int64) Shape {
 	l := w.shapeOf(text)
 	if l.shape != "" {
 		n.addShape(l, count)
+	} else if text[0] == '0' && run(text, isDigit) == len(text) {
+		n.padded += count
 	}
 	w.note(n, v, text, count)
 	return l.shape

@@ -40,7 +40,23 @@ type value struct {
 type entry struct {
 	value
 	count int64
-	text  []byte
+	// records is the sum of the tags of the records that have the value, once for each occurrence.
+	records uint32
+	// recased means that the field has the same text in another case, in an earlier entry.
+	recased bool
+	text    []byte
+}
+
+// recordTag scrambles a record's number, so that the tags of different records don't add up to the same sum by accident.
+func recordTag(number uint32) uint32 {
+	number = (number ^ number>>16) * 0x9e3779b1
+	number = (number ^ number>>15) * 0x9e3779b1
+	return number ^ number>>16
+}
+
+// onlyInRecordOf reports whether every occurrence of the value is in the one record that has other.
+func (e *entry) onlyInRecordOf(other *entry) bool {
+	return e.records == uint32(e.count)*other.records //nolint:gosec // the sum wraps around too
 }
 
 // table is a hash table that counts values. It is not a Go map, because adding a value must also find out whether the field has
@@ -93,6 +109,7 @@ func (w *walker) note(n *node, v value, text []byte, count int64) {
 	if e.count == 0 {
 		e.text, w.owners = text, append(w.owners, n)
 	}
+	e.records += uint32(count) * w.record //nolint:gosec // it may wrap around
 	if e.count += count; len(w.owners) == mostSeen {
 		w.flush()
 	}
@@ -166,6 +183,9 @@ func (s *spoolWriter) write(e *entry, withText bool) {
 	if b = append(b, byte(e.kind)); e.kind == kindDBRef {
 		b = binary.AppendUvarint(b, uint64(e.entity))
 	}
+	if e.kind.identifies() {
+		b = binary.LittleEndian.AppendUint32(b, e.records)
+	}
 	if e.variant != 0 {
 		b[flags] |= hasVariant
 		b = binary.LittleEndian.AppendUint32(b, e.variant)
@@ -212,6 +232,9 @@ func (e *entry) read(b []byte) []byte {
 	flags := b[0]
 	if e.kind, b = kind(flags%hasVariant), b[1:]; e.kind == kindDBRef {
 		e.entity = uint32(next())
+	}
+	if e.kind.identifies() {
+		e.records, b = binary.LittleEndian.Uint32(b), b[4:]
 	}
 	if flags&hasVariant != 0 {
 		e.variant, b = binary.LittleEndian.Uint32(b), b[4:]

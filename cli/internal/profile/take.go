@@ -42,7 +42,8 @@ type profiler struct {
 	readers []*reader
 	// numbers has each entity's index, plus one.
 	numbers map[string]uint32
-	lastID  atomic.Uint32
+	// lastID numbers the nodes, and lastRecord the records.
+	lastID, lastRecord atomic.Uint32
 	// idle has the walkers that are not in use. There are as many as workers, so taking one also limits the connections in use.
 	idle   chan *walker
 	spools []*spool
@@ -82,8 +83,14 @@ func Take(ctx context.Context, request Request) (*Profile, error) {
 	for _, tally := range t.tallies {
 		if tally.field != nil {
 			t.complete(tally)
-			p.References = append(p.References, tally.references()...)
+			tally.found = tally.references()
 		}
+	}
+	if err := t.findUniqueReferences(ctx); err != nil {
+		return nil, err
+	}
+	for _, tally := range t.tallies {
+		p.References = append(p.References, tally.found...)
 	}
 	return p, nil
 }

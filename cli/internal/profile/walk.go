@@ -23,6 +23,8 @@ type walker struct {
 	room int
 	// extended means that the JSON at hand is Extended JSON.
 	extended bool
+	// record is the tag of the record at hand.
+	record uint32
 
 	// seen has the scalars since the last flush, and owners the node of each.
 	seen   table

@@ -149,6 +149,9 @@ func findings(f *Field, references []Reference) (found []string) {
 		found = append(found, "holds more than can be described")
 	}
 	for _, r := range references {
+		if r.NonKey {
+			r.To += "." + r.ToField
+		}
 		found = append(found, "refers to "+r.To)
 	}
 	return found

@@ -160,19 +160,9 @@ const keyNamespace = "6ba7b812-9dad-11d1-80b4-00c04fd430c8"
 // toID returns the expression that turns a source's key, or a reference to one, into the table's id. Both the table's own id
 // and each column that refers to it are written here, so that they agree.
 func (t *existingTable) toID(v *value) string {
-	keys := []*value{v}
-	if len(t.feeds) > 0 {
-		keys = nil
-		for _, fd := range t.feeds {
-			keys = append(keys, fd.identity())
-		}
-	}
-	all := func(kind profile.Type, shapes ...profile.Shape) bool {
-		return !slices.ContainsFunc(keys, func(key *value) bool { return key.otherThan(kind) > key.shaped(shapes...) }) &&
-			slices.ContainsFunc(keys, func(key *value) bool { return key.otherThan() > 0 })
-	}
+	all := func(kind profile.Type, shapes ...profile.Shape) bool { return t.keysAre(v, kind, shapes...) }
 	switch id := t.id(); {
-	case id.isInteger() && !all(profile.Int):
+	case t.isNumbered(v):
 		return idFor(t.name, v.expr)
 	case id.isOf(core.KindUUID) && all(profile.ObjectID, profile.ShapeObjectID):
 		return "rpad(" + v.asText(v.asKey()) + ", 32, '0')::uuid"
@@ -184,12 +174,33 @@ func (t *existingTable) toID(v *value) string {
 	return v.asKey()
 }
 
+// isNumbered reports whether the table's ids come from `id_for`. v is as in keysAre.
+func (t *existingTable) isNumbered(v *value) bool {
+	return t.id().isInteger() && !t.keysAre(v, profile.Int)
+}
+
+// keysAre reports whether the source's keys for the table's rows all have a type, or one of some shapes. If no flow fills the
+// table, it goes by v, which refers to it.
+func (t *existingTable) keysAre(v *value, kind profile.Type, shapes ...profile.Shape) bool {
+	keys := []*value{v}
+	if len(t.feeds) > 0 {
+		keys = nil
+		for _, fd := range t.feeds {
+			keys = append(keys, fd.identity())
+		}
+	}
+	return !slices.ContainsFunc(keys, func(key *value) bool { return key.otherThan(kind) > key.shaped(shapes...) }) &&
+		slices.ContainsFunc(keys, func(key *value) bool { return key.otherThan() > 0 })
+}
+
+// textValue is an expression that gives text.
+func textValue(expr string) *value {
+	return &value{Field: &profile.Field{Types: []profile.TypeCount{{Type: profile.String, Count: 1}}}, path: []string{"id"}, expr: expr}
+}
+
 // identity returns the value that tells the feed's rows apart: an id field, the name of an entry, or else `$key`.
 func (fd *feed) identity() *value {
 	r := fd.rows
-	text := func(expr string) *value {
-		return &value{Field: &profile.Field{Types: []profile.TypeCount{{Type: profile.String, Count: 1}}}, path: []string{"id"}, expr: expr}
-	}
 	switch partial := r.field(documentID); {
 	case r.id != nil:
 		return r.id
@@ -197,10 +208,10 @@ func (fd *feed) identity() *value {
 		return fd.parent.identity()
 	case r.name != nil && fd.parent.parent == nil && fd.parent.rows.id != nil:
 		id := fd.parent.rows.id
-		return text(id.asText(fd.source.reach(id)) + " || ' ' || " + r.name.expr + "::text")
+		return textValue(id.asText(fd.source.reach(id)) + " || ' ' || " + r.name.expr + "::text")
 	case partial != nil && partial.Uniqueness != "" && partial.only(profile.ObjectID):
 		partial.read = true
-		return text("coalesce(" + partial.expr + ", $key::text)")
+		return textValue("coalesce(" + partial.expr + ", $key::text)")
 	}
 	return &value{Field: &profile.Field{Types: []profile.TypeCount{{Type: profile.UUID, Count: 1}}}, expr: "$key"}
 }

@@ -32,7 +32,9 @@ type table struct {
 	recurse, where       string
 	dedupe               bool
 	key                  []string
-	columns              []column
+	// joins are those that its columns read.
+	joins   []join
+	columns []column
 	// notes are comments that come first, and closingNotes those after the columns.
 	notes, closingNotes []string
 	// starExcept, if set, has "*" follow the columns, for all fields but that one.
@@ -43,10 +45,14 @@ type table struct {
 type column struct {
 	name, expr, typeName string
 	orDefault            bool
+	// offered means that it is written as a comment, for the user to switch on.
+	offered              bool
 	references, onOrphan string
 	notes                []string
 	// link describes the table that the column refers to. addReferences later turns it into references, onOrphan and notes.
 	link *link
+	// reads is the value that a remodelled column holds.
+	reads *value
 }
 
 // designer names and shapes the targets of a project.

@@ -28,6 +28,8 @@ type source struct {
 	feeds    []*feed
 	// alias is set if an expression needs to name the record.
 	alias string
+	// aliases names the record and the joins.
+	aliases *names
 	// hasUnlisted means that its records may have other fields than were found.
 	hasUnlisted bool
 	// chunks is set if the source is a GridFS bucket's files, and is the collection that has their contents.
@@ -64,6 +66,7 @@ func (p *Project) Fit(listings []core.Listing, entities []core.Entity, seen *pro
 		entity, profiled := entities[i], seen.Entities[i]
 		f.sources = append(f.sources, &source{
 			listing: listing, entity: entity, profiled: profiled, phrase: phraseOf(name), records: recordsOf(entity, profiled),
+			aliases:     aliasesFor(entity, profiled),
 			hasUnlisted: entity.Schemaless && (profiled.Sampled || profiled.Cut || slices.ContainsFunc(entity.Fields, func(field core.Field) bool { return field.Rest })),
 		})
 	}
@@ -88,22 +91,9 @@ func (p *Project) Fit(listings []core.Listing, entities []core.Entity, seen *pro
 // has none.
 func (s *source) reach(v *value) string {
 	if s.alias == "" {
-		s.alias = s.freeAlias()
+		s.alias = s.aliases.generate("record")
 	}
 	return s.alias + "." + v.expr
-}
-
-// freeAlias returns a name for the record that none of its fields has, at any depth.
-func (s *source) freeAlias() string {
-	var taken names
-	for _, field := range s.entity.Fields {
-		taken.keep(field.Name)
-	}
-	// In a child, `record.name` would mean the alias, and no longer an element's own subdocument `record`.
-	for field := range s.profiled.All() {
-		taken.keep(field.Name)
-	}
-	return taken.generate("record")
 }
 
 // findBuckets takes GridFS's chunks out of the sources, since they are read through their files.

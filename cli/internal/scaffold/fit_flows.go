@@ -47,7 +47,7 @@ func (f *fitter) tableOf(fd *feed) *table {
 		next := column{name: c.Name, expr: fd.structural(c)}
 		switch {
 		case len(fd.pairs[c]) > 0:
-			next = f.pairedColumn(fd, c)
+			next = f.pairedColumn(fd, c, t)
 		case next.expr == "":
 			if next.expr = fd.derived(c); next.expr == "" {
 				next.expr, next.notes = fd.besideEntry(c)
@@ -182,13 +182,19 @@ func coalesce(exprs []string) string {
 	return "coalesce(" + strings.Join(exprs, ", ") + ")"
 }
 
-func (f *fitter) pairedColumn(fd *feed, c *existingColumn) column {
+func (f *fitter) pairedColumn(fd *feed, c *existingColumn, t *table) column {
 	values, next, lacking := fd.pairs[c], column{name: c.Name}, fd.rows.count
 	var exprs []string
+	if note := f.unreachableKey(fd, c); note != "" {
+		return column{name: c.Name, notes: []string{note}}
+	}
 	for _, v := range values {
 		expr, notes := c.convert(v)
 		if to := c.refersTo; to != nil && to.id() != nil && to.id().Name == c.refersToColumn {
 			expr, notes = to.toID(v), nil
+		}
+		if k := f.keyLookup(fd, c, v); k != nil {
+			expr, notes = k.write(t)
 		}
 		if files := find(f.sources, func(s *source) bool { return s.chunks != nil && f.refers(v, s) }); files != nil && c.isOf(core.KindBytes) {
 			expr, notes = files.gridFS(v.asKey()), nil
@@ -228,7 +234,14 @@ func (f *fitter) linkColumn(fd *feed, c *existingColumn, next *column) {
 		return
 	}
 	l := &link{to: to.name, path: values[0].Path, nullable: !c.NotNull && !slices.Contains(fd.table.key, c.Name), child: fd.parent != nil}
+	byField := false
 	for _, v := range values {
+		if referred, _ := f.referredByField(v, c); referred != nil {
+			if k := f.keyLookup(fd, c, v); k == nil || k.givesOrphans() {
+				l.measure(v.allReferences(f.seen), func(string) bool { return true })
+			}
+			byField = true
+		}
 		l.measure(v.references(f.seen), func(entity string) bool {
 			return slices.ContainsFunc(to.feeds, func(other *feed) bool { return other.parent == nil && other.source.listing.Name == entity })
 		})
@@ -236,6 +249,7 @@ func (f *fitter) linkColumn(fd *feed, c *existingColumn, next *column) {
 	first := to.feeds[0]
 	holdsKey := to.id() != nil && to.id().Name == c.refersToColumn || slices.Contains(first.pairs[to.column(c.refersToColumn)], first.rows.id)
 	switch {
+	case byField:
 	case l.values > 0 && !holdsKey:
 		next.notes = append(next.notes, todo("`%s` holds keys of `%s`, but this column needs its `%s`. Look that up with a join.", l.path, first.source.listing.Name, c.refersToColumn))
 	case l.values == 0 && holdsKey && first.parent == nil && first.label == nil && values[0].otherThan() > 0 && !values[0].only(profile.Int):

@@ -70,7 +70,7 @@ func (fd *feed) hint(c *existingColumn) string {
 func (fd *feed) explainGaps(t *table) {
 	for i, c := range fd.table.columns {
 		column := &t.columns[i]
-		if column.expr != "" && column.expr != null {
+		if column.expr != "" && column.expr != null || len(fd.pairs[c]) > 0 {
 			continue
 		}
 		hint := fd.hint(c)

@@ -12,12 +12,13 @@ import (
 type likeness int
 
 const (
-	unlike       likeness = iota
-	sameReferent          // both refer to the same rows
-	sameLastName          // city and address.city
-	sameWords             // firstName and name.first
-	sameBareName          // author_id and author
-	sameName              // created_at and createdAt
+	unlike          likeness = iota
+	sameRowsByField          // the column refers to some rows, and the value holds one of their unique fields
+	sameReferent             // both refer to the same rows
+	sameLastName             // city and address.city
+	sameWords                // firstName and name.first
+	sameBareName             // author_id and author
+	sameName                 // created_at and createdAt
 	sameSpelling
 )
 
@@ -111,7 +112,7 @@ func (f *fitter) pairColumns(fd *feed) {
 			if fd.pairs[c] != nil || fd.rivals[c] != nil || len(values) == 0 {
 				continue
 			}
-			contested := level == sameReferent && slices.ContainsFunc(open, func(other *existingColumn) bool {
+			contested := level <= sameReferent && slices.ContainsFunc(open, func(other *existingColumn) bool {
 				return other != c && fd.pairs[other] == nil && slices.Contains(alike[other][level], values[0])
 			})
 			if contested || len(values) > 1 && (level < sameBareName || !fd.areRenamed(c, values)) {
@@ -218,6 +219,9 @@ func (f *fitter) likeness(fd *feed, c *existingColumn, v *value) likeness {
 		return sameLastName
 	case f.refersThrough(v, c):
 		return sameReferent
+	}
+	if referred, _ := f.referredByField(v, c); referred != nil {
+		return sameRowsByField
 	}
 	return unlike
 }

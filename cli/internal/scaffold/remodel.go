@@ -24,6 +24,8 @@ type remodeller struct {
 	seen *profile.Profile
 	// roots has each entity's table, by the entity's name.
 	roots map[string]root
+	// aliases names the joins of the flow at hand.
+	aliases *names
 }
 
 type root struct {
@@ -43,6 +45,7 @@ func remodel(d *designer, listings []core.Listing, entities []core.Entity, seen 
 		m.roots[listings[i].Name] = root{f.name, recordsOf(f.entity, seen.Entities[i])}
 	}
 	for i, f := range flows {
+		m.aliases = aliasesFor(f.entity, seen.Entities[i])
 		flows[i].tables = m.rootTables(m.roots[listings[i].Name], f.entity)
 	}
 	addReferences(flows)
@@ -111,7 +114,7 @@ func (m *remodeller) split(r *rows, outer *value, open, keyed bool) (p parts) {
 			p.children = append(p.children, entriesOf(v))
 			continue
 		case open && keyed && v.Elements != nil:
-			if elements := elementsOf(v); v.only(profile.Array) && elements.item.isDocument() || m.referent(elements.item) != nil {
+			if elements := elementsOf(v); v.only(profile.Array) && elements.item.isDocument() || m.referent(elements.item) != nil || m.offersKey(elements.item) {
 				p.children = append(p.children, elements)
 				continue
 			}
@@ -157,7 +160,7 @@ func (v *value) typeName() string {
 
 // column spells a value, and has no name yet.
 func (m *remodeller) column(v *value, child bool) column {
-	c, references, to := column{expr: v.expr}, v.references(m.seen), m.referent(v)
+	c, references, to := column{expr: v.expr, reads: v}, v.references(m.seen), m.referent(v)
 	renumbered := slices.ContainsFunc(references, func(r profile.Reference) bool {
 		return m.numbered(m.roots[r.To]) && m.roots[r.To].records.id.Name == r.ToField
 	})
@@ -241,6 +244,7 @@ func (m *remodeller) rootTables(r root, entity core.Entity) []*table {
 	if entity.Schemaless {
 		t.columns = append(t.columns, rest(&taken))
 	}
+	m.offerKeys(t, &taken)
 	return append([]*table{t}, m.childTables(t, p.children, inherited)...)
 }
 
@@ -293,6 +297,7 @@ func (m *remodeller) childTables(parent *table, children []*rows, inherited []co
 			item.typeName = r.item.typeName()
 			t.columns = append(t.columns, named(item, "value"))
 		}
+		m.offerKeys(t, &taken)
 		tables = append(append(tables, t), m.childTables(t, p.children, passedOn)...)
 	}
 	return tables

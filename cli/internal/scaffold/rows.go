@@ -35,7 +35,7 @@ type value struct {
 	// each count as one element.
 	single *profile.Field
 	read   bool
-	// referred caches the result of references.
+	// referred caches the result of allReferences.
 	referred *[]profile.Reference
 }
 
@@ -198,8 +198,20 @@ func (v *value) isScalar() bool {
 	return !v.has(profile.Object, profile.Array) || !v.only(profile.Object, profile.Array)
 }
 
-// references returns what the profile found the value to refer to.
+// references returns the keys that the profile found the value to refer to.
 func (v *value) references(seen *profile.Profile) []profile.Reference {
+	return slices.DeleteFunc(slices.Clone(v.allReferences(seen)), func(r profile.Reference) bool { return r.NonKey })
+}
+
+// nonKeyReference returns the value's reference to a unique field that is not the key, if it refers to nothing else.
+func (v *value) nonKeyReference(seen *profile.Profile) *profile.Reference {
+	if all := v.allReferences(seen); len(all) == 1 && all[0].NonKey {
+		return &all[0]
+	}
+	return nil
+}
+
+func (v *value) allReferences(seen *profile.Profile) []profile.Reference {
 	if v.referred != nil {
 		return *v.referred
 	}
@@ -208,7 +220,7 @@ func (v *value) references(seen *profile.Profile) []profile.Reference {
 		return found
 	}
 	for _, single := range seen.ReferencesOf(v.single) {
-		if i := slices.IndexFunc(found, func(r profile.Reference) bool { return r.To == single.To }); i >= 0 {
+		if i := slices.IndexFunc(found, func(r profile.Reference) bool { return r.To == single.To && r.ToField == single.ToField }); i >= 0 {
 			found[i].Values += single.Values
 			found[i].Dangling.Count += single.Dangling.Count
 		} else {

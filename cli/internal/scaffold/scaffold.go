@@ -8,7 +8,8 @@
 //   - [Project.Remodel] designs new tables from a profile, with references, maps and trees (remodel.go).
 //   - [Project.Fit] pairs the source's fields with the tables that the target already has (fit*.go and convert.go).
 //
-// What the user must decide is written as a TODO comment (notes.go).
+// Both of those use joins for references to a field that is not the key (joins.go). What the user must decide is written as a
+// TODO comment (notes.go).
 package scaffold
 
 import (

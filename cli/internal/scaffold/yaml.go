@@ -68,13 +68,18 @@ func (p *Project) flowYAML(f flow) string {
 	line := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
 	line("  - name: %s", scalar(f.name))
 	from := scalar(p.Source.Name + "." + f.entity.Name)
+	entry, size := "{entity: "+from+"}", ""
 	if f.alias != "" {
-		from = "[{entity: " + from + ", as: " + f.alias + "}]"
+		entry = "{entity: " + from + ", as: " + f.alias + "}"
+		from = "[" + entry + "]"
 	}
 	if p.Editable && f.entity.Rows > 0 {
-		line("    from: %s  # about %s", from, report.Plural(f.entity.Rows, "record"))
+		size = "  # about " + report.Plural(f.entity.Rows, "record")
+	}
+	if joins := p.joinsYAML(f); joins != "" {
+		fmt.Fprintf(&text, "    from:\n      - %s%s\n%s", entry, size, joins)
 	} else {
-		line("    from: %s", from)
+		line("    from: %s%s", from, size)
 	}
 	line("    sink: %s", p.Target.Name)
 	if p.Mode != "" && p.Mode != core.ModeInsert {
@@ -113,12 +118,35 @@ func (p *Project) flowYAML(f flow) string {
 			if text.WriteString(comments("          ", c.notes)); c.expr == "" {
 				line("          # %s:", scalar(c.name))
 			} else {
-				line("          %s: %s", scalar(c.name), columnYAML(c))
+				line("          %s%s: %s", commentMark(c.offered), scalar(c.name), columnYAML(c))
 			}
 		}
 		text.WriteString(comments("        ", t.closingNotes))
 		if t.starExcept != "" {
 			line(`          "*": {except: [%s]}`, scalar(t.starExcept))
+		}
+	}
+	return text.String()
+}
+
+func commentMark(offered bool) string {
+	if offered {
+		return "# "
+	}
+	return ""
+}
+
+// joinsYAML writes the entries of `from` after the first.
+func (p *Project) joinsYAML(f flow) string {
+	var text strings.Builder
+	for _, t := range f.tables {
+		for _, j := range t.joins {
+			per := ""
+			if t.unnest != "" {
+				per = "per: " + scalar(t.name) + ", "
+			}
+			fmt.Fprintf(&text, "      %s- {entity: %s, as: %s, join: {cardinality: one, %skeys: {%s: %s}}}\n",
+				commentMark(j.offered), scalar(p.Source.Name+"."+j.entity), scalar(j.alias), per, scalar(j.field), scalar(j.expr))
 		}
 	}
 	return text.String()
