@@ -15,7 +15,8 @@ func TestInitFitsTheMongooseExample(t *testing.T) {
 	dbMust(t, os.RemoveAll(filepath.Join(m.Dir, "ferry")))
 	m.Setenv("SOURCE_URL", m.source.URL).Setenv("TARGET_URL", m.target.URL)
 	m.Run("init", "--fit", "--set", "runtime.on_error=dead_letter", "--set", "runtime.max_errors=100000").WantExit(0).WantOutput("with 7 flows")
-	initWant(t, m.Project, "no table was found for `sessions`", "that only case tells from another", "`deleted` (", "Should it read `metadata.contentType`?")
+	initWant(t, m.Project, "no table was found for `sessions`", "that only case tells from another", "`deleted` (", "Should it read `metadata.contentType`?",
+		"`strip_nul(body)`", "`upper(currency)`", "`where: $item.value::text <> ''`", "Should it read `firstName` or `lastName`?", "`email` is unique, and `users` fills it too")
 	edit := func(file string, oldAndNew ...string) { initEdit(t, m.Project, file, oldAndNew...) }
 	const item, column = "\n      - ", "\n          "
 	join := func(entity, alias, rest string) string {
@@ -31,17 +32,19 @@ func TestInitFitsTheMongooseExample(t *testing.T) {
 
 	edit("users",
 		"from: source.users", "from:"+item+"{entity: source.users}"+join("users", "inviter", "keys: {_id: invitedBy}")+join("users", "followed", "per: Follow, keys: {_id: $item}"),
-		"columns:"+column+"id: id_for('User', _id)"+column+"# TODO",
+		"columns:"+column+"id: id_for('User', _id)"+column+"# TODO: `email` has",
 		`dedupe: {order_by: [2, "try_timestamp(lastLoginAt, 'iso', 'unix_ms', 'DD/MM/YYYY', 'javascript') desc nulls last"]}`+
-			"\n        columns:"+column+"id: id_for('User', nullif(lower(trim(email)), ''))"+column+"# TODO",
-		"email: email"+column+"name: name", "email: lower(trim(email))"+column+"name: coalesce(name, nullif(concat_ws(' ', firstName, lastName), ''))",
+			"\n        columns:"+column+"id: id_for('User', nullif(lower(trim(email)), ''))"+column+"# TODO: `email` has",
+		"`where`."+column+"email: email", "`where`."+column+"email: lower(trim(email))",
+		"name: name", "name: coalesce(name, nullif(concat_ws(' ', firstName, lastName), ''))",
 		"upper(role)", "upper(nullif(role, 'user'))",
 		"id_for('User', invitedBy)", byEmail("invitedBy", "inviter.email", "set_null"),
 		"key: [followerId, followingId]", "key: [followerId, followingId]\n        dedupe: true",
 		rejecting("$item"), byEmail("$item", "followed.email", "skip_row"),
 		// The staff
-		"columns:"+column+"id: id_for('User', _id)"+column+"email: email",
-		"dedupe: {order_by: [1, lastLoginAt desc nulls last]}\n        columns:"+column+"id: id_for('User', lower(trim(email)))"+column+"email: lower(trim(email))",
+		"columns:"+column+"id: id_for('User', _id)",
+		"dedupe: {order_by: [1, lastLoginAt desc nulls last]}\n        columns:"+column+"id: id_for('User', lower(trim(email)))",
+		"email: email", "email: lower(trim(email))",
 		"# name:", "name: displayName",
 		"# role:", "role: case when superuser is true then 'ADMIN' else 'EDITOR' end",
 		"# verified:", "verified: true")

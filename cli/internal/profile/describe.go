@@ -135,7 +135,7 @@ func describeShapes(shapes []shapeCount) (counts []ShapeCount) {
 // complete copies a tally's counts into its [Field].
 func (t *profiler) complete(tally *tally) {
 	f, sampled := tally.field, tally.entity.result.Sampled
-	f.Distinct, f.CaseClashes = Figure{tally.distinct, sampled}, tally.recased
+	f.Distinct, f.CaseClashes, f.WithNUL = Figure{tally.distinct, sampled}, tally.recased, tally.node.withNUL
 	switch {
 	case tally.distinct < 2 || tally.distinct != f.Present-f.Count(Null):
 	case tally.recased > 0:

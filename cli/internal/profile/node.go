@@ -61,8 +61,8 @@ type node struct {
 	positions int64
 	kinds     []kindStats
 	shapes    []shapeCount
-	// padded counts the strings of digits that have no shape, such as 007.
-	padded int64
+	// padded counts the strings of digits that have no shape, such as 007, and withNUL the strings that have U+0000.
+	padded, withNUL int64
 
 	children []*node
 	byName   map[string]*node
@@ -283,7 +283,7 @@ func (w *walker) addName(n *node, name []byte, count int64) {
 // merge moves all that from has into n.
 func (w *walker) merge(n, from *node) {
 	n.ids, n.positions, n.cut = append(n.ids, from.ids...), n.positions+from.positions, n.cut || from.cut
-	n.holdsSecrets, n.padded = n.holdsSecrets || from.holdsSecrets, n.padded+from.padded
+	n.holdsSecrets, n.padded, n.withNUL = n.holdsSecrets || from.holdsSecrets, n.padded+from.padded, n.withNUL+from.withNUL
 	for i := range from.kinds {
 		n.stats(from.kinds[i].kind).merge(&from.kinds[i])
 	}

@@ -84,6 +84,8 @@ type Field struct {
 	Withheld bool `json:"withheld,omitempty"`
 	// CaseClashes counts the different strings that lower() would do away with.
 	CaseClashes int64 `json:"case_clashes,omitempty"`
+	// WithNUL counts the strings that have the character U+0000, which PostgreSQL can't store.
+	WithNUL int64 `json:"with_nul,omitempty"`
 
 	// Fields are those of its objects. An object whose names are data has Map instead.
 	Fields []*Field `json:"fields,omitempty"`

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/binary"
 	"strconv"
@@ -27,7 +28,9 @@ func (w *walker) add(n *node, s scalar) {
 	case kindNull:
 		n.stats(kindNull).count++
 	case kindString:
-		w.addString(n, s.text, 1)
+		if w.addString(n, s.text, 1); bytes.IndexByte(s.text, 0) >= 0 { // JSON escapes it, so no simple string has one
+			n.withNUL++
+		}
 	default:
 		stats := n.stats(s.kind)
 		if stats.add(1, int64(len(s.text))); s.ordered {

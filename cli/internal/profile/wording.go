@@ -136,6 +136,9 @@ func findings(f *Field, references []Reference) (found []string) {
 	case f.CaseClashes > 0:
 		found = append(found, "lower() merges "+report.Plural(f.CaseClashes, "value"))
 	}
+	if f.WithNUL > 0 {
+		found = append(found, "U+0000 in "+report.Plural(f.WithNUL, "value"))
+	}
 	if f.Withheld && f.Distinct.Count > 0 {
 		found = append(found, "values withheld")
 	}

@@ -202,15 +202,22 @@ func (f *fitter) pairedColumn(fd *feed, c *existingColumn, t *table) column {
 		if c.unique && fd.label == nil {
 			notes = append(notes, c.duplicates(v)...)
 		}
+		notes = append(notes, c.untidy(v)...)
 		exprs, next.notes, lacking = append(exprs, expr), append(next.notes, notes...), lacking-(fd.rows.count-v.lacking)
 	}
 	if len(values) > 1 {
 		next.notes = append(next.notes, todo("%s look like one field under several names. If a record has more than one, only the first is kept.", listed(exprsOf(values))))
 	}
+	if first := fd.table.feeds[0]; c.unique && fd.label == nil && fd != first && len(first.pairs[c]) > 0 {
+		next.notes = append(next.notes, todo("`%s` is unique, and `%s` fills it too. A value that both have rejects a record. To merge those, make the key from it and add `dedupe` in both flows.",
+			c.Name, first.source.listing.Name))
+	}
 	if c.refersTo != nil {
 		f.linkColumn(fd, c, &next)
 	}
 	switch {
+	case !c.NotNull && lacking > 0 && c.refersTo == nil && fd.hint(c) != "":
+		next.notes = append(next.notes, fmt.Sprintf("%s rows have no `%s`, and get a null.%s", share(profile.Figure{Count: lacking}, fd.rows.count), values[0].Path, fd.hint(c)))
 	case !c.NotNull || lacking <= 0 || fd.label != nil || fd.skipsNulls() && values[0] == fd.rows.item || c.isOf(core.KindArray) && c.required():
 	case (c.isCreation() || c.isUpdate()) && fd.fallback(c) != nil:
 		exprs = append(exprs, fd.fallback(c)...)

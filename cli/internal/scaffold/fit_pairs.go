@@ -241,7 +241,10 @@ func suggestions(c *existingColumn, values []*value) []*value {
 		}
 		return n
 	}
-	near := slices.DeleteFunc(slices.Clone(values), func(v *value) bool { return v.read || shared(v) == 0 })
+	near := slices.DeleteFunc(slices.Clone(values), func(v *value) bool {
+		mayBeTime := v.has(profile.Timestamp, profile.Date, profile.Int, profile.Double) || v.shaped(profile.ShapeDate) > 0
+		return v.isRead() || shared(v) == 0 || c.isTime() && !mayBeTime
+	})
 	slices.SortStableFunc(near, func(a, b *value) int { return cmp.Compare(shared(b), shared(a)) })
 	return near[:min(len(near), 3)]
 }

@@ -69,12 +69,28 @@ func (c *existingColumn) misfits(v *value) (notes []string) {
 		add(v.otherThan(profile.UUID)-v.shaped(profile.ShapeUUID), "are not UUIDs, and reject their records.")
 	case c.isOf(core.KindText):
 		add(v.otherThan()-v.otherThan(profile.Object, profile.Array, profile.DBRef), "are objects or arrays, and would be written as JSON. Pick their parts with `case type_of(%s)`.", v.expr)
+		add(v.WithNUL, "have the character U+0000, which rejects their records. `strip_nul(%s)` takes it out.", v.expr)
 		for _, t := range v.types() {
 			if t.Type == profile.String && t.Lengths != nil && c.Type.Length > 0 && t.Lengths.Max > int64(c.Type.Length) {
 				notes = append(notes, todo("`%s` has up to %d characters, and more than %d reject a record. Widen the column, or cut them with `left(%s, %[3]d)`.",
 					v.Path, t.Lengths.Max, c.Type.Length, v.expr))
 			}
 		}
+	}
+	return notes
+}
+
+// untidy points to text that the column takes, but that its new application may not expect.
+func (c *existingColumn) untidy(v *value) (notes []string) {
+	const mostCodes = 50
+	if !c.isOf(core.KindText) || c.Type.Meaning != nil || c.refersTo != nil {
+		return nil
+	}
+	if clashes := v.caseClashes(); clashes != "" && !c.unique && v.Distinct.Count <= mostCodes && 2*v.Distinct.Count <= v.otherThan() {
+		notes = append(notes, fmt.Sprintf("%s. `upper(%s)` or `lower(%[2]s)` would spell them alike.", clashes, v.asText(v.expr)))
+	}
+	if empty := v.shaped(profile.ShapeEmpty); empty > 0 && c.required() {
+		notes = append(notes, fmt.Sprintf("%s values of `%s` are empty. `where: %s <> ''` would leave their rows out.", v.share(empty), v.Path, v.asText(v.expr)))
 	}
 	return notes
 }

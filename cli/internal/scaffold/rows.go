@@ -246,6 +246,9 @@ func (v *value) asText(expr string) string {
 	return expr + "::text"
 }
 
+// isRead reports whether a column or a child reads the value, or a subdocument that it is in.
+func (v *value) isRead() bool { return v.read || v.outer != nil && v.outer.isRead() }
+
 // unread lists the outermost values of which no column or child reads anything.
 func (r *rows) unread() (left []*value) {
 	partly := map[*value]bool{}
@@ -255,10 +258,7 @@ func (r *rows) unread() (left []*value) {
 		}
 	}
 	for _, v := range r.values {
-		covered := v.outer != nil && !partly[v.outer]
-		for outer := v; outer != nil; outer = outer.outer {
-			covered = covered || outer.read
-		}
+		covered := v.outer != nil && !partly[v.outer] || v.isRead()
 		// Of a field that is only sometimes an object, reading the fields leaves the other values behind.
 		if !covered && (!partly[v] || !v.only(profile.Object)) {
 			left = append(left, v)
