@@ -61,19 +61,19 @@ func (t *profiler) countOverlaps(ctx context.Context, sources, targets []*candid
 }
 
 // addOverlap counts a value that matches an entry of a unique field. It returns false if there is no room for that field.
-func (from *candidate) addOverlap(to *candidate, e, match *entry) bool {
-	i := slices.IndexFunc(from.overlaps, func(o *overlap) bool { return o.to == to })
+func (c *candidate) addOverlap(to *candidate, e, match *entry) bool {
+	i := slices.IndexFunc(c.overlaps, func(o *overlap) bool { return o.to == to })
 	if i < 0 {
-		if i = len(from.overlaps); i == mostOverlaps {
+		if i = len(c.overlaps); i == mostOverlaps {
 			return false
 		}
-		from.overlaps = append(from.overlaps, &overlap{to: to})
+		c.overlaps = append(c.overlaps, &overlap{to: to})
 	}
-	o := from.overlaps[i]
+	o := c.overlaps[i]
 	switch o.add(e, match.kind == kindString); {
 	case e.hash == emptyHash:
 		o.empty += e.count
-	case from.entity == to.entity && e.onlyInRecordOf(match):
+	case c.entity == to.entity && e.onlyInRecordOf(match):
 		o.own += e.count
 	}
 	return true

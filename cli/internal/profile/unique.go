@@ -157,33 +157,33 @@ func (c *candidate) total() float64 {
 	return float64(c.plain()) * float64(c.entity.size()) / float64(max(c.entity.result.Records, 1))
 }
 
-func (from *candidate) naming(to *candidate) naming {
-	switch rest, mentioned := from.mentions[to.entity]; {
+func (c *candidate) naming(to *candidate) naming {
+	switch rest, mentioned := c.mentions[to.entity]; {
 	case mentioned && rest == to.bare:
 		return namesField
 	case mentioned && !to.isCommonplace() && (rest == "" || slices.Contains(idWords, rest)),
 		mentioned && slices.Contains(idWords, rest) && slices.Contains(idWords, to.lastWord):
 		return namesEntity
-	case from.bare == to.bare, from.lastWord == to.bare:
+	case c.bare == to.bare, c.lastWord == to.bare:
 		return sameName
 	}
 	return unnamed
 }
 
 // mayReferTo judges by all but the values that two fields share.
-func (from *candidate) mayReferTo(to *candidate) bool {
-	named, unique := from.naming(to), from.field.Uniqueness != ""
+func (c *candidate) mayReferTo(to *candidate) bool {
+	named, unique := c.naming(to), c.field.Uniqueness != ""
 	switch {
-	case to.unproven, from == to:
+	case to.unproven, c == to:
 		return false
-	case from.entity == to.entity && strings.HasSuffix(from.field.Path, "<name>"): // the spool doesn't say which record has a name
+	case c.entity == to.entity && strings.HasSuffix(c.field.Path, "<name>"): // the spool doesn't say which record has a name
 		return false
 	case named >= namesEntity:
 		return true
 	case to.isCommonplace():
 		return named == sameName && to.isLongNumber() && !unique
 	case unique: // of two fields that share their values one for one, only the smaller can be taken to refer to the other
-		return from.total() < to.total() && (named == sameName || to.isDistinctive())
+		return c.total() < to.total() && (named == sameName || to.isDistinctive())
 	}
 	return true
 }
@@ -192,29 +192,29 @@ func (from *candidate) mayReferTo(to *candidate) bool {
 func (o *overlap) isEcho() bool { return 2*o.own > o.found()-o.empty }
 
 // isReference judges whether the field shares enough values with a unique field. The less their names say, the more it takes.
-func (from *candidate) isReference(o *overlap) bool {
-	found, named := o.found()-o.empty, from.naming(o.to)
+func (c *candidate) isReference(o *overlap) bool {
+	found, named := o.found()-o.empty, c.naming(o.to)
 	switch {
-	case found == 0 || 2*found < from.filled():
+	case found == 0 || 2*found < c.filled():
 		return false
 	case named >= namesEntity:
 		return true
-	case 2*o.distinct < from.distinct:
+	case 2*o.distinct < c.distinct:
 		return false
 	case named == sameName || o.to.isDistinctive():
 		return o.distinct >= 3
 	}
-	return 5*found >= 4*from.filled() && o.distinct >= leastDistinct
+	return 5*found >= 4*c.filled() && o.distinct >= leastDistinct
 }
 
 // likeliest returns the overlap with the unique field that the field most likely refers to, of those that pass a test, or nil.
-func (from *candidate) likeliest(test func(*overlap) bool) *overlap {
-	passed := slices.DeleteFunc(slices.Clone(from.overlaps), func(o *overlap) bool { return o.isEcho() || !from.mayReferTo(o.to) || !test(o) })
+func (c *candidate) likeliest(test func(*overlap) bool) *overlap {
+	passed := slices.DeleteFunc(slices.Clone(c.overlaps), func(o *overlap) bool { return o.isEcho() || !c.mayReferTo(o.to) || !test(o) })
 	if len(passed) == 0 {
 		return nil
 	}
 	return slices.MaxFunc(passed, func(a, b *overlap) int {
-		namedA, namedB := from.naming(a.to), from.naming(b.to)
+		namedA, namedB := c.naming(a.to), c.naming(b.to)
 		return cmp.Or(cmp.Compare(max(namedA, sameName), max(namedB, sameName)), cmp.Compare(a.found(), b.found()), cmp.Compare(namedA, namedB),
 			cmp.Compare(a.to.total(), b.to.total()), cmp.Compare(b.to.entity.result.Name, a.to.entity.result.Name), cmp.Compare(b.to.field.Path, a.to.field.Path))
 	})
@@ -222,9 +222,9 @@ func (from *candidate) likeliest(test func(*overlap) bool) *overlap {
 
 // prefers reports whether a unique field explains the field's values better than the keys that they were taken for. Numbers
 // often match both, and then the name decides: `country_code` is a code, and `country_id` a key.
-func (from *candidate) prefers(o *overlap) bool {
-	if 2*from.keysFound < from.filled() {
+func (c *candidate) prefers(o *overlap) bool {
+	if 2*c.keysFound < c.filled() {
 		return true
 	}
-	return from.naming(o.to) == namesField && (o.found() > from.keysFound || o.found() == from.keysFound && from.lastWord != "id")
+	return c.naming(o.to) == namesField && (o.found() > c.keysFound || o.found() == c.keysFound && c.lastWord != "id")
 }

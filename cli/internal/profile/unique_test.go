@@ -26,7 +26,7 @@ func atlas() map[string][]string {
 			if i%10 == 0 {
 				sport = letters(i + 1)
 			}
-			return fmt.Sprintf(`{"_id":%s,"code":%s,"sport":%s,"aliases":[%[2]s,%[2]s],"neighbours":[%s,%s],"number":%d,"seat":"%03[6]d"}`,
+			return fmt.Sprintf(`{"_id":%s,"code":%s,"sport":%s,"aliases":[%[2]s,%[2]s],"neighbours":[%[4]s,%s],"number":%d,"seat":"%03[6]d"}`,
 				oid(1, i), letters(i), sport, letters(i+1), letters((i+7)%100), i)
 		}),
 		"products": repeat(50, func(i int) string {
