@@ -118,8 +118,14 @@ func TestAFiltersOrphansFailTheRunOrAreRejected(t *testing.T) {
 
 	to := testkit.NewPostgres(t)
 	project := dbJob{from: from.URL, to: to.URL}.project(t, flows...)
-	project.Run("run").WantExit(7).WantOutput("may get orphans", "`sale_shop_fkey` is left NOT VALID", "(2)")
+	run := project.Run("run").WantExit(7).WantOutput("may get orphans", "`sale_shop_fkey` is left NOT VALID", "(2)", "next: ferry resume").RunID()
 	to.Want(valid, "f")
+	from.Exec("UPDATE sale SET shop = 1")
+	to.Exec("UPDATE sale SET shop = 1")
+	project.Run("verify", run).WantExit(7).WantOutput("`sale_shop_fkey` of `sale` has no orphans now, but is still NOT VALID")
+	project.Run("resume", run).WantExit(0)
+	to.Want(valid, "t")
+	from.Exec("UPDATE sale SET shop = 2 WHERE id = 20")
 
 	to = testkit.NewPostgres(t)
 	dbJob{from: from.URL, to: to.URL, toOptions: "foreign_keys: enforce", runtime: dbLetters}.run(t, flows...).wantLetters("sale 20 shop")

@@ -112,6 +112,9 @@ func (s *session) nextAfter(code int, problems diag.List) string {
 		if problems.Has(diag.SourceChanged) {
 			return s.Spell("run", "--mode", "sync")
 		}
+		if problems.Has(diag.KeyBroken) { // only a resume validates a foreign key
+			return s.Spell("resume", s.run)
+		}
 		return s.Spell("verify", s.run)
 	case exitResumeRefused, exitUsage:
 		return s.Spell("status", s.run)

@@ -62,7 +62,9 @@ func audit(ctx context.Context, tx *session.Tx, t table, status map[catalog.Name
 			if err != nil {
 				return nil, err
 			}
-			problems = append(problems, orphans...)
+			if problems = append(problems, orphans...); orphans == nil && key.Pending {
+				problems = append(problems, t.problem("resume, which validates it", "the foreign key `%s` of `%s` has no orphans now, but is still NOT VALID", key.Name, t.plan.Spec.Name))
+			}
 		}
 	}
 	spent, err := auditSequences(ctx, tx, t)
