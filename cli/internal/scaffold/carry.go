@@ -13,7 +13,7 @@ import (
 func (p *Project) CanCarry(sink core.Sink) bool {
 	const namespace = "schema" // the option by which a connector may put bare names elsewhere
 	_, able := sink.(core.Carrier)
-	moved := p.Target.given[namespace] != p.Source.given[namespace]
+	moved := p.Target.option(namespace) != p.Source.option(namespace)
 	return able && p.Source.Type() == p.Target.Type() && !p.Normalize && !moved
 }
 

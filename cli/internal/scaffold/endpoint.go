@@ -46,6 +46,21 @@ type Variable struct {
 // Type is the connector's.
 func (e *Endpoint) Type() string { return e.connector.Manifest().Type }
 
+// option returns the value that --set gave a text option, or else its default.
+func (e *Endpoint) option(name string) string {
+	value, given := e.given[name]
+	if property := e.schema().Properties[name]; !given && property != nil {
+		_ = json.Unmarshal(property.Default, &value) // it may have none
+	}
+	return value
+}
+
+// schema is empty if the connector's does not decode, and then every option counts as secret.
+func (e *Endpoint) schema() (schema optionSchema) {
+	_ = json.Unmarshal(e.connector.Schema(), &schema)
+	return schema
+}
+
 // resolve finds the connector and its options.
 func (e *Endpoint) resolve(connectors *registry.Registry) (err error) {
 	if e.connector, err = e.findConnector(connectors); err != nil {
@@ -99,8 +114,7 @@ func (e *Endpoint) variable(option string) string {
 
 // adopt stores the options to be written. It replaces each that may be a secret with an environment variable.
 func (e *Endpoint) adopt(options map[string]string) {
-	var schema optionSchema
-	_ = json.Unmarshal(e.connector.Schema(), &schema) // what does not decode counts as secret
+	schema := e.schema()
 	e.written = options
 	var taken names
 	for _, path := range slices.Sorted(maps.Keys(options)) {
@@ -125,9 +139,10 @@ func (e *Endpoint) yaml() string {
 	return fmt.Sprintf("  - name: %s\n    type: %s\n    url: %s\n%s", e.Name, scalar(e.Type()), e.written["url"], nestedYAML("    ", others))
 }
 
-// optionSchema is as much of a JSON Schema as it takes to tell a secret.
+// optionSchema is as much of a JSON Schema as it takes to find secrets and defaults.
 type optionSchema struct {
 	Type       json.RawMessage          `json:"type"`
+	Default    json.RawMessage          `json:"default"`
 	Properties map[string]*optionSchema `json:"properties"`
 	OneOf      []*optionSchema          `json:"oneOf"`
 	AnyOf      []*optionSchema          `json:"anyOf"`
