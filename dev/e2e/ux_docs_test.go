@@ -34,6 +34,7 @@ func uxCommandLines(script string) (lines []string) {
 
 func TestTheConfigReferenceIsCurrent(t *testing.T) {
 	t.Parallel()
+	testkit.NewProject(t, nil).Run("schema", "--reference", "--out", "schemas").WantExit(2).WantOutput("can't be used together")
 	if testkit.NewProject(t, nil).Run("schema", "--reference").WantExit(0).Stdout != uxDoc(t, "docs/config-reference.md") {
 		t.Error("run: go run ./cli/ferry schema --reference > docs/config-reference.md")
 	}

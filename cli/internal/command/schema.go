@@ -14,7 +14,7 @@ import (
 )
 
 type schemaCommand struct {
-	Out       string `placeholder:"DIR" help:"Write a file for each schema into this directory."`
+	Out       string `xor:"what" placeholder:"DIR" help:"Write a file for each schema into this directory."`
 	Reference bool   `xor:"what" help:"Print the config reference for this binary's connectors, as Markdown."`
 }
 
