@@ -28,7 +28,7 @@ type dedupeForms struct {
 }
 
 type dedupeSpec struct {
-	OrderBy []expression `json:"order_by" jsonschema:"required,filled" jsonschema_description:"The order of the rows that have one key. Each may end in asc or desc, and nulls first or last. Ties go by the source's key."`
+	OrderBy []expression `json:"order_by" jsonschema:"required,filled" jsonschema_description:"Expressions that order the rows of one key, as in a nest. Ties go by the source's key."`
 }
 
 func (f *dedupeForms) model(target *node) *Dedupe {

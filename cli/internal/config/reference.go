@@ -14,7 +14,7 @@ import (
 // each connector of the registry.
 func Reference(r *registry.Registry) string {
 	var out strings.Builder
-	out.WriteString("# Config reference\n\nEvery key of the config. `ferry schema --reference` generates this page from the types that read the files.\n" +
+	out.WriteString("# Config reference\n\nEvery key of the config, as `ferry schema --reference` prints them.\n" +
 		"[Config](config.md) explains how the keys work together.\n")
 	w := schemaWriter{registry: r, defs: schema{}}
 	section := func(title string, t reflect.Type) {
@@ -26,6 +26,7 @@ func Reference(r *registry.Registry) string {
 		}
 	}
 	section("`ferry.yaml`", reflect.TypeFor[projectFile]())
+	section("An entry of `carry`", reflect.TypeFor[carrySpec]())
 	section("An entry of `connections`", reflect.TypeFor[connectionSpec]())
 	for _, connector := range r.All() {
 		writeConnector(&out, connector)
@@ -38,6 +39,7 @@ func Reference(r *registry.Registry) string {
 	section("An entry of `from`", reflect.TypeFor[sourceSpec]())
 	section("`join`", reflect.TypeFor[joinSpec]())
 	section("An entry of `to`", reflect.TypeFor[targetSpec]())
+	section("`dedupe`, written as a map", reflect.TypeFor[dedupeSpec]())
 	section("An entry of `columns`, written as a map", reflect.TypeFor[columnSpec]())
 	return out.String()
 }

@@ -83,6 +83,8 @@ func TestReference(t *testing.T) {
 		"| `limit` | `auto` or whole number |",
 		"| `on_error` | `fail` or `dead_letter` | `fail` |",
 		"| `where` | expression |",
+		"| `to` | text | required |",
+		"| `order_by` | list | required |",
 	} {
 		if !strings.Contains(reference, want) {
 			t.Errorf("the reference lacks %q", want)

@@ -47,12 +47,12 @@ type runtimeSpec struct {
 	Workers              workerCount         `json:"workers" jsonschema:"default=auto" jsonschema_description:"How many partitions are worked on at once."`
 	MemoryBudget         byteSize            `json:"memory_budget" jsonschema:"default=256MiB" jsonschema_description:"The most bytes in flight over all workers; at least 64KiB."`
 	PartitionRows        int64               `json:"partition_rows" jsonschema:"default=100000,minimum=1" jsonschema_description:"About how many records are committed together."`
-	PushDown             bool                `json:"push_down" jsonschema:"default=true" jsonschema_description:"false has ferry read every record and test it itself, where a source could apply a filter or compute an aggregate."`
+	PushDown             bool                `json:"push_down" jsonschema:"default=true" jsonschema_description:"Let the source apply filters and compute aggregates, where it can."`
 	BatchRows            int64               `json:"batch_rows" jsonschema:"default=8192,minimum=1,maximum=1048576" jsonschema_description:"The most records in a batch."`
 	Lease                leaseTime           `json:"lease" jsonschema:"default=15s" jsonschema_description:"How long a process may be silent before another may take over its work; at least 1s."`
 	SourceMaxConnections *count              `json:"source_max_connections" jsonschema_description:"The most connections to each source. There is no cap by default."`
 	SourceRowsPerSec     *count              `json:"source_rows_per_sec" jsonschema_description:"The most records read from each source in a second. There is no cap by default."`
-	Connections          entries[limitsSpec] `json:"connections" jsonschema_description:"Caps by connection name, which apply as well as the source caps."`
+	Connections          entries[limitsSpec] `json:"connections" jsonschema_description:"Caps for single connections, by name. The caps on sources still apply."`
 }
 
 type stateSpec struct {
@@ -98,7 +98,7 @@ type sourceSpec struct {
 	As     word      `json:"as" jsonschema_description:"What expressions call this entity. A join needs one."`
 	Join   *joinSpec `json:"join" jsonschema_description:"A left join to the entries before. The first entry, the main source, has none."`
 
-	Fields entries[word] `json:"fields" jsonschema_description:"Fields that no document may have today, by path, each with a PostgreSQL type name."`
+	Fields entries[word] `json:"fields" jsonschema_description:"Declares fields that the documents don't have yet: each path with a PostgreSQL type name."`
 }
 
 type joinSpec struct {
@@ -114,12 +114,12 @@ type targetSpec struct {
 	Parent    word         `json:"parent" jsonschema_description:"Another target of the flow, whose columns are read as $parent.name."`
 	Unnest    expression   `json:"unnest" jsonschema_description:"An array or a many join: each element gives a row."`
 	Where     expression   `json:"where" jsonschema_description:"Only the rows for which this is true are written."`
-	Dedupe    *dedupeForms `json:"dedupe" jsonschema_description:"true makes equal rows with one key one row. With order_by, the first of the rows with one key wins."`
-	Operation word         `json:"operation" jsonschema:"enum=create,enum=update,enum=delete" jsonschema_description:"What each row asks of an API. Without it, create."`
+	Dedupe    *dedupeForms `json:"dedupe" jsonschema_description:"true merges rows that have the same key and are equal. With order_by, they may differ, and the first wins."`
+	Operation word         `json:"operation" jsonschema:"enum=create,enum=update,enum=delete" jsonschema_description:"What each row asks of an API. The default is create."`
 	Columns   columnsForms `json:"columns" jsonschema:"required" jsonschema_description:"\"*\" for every field, or the columns by name, each an expression or a map. The name \"*\" stands for the other fields."`
 
 	Recurse expression `json:"recurse" jsonschema_description:"With unnest: a path in each element whose array is unnested too, to any depth."`
-	Unique  [][]word   `json:"unique" jsonschema_description:"Lists of columns that no two rows may agree on, for a target that ferry creates."`
+	Unique  [][]word   `json:"unique" jsonschema_description:"Lists of columns that get a unique index, for a target that ferry creates."`
 	Indexes [][]word   `json:"indexes" jsonschema_description:"Lists of columns to index, for a target that ferry creates."`
 }
 
@@ -144,7 +144,7 @@ type columnSpec struct {
 	Columns  *columnsForms `json:"columns" jsonschema_description:"The fields of a subdocument or, with nest, of each element, written as a target's columns are."`
 	Except   []fieldName   `json:"except" jsonschema_description:"Only for \"*\": the fields to leave out."`
 
-	OrDefault  bool `json:"or_default" jsonschema_description:"With expr: a null takes the default of a column that exists."`
+	OrDefault  bool `json:"or_default" jsonschema_description:"With expr: a null takes the column's default in an existing table."`
 	References word `json:"references" jsonschema_description:"With expr: the target whose key the column holds. A table that ferry creates gets the foreign key."`
-	OnOrphan   word `json:"on_orphan" jsonschema:"enum=reject,enum=set_null,enum=skip_row" jsonschema_description:"With references, or a foreign key that exists: what becomes of a value that refers to no row. Without it, references rejects the record."`
+	OnOrphan   word `json:"on_orphan" jsonschema:"enum=reject,enum=set_null,enum=skip_row" jsonschema_description:"With references or an existing foreign key: what to do with a value that refers to no row. With references, the default is reject."`
 }

@@ -28,7 +28,7 @@ const (
 	BadJoin Code = "F0112"
 	// BadParent is a `parent:` that names no target of the flow, or that closes a cycle.
 	BadParent Code = "F0113"
-	// BadKey is a `key:` that names no column of its target, or an upsert with no key.
+	// BadKey is a `key:` that names no column of its target, an index with no columns, or an upsert with no key.
 	BadKey Code = "F0114"
 	// BadColumn is a column whose keys don't go together.
 	BadColumn Code = "F0115"

@@ -14,7 +14,7 @@ const (
 	ExprUnknownType Code = "F0205"
 	// ExprNullComparison is a comparison with null, which is never true.
 	ExprNullComparison Code = "F0206"
-	// ExprAggregate is an aggregate outside `expect:`, or inside another aggregate.
+	// ExprAggregate is an aggregate where none can be computed, such as inside another.
 	ExprAggregate Code = "F0207"
 	// ExprUnknownName is a name that stands for no field, column or parameter.
 	ExprUnknownName Code = "F0208"

@@ -16,7 +16,7 @@ const (
 
 // Planning.
 const (
-	// PlanFailed is an error from a server while planning.
+	// PlanFailed is an error from a server while planning, or a run with no flows.
 	PlanFailed Code = "F0401"
 	// SourceRefused is an entity that is missing or can't be read whole.
 	SourceRefused Code = "F0402"
@@ -24,7 +24,7 @@ const (
 	TargetRefused Code = "F0403"
 	// NoStrategy is a mode that the sink has no safe way to carry out.
 	NoStrategy Code = "F0404"
-	// NotExactlyOnce is a fallback strategy under --require-exactly-once.
+	// NotExactlyOnce is a flow whose rows and progress can't commit together, under --require-exactly-once.
 	NotExactlyOnce Code = "F0405"
 	// TargetShared is a table that two flows write and can't share, or that one flow both reads and writes.
 	TargetShared Code = "F0406"
@@ -98,7 +98,7 @@ const (
 	RowsDiffer Code = "F0701"
 	// SourceChanged is a source that has changed since the run read it.
 	SourceChanged Code = "F0702"
-	// KeyBroken is a key or foreign key that is missing or does not hold.
+	// KeyBroken is a key or foreign key that is missing, does not hold, or is not validated yet.
 	KeyBroken Code = "F0703"
 	// ExpectationFailed is an entry of `expect:` that is not true.
 	ExpectationFailed Code = "F0704"
@@ -112,7 +112,7 @@ const (
 
 // Resuming.
 const (
-	// ConfigChanged is a config or ferry version other than the one that the run has used.
+	// ConfigChanged is a config, flags or a ferry version other than those that the run has used.
 	ConfigChanged Code = "F0801"
 	// EndpointChanged is a source or target that is not the one that the run began with.
 	EndpointChanged Code = "F0802"
@@ -120,11 +120,11 @@ const (
 	RunLive Code = "F0803"
 	// NewerState is state that a later ferry stored.
 	NewerState Code = "F0804"
-	// RunUndone is a run that was undone.
+	// RunUndone is a run that was undone, or reopened after its cutover.
 	RunUndone Code = "F0805"
 	// WorkerRefused is a worker whose config, ferry or databases are not the run's.
 	WorkerRefused Code = "F0806"
-	// SecretMissing is a run whose progress is sealed with a secret that this process lacks.
+	// SecretMissing is a run whose progress is encrypted with a secret that this process lacks.
 	SecretMissing Code = "F0820"
 	// FollowingStopped is a followed source whose schema has changed, or whose history is lost.
 	FollowingStopped Code = "F0830"
