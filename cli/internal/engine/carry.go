@@ -304,7 +304,7 @@ func (u *undoing) planUndoCarries(ctx context.Context) (steps []string, err erro
 		}
 		for _, h := range u.decider.targets {
 			justMade := h.record.Run == u.journal.Run && h.record.Prepared == nil && h.seen.Rows == 0
-			if len(lines) > 0 && h.flow.Sink == c.To && h.want.Target.Spec.Carried && h.seen.Shape.Identity != "" && h.decision.Undo != core.UndoDrop && !justMade {
+			if len(lines) > 0 && h.flow.Sink == c.To && slices.Contains(c.Targets, h.name()) && h.seen.Shape.Identity != "" && h.decision.Undo != core.UndoDrop && !justMade {
 				return nil, diag.List{diag.New(diag.UndoRefused, diag.Position{}, "`%s` is no longer the run's, and would go with the schema that the run carried", h.name()).
 					WithHelp("drop or rename it first")}
 			}

@@ -3,9 +3,11 @@ package engine
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -126,9 +128,15 @@ func (e *Engine) replan(ctx context.Context, j *journal.Journal) error {
 	}
 	options := plan.Options{Follow: true, Again: j.Plan, Binary: e.Binary, LeaveBehind: j.Plan.LeaveBehind, Flows: chosenFlows(j.Plan)}
 	p, problems := plan.New(ctx, e.Config, e.Connections, options)
-	if err := e.check(problems); err != nil {
-		return diag.Then(err, "resume", "--accept-changes", j.Run)
+	if problems.HasErrors() {
+		return diag.Then(problems, "resume", "--accept-changes", j.Run)
+	}
+	p.Succeed(j.Plan)
+	p.Warnings = pipeline.Redacted(slices.Concat(e.warnings, problems), e.Redactor)
+	shown := map[string]bool{}
+	for _, warning := range j.Warnings() {
+		shown[warning.Message] = true
 	}
 	j.Plan = p
-	return nil
+	return e.check(slices.DeleteFunc(problems, func(warning diag.Diagnostic) bool { return shown[warning.Message] }))
 }

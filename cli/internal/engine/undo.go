@@ -39,6 +39,7 @@ func (e *Engine) Undo(ctx context.Context, run string, force bool, approve func(
 	if j.Header.Status == journal.Undone || j.Header.Status == journal.PartlyUndone && force {
 		return j.Header.Status, nil
 	}
+	j.Plan.Rewind()
 	if err = e.findTargets(ctx, j, force); err == nil {
 		err = e.own(ctx, j, diag.RunLive, func(ctx context.Context, pipe *pipeline.Pipeline) error {
 			u := &undoing{Engine: e, journal: j, pipe: pipe}
@@ -55,7 +56,14 @@ func (e *Engine) Undo(ctx context.Context, run string, force bool, approve func(
 			return u.carryOut(ctx, len(planned.Remains) > 0)
 		})
 	}
+	if problems, _ := errors.AsType[diag.List](err); len(problems) > 0 && !force && !slices.ContainsFunc(problems, refusesForceToo) {
+		return j.Header.Status, diag.Then(err, "undo", j.Run, "--force")
+	}
 	return j.Header.Status, diag.Then(err, "status", j.Run)
+}
+
+func refusesForceToo(problem diag.Diagnostic) bool {
+	return !strings.Contains(problem.Help, "`undo --force`")
 }
 
 // findTargets checks that each target is still where the run left it. The sources and the rest
@@ -152,7 +160,11 @@ func (u *undoing) eachLoad(do func(c *connect.Connection, load core.Load) error)
 		load := core.Load{Run: u.journal.Run, Holder: u.pipe.Owner, Connections: 1, Undo: map[string]core.UndoAction{}}
 		for _, h := range held {
 			if action := h.undoAction(); action != "" && !(h.seen.ShapeUnknown && h.want.Target.HadRows) {
-				load.Targets, load.Undo[h.name()] = append(load.Targets, *h.want.Target), action
+				target := *h.want.Target
+				if action == core.UndoDrop && h.flow.FirstTargets != nil { // that plan names the types that were made with it
+					target = h.flow.FirstTargets[h.index]
+				}
+				load.Targets, load.Undo[h.name()] = append(load.Targets, target), action
 			}
 		}
 		if len(load.Targets) == 0 {

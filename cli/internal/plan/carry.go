@@ -15,6 +15,8 @@ type Carry struct {
 	From string `json:"from"`
 	To   string `json:"to"`
 	core.CarryPlan
+	// First is the run's first plan of this carry, if it has been planned again.
+	First *core.CarryPlan `json:"first,omitempty"`
 	// lacksFlows means that it makes the schema, and that --flow leaves some of its tables empty.
 	lacksFlows bool
 }

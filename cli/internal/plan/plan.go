@@ -73,6 +73,8 @@ type Flow struct {
 	// Fallback tells people why rows and progress don't commit together, if they don't.
 	Fallback string            `json:"fallback,omitempty"`
 	Targets  []core.TargetPlan `json:"targets"`
+	// FirstTargets are the targets as the run first planned them, if it has been planned again.
+	FirstTargets []core.TargetPlan `json:"first_targets,omitempty"`
 	// Addresses says where each target is.
 	Addresses []string `json:"addresses"`
 	// Planned has each target's shape and last run when the plan was made. A plan of format 1 lacks it.

@@ -44,7 +44,7 @@ func (r *Report) follow(j *journal.Journal, accounts map[string]*journal.Account
 		if flow.SyncedAtCutover() {
 			f.Waiting = append(f.Waiting, flow.Name)
 		}
-		if flow.LoadedByRound() {
+		if flow.LoadedByRound() && !accounts[flow.Name].Complete() { // it may have been loaded under an earlier plan
 			f.Uncounted = append(f.Uncounted, flow.Name)
 		}
 		f.RejectedByLoad += accounts[flow.Name].RejectedByLoad()
@@ -94,11 +94,15 @@ func (r *Report) followedTotals() string {
 	return totals
 }
 
-func (f *Following) notes() (notes []string) {
-	for _, flow := range f.Uncounted {
-		notes = append(notes, fmt.Sprintf("flow `%s` is filled by comparing it with its target, so it has no counts of a load", flow))
+func (f *Following) notes() []string {
+	switch n := len(f.Uncounted); n {
+	case 0:
+		return nil
+	case 1:
+		return []string{fmt.Sprintf("flow `%s` was synced in place of a load, so its load counts are 0", f.Uncounted[0])}
+	default:
+		return []string{fmt.Sprintf("flow `%s` and %d more were synced in place of a load, so their load counts are 0", f.Uncounted[0], n-1)}
 	}
-	return notes
 }
 
 // seconds spells a time to about three digits.
