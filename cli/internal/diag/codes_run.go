@@ -108,6 +108,8 @@ const (
 	NotChecked Code = "W0701"
 	// StillFollowing is a comparison with a target that is not cut over yet.
 	StillFollowing Code = "W0702"
+	// AlreadyCutOver is a difference found after a cutover, which may be the application's own write.
+	AlreadyCutOver Code = "W0703"
 )
 
 // Resuming.

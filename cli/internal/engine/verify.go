@@ -45,11 +45,13 @@ func (e *Engine) Verify(ctx context.Context, run string) error {
 		if err == nil {
 			err = checkCarried(ctx, pipe, j.Plan, j.Run, verification)
 		}
-		if err == nil {
-			verification.Include(hosted)
-			err = e.record(ctx, pipe, j, journal.StatusAfter(verification), verification)
-		}
 		if err != nil {
+			return err
+		}
+		if verification.Include(hosted); j.Plan.Follow && j.Header.Status == journal.Verified && !verification.Passed() {
+			return diag.Then(differencesSinceCutover(j, verification), "status", j.Run)
+		}
+		if err := e.record(ctx, pipe, j, journal.StatusAfter(verification), verification); err != nil {
 			return err
 		}
 		if err = e.present(ctx, j, order{}, nil); !verification.Passed() {
@@ -57,6 +59,17 @@ func (e *Engine) Verify(ctx context.Context, run string) error {
 		}
 		return err
 	})
+}
+
+// differencesSinceCutover reports a failed verification of a run that was verified at its cutover. It is not stored: the
+// application's later writes fail it too, and the report of the cutover is a proof that can't be made again.
+func differencesSinceCutover(j *journal.Journal, verification *journal.Verification) diag.List {
+	problems := diagnose(j.Plan, verification)
+	for i := range problems {
+		problems[i].Help = "" // a repair would overwrite the application's writes
+	}
+	return append(problems, diag.New(diag.AlreadyCutOver, diag.Position{}, "run %s is cut over, so whatever the application has written since counts as a difference", j.Run).
+		WithHelp("its status and its report still say what was verified at the cutover"))
 }
 
 // verifyOptions returns the options for a run's own checks. --as-of-start applies only if this process has read every record in

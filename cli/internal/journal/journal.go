@@ -189,12 +189,14 @@ func (j *Journal) Refresh(ctx context.Context) error {
 // SavePlan stores the plan again, after an accepted change.
 func (j *Journal) SavePlan(ctx context.Context) error { return j.put(ctx, planValue, j.storedPlan()) }
 
-// SetStatus stores the header with a new status.
+// SetStatus stores the header with a new status. A later verdict on a finished run doesn't move its end.
 func (j *Journal) SetStatus(ctx context.Context, status Status) error {
-	j.Header.Format, j.Header.Status, j.Header.Ended = Format, status, time.Now().UTC()
 	if status == Running || status == Queued {
 		j.Header.Ended = time.Time{}
+	} else if !status.Finished() || !j.Header.Status.Finished() || j.Header.Ended.IsZero() {
+		j.Header.Ended = time.Now().UTC()
 	}
+	j.Header.Format, j.Header.Status = Format, status
 	return j.put(ctx, headerValue, j.Header)
 }
 
