@@ -1,13 +1,16 @@
 package command
 
 import (
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ferry-migrate/ferry/cli/internal/engine"
 	"github.com/ferry-migrate/ferry/cli/internal/metrics"
@@ -92,11 +95,28 @@ func (s *session) close() {
 // validate loads the config and builds its connections.
 func (s *session) validate(overrides engine.Overrides) error {
 	if err := s.Open(overrides); err != nil {
+		if _, missing := os.Stat(s.flags.Config); errors.Is(missing, fs.ErrNotExist) {
+			s.next = s.withoutConfig()
+		}
 		return err
 	}
 	s.valid = true
 	s.tuneCollector()
 	return nil
+}
+
+// withoutConfig is what to type when there is no config directory. After a `copy` the user most likely means that copy, whose
+// config is in the work directory.
+func (s *session) withoutConfig() string {
+	copies, _ := os.ReadDir(filepath.Join(s.WorkDir.Path, copiesDir))
+	var newest time.Time
+	command := "init"
+	for _, entry := range copies {
+		if info, err := entry.Info(); err == nil && info.IsDir() && info.ModTime().After(newest) {
+			command, newest, s.flags.Config = "status", info.ModTime(), shortPath(filepath.Join(s.WorkDir.Path, copiesDir, entry.Name()))
+		}
+	}
+	return s.Spell(command)
 }
 
 // tuneCollector lets the small heap of a typical run grow a few times between collections, and
@@ -155,7 +175,10 @@ func (s *session) Spell(words ...string) string {
 		if i := slices.Index(s.planArgs, "--mode"); i >= 0 && slices.Contains(words, "--mode") {
 			s.planArgs = slices.Delete(s.planArgs, i, i+2)
 		}
-		if slices.Contains(words, "--dry-run") {
+		if slices.Contains(s.planArgs, "--follow") {
+			words = slices.DeleteFunc(slices.Clone(words), func(word string) bool { return word == "--follow" })
+		}
+		if words[0] == "run" {
 			words = append(words, s.endArgs...)
 		}
 		words = append(words, s.planArgs...)

@@ -32,8 +32,10 @@ func (e *Engine) present(ctx context.Context, j *journal.Journal, how order, fai
 	if err := e.check(diagnose(j.Plan, r.Verification)); err != nil {
 		return err
 	}
-	if blockers := blockingRejections(j); how.Once && blockers != nil {
-		return diag.Then(blockers, "dead-letters", j.Run)
+	if how.Once {
+		if blockers := blockingRejections(j); blockers != nil {
+			return diag.Then(blockers, "dead-letters", j.Run)
+		}
 	}
 	if unwritten != nil || r.Rejected == 0 {
 		return unwritten

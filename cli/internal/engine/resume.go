@@ -69,6 +69,9 @@ func (e *Engine) Resume(ctx context.Context, run string, options ResumeOptions) 
 	case j.Following.Phase == journal.PhaseReopened:
 		return reopened(j)
 	case j.Following.Phase == journal.PhaseCutOver:
+		if err := e.check(j.Plan.MatchEndpoints(ctx, e.Config, e.Connections)); err != nil {
+			return err
+		}
 		return e.present(ctx, j, order{}, nil)
 	case j.Following.Phase.HasRounds() && e.Fleet != nil: // one process follows
 		e.Fleet.Close()
@@ -93,7 +96,7 @@ func (e *Engine) Resume(ctx context.Context, run string, options ResumeOptions) 
 	replan = replan || afresh && !problems.HasErrors() && j.Plan.LogRefused(ctx, e.Connections, j.Run)
 	// A carried schema may have new objects, which only a new plan finds.
 	if replan = replan || afresh && len(j.Plan.Carries) > 0; replan && afresh {
-		err, changes = e.replan(ctx, j), append(changes, "the run was planned anew")
+		err, changes = e.replan(ctx, j), append(changes, "the run was planned again, from the databases as they were then")
 	} else if err = e.check(problems); replan {
 		for i := range problems {
 			problems[i].Help = "put it back; or change the target to match, and `resume --accept-changes` syncs it and goes on"
@@ -140,7 +143,7 @@ func (e *Engine) reopenRun(ctx context.Context, prefix string) (*journal.Journal
 		return nil, err
 	}
 	if j.Header.Status.TakenBack() {
-		return nil, diag.Then(diag.List{diag.New(diag.RunUndone, diag.Position{}, "run %s was undone", j.Run)}, "run")
+		return nil, diag.Then(diag.List{diag.New(diag.RunUndone, diag.Position{}, "run %s was undone", j.Run)}, runLike(j)...)
 	}
 	if len(j.Header.Params) > 0 || j.Header.Mode != "" {
 		cfg, problems := e.loadConfig(Overrides{j.Header.Params, j.Header.Mode})

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -92,47 +91,6 @@ func (e *Engine) Start(ctx context.Context, options StartOptions) error {
 		return err
 	}
 	return e.carryOut(ctx, j, order{goal: goal{Once: options.Once}, Run: j.Run, FailOnDeadLetters: options.FailOnDeadLetters}, j.Create)
-}
-
-// findNamed returns the id of the run with that name, and whether it is stored. With no such run it returns a new id.
-func (e *Engine) findNamed(ctx context.Context, name string) (run string, stored bool, err error) {
-	if name != "" {
-		run, err = journal.Named(ctx, e.Connections.Store, name)
-	}
-	if run == "" {
-		return journal.NewID(), false, err
-	}
-	header, err := journal.ReadHeader(ctx, e.Connections.Store, run)
-	return run, header.Format > 0, err
-}
-
-// repeat handles a command whose --id names a stored run. It resumes that run or, if it has finished, gives its result again.
-func (e *Engine) repeat(ctx context.Context, run string, options StartOptions) error {
-	j, _, err := e.OpenRun(ctx, run)
-	if err != nil {
-		return err
-	}
-	flows := chosenFlows(j.Plan)
-	same := e.overrides.Mode == j.Header.Mode && maps.Equal(e.overrides.Params, j.Header.Params) && options.AsOfStart == j.Header.AsOfStart && options.Follow == j.Plan.Follow &&
-		(slices.Equal(slices.Sorted(slices.Values(flows)), slices.Compact(slices.Sorted(slices.Values(options.Flows)))) || !j.Plan.Partial && len(options.Flows) >= len(j.Plan.Flows))
-	finished := j.Header.Status.Finished()
-	// A generated config follows its source, which may have moved on since the run finished.
-	if !same || finished && !options.Generated && e.Config.Hash() != j.Plan.ConfigHash {
-		return diag.List{diag.New(diag.ConfigChanged, diag.Position{}, "the run `%s` began with another config or other flags", options.ID).
-			WithHelp("repeat its command as it was, or give this one another --id")}
-	}
-	if !finished {
-		return e.Resume(ctx, run, ResumeOptions{Once: options.Once, RequireExactlyOnce: options.RequireExactlyOnce, NoVerify: options.NoVerify, FailOnDeadLetters: options.FailOnDeadLetters})
-	}
-	if err := e.check(j.Plan.MatchEndpoints(ctx, e.Config, e.Connections)); err != nil {
-		return err
-	}
-	if err := e.Observer.Began(); err != nil {
-		return err
-	}
-	e.Observer.Warn(diag.List{diag.New(diag.ResultRepeated, diag.Position{}, "the run `%s` has already finished, so nothing is read or written: this is its earlier result", options.ID).
-		WithHelp("for a new run, give another --id; with `--mode sync`, that brings the target up to date")})
-	return e.present(ctx, j, order{FailOnDeadLetters: options.FailOnDeadLetters}, nil)
 }
 
 // chosenFlows names the flows of a plan that has only some of its config's. For any other it returns nil.
