@@ -58,8 +58,8 @@ type grammar struct {
 	Status      statusCommand      `cmd:"" help:"List the runs, or show one."`
 	DeadLetters deadLettersCommand `cmd:"" help:"List or export a run's rejected records."`
 	Adjusted    adjustedCommand    `cmd:"" help:"List the rows that a run merged, set to null or skipped."`
-	Undo        undoCommand        `cmd:"" help:"Take a rehearsal back out of its targets."`
-	Clean       cleanCommand       `cmd:"" help:"Remove ferry's own tables and collections from the databases."`
+	Undo        undoCommand        `cmd:"" help:"Take a run back out of its targets."`
+	Clean       cleanCommand       `cmd:"" help:"Remove ferry's own objects from the databases. That lifts a cutover's fence."`
 	sendCommands
 	IDs        idsCommand        `cmd:"" name:"ids" help:"Export an id_for map."`
 	Schema     schemaCommand     `cmd:"" help:"Print or write the JSON Schemas of the config files."`

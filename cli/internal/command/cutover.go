@@ -41,11 +41,17 @@ func (c *cutoverCommand) Run(ctx context.Context, s *session) error {
 		Steps []string `json:"steps,omitempty"`
 	}
 	if c.Reopen {
-		if err := s.Reopen(ctx, c.RunID); err != nil {
+		ended, err := s.Reopen(ctx, c.RunID)
+		if err != nil {
 			return err
 		}
 		shown.Run = s.run
-		return s.result("reopened", shown, func(w io.Writer) { _, _ = fmt.Fprintf(w, "the source of run %s takes writes again\n", s.run) })
+		return s.result("reopened", shown, func(w io.Writer) {
+			if _, _ = fmt.Fprintf(w, "the source of run %s takes writes again\n", s.run); ended {
+				_, _ = fmt.Fprintf(w, "what the application wrote to the target is not copied back\nto move again, which overwrites that: %s\n",
+					diag.Printable(s.Spell("run", "--follow", "--mode", "sync")))
+			}
+		})
 	}
 	again := func() []string {
 		words := []string{"cutover", s.run, "--timeout", c.Timeout.String()}
@@ -56,7 +62,11 @@ func (c *cutoverCommand) Run(ctx context.Context, s *session) error {
 	}
 	err := s.Cutover(ctx, c.RunID, engine.CutoverOptions{NoFence: c.NoFence, Timeout: c.Timeout}, func(steps []string) error {
 		shown.Run, shown.Steps = s.run, steps
-		if err := s.result("cutover_plan", shown, func(w io.Writer) { writeSteps(w, "cutting run "+s.run+" over", steps) }); err != nil || c.Yes {
+		err := s.result("cutover_plan", shown, func(w io.Writer) {
+			s.writeConnections(w)
+			writeSteps(w, "cutting run "+s.run+" over", steps)
+		})
+		if err != nil || c.Yes {
 			return err
 		}
 		return s.needYes(false, again()...)
@@ -65,6 +75,15 @@ func (c *cutoverCommand) Run(ctx context.Context, s *session) error {
 		return diag.Then(err, append(again(), "--yes")...)
 	}
 	return err
+}
+
+// writeConnections says where each connection leads, since a variable may still point at the database of a rehearsal.
+func (s *session) writeConnections(w io.Writer) {
+	for _, c := range s.Connections.All {
+		if c.Description != "" {
+			_, _ = fmt.Fprintln(w, diag.Printable(c.Name+": "+c.Description))
+		}
+	}
 }
 
 // Following says that a run has caught up, and whether it can be cut over.

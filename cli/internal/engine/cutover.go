@@ -81,7 +81,7 @@ func (e *Engine) planCutover(ctx context.Context, j *journal.Journal, options Cu
 		}
 		steps = append(steps, "set sequences, and add triggers and foreign keys", "check that nothing more was written, and say that the application may move")
 	}
-	return append(steps, "validate the foreign keys, remove the sources' logs, and write the report"), nil
+	return append(steps, "validate the foreign keys, release the log that the source keeps for the run, and write the report"), nil
 }
 
 func (e *Engine) planFence(ctx context.Context, log plan.Log, options CutoverOptions) ([]string, error) {
@@ -101,15 +101,24 @@ func (e *Engine) planFence(ctx context.Context, log plan.Log, options CutoverOpt
 	return lines, nil
 }
 
-// Reopen lifts the fence of a run, so that the application can go back to the source.
-func (e *Engine) Reopen(ctx context.Context, run string) error {
+// Reopen lifts the fence of a run, so that the application can go back to the source. It reports whether the run had been cut
+// over, and so has ended.
+func (e *Engine) Reopen(ctx context.Context, run string) (ended bool, _ error) {
 	j, err := e.openFollowed(ctx, run)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if err := e.check(j.Plan.MatchEndpoints(ctx, e.Config, e.Connections)); err != nil {
-		return err
+		return false, err
 	}
+	err = e.reopen(ctx, j)
+	if problems, _ := errors.AsType[diag.List](err); problems.Has(diag.RunLive) && !j.Following.Fenced && !j.Following.Phase.Ended() {
+		problems[0].Help = "it is not cut over, so it has no fence to lift"
+	}
+	return j.Following.Phase.Ended(), err
+}
+
+func (e *Engine) reopen(ctx context.Context, j *journal.Journal) error {
 	return e.own(ctx, j, diag.RunLive, func(ctx context.Context, pipe *pipeline.Pipeline) error {
 		// Save the phase first: once writes go on, no process may say that the application can move.
 		r := &runner{engine: e, pipe: pipe, journal: j, plan: j.Plan}

@@ -139,6 +139,7 @@ func (f *following) runToGoal(ctx context.Context) error {
 	}
 	switch {
 	case f.Cutover != nil:
+		defer f.pipe.Progress.Start(cuttingOver, "", 0).End()
 		return f.cutOver(ctx, *f.Cutover)
 	case f.Once || f.goal.Verify:
 		return f.endCaughtUp(ctx)
@@ -296,6 +297,18 @@ func (e *Engine) noteLogsKept(ctx context.Context, j *journal.Journal) {
 			continue
 		}
 		e.Observer.Alert(diag.New(diag.LogKept, diag.Position{}, "%s", kept).
-			WithHelp("go on with `%s`; or give up following, and release the log, with `%s`", e.Observer.Spell("resume", j.Run), e.Observer.Spell("clean")))
+			WithHelp("%s; or give up following, and release the log, with `%s`", e.wayOnFrom(j), e.Observer.Spell("clean")))
+	}
+}
+
+// wayOnFrom says how to go on with a followed run whose process is ending.
+func (e *Engine) wayOnFrom(j *journal.Journal) string {
+	switch resume := e.Observer.Spell("resume", j.Run); j.Header.Status {
+	case journal.Failed:
+		return "go on as the error says"
+	case journal.CaughtUp:
+		return fmt.Sprintf("go on with `%s`, or end the move with `%s`", resume, e.Observer.Spell("cutover", j.Run))
+	default:
+		return fmt.Sprintf("go on with `%s`", resume)
 	}
 }

@@ -19,6 +19,9 @@ const pollEvery = 100 * time.Millisecond
 // longestSilence is how long a requesting process may go without a heartbeat before it counts as gone.
 const longestSilence = 2 * time.Second
 
+// cuttingOver labels a cutover's progress. It names the usual cause of a slow one.
+const cuttingOver = "cutting over, which waits for open transactions in the source"
+
 // serve carries out a verification or a cutover that another process has requested, if that process is still waiting.
 func (f *following) serve(ctx context.Context) error {
 	if time.Since(f.polled) < 2*pollEvery {
@@ -88,7 +91,11 @@ func (f *following) stillAsked(ctx context.Context) error {
 func (e *Engine) request(ctx context.Context, j *journal.Journal, cutover *journal.Cutover) (served bool, _ error) {
 	request, moved := journal.Request{ID: rand.Text(), Cutover: cutover}, false
 	waitingSince := time.Now() // when the last look found no answer
-	phase := e.Progress.Start("waiting for the process that follows", "", 0)
+	doing := "waiting for the process that follows"
+	if cutover != nil {
+		doing = cuttingOver
+	}
+	phase := e.Progress.Start(doing, "", 0)
 	defer phase.End()
 	for {
 		var answer journal.Answer

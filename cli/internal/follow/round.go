@@ -130,7 +130,7 @@ func (r *round) explain(log plan.Log, err error) error {
 	var problems diag.List
 	if refusal, ok := errors.AsType[core.Refusal](err); ok {
 		for _, problem := range refusal {
-			problems.Add(diag.New(diag.FollowingStopped, c.At, "%s", problem.Message).WithHelp("%s", strings.TrimPrefix(problem.Help+"\nthe target's schema is yours to change to match; then "+goOn, "\n")))
+			problems.Add(diag.New(diag.FollowingStopped, c.At, "%s", problem.Message).WithHelp("%s", strings.TrimPrefix(problem.Help+"\nchange the target to match, and then "+goOn, "\n")))
 		}
 	} else if errors.Is(err, core.ErrHistoryLost) {
 		problems.Add(diag.New(diag.FollowingStopped, c.At, "in `%s`, %v", c.Name, err).WithHelp(goOn))

@@ -75,19 +75,39 @@ func (f *Flow) noteInspected(records []targets.Record, seen []targets.Seen, mayL
 	}
 }
 
-// nameEarlierRuns adds to a sink's refusal of a filled target which run filled it, and how to go on with that.
-func (p *planner) nameEarlierRuns(flows []*Flow, err error) {
-	refusal, _ := errors.AsType[core.Refusal](err)
+// nameEarlierRuns adds to a sink's refusal of a filled target which run filled it, and how to go on with that. The targets of one
+// run share one problem.
+func (p *planner) nameEarlierRuns(flows []*Flow, err error) error {
+	refusal, refused := errors.AsType[core.Refusal](err)
+	if !refused {
+		return err
+	}
+	filled := map[string]targets.Record{}
 	for _, flow := range flows {
 		for t, record := range flow.Records {
-			i := slices.IndexFunc(refusal, func(problem core.Problem) bool {
-				return problem.Subject == flow.Config.To[t].Name.Value && problem.Column == ""
-			})
-			if i >= 0 && record.Run != "" && flow.Mode == core.ModeInsert && flow.Seen[t].Rows > 0 {
-				refusal[i].Help = strings.TrimSuffix(fmt.Sprintf("run %s loaded it: %s\n%s", record.Run, record.WayOn(p.options.Binary), refusal[i].Help), "\n")
+			if record.Run != "" && flow.Mode == core.ModeInsert && flow.Seen[t].Rows > 0 {
+				filled[flow.Config.To[t].Name.Value] = record
 			}
 		}
 	}
+	var kept core.Refusal
+	first, more := map[string]int{}, map[string]int{} // by run
+	for _, problem := range refusal {
+		if record, ok := filled[problem.Subject]; ok && problem.Column == "" {
+			delete(filled, problem.Subject)
+			if _, named := first[record.Run]; named {
+				more[record.Run]++
+				continue
+			}
+			first[record.Run] = len(kept)
+			problem.Help = strings.TrimSuffix(fmt.Sprintf("run %s loaded it: %s\n%s", record.Run, record.WayOn(p.options.Binary), problem.Help), "\n")
+		}
+		kept = append(kept, problem)
+	}
+	for run, n := range more {
+		kept[first[run]].Message += fmt.Sprintf(", like %d more that the same run loaded", n)
+	}
+	return kept
 }
 
 // checkSnapshots refuses --as-of-start where the run could not read everything in one snapshot of each source.

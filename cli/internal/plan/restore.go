@@ -141,7 +141,7 @@ func (r *restorer) matchEntities(ctx context.Context) {
 		var problems diag.List
 		for i, now := range entities {
 			if change := entityChange(*stored[i], now, requests[i]); change != "" {
-				problems.Add(diag.New(diag.EndpointChanged, places[i], "`%s` %s since the run began", now.Name, change).WithHelp("start a new run"))
+				problems.Add(diag.New(diag.EndpointChanged, places[i], "since the run began, `%s` %s", now.Name, change).WithHelp("start a new run"))
 			}
 		}
 		if r.changed && problems == nil {

@@ -141,8 +141,7 @@ func (p *planner) planTargets(ctx context.Context) {
 		}
 		targets, err := c.Sink.Plan(ctx, merged)
 		if err != nil {
-			p.nameEarlierRuns(flows, err)
-			return ExplainSink(c, flows, diag.TargetRefused, err)
+			return ExplainSink(c, flows, diag.TargetRefused, p.nameEarlierRuns(flows, err))
 		}
 		targets = planOfEachSpec(targets, specs, places)
 		var warnings diag.List

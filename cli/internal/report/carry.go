@@ -46,7 +46,7 @@ func WriteCarries(w io.Writer, p *plan.Plan, detailed bool) {
 		line("carry %s to %s: %s", c.From, c.To, Plural(int64(len(c.Steps)), "step"))
 		loaded, after, last := "as each table is loaded", "after the load", "once the rows are verified"
 		if p.Follow {
-			loaded, after, last = "after the first round", "then", "at cutover"
+			loaded, after, last = "once the run has caught up", "after that", "at cutover"
 		}
 		for _, phase := range []struct {
 			phase core.CarryPhase
@@ -57,8 +57,16 @@ func WriteCarries(w io.Writer, p *plan.Plan, detailed bool) {
 		} {
 			steps := slices.DeleteFunc(slices.Clone(c.Steps), func(step core.CarryStep) bool { return step.Phase != phase.phase })
 			var kinds tally
+			counts := map[core.StepKind]int{}
 			for _, step := range steps {
-				kinds.add("× " + string(step.Kind))
+				counts[step.Kind]++
+			}
+			for _, step := range steps {
+				label := "× " + string(step.Kind)
+				if counts[step.Kind] == 1 && step.Name != "" { // a kind such as "rows" says little by itself
+					label += " (" + step.Name + ")"
+				}
+				kinds.add(label)
 			}
 			if len(steps) > 0 {
 				line("  %s: %s", phase.when, kinds.join(", "))

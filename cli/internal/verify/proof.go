@@ -16,7 +16,7 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-const catchUp = "stop what writes to it, and run with `--mode sync` to catch up; `--as-of-start` verifies a live source as it was"
+const catchUp = "stop what writes to it, and run with `--mode sync` to catch up; for a live source, `--follow` keeps up with it, and `--as-of-start` verifies it as it was"
 
 // Mark notes in a plan how its sources stand, so that verification can prove cheaply that they have not changed.
 // It comes before the run reads anything.

@@ -127,7 +127,7 @@ func (m *move) compareData(ctx context.Context, job registry.CarryJob, target *s
 }
 
 // changesInSource names the objects that are not as they were when the run was planned. It dumps only if the catalog has changed.
-func (m *move) changesInSource(ctx context.Context) (changed []registry.Problem, err error) {
+func (m *move) changesInSource(ctx context.Context) (_ []registry.Problem, err error) {
 	var stamp string
 	err = m.source.InTx(ctx, m.reading(""), func(tx *session.Tx) (err error) {
 		stamp, err = queryOne[string](ctx, tx, "SELECT to_json("+stampSQL()+") FROM (SELECT $1::json) unused", nil)
@@ -145,9 +145,8 @@ func (m *move) changesInSource(ctx context.Context) (changed []registry.Problem,
 	}
 	schema := newSchema(surveyed, m.Database)
 	now := schema.digests()
-	add := func(change string) {
-		changed = append(changed, registry.Problem{Message: "since the run began, " + change})
-	}
+	var changes []string
+	add := func(change string) { changes = append(changes, change) }
 	for _, name := range slices.Sorted(maps.Keys(m.Digests)) {
 		if digest, there := now[name]; !there {
 			add(name + " was dropped from the source")
@@ -160,10 +159,25 @@ func (m *move) changesInSource(ctx context.Context) (changed []registry.Problem,
 			add("the source has gained " + name)
 		}
 	}
-	if changed == nil {
+	if changes == nil {
 		m.Stamp = surveyed.Stamp
 		return nil, nil
 	}
-	changed[len(changed)-1].Help = makingHelp(slices.DeleteFunc(schema.items, func(it *item) bool { return m.Digests[it.digestName()] != "" }))
-	return changed, nil
+	problem := registry.Problem{Message: "since the run began, " + changes[0]}
+	if len(changes) > 1 {
+		problem.Message = "since the run began:\n" + strings.Join(changes, "\n")
+	}
+	var gained, altered []*item
+	for _, it := range schema.items {
+		if was := m.Digests[it.digestName()]; was == "" {
+			gained = append(gained, it)
+		} else if was != now[it.digestName()] {
+			altered = append(altered, it)
+		}
+	}
+	problem.Help = makingHelp(gained)
+	if statements := shownStatements(altered); statements != "" {
+		problem.Help += "\nthe target must match what the source has now:\n" + statements
+	}
+	return []registry.Problem{problem}, nil
 }

@@ -154,8 +154,16 @@ func (p *planner) continuePlan() error {
 	return nil
 }
 
-// makingHelp gives the statements that make some items, but none that holds a secret.
+// makingHelp tells the user to make some items in the target.
 func makingHelp(items []*item) string {
+	if statements := shownStatements(items); statements != "" {
+		return "in the target, run:\n" + statements
+	}
+	return "make the same change in the target"
+}
+
+// shownStatements gives the statements that make some items, but none that holds a secret. It is empty if there are too many.
+func shownStatements(items []*item) string {
 	const mostShown = 50
 	var statements []string
 	for _, it := range items {
@@ -164,9 +172,9 @@ func makingHelp(items []*item) string {
 		}
 	}
 	if len(statements) == 0 || len(statements) > mostShown {
-		return "make the same change in the target"
+		return ""
 	}
-	return strings.ToValidUTF8("in the target, run:\n"+strings.Join(statements, ";\n")+";", "?")
+	return strings.ToValidUTF8(strings.Join(statements, ";\n")+";", "?")
 }
 
 // dropOwn takes out of a survey the fences that ferry has put in the source, with their grants.

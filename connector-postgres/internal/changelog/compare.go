@@ -103,7 +103,7 @@ func (r *round) schemaChanges() (refusal registry.Refusal) {
 		name := r.survey.Listed[oid]
 		_, other := slices.BinarySearch(r.from.Others, oid)
 		if r.survey.Tables[oid] == nil && !other && (name.Schema != r.settings.StateSchema || name.Schema == r.db.Schema) {
-			refusal = append(refusal, registry.Problem{Message: fmt.Sprintf("the source has a new table, `%s`", name)})
+			refusal = append(refusal, registry.Problem{Message: fmt.Sprintf("the source has a new table, `%s`", name), Help: "give it a flow, or add it to `leave_behind`"})
 		}
 	}
 	return refusal
