@@ -63,3 +63,13 @@ func TestEachKindOfWarningHasItsCodeInEveryReport(t *testing.T) {
 	}
 	verdictWantInReports(t, f.Project, run.RunID(), nil, "W0408", "inherits from", "W0409", "tickets", "W0411", "the large objects")
 }
+
+func TestTheRowOfARejectedRecordIsNotSaidToBeGoneFromTheSource(t *testing.T) {
+	t.Parallel()
+	f := newRunsFixture(t, runsTable+"CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'older'), (2, 'older')",
+		`{name: t, from: source.t, sink: target, mode: append, on_error: dead_letter, to: {t: {columns: "*"}}}`)
+	const verdict = "verified, except: 2 records rejected; 2 older rows in the target are rejected records', or not in the source"
+	if last := verdictLastLine(f.Run("run").WantExit(0)); last != verdict {
+		t.Errorf("the last line is %q", last)
+	}
+}

@@ -166,7 +166,9 @@ func (c *flowCheck) judge(ctx context.Context, t int, got core.TargetSummary, fo
 		check = c.digestDiffers(t, got)
 	default:
 		check, err = c.checkAdded(ctx, t, found, check)
-		if others := found.others; others.Count > 0 {
+		if others := found.others; others.Count > 0 && c.account.Rejected > 0 && c.heldOthers(t) {
+			c.exceptions = append(c.exceptions, olderRows(c.flow.Name, name, others))
+		} else if others.Count > 0 {
 			c.exceptions = append(c.exceptions, OtherRows(c.flow.Name, name, others))
 		}
 	}
@@ -235,5 +237,15 @@ func OtherRows(flow, target string, others journal.Finding) core.Exception {
 	return core.Exception{
 		Kind: "rows_not_in_source", Count: others.Count, One: "row in the target is not in the source", Many: "rows in the target are not in the source",
 		Detail: fmt.Sprintf("`%s` has %s rows that flow `%s` doesn't give, such as %s; `mode: sync` would delete them", target, humanize.Comma(others.Count), flow, others.Keys[0]),
+	}
+}
+
+// olderRows is [OtherRows] for a flow that has rejected records. A row that the target had may then be such a record's, as when
+// an append meets its key, and ferry can't tell which: a rejected record may give no key at all.
+func olderRows(flow, target string, others journal.Finding) core.Exception {
+	return core.Exception{
+		Kind: "older_rows", Count: others.Count,
+		One: "older row in the target is a rejected record's, or not in the source", Many: "older rows in the target are rejected records', or not in the source",
+		Detail: fmt.Sprintf("`%s` has %s rows that this run of flow `%s` didn't write, such as %s", target, humanize.Comma(others.Count), flow, others.Keys[0]),
 	}
 }
