@@ -131,6 +131,13 @@ type UnfencedCarry interface {
 	DigestData(ctx context.Context) (map[string]string, error)
 }
 
+// SurplusCarry is a [Carry] that copies data which no flow does, to a place where the target may have data of its own.
+type SurplusCarry interface {
+	Carry
+	// Surplus counts what the last Check or SyncData found only in the target, and did not return as a problem.
+	Surplus() []Exception
+}
+
 // CarryJob says in whose name a call of a [Carry] is made.
 type CarryJob struct {
 	Run, Holder string
@@ -138,6 +145,8 @@ type CarryJob struct {
 	Snapshot string
 	// AsOfStart has Check compare with that snapshot, and accept changes to the source since.
 	AsOfStart bool
+	// Moved means that the application may be writing to the target, so Check compares no data.
+	Moved bool
 }
 
 // Except counts some things in the plan's Exceptions, and names them. one and many follow the count, as in "object left behind".

@@ -13,6 +13,7 @@ type (
 	BatchCarry    = core.BatchCarry
 	FollowedCarry = core.FollowedCarry
 	UnfencedCarry = core.UnfencedCarry
+	SurplusCarry  = core.SurplusCarry
 	CarryJob      = core.CarryJob
 )
 

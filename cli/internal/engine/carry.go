@@ -263,6 +263,7 @@ func checkSchemas(ctx context.Context, carries []*carrying, verification *journa
 		if err != nil {
 			return c.explain(err, diag.VerifyFailed, "verify the schema")
 		}
+		verification.Exceptions = append(verification.Exceptions, c.surplus()...)
 		if len(problems) > mostShown {
 			problems = append(problems[:mostShown], core.Problem{Message: fmt.Sprintf("the schemas differ in %d more ways", len(problems)-mostShown)})
 		}
@@ -276,6 +277,14 @@ func checkSchemas(ctx context.Context, carries []*carrying, verification *journa
 				Name: journal.SchemaCheck, Outcome: journal.Passed, Detail: fmt.Sprintf("`%s` has what was carried from `%s`", c.To, c.From),
 			})
 		}
+	}
+	return nil
+}
+
+// surplus counts the data that only the target had, when it was last compared.
+func (c *carrying) surplus() []core.Exception {
+	if move, ok := c.move.(core.SurplusCarry); ok {
+		return move.Surplus()
 	}
 	return nil
 }

@@ -91,6 +91,7 @@ func (r *runner) finishCarries(ctx context.Context, checks []journal.Check) ([]j
 	}
 	found := &journal.Verification{}
 	for _, c := range r.carries {
+		c.job.Moved = true
 		found.Checks = append(found.Checks, r.journal.KeyChecks(c.To, c.problems)...)
 	}
 	var err error

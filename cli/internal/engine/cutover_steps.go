@@ -254,6 +254,9 @@ func (f *following) lastSteps(ctx context.Context, verification *journal.Verific
 	}
 	verification.At = time.Now().UTC()
 	verification.Checks, verification.Exceptions = append(verification.Checks, unfollowed.Checks...), slices.Concat(verification.Exceptions, unfollowed.Exceptions, f.staleExpectations(), f.uncomparedKeyless())
+	for _, c := range f.carries {
+		verification.Exceptions = append(verification.Exceptions, c.surplus()...)
+	}
 	return nil
 }
 

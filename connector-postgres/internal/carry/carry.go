@@ -6,7 +6,8 @@
 // and sorts it into steps (steps.go).
 //
 // [Carrier.Carry] runs those steps. Each commits together with its row in the step log (steplog.go), so none runs twice or is
-// lost. check.go verifies the result, cutover.go has the steps of a live move, and undo.go drops what a run made.
+// lost. check.go and compare.go verify the result, cutover.go has the steps of a live move,
+// and undo.go drops what a run made.
 package carry
 
 import (
@@ -100,6 +101,10 @@ type details struct {
 
 	LargeObjects    *largeObjects    `json:"large_objects,omitempty"`
 	ExtensionTables []extensionTable `json:"extension_tables,omitempty"`
+	// EmptyTables are the extensions' tables in which the source had no rows, so they are only compared.
+	EmptyTables []extensionTable `json:"empty_tables,omitempty"`
+	// LeavesLargeObjects means that they are left behind, and so not compared.
+	LeavesLargeObjects bool `json:"leaves_large_objects,omitempty"`
 }
 
 // expected is an object that the target must have.
@@ -135,6 +140,8 @@ type move struct {
 	steps []registry.CarryStep
 	// synced has the digests of what SyncData last copied.
 	synced map[string]string
+	// surplus is what the last comparison of data found only in the target, short of a problem.
+	surplus []registry.Exception
 }
 
 var _ registry.BatchCarry = (*move)(nil)

@@ -66,8 +66,11 @@ func (m *move) Check(ctx context.Context, job registry.CarryJob) (problems []reg
 			return err
 		}
 		add("make it as the source has it, or copy into an empty database", differences(m.Objects, facts(objects))...)
-		stale, err := m.checkData(ctx, job, target)
-		add("copy again with `--mode sync`", stale...)
+		if job.Moved || job.AsOfStart && job.Snapshot == "" {
+			return nil
+		}
+		stale, err := m.compareData(ctx, job, target)
+		problems = append(problems, stale...)
 		return err
 	})
 	if err != nil || !m.Fresh || job.AsOfStart || m.Followed {
@@ -78,52 +81,6 @@ func (m *move) Check(ctx context.Context, job registry.CarryJob) (problems []reg
 		add("make the same change in the target, or undo the run and start a new one", change.Message)
 	}
 	return problems, err
-}
-
-func (m *move) checkData(ctx context.Context, job registry.CarryJob, target *session.Tx) (found []string, err error) {
-	// A cutover has compared it, and the application may have changed it since.
-	if m.Followed || job.AsOfStart && job.Snapshot == "" || !m.Fresh && !m.Compared && !slices.ContainsFunc(m.steps, func(s registry.CarryStep) bool { return s.Kind == stepRows }) {
-		return nil, nil
-	}
-	return m.compareData(ctx, job, target)
-}
-
-func (m *move) compareData(ctx context.Context, job registry.CarryJob, target *session.Tx) (found []string, err error) {
-	for _, table := range m.tablesOfRows() {
-		lacking := 0
-		if _, err := target.Exec(ctx, "SAVEPOINT rows"); err != nil {
-			return nil, err
-		}
-		surplus, err := m.compareRows(ctx, job, target, table, func([]byte) error { lacking++; return nil })
-		if session.HasCode(err, "42P01", "3F000") { // the extension is missing, which is reported already
-			_, err = target.Exec(ctx, "ROLLBACK TO rows")
-		}
-		if err != nil {
-			return nil, err
-		}
-		if lacking > 0 {
-			found = append(found, fmt.Sprintf("the target lacks %d of the rows in `%s`", lacking, table.Name))
-		}
-		if surplus > 0 && m.Mirrors {
-			found = append(found, fmt.Sprintf("the source lacks %d of the target's rows in `%s`", surplus, table.Name))
-		}
-	}
-	if m.LargeObjects == nil {
-		return found, nil
-	}
-	var count, first uint32
-	err = m.eachPage(ctx, job, func(source *session.Tx, _ uint32, page []largeObject) error {
-		wrong, _, err := differing(ctx, source, target, page)
-		if count == 0 && len(wrong) > 0 {
-			first = wrong[0].OID
-		}
-		count += uint32(len(wrong)) //nolint:gosec // a page is small
-		return err
-	})
-	if count > 0 {
-		found = append(found, fmt.Sprintf("the target lacks %d of the large objects, or has other bytes in them, such as number %d", count, first))
-	}
-	return found, err
 }
 
 // changesInSource names the objects that are not as they were when the run was planned. It dumps only if the catalog has changed.

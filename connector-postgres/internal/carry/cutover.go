@@ -98,7 +98,7 @@ func (m *move) Fill(ctx context.Context, job registry.CarryJob) error {
 
 // syncData copies the large objects and the extensions' rows, and compares them.
 func (m *move) syncData(ctx context.Context, job registry.CarryJob) (problems []registry.Problem, err error) {
-	if m.LargeObjects == nil && len(m.tablesOfRows()) == 0 {
+	if m.LeavesLargeObjects && len(m.tablesOfRows()) == 0 {
 		return nil, nil
 	}
 	if m.LargeObjects != nil {
@@ -110,10 +110,9 @@ func (m *move) syncData(ctx context.Context, job registry.CarryJob) (problems []
 		if err := m.syncExtensionRows(ctx, job, tx); err != nil {
 			return nil, err
 		}
-		differences, err := m.compareData(ctx, job, tx)
-		problems = nil
-		for _, difference := range differences {
-			problems = append(problems, registry.Problem{Message: difference, Help: "stop what else writes to the target"})
+		problems, err = m.compareData(ctx, job, tx)
+		for i := range problems {
+			problems[i].Help = "stop what else writes to the target"
 		}
 		return nil, err
 	})

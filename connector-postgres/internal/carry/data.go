@@ -27,6 +27,8 @@ type extensionTable struct {
 	// Own means that the run may change all of the users' rows: the target had none, or the run is a sync or a replace, and the
 	// target had none when a carry first filled it.
 	Own bool `json:"own,omitempty"`
+	// Rows is how many the source had when the run was planned.
+	Rows int64 `json:"rows,omitempty"`
 }
 
 func (t extensionTable) query() string {
@@ -47,23 +49,25 @@ func (p *planner) planData(ctx context.Context, earlier history) error {
 		}
 		targetHas := false
 		if table.Own = p.Fresh && !p.items[i].present || p.Mirrors && earlier.done[table.ownMark()]; !table.Own && !p.Compared && !table.Sequence {
-			// The target may lack the table, or hide it from this role.
-			has, err := hasData(ctx, p.target, table)
-			if table.Own, targetHas = err == nil && !has, has; err != nil && !session.HasCode(err, "42P01", "3F000", "42703", "42501") {
+			rows, err := countData(ctx, p.target, table)
+			if table.Own, targetHas = err == nil && rows == 0, rows > 0; err != nil && !isUnreadable(err) {
 				return err
 			}
 		}
-		switch has, err := hasData(ctx, p.source, table); {
+		var err error
+		switch table.Rows, err = countData(ctx, p.source, table); {
 		case session.HasCode(err, "42501"):
 			p.refuse("grant SELECT on it in the source, or "+leaveHelp(table.Name.String()), "this role may not read `%s`, of the extension `%s`", table.Name, table.Extension)
 			continue
 		case err != nil:
 			return err
-		case has:
+		case table.Rows > 0:
 			p.details.ExtensionTables = append(p.details.ExtensionTables, table)
 			p.trials = append(p.trials, trialOf(table, p.items[i]))
 		case p.Followed, p.Mirrors && earlier.done[keyOf(rowsDraft(table).CarryStep)]: // it may get some, or has lost them all
 			p.details.ExtensionTables = append(p.details.ExtensionTables, table)
+		case !table.Sequence:
+			p.EmptyTables = append(p.EmptyTables, table)
 		}
 		if targetHas && p.Followed && p.request.Again == nil {
 			if err := p.refuseSurplus(ctx, table); err != nil {
@@ -78,17 +82,19 @@ func (p *planner) planData(ctx context.Context, earlier history) error {
 	return p.planLargeObjects(ctx)
 }
 
-func hasData(ctx context.Context, db *session.DB, table extensionTable) (has bool, err error) {
-	query := table.query() + " LIMIT 1"
+// isUnreadable reports whether a database lacks an extension's table as the source has it, or hides it from this role.
+func isUnreadable(err error) bool { return session.HasCode(err, "42P01", "3F000", "42703", "42501") }
+
+// countData counts the users' rows in a table. A sequence has one once it has been used.
+func countData(ctx context.Context, db *session.DB, table extensionTable) (rows int64, err error) {
+	query := table.query()
 	if table.Sequence {
 		query = "SELECT FROM " + table.Name.SQL() + " WHERE is_called"
 	}
 	err = db.InTx(ctx, session.Mode{ReadOnly: true, UserPath: true}, func(tx *session.Tx) error {
-		results, err := session.Exec(ctx, tx, query)
-		has = err == nil && results[0].CommandTag.RowsAffected() > 0
-		return err
+		return tx.QueryRow(ctx, "SELECT count(*) FROM ("+query+") data").Scan(&rows)
 	})
-	return has, err
+	return rows, err
 }
 
 // trialOf returns an item by which a rehearsal tries the right to write an extension's table.

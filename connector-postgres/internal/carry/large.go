@@ -51,11 +51,12 @@ func (p *planner) planLargeObjects(ctx context.Context) error {
 			p.plan.Exceptions = append(p.plan.Exceptions, registry.Exception{Kind: kind, Count: count, One: one, Many: many, Detail: fmt.Sprintf("%s: %d, of large objects", many, count)})
 		}
 	}
+	p.LeavesLargeObjects = p.covers(registry.LargeObjects)
 	copies := count > 0 || how.Prune && p.targetSurvey.LargeObjects
-	if p.Followed && !p.covers(registry.LargeObjects) {
+	if p.Followed && !p.LeavesLargeObjects {
 		copies = p.followLargeObjects(how, count)
 	}
-	if !copies || p.covers(registry.LargeObjects) {
+	if !copies || p.LeavesLargeObjects {
 		except("large_objects_left_behind", count, "large object left behind", "large objects left behind")
 		return nil
 	}
@@ -89,7 +90,7 @@ func (p *planner) refuseTakenNumbers(ctx context.Context, source *session.Tx, he
 			if err != nil || len(page) == 0 {
 				return err
 			}
-			taken, err := catalog.Query[uint32](ctx, target.Conn, "SELECT oid::int8 FROM pg_largeobject_metadata WHERE oid = ANY ("+numbersSQL+")", numbersOf(page))
+			taken, err := existing(ctx, target, page)
 			if err != nil || len(taken) > 0 {
 				p.refuse("remove it there, or "+help, "the target already has a large object with the number %v", taken)
 				return err
@@ -134,6 +135,11 @@ func numbersOf(page []largeObject) []uint32 {
 	return numbers
 }
 
+// existing returns the numbers of those of a page that a database has.
+func existing(ctx context.Context, tx *session.Tx, page []largeObject) ([]uint32, error) {
+	return catalog.Query[uint32](ctx, tx.Conn, "SELECT oid::int8 FROM pg_largeobject_metadata WHERE oid = ANY ("+numbersSQL+")", numbersOf(page))
+}
+
 // digestLargeObjects returns a digest for each of these that exists.
 func digestLargeObjects(ctx context.Context, tx *session.Tx, numbers []uint32) (map[uint32]string, error) {
 	return queryOne[map[uint32]string](ctx, tx, `SELECT json_object_agg(oid, digest) FROM (SELECT oid, sha256(string_agg(piece, '' ORDER BY start)) digest
@@ -170,7 +176,11 @@ func (m *move) eachPage(ctx context.Context, job registry.CarryJob, visit func(s
 // large objects that a carry of these tables made, since the target's others may belong to tables outside the run.
 // With onlyNew it changes and removes none.
 func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob, onlyNew bool) error {
-	pages, err := m.copiedPages(ctx, job.Run)
+	var pages []copiedPage
+	err := m.target.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
+		pages, err = m.copiedPages(ctx, tx, job.Run)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -238,14 +248,10 @@ type copiedPage struct {
 }
 
 // copiedPages returns those of a run, and of the earlier runs that carried any of its tables.
-func (m *move) copiedPages(ctx context.Context, run string) (pages []copiedPage, err error) {
-	err = m.target.InTx(ctx, session.Mode{ReadOnly: true}, func(tx *session.Tx) (err error) {
-		pages, err = catalog.Query[copiedPage](ctx, tx.Conn, fmt.Sprintf(`SELECT json_build_object('run', s.run, 'step', step, 'numbers', large_objects::int8[])
-			FROM %s s WHERE cardinality(large_objects) > 0 AND run IN (SELECT other.run FROM %s other, %[2]s this
-				WHERE this.run = $1::json #>> '{}' AND (other.run = this.run OR other.tables && this.tables))`, m.stepLog.steps(), m.stepLog.runs()), run)
-		return err
-	})
-	return pages, err
+func (m *move) copiedPages(ctx context.Context, target *session.Tx, run string) ([]copiedPage, error) {
+	return catalog.Query[copiedPage](ctx, target.Conn, fmt.Sprintf(`SELECT json_build_object('run', s.run, 'step', step, 'numbers', large_objects::int8[])
+		FROM %s s WHERE cardinality(large_objects) > 0 AND run IN (SELECT other.run FROM %s other, %[2]s this
+			WHERE this.run = $1::json #>> '{}' AND (other.run = this.run OR other.tables && this.tables))`, m.stepLog.steps(), m.stepLog.runs()), run)
 }
 
 // prune removes those of a page's large objects that are gone from the source, and takes them off its list.
