@@ -86,6 +86,7 @@ func TestAWriteWhileTheCutoverFinishesFailsTheVerdict(t *testing.T) {
 		"with no fence": {"UPDATE t SET n = 5; INSERT INTO systems VALUES (5)", "someone wrote to the table `public.systems`", []string{"--no-fence"}},
 		"a rewrite":     {"ALTER TABLE t ALTER n TYPE int USING 5", "someone wrote to `t` of `source`", nil},
 		"a new table":   {"CREATE TABLE more AS SELECT 5 n", "a new table, `public.more`", nil},
+		"a new view":    {"CREATE VIEW more AS SELECT 5 n", "the source has gained", nil},
 	}, func(t *testing.T, w write) {
 		f := newUnfencedFixture(t)
 		f.source.Exec("CREATE MATERIALIZED VIEW m AS SELECT 1")
@@ -102,5 +103,6 @@ func TestAWriteWhileTheCutoverFinishesFailsTheVerdict(t *testing.T) {
 		f.target.Want("SELECT max(n) FROM t", "0")
 		f.wantSlots("0")
 		f.Run("cutover", run, "--yes").WantExit(7).WantOutput(w.named)
+		f.Run("verify", run).WantExit(7)
 	})
 }

@@ -73,7 +73,7 @@ func (m *move) Check(ctx context.Context, job registry.CarryJob) (problems []reg
 		problems = append(problems, stale...)
 		return err
 	})
-	if err != nil || !m.Fresh || job.AsOfStart || m.Followed {
+	if err != nil || !m.Fresh && !m.Followed || job.AsOfStart {
 		return problems, err
 	}
 	changed, err := m.changesInSource(ctx)
