@@ -39,3 +39,17 @@ func TestACopyIntoEmptiedTablesBringsNewLargeObjects(t *testing.T) {
 	wholeCopy(t, p, 0)
 	target.Want("SELECT encode(lo_get(content), 'escape') FROM files ORDER BY content", "A", "b")
 }
+
+func TestCutoverBringsALargeObjectsNewOwnerGrantsAndComment(t *testing.T) {
+	t.Parallel()
+	role := string(dbNewRole(t))
+	f := newLiveFixture(t, liveCounters+`SELECT lo_from_bytea(70001, 'a'), lo_from_bytea(70002, 'b');
+		GRANT SELECT ON LARGE OBJECT 70001 TO public; GRANT SELECT ON LARGE OBJECT 70002 TO `+role+`; COMMENT ON LARGE OBJECT 70001 IS 'old'`, liveCopy("t"))
+	f.Write(map[string]string{"ferry.yaml": "version: 1\nname: live\ncarry: [{from: source, to: target}]\n"})
+	run := f.once()
+	f.source.Exec(`REVOKE ALL ON LARGE OBJECT 70001 FROM public; GRANT UPDATE ON LARGE OBJECT 70001 TO ` + role + `; COMMENT ON LARGE OBJECT 70001 IS NULL;
+		ALTER LARGE OBJECT 70002 OWNER TO ` + role + `; COMMENT ON LARGE OBJECT 70002 IS 'new'`)
+	f.Run("cutover", run, "--yes").WantExit(0)
+	const described = "SELECT string_agg(concat_ws(' ', oid, lomowner, lomacl, obj_description(oid, 'pg_largeobject')), ', ' ORDER BY oid) FROM pg_largeobject_metadata"
+	f.target.Want(described, f.source.Text(described))
+}

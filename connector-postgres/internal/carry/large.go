@@ -19,8 +19,10 @@ type largeObjects struct {
 	// Owners and Grantees are the roles that keep their large objects, and their grants.
 	Owners   []string `json:"owners,omitempty"`
 	Grantees []string `json:"grantees,omitempty"`
-	// Prune removes those that a carry made in the target, and that the source no longer has.
-	Prune bool `json:"prune,omitempty"`
+	// Prune removes those that a carry made in the target, and that the source no longer has. It also gives the others the
+	// source's owners, comments and, unless LeavesGrants is set, grants.
+	Prune        bool `json:"prune,omitempty"`
+	LeavesGrants bool `json:"leaves_grants,omitempty"`
 }
 
 const (
@@ -31,7 +33,7 @@ const (
 
 func (p *planner) planLargeObjects(ctx context.Context) error {
 	var count, handedOver, dropped int64
-	how := &largeObjects{Prune: p.Mirrors}
+	how := &largeObjects{Prune: p.Mirrors, LeavesGrants: p.covers(registry.Grants)}
 	for _, owner := range slices.Sorted(maps.Keys(p.survey.LargeObjects)) {
 		if count += p.survey.LargeObjects[owner]; p.targetSurvey.Roles[owner] && !p.covers(registry.Owners) {
 			how.Owners = append(how.Owners, owner)
@@ -40,7 +42,7 @@ func (p *planner) planLargeObjects(ctx context.Context) error {
 		}
 	}
 	for _, grantee := range slices.Sorted(maps.Keys(p.LargeObjectGrants)) {
-		if _, known := p.targetSurvey.Roles[grantee]; (known || grantee == "public") && !p.covers(registry.Grants) {
+		if _, known := p.targetSurvey.Roles[grantee]; (known || grantee == "public") && !how.LeavesGrants {
 			how.Grantees = append(how.Grantees, grantee)
 		} else {
 			dropped += p.LargeObjectGrants[grantee]
@@ -100,18 +102,6 @@ func (p *planner) refuseTakenNumbers(ctx context.Context, source *session.Tx, he
 	})
 }
 
-// largeObject is one without its bytes.
-type largeObject struct {
-	OID     uint32  `json:"oid"`
-	Owner   string  `json:"owner"`
-	Comment *string `json:"comment"`
-	Grants  []struct {
-		Grantee   string `json:"grantee"`
-		Privilege string `json:"privilege"`
-		Grantable bool   `json:"grantable"`
-	} `json:"grants"`
-}
-
 const (
 	numbersSQL = "ARRAY(SELECT json_array_elements_text($1::json)::oid)"
 	// piecesSQL lists the pieces of the large objects in the parameter. One that is empty has one piece.
@@ -119,13 +109,6 @@ const (
 			SELECT oid, lo_open(oid, 262144) FROM pg_largeobject_metadata WHERE oid = ANY (` + numbersSQL + `) ORDER BY oid OFFSET 0) opened(oid, handle) OFFSET 0) sized(oid, size),
 		generate_series(0, greatest(size - 1, 0), 1048576) start) pieces`
 )
-
-func listLargeObjects(ctx context.Context, tx *session.Tx, after uint32) ([]largeObject, error) {
-	return catalog.Query[largeObject](ctx, tx.Conn, `SELECT json_build_object('oid', oid::int8, 'owner', pg_get_userbyid(lomowner), 'comment', obj_description(oid, 'pg_largeobject'),
-		'grants', (SELECT json_agg(json_build_object('grantee', CASE WHEN grantee = 0 THEN 'public' ELSE pg_get_userbyid(grantee) END,
-			'privilege', privilege_type, 'grantable', is_grantable)) FROM aclexplode(lomacl) WHERE grantee <> lomowner))
-		FROM pg_largeobject_metadata WHERE oid > $1::text::oid ORDER BY oid LIMIT `+strconv.Itoa(largeObjectsPerPage), after)
-}
 
 func numbersOf(page []largeObject) []uint32 {
 	numbers := make([]uint32, len(page))
@@ -218,7 +201,16 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob, only
 					Help:    "give the target's another number, or " + leaveHelp(string(registry.LargeObjects)),
 				}}
 			}
-			before, statements = append(before, fmt.Sprintf("SELECT lo_create(%d)", o.OID)), append(statements, m.LargeObjects.describe(o)...)
+			before, statements = append(before, fmt.Sprintf("SELECT lo_create(%d)", o.OID)), append(statements, m.LargeObjects.describe(o, largeObject{})...)
+		}
+		if m.LargeObjects.Prune && !onlyNew {
+			written := numbersOf(wanted)
+			kept := slices.DeleteFunc(slices.Clone(page), func(o largeObject) bool { return !unseen[o.OID] || slices.Contains(written, o.OID) })
+			changes, err := m.LargeObjects.describeAgain(ctx, target, kept)
+			if err != nil {
+				return err
+			}
+			statements = append(statements, changes...)
 		}
 		for _, o := range page {
 			delete(unseen, o.OID)
@@ -274,27 +266,6 @@ func (m *move) prune(ctx context.Context, job registry.CarryJob, page copiedPage
 	_, err = session.Exec(ctx, tx, "SELECT count(lo_unlink(oid)) FROM pg_largeobject_metadata WHERE oid = ANY ("+list+")",
 		"UPDATE "+m.stepLog.steps()+" SET large_objects = ARRAY(SELECT unnest(large_objects) EXCEPT SELECT unnest("+list+"))"+whereSteps(page.Run, []string{page.Step}), "COMMIT")
 	return err
-}
-
-// describe returns the statements that give a large object its comment, grants and owner.
-func (l *largeObjects) describe(o largeObject) (statements []string) {
-	name := fmt.Sprint("LARGE OBJECT ", o.OID)
-	if o.Comment != nil {
-		statements = append(statements, "COMMENT ON "+name+" IS "+session.Literal(*o.Comment))
-	}
-	if slices.Contains(l.Owners, o.Owner) {
-		statements = append(statements, "ALTER "+name+" OWNER TO "+quote(o.Owner))
-	}
-	for _, g := range o.Grants {
-		sql := "GRANT " + g.Privilege + " ON " + name + " TO " + quote(g.Grantee)
-		if g.Grantable {
-			sql += " WITH GRANT OPTION"
-		}
-		if slices.Contains(l.Grantees, g.Grantee) {
-			statements = append(statements, sql)
-		}
-	}
-	return statements
 }
 
 // copyPieces streams the bytes of large objects, a few pieces to a round trip.

@@ -1,0 +1,76 @@
+package carry
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
+)
+
+// largeObject is one without its bytes.
+type largeObject struct {
+	OID   uint32 `json:"oid"`
+	Owner string `json:"owner"`
+	// Comment is empty if it has none, as it is to the server.
+	Comment string             `json:"comment"`
+	Grants  []largeObjectGrant `json:"grants"`
+}
+
+type largeObjectGrant struct {
+	Grantee   string `json:"grantee"`
+	Privilege string `json:"privilege"`
+	Grantable bool   `json:"grantable"`
+}
+
+const largeObjectsSQL = `SELECT json_build_object('oid', oid::int8, 'owner', pg_get_userbyid(lomowner), 'comment', obj_description(oid, 'pg_largeobject'),
+	'grants', (SELECT json_agg(json_build_object('grantee', CASE WHEN grantee = 0 THEN 'public' ELSE pg_get_userbyid(grantee) END,
+		'privilege', privilege_type, 'grantable', is_grantable)) FROM aclexplode(lomacl) WHERE grantee <> lomowner))
+	FROM pg_largeobject_metadata `
+
+func listLargeObjects(ctx context.Context, tx *session.Tx, after uint32) ([]largeObject, error) {
+	return catalog.Query[largeObject](ctx, tx.Conn, largeObjectsSQL+"WHERE oid > $1::text::oid ORDER BY oid LIMIT "+strconv.Itoa(largeObjectsPerPage), after)
+}
+
+// describeAgain is describe for some large objects whose bytes the target has already.
+func (l *largeObjects) describeAgain(ctx context.Context, target *session.Tx, page []largeObject) (statements []string, _ error) {
+	if len(page) == 0 {
+		return nil, nil
+	}
+	there, err := catalog.Query[largeObject](ctx, target.Conn, largeObjectsSQL+"WHERE oid = ANY ("+numbersSQL+")", numbersOf(page))
+	for _, was := range there {
+		statements = append(statements, l.describe(page[slices.IndexFunc(page, func(o largeObject) bool { return o.OID == was.OID })], was)...)
+	}
+	return statements, err
+}
+
+// describe returns the statements that give a large object the comment, owner and grants of o. was is what it has now.
+func (l *largeObjects) describe(o, was largeObject) (statements []string) {
+	name, owner := fmt.Sprint("LARGE OBJECT ", o.OID), was.Owner
+	if o.Comment != was.Comment {
+		statements = append(statements, "COMMENT ON "+name+" IS "+session.Literal(o.Comment))
+	}
+	if o.Owner != owner && slices.Contains(l.Owners, o.Owner) {
+		owner, statements = o.Owner, append(statements, "ALTER "+name+" OWNER TO "+quote(o.Owner))
+	}
+	if l.LeavesGrants || owner == was.Owner && slices.Equal(o.Grants, was.Grants) {
+		return statements
+	}
+	for _, g := range was.Grants {
+		if g.Grantee != owner {
+			statements = append(statements, "REVOKE ALL ON "+name+" FROM "+quote(g.Grantee)+" CASCADE")
+		}
+	}
+	for _, g := range o.Grants {
+		sql := "GRANT " + g.Privilege + " ON " + name + " TO " + quote(g.Grantee)
+		if g.Grantable {
+			sql += " WITH GRANT OPTION"
+		}
+		if slices.Contains(l.Grantees, g.Grantee) {
+			statements = append(statements, sql)
+		}
+	}
+	return statements
+}
