@@ -325,4 +325,3 @@ func (r *runner) giveUp(ctx context.Context) error {
 	}
 	return r.saveFollowing(ctx, func(state *journal.Following) { state.Phase, state.Fenced = journal.PhaseFollowing, false })
 }
-

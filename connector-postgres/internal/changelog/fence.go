@@ -34,7 +34,7 @@ func (f *Follower) PlanFence(ctx context.Context, log registry.Log) ([]string, e
 		"close the fence, so that it refuses every insert, update, delete and truncate, and wait for the transactions that have written",
 	}
 	if len(unfenced) > 0 {
-		lines = append(lines, "count on you to stop what the fence can't, which fails the cutover if it comes before the end: "+strings.Join(unfenced, "; "))
+		lines = append(lines, "watch, until the cutover ends, for what the fence can't stop: "+strings.Join(unfenced, "; "))
 	}
 	return lines, nil
 }
