@@ -67,7 +67,7 @@ func TestEachKindOfWarningHasItsCodeInEveryReport(t *testing.T) {
 func TestTheRowOfARejectedRecordIsNotSaidToBeGoneFromTheSource(t *testing.T) {
 	t.Parallel()
 	f := newRunsFixture(t, runsTable+"CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'older'), (2, 'older')",
-		`{name: t, from: source.t, sink: target, mode: append, on_error: dead_letter, to: {t: {columns: "*"}}}`)
+		`{name: t, from: source.t, sink: target, mode: append, runtime: {on_error: dead_letter}, to: {t: {columns: "*"}}}`)
 	const verdict = "verified, except: 2 records rejected; 2 older rows in the target are rejected records', or not in the source"
 	if last := verdictLastLine(f.Run("run").WantExit(0)); last != verdict {
 		t.Errorf("the last line is %q", last)
