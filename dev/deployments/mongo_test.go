@@ -146,4 +146,6 @@ func TestAShardedClusterProvesFromEveryShardsLog(t *testing.T) {
 	s.touch(t.Context(), "c", 0)
 	m.want("c", documents, false)
 	s.markDuringTransaction("c").want("c", documents, false)
+
+	t.Run("a guarded upsert loses no race", func(t *testing.T) { guardLosesNoRaceOnShards(newShop(t, cluster.URL, 0)) })
 }

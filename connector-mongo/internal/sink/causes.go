@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
-	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -33,8 +32,8 @@ const codeImmutableField = 66
 
 // rowError is the cause of a row that the server refused.
 func (l layout) rowError(f failure) registry.RowError {
-	if f.cause.Code == server.CodeNotADocument {
-		return registry.RowError{Err: fmt.Errorf("someone else wrote the document %s just as it was to be replaced", showID(f.id()))}
+	if f.lostRace() {
+		return registry.RowError{Err: fmt.Errorf("someone else changed the document %s just before ferry was to change it", showID(f.id()))}
 	}
 	if f.cause.Code == codeImmutableField {
 		err := fmt.Errorf("the collection has another spelling of the key %s, which its collation takes for the same", showID(f.id()))

@@ -7,13 +7,12 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
 // Under a [registry.RowGuard], each document is looked up and its old version shown to the guard. The replacement
-// then carries that version, and the server refuses it if the document has changed in between.
+// then carries that version's stamp, and the server refuses it if the document has changed in between; see checked.go.
 
 // askGuard shows the guard the old version of each document, which must have been looked up. It refuses the records whose old
 // version may not be replaced. It has the guard save the other documents, and returns those.
@@ -32,34 +31,6 @@ func (t *txn) askGuard(ctx context.Context, o *outlet, documents []*document) (a
 		d.checked, allowed = true, append(allowed, d)
 	}
 	return allowed, o.guard.Save(ctx)
-}
-
-// statementRoom is enough for all of an update or delete statement but the documents and the _id in it.
-const statementRoom = 1 << 10
-
-// replacesOnlyOld reports whether a replacement can be made conditional on the old version. It can't under a shard key, where an
-// upsert of a new document starts from more than the _id, or if both versions don't fit in one statement.
-func (w *writer) replacesOnlyOld(d *document) bool {
-	return d.checked && w.shardKey == nil && len(oldVersion(d).Data)+len(d.bson)+len(d.id().Data)+statementRoom < rawbson.MaxSize
-}
-
-// oldVersion is what $$ROOT should be in the upsert's pipeline: the old document or, for a new one, just its _id.
-func oldVersion(d *document) rawbson.Value {
-	if len(d.old) == 0 {
-		return rawbson.Wrap("_id", d.id())
-	}
-	return rawbson.Doc(d.old[0])
-}
-
-// ifStillOld is an expression for $replaceWith. It gives the new document if the stored one is still the old version. Otherwise
-// it gives a string, which makes the statement fail with [server.CodeNotADocument].
-func ifStillOld(d *document) rawbson.Value {
-	return rawbson.Wrap("$cond", rawbson.ArrayOf(rootEquals(oldVersion(d)), rawbson.Wrap("$literal", rawbson.Doc(d.bson)), rawbson.StringOf("changed")))
-}
-
-// rootEquals is an expression that is true if the stored document equals the given one.
-func rootEquals(document rawbson.Value) rawbson.Value {
-	return rawbson.Wrap("$eq", rawbson.ArrayOf(rawbson.StringOf("$$ROOT"), rawbson.Wrap("$literal", document)))
 }
 
 // guardsChildren reports whether the guard must be asked before an old child in this outlet is deleted.
@@ -126,19 +97,24 @@ func (c *changedTarget) removeAllowed(ctx context.Context, documents []*document
 	return c.removeHandled(ctx, documents)
 }
 
-// removeOld deletes the old versions of documents that were looked up. Under a guard, one that has changed since stays.
+// removeOld deletes the old versions of documents that were looked up. Under a guard, one that has changed since stays, and fails
+// the set of changes.
 func (c *changedTarget) removeOld(ctx context.Context, documents []*document) error {
 	if c.guard == nil {
 		return c.removeIDs(ctx, idsOf(documents), nil)
 	}
-	var allowed []*document
 	for _, d := range documents {
 		for _, old := range d.old {
 			if err := c.guard.Check(ctx, old); err != nil {
 				return err
 			}
-			allowed = append(allowed, &document{bson: old})
 		}
 	}
-	return c.removeUnchanged(ctx, allowed)
+	failures, err := c.removeChecked(ctx, documents)
+	if err != nil || len(failures) == 0 {
+		return err
+	}
+	cause := c.rowError(failures[0])
+	cause.Target = c.plan.Spec.Name
+	return &cause
 }

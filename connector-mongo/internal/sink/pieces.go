@@ -33,6 +33,7 @@ type piece struct {
 
 // encodeChanges gives a flat BSON document, which is small since a load lists every document that it inserts. Each change
 // is a field "" with the _id, a field "w" with the fingerprint and, if there was an old version, a field "o" with that.
+// A field "m" marks a move.
 func encodeChanges(changes []change) []byte {
 	const usualBytes = 25 // with an ObjectId
 	data, start := rawbson.Begin(make([]byte, 0, usualBytes*(len(changes)+1)))
@@ -41,6 +42,9 @@ func encodeChanges(changes []change) []byte {
 		data = rawbson.AppendInt64(rawbson.AppendName(data, rawbson.Int64, "w"), int64(c.written))
 		if c.old != nil {
 			data = rawbson.AppendField(data, "o", rawbson.Doc(c.old))
+		}
+		if c.moves {
+			data = rawbson.AppendName(data, rawbson.Null, "m")
 		}
 	}
 	return rawbson.End(data, start)
@@ -55,6 +59,8 @@ func decodeChanges(data []byte) (changes []change) {
 			changes[len(changes)-1].written = uint64(it.Value().Int())
 		case name == "o" && changes != nil:
 			changes[len(changes)-1].old = it.Value().Data
+		case name == "m" && changes != nil:
+			changes[len(changes)-1].moves = true
 		}
 	}
 	return changes
@@ -82,7 +88,7 @@ func (t *txn) piecesOf(o *outlet, changes []change, unrestored []byte) (document
 func (t *txn) saveChanges(ctx context.Context, list string, outlets []*outlet) (bool, error) {
 	var all []*document
 	for _, o := range outlets {
-		if changes := changesOf(t.accepted(o)); len(changes) > 0 {
+		if changes := o.changesOf(t.accepted(o)); len(changes) > 0 {
 			pieces, err := t.piecesOf(o, changes, nil)
 			if err != nil {
 				return false, err

@@ -94,7 +94,36 @@ func forgetOld(documents []*document) {
 
 // lookUp sets each document's old field to what the collection has under its _id. It returns errTooMuchOld past mostBytes.
 func (w *writer) lookUp(ctx context.Context, documents []*document, mostBytes int) error {
-	for some := range idChunks(documents) {
+	return w.lookUpWith(ctx, documents, wholeBatch, mostBytes)
+}
+
+// splitByPresence asks which of the documents' ids the collection has. It leaves their old fields alone.
+func (w *writer) splitByPresence(ctx context.Context, documents []*document) (present, absent []*document, _ error) {
+	probes := probesFor(documents)
+	if err := w.lookUpWith(ctx, probes, slices.Concat(wholeBatch, idsOnly), unlimited); err != nil {
+		return nil, nil, err
+	}
+	for i, d := range documents {
+		if len(probes[i].old) > 0 {
+			present = append(present, d)
+		} else {
+			absent = append(absent, d)
+		}
+	}
+	return present, absent, nil
+}
+
+// probesFor returns copies of documents for a lookup that must leave the documents as they are.
+func probesFor(documents []*document) []*document {
+	probes := make([]*document, len(documents))
+	for i, d := range documents {
+		probes[i] = &document{bson: d.bson, record: int32(i)}
+	}
+	return probes
+}
+
+func (w *writer) lookUpWith(ctx context.Context, documents []*document, clauses bson.D, mostBytes int) error {
+	for some := range chunks(documents, maxCommandDocuments, idSize) {
 		byID := make(map[string]*document, len(some))
 		var name []byte
 		for _, d := range some {
@@ -102,7 +131,7 @@ func (w *writer) lookUp(ctx context.Context, documents []*document, mostBytes in
 			byID[string(name)] = d
 		}
 		var respelled [][]byte
-		err := w.FindKeys(ctx, w.collection, idPath, idsOf(some), wholeBatch, server.Pace{}, func(stored []byte) error {
+		err := w.FindKeys(ctx, w.collection, idPath, idsOf(some), clauses, server.Pace{}, func(stored []byte) error {
 			if mostBytes -= len(stored); mostBytes < 0 {
 				return errTooMuchOld
 			}
@@ -127,14 +156,17 @@ func (w *writer) lookUp(ctx context.Context, documents []*document, mostBytes in
 // wholeBatch spares a lookup the second round trip that the server's small first batch would cost.
 var wholeBatch = server.Command("batchSize", maxCommandDocuments+1)
 
-// idChunks cuts a list of documents into parts whose ids fit in one command.
-func idChunks(documents []*document) iter.Seq[[]*document] {
+// chunks cuts a list of documents into parts of at most so many, whose sizes add up to well under a command's. A larger document
+// is a part of its own.
+func chunks(documents []*document, most int, size func(*document) int) iter.Seq[[]*document] {
 	const maxBytes = 2 << 20
 	return func(yield func([]*document) bool) {
 		for len(documents) > 0 {
-			count := 0
-			for total := 0; count < min(len(documents), maxCommandDocuments) && total < maxBytes; count++ {
-				total += len(documents[count].id().Data)
+			count := 1
+			for total := size(documents[0]); count < min(len(documents), most); count++ {
+				if total += size(documents[count]); total > maxBytes {
+					break
+				}
 			}
 			if !yield(documents[:count]) {
 				return
@@ -143,6 +175,8 @@ func idChunks(documents []*document) iter.Seq[[]*document] {
 		}
 	}
 }
+
+func idSize(d *document) int { return len(d.id().Data) }
 
 // matchRespelled pairs stored documents with the new ones whose _id is equal in different bytes. It asks the server, which alone
 // knows that 1 equals 1.0, or that "a" equals "A" under a collation.
@@ -176,10 +210,50 @@ func (d *document) isUnchanged() bool { return len(d.old) == 1 && bytes.Equal(d.
 // is deleted first, so if its write then fails, the caller must put the old version back.
 func (w *writer) put(ctx context.Context, documents []*document) ([]failure, error) {
 	documents = slices.DeleteFunc(slices.Clone(documents), (*document).isUnchanged)
-	moving := slices.DeleteFunc(slices.Clone(documents), func(d *document) bool { return !w.moves(d) })
-	if err := w.removeIDs(ctx, idsOf(moving), nil); err != nil {
+	failures, err := w.removeMoving(ctx, documents)
+	if err != nil {
 		return nil, err
 	}
+	var inPlace []*document
+	for _, d := range documents {
+		if d.stamp = nil; d.checked && len(d.old) > 0 && !w.moves(d) {
+			inPlace = append(inPlace, d)
+		}
+	}
+	inPlace, unstamped, err := w.stampAll(ctx, inPlace, func(d *document) []byte { return d.old[0] })
+	if err != nil {
+		return nil, err
+	}
+	failures = append(failures, unstamped...)
+	settled := map[*document]bool{}
+	for _, f := range failures {
+		settled[f.document] = true
+	}
+	if err := w.replaceInGroups(ctx, inPlace, func(d *document) { settled[d] = true }); err != nil {
+		return nil, err
+	}
+	documents = slices.DeleteFunc(documents, func(d *document) bool { return settled[d] })
+	more, err := w.insertOrReplace(ctx, documents)
+	return append(failures, more...), err
+}
+
+// removeMoving deletes the old versions of the documents whose shard key changes.
+func (w *writer) removeMoving(ctx context.Context, documents []*document) ([]failure, error) {
+	var checked, unchecked []*document
+	for _, d := range documents {
+		if moves := w.moves(d); moves && d.checked {
+			checked = append(checked, d)
+		} else if moves {
+			unchecked = append(unchecked, d)
+		}
+	}
+	if err := w.removeIDs(ctx, idsOf(unchecked), nil); err != nil {
+		return nil, err
+	}
+	return w.removeChecked(ctx, checked)
+}
+
+func (w *writer) insertOrReplace(ctx context.Context, documents []*document) ([]failure, error) {
 	if !w.wasEmpty || w.shardKey != nil || slices.ContainsFunc(documents, func(d *document) bool { return len(d.old) > 0 }) {
 		return w.replace(ctx, documents)
 	}
@@ -234,12 +308,15 @@ func (w *writer) replacements(literal bool) bulk {
 				dst = appendEquals(dst, path, valueAt(d.bson, path))
 			}
 		}
+		if d.checked {
+			dst = rawbson.AppendName(dst, rawbson.Null, absentMark)
+		}
 		dst = rawbson.End(dst, query)
 		if w.shardKey != nil { // a shard key has no collation
 			dst = rawbson.AppendField(dst, "collation", rawbson.Wrap("locale", rawbson.StringOf("simple")))
 		}
 		update := rawbson.Doc(d.bson)
-		if w.replacesOnlyOld(d) {
+		if d.checked {
 			update = rawbson.ArrayOf(rawbson.Wrap("$replaceWith", ifStillOld(d)))
 		} else if literal || hasDollarName(d) {
 			update = rawbson.ArrayOf(rawbson.Wrap("$replaceWith", rawbson.Wrap("$literal", update)))

@@ -17,6 +17,8 @@ type change struct {
 	old []byte
 	// written is the fingerprint of the new version.
 	written uint64
+	// moves means that the old version is deleted first. Otherwise, a document that is gone was deleted by someone else.
+	moves bool
 }
 
 // fingerprint hashes a document without its _id, which the server may move to the front or spell in another way.
@@ -28,13 +30,13 @@ func fingerprint(document []byte) uint64 {
 	return xxh3.Hash(rawbson.Without(document, "_id")[lengthBytes:])
 }
 
-func changesOf(documents []*document) []change {
+func (w *writer) changesOf(documents []*document) []change {
 	changes := make([]change, 0, len(documents))
 	for _, d := range documents {
 		if d.isUnchanged() {
 			continue
 		}
-		c := change{id: d.id(), written: fingerprint(d.bson)}
+		c := change{id: d.id(), written: fingerprint(d.bson), moves: w.moves(d)}
 		if len(d.old) > 0 {
 			c.old = d.old[0]
 		}
@@ -48,7 +50,7 @@ func changesOf(documents []*document) []change {
 func (w *writer) restore(ctx context.Context, changes []change) (refused []change, _ error) {
 	documents := make([]*document, len(changes))
 	for i, c := range changes {
-		if documents[i] = (&document{bson: c.old, record: int32(i)}); c.old == nil {
+		if documents[i] = (&document{bson: c.old, record: int32(i), checked: true}); c.old == nil {
 			documents[i].bson = rawbson.Wrap("_id", c.id).Data
 		}
 	}
@@ -58,7 +60,7 @@ func (w *writer) restore(ctx context.Context, changes []change) (refused []chang
 	var added, replaced []*document
 	for i, d := range slices.Backward(documents) {
 		landed := len(d.old) == 1 && fingerprint(d.old[0]) == changes[i].written
-		if halfMoved := len(d.old) == 0 && w.shardKey != nil; changes[i].old != nil && (landed || halfMoved) {
+		if halfMoved := len(d.old) == 0 && changes[i].moves; changes[i].old != nil && (landed || halfMoved) {
 			replaced = append(replaced, d)
 		} else if landed && valueAt(d.old[0], "_id").Equal(changes[i].id) { // under a collation, "A" finds another record's "a"
 			added = append(added, &document{bson: d.old[0]})
@@ -72,7 +74,9 @@ func (w *writer) restore(ctx context.Context, changes []change) (refused []chang
 		failures, err = w.putUnvalidated(ctx, failures)
 	}
 	for _, f := range failures {
-		refused = append(refused, changes[f.record])
+		if !f.lostRace() {
+			refused = append(refused, changes[f.record])
+		}
 	}
 	return refused, err
 }
@@ -82,8 +86,10 @@ func (w *writer) restore(ctx context.Context, changes []change) (refused []chang
 func (w *writer) putUnvalidated(ctx context.Context, failures []failure) ([]failure, error) {
 	const codeInvalid = 121
 	rest, invalid := takeOut(failures, func(f failure) bool { return f.cause.Code == codeInvalid })
-	if err := w.lookUp(ctx, invalid, unlimited); err != nil {
-		return nil, err
+	for _, d := range invalid {
+		if w.moves(d) { // the first try has deleted what was there
+			d.old = nil
+		}
 	}
 	unvalidated := *w
 	unvalidated.unvalidated = true

@@ -7,7 +7,8 @@
 //   - One attempt at a partition: txn.go, then insert.go or upsert.go. writer.go and put.go send the commands.
 //   - Making a repeat safe: inserted.go for inserts, keyless.go for rows with no key, keys.go for keys that two records may give,
 //     and originals.go for an upsert that takes several writes.
-//   - Keeping off other people's documents: guard.go. Keeping other processes off a target: targetrecord.go and takeover.go.
+//   - Keeping off other people's documents: guard.go, checked.go and stamp.go.
+//   - Keeping other processes off a target: targetrecord.go and takeover.go.
 //   - Syncs and rounds: changes.go, deletes.go and follow.go.
 //   - Verification: readback.go.
 package sink

@@ -57,6 +57,9 @@ func (t *txn) upsertAll(ctx context.Context) error {
 // put stores documents, and refuses the records of those that the server won't take.
 func (t *txn) put(ctx context.Context, o *outlet, documents []*document) error {
 	failures, err := o.put(ctx, documents)
+	for _, f := range failures {
+		f.stored = f.stored && !f.lostRace() // there is nothing to take back from the race's winner
+	}
 	t.refuseAll(o, failures)
 	return err
 }
@@ -147,7 +150,7 @@ func (t *txn) restoreStored(ctx context.Context, refused bool, giveUp func(conte
 	}
 	restored := true
 	for _, o := range slices.Backward(t.outlets) {
-		left, err := o.restore(ctx, changesOf(slices.DeleteFunc(t.documentsOf(o, refused), func(d *document) bool { return !d.stored })))
+		left, err := o.restore(ctx, o.changesOf(slices.DeleteFunc(t.documentsOf(o, refused), func(d *document) bool { return !d.stored })))
 		if err == nil && giveUp != nil {
 			err = giveUp(ctx, o, left)
 		}

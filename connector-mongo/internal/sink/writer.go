@@ -50,8 +50,10 @@ type document struct {
 	reserved bool
 	// old is what [writer.lookUp] found under its _id. Only shards can hold several.
 	old [][]byte
-	// checked means that a guard has allowed old to be replaced, so the write must fail if the collection has another version.
+	// checked means that only old may be replaced, so the write must fail if the collection has another version.
 	checked bool
+	// stamp is that of the version which a checked write must meet. It is nil if there must be none.
+	stamp *stamp
 }
 
 func (d *document) id() rawbson.Value { return rawbson.Doc(d.bson).Field("_id") }
@@ -135,7 +137,7 @@ func (w *writer) send(ctx context.Context, how bulk, documents []*document) (fai
 		list, _ := rawbson.Begin(w.list[:0])
 		count := 0
 		for count < min(len(documents), maxCommandDocuments) && (count == 0 || len(list)+len(documents[count].bson) < maxCommandBytes) {
-			// A statement can be far larger than its document, since it may carry the old version too.
+			// A statement can be far larger than its document, since it may carry a condition.
 			longer := how.append(rawbson.AppendIndex(list, rawbson.Document, count), documents[count])
 			if count > 0 && len(longer) > maxCommandBytes {
 				break
@@ -217,22 +219,4 @@ func (w *writer) removeIDs(ctx context.Context, ids []server.Key, also bson.D) e
 		}
 	}
 	return nil
-}
-
-// removeUnchanged takes documents as they were read from the collection, and deletes those that nobody has changed since.
-func (w *writer) removeUnchanged(ctx context.Context, documents []*document) error {
-	failures, err := w.send(ctx, bulk{"delete", "deletes", func(dst []byte, d *document) []byte {
-		condition := deleteCondition
-		if len(d.bson)+len(d.id().Data)+statementRoom < rawbson.MaxSize { // or else it is deleted by its _id alone
-			condition = rawbson.Wrap("$and", rawbson.ArrayOf(condition, rootEquals(rawbson.Doc(d.bson))))
-		}
-		dst, statement := rawbson.Begin(dst)
-		dst, query := rawbson.Begin(rawbson.AppendName(dst, rawbson.Document, "q"))
-		dst = rawbson.End(rawbson.AppendField(appendEquals(dst, "_id", d.id()), "$expr", condition), query)
-		return rawbson.End(rawbson.AppendInt32(rawbson.AppendName(dst, rawbson.Int32, "limit"), 0), statement)
-	}}, documents)
-	if err == nil && len(failures) > 0 {
-		return failures[0].cause
-	}
-	return err
 }
