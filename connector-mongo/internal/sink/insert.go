@@ -12,7 +12,7 @@ import (
 
 // insertAll loads collections that were empty.
 func (t *txn) insertAll(ctx context.Context) error {
-	if err := t.listInserts(ctx); err != nil {
+	if err := t.listInserts(ctx, t.accepted); err != nil {
 		return err
 	}
 	if err := t.eachOutlet(ctx, t.insert); err != nil {

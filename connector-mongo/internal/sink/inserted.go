@@ -13,27 +13,28 @@ import (
 
 // Before it inserts a batch, an attempt lists the _id and the fingerprint of each document in `_ferry_inserted`. A repeat of the
 // partition first deletes the documents that still match the earlier attempts' lists. So a record that has since left the source
-// leaves no document behind, and a document that someone else wrote or changed is never deleted.
+// or is now rejected leaves no document behind, and a document that someone else wrote or changed is never deleted. An upsert lists
+// the documents that it adds, and not those that it replaces.
 //
 // The list waits for a majority, as the documents do. Otherwise a failover between the two commands could keep the documents and
 // lose their list.
 
-// onlyAdds reports whether the run's documents are all new, as they are for an upsert too if its collections were empty.
-func (t *txn) onlyAdds() bool {
-	return !t.upserts() || !slices.ContainsFunc(t.outlets, func(o *outlet) bool { return o.plan.HadRows })
-}
-
-// listInserts lists the current batch, and must return before any of it is inserted. Targets with no key need no list; see
-// keyless.go.
-func (t *txn) listInserts(ctx context.Context) error {
+// listInserts lists those of each outlet's given documents that have no old version, and must return before any of them is written.
+// Targets with no key need no list; see keyless.go.
+func (t *txn) listInserts(ctx context.Context, of func(*outlet) []*document) error {
 	t.batch++
-	_, err := t.saveChanges(ctx, insertedName, slices.DeleteFunc(slices.Clone(t.outlets), (*outlet).keyless))
+	_, err := t.saveChanges(ctx, insertedName, func(o *outlet) []*document {
+		if o.keyless() {
+			return nil
+		}
+		return slices.DeleteFunc(slices.Clone(of(o)), func(d *document) bool { return len(d.old) > 0 })
+	})
 	return err
 }
 
 // removeInserted deletes what the partition's earlier attempts have inserted, children first.
 func (t *txn) removeInserted(ctx context.Context) error {
-	if t.first || !t.onlyAdds() {
+	if t.first {
 		return nil
 	}
 	for _, o := range slices.Backward(t.outlets) {

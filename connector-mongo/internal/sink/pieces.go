@@ -83,12 +83,12 @@ func (t *txn) piecesOf(o *outlet, changes []change, unrestored []byte) (document
 	return documents, nil
 }
 
-// saveChanges stores what the current batch is about to change in some targets, and reports whether that is anything.
+// saveChanges stores what some of each outlet's documents are about to change, and reports whether that is anything.
 // list is the collection to store it in.
-func (t *txn) saveChanges(ctx context.Context, list string, outlets []*outlet) (bool, error) {
+func (t *txn) saveChanges(ctx context.Context, list string, of func(*outlet) []*document) (bool, error) {
 	var all []*document
-	for _, o := range outlets {
-		if changes := o.changesOf(t.accepted(o)); len(changes) > 0 {
+	for _, o := range t.outlets {
+		if changes := o.changesOf(of(o)); len(changes) > 0 {
 			pieces, err := t.piecesOf(o, changes, nil)
 			if err != nil {
 				return false, err

@@ -19,24 +19,8 @@ func (t *txn) upsertAll(ctx context.Context) error {
 	if err := t.eachOutlet(ctx, t.reserveKeys); err != nil {
 		return err
 	}
-	if t.onlyAdds() {
-		if err := t.listInserts(ctx); err != nil {
-			return err
-		}
-	}
 	if !t.takesSeveralWrites() {
-		return t.eachOutlet(ctx, func(ctx context.Context, o *outlet, documents []*document) error {
-			if o.guard == nil {
-				return t.put(ctx, o, documents)
-			}
-			return o.lookUpInParts(ctx, documents, func(some []*document) error {
-				allowed, err := t.askGuard(ctx, o, some)
-				if err != nil {
-					return err
-				}
-				return t.put(ctx, o, allowed)
-			})
-		})
+		return t.eachOutlet(ctx, t.upsertAlone)
 	}
 	all := span{}
 	for _, o := range t.outlets {
@@ -52,6 +36,32 @@ func (t *txn) upsertAll(ctx context.Context) error {
 		return err
 	}
 	return t.pruneChildren(ctx)
+}
+
+// upsertAlone writes a flow's only target, where each record takes one write.
+func (t *txn) upsertAlone(ctx context.Context, o *outlet, documents []*document) (err error) {
+	listAndPut := func(added, all []*document) error {
+		if err := t.listInserts(ctx, func(*outlet) []*document { return added }); err != nil {
+			return err
+		}
+		return t.put(ctx, o, all)
+	}
+	if o.guard != nil {
+		return o.lookUpInParts(ctx, documents, func(some []*document) error {
+			allowed, err := t.askGuard(ctx, o, some)
+			if err != nil {
+				return err
+			}
+			return listAndPut(allowed, allowed)
+		})
+	}
+	added := documents
+	if !o.wasEmpty {
+		if _, added, err = o.splitByPresence(ctx, documents); err != nil {
+			return err
+		}
+	}
+	return listAndPut(added, documents)
 }
 
 // put stores documents, and refuses the records of those that the server won't take.
@@ -107,7 +117,10 @@ func (t *txn) lookUpOld(ctx context.Context, mostBytes int) error {
 }
 
 func (t *txn) putOverSaved(ctx context.Context) error {
-	if changes, err := t.saveChanges(ctx, originalsName, t.outlets); err != nil || !changes {
+	if err := t.listInserts(ctx, t.accepted); err != nil {
+		return err
+	}
+	if changes, err := t.saveChanges(ctx, originalsName, t.accepted); err != nil || !changes {
 		return err
 	}
 	if err := t.putOrRestore(ctx); err != nil {
