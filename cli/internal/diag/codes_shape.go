@@ -20,7 +20,7 @@ const (
 	BadNest Code = "F0427"
 	// BadAggregate is an aggregate that names no single target of `expect:` or no `many` join, or can't take its argument's type.
 	BadAggregate Code = "F0428"
-	// BadPolicy is a `references`, `on_orphan` or `dedupe` that can't be honoured.
+	// BadPolicy is a `references`, `on_orphan` or `dedupe` that can't be honoured, or a foreign key whose ends differ in `id_for`.
 	BadPolicy Code = "F0429"
 
 	// FieldNotSampled is a field that no sampled record has, which is therefore read as mixed.

@@ -168,7 +168,7 @@ func New(ctx context.Context, cfg *config.Config, connections *connect.Set, opti
 	p := &planner{Plan: &Plan{Name: cfg.Name, ConfigHash: cfg.Hash(), Follow: options.Follow}, cfg: cfg, connections: connections, options: options}
 	p.LeaveBehind = leaveBehind(cfg, options.LeaveBehind)
 	return p.runSteps(ctx, p.pickFlows, p.locate, p.orderReaders, p.discover, p.orderOverlaps, p.compile, p.inspect, p.chooseStrategies,
-		p.planCarries, p.planTargets, p.showCarried, p.checkLeaks, p.checkRules, p.checkLeaveBehind, p.linkColumns, p.warnOfOrphans,
+		p.planCarries, p.planTargets, p.showCarried, p.checkLeaks, p.checkRules, p.checkLeaveBehind, p.linkColumns, p.checkIDLinks, p.warnOfOrphans,
 		p.bind, p.listUnread, p.pushDown, p.order, p.tie, p.checkSnapshots, p.planFollowing, p.findIDMaps, p.checkCaps)
 }
 
