@@ -157,7 +157,7 @@ func (t *change) rowFaults() (faults []fault) {
 		for _, check := range member.Constraints {
 			inherited := member != root && slices.ContainsFunc(root.Constraints, func(c catalog.Constraint) bool { return c.Name == check.Name })
 			if check.Kind == catalog.Check && ddl.IsEnforced(check.Definition) && !inherited && t.knows(check.Columns) {
-				add(member, fault{constraint: check.Name}, "NOT "+rules.Check(check.Definition), single(check.Columns), "the row breaks the check constraint `"+check.Name+"`")
+				add(member, fault{constraint: check.Name}, "NOT "+rules.Check(check.Definition), single(check.Columns), breaksCheck(check.Name))
 			}
 		}
 		if member.Kind != catalog.PartitionedTable {

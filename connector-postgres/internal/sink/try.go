@@ -35,6 +35,13 @@ func (s *Sink) TryRows(ctx context.Context, plan *registry.TargetPlan, batch reg
 		}
 		faults = append(faults, found...)
 	}
+	for _, check := range t.Checks {
+		found, err := s.tryCheck(ctx, t, check, batch, faults)
+		if err != nil {
+			return nil, fmt.Errorf("trying the check `%s`: %w", check.Name, err)
+		}
+		faults = append(faults, found...)
+	}
 	return append(faults, tooWide(t.Columns, batch)...), nil
 }
 
@@ -64,33 +71,43 @@ func (s *Sink) tryColumn(ctx context.Context, t table, i int, values arrow.Array
 			holders[text] = append(holders[text], row)
 		}
 	}
-	var try func(some []int32) error
-	try = func(some []int32) error {
-		param, oid := wire.AppendArray(nil, valueType, registry.Batch{Rows: values.Len(), Columns: []arrow.Array{values}}.Take(some).Columns[0])
-		err := s.read(ctx, []table{t}, func(tx *session.Tx) error {
+	err := bisect(distinct, true, func(some []int32) error {
+		param, oid := wire.AppendArray(nil, valueType, take(values, some))
+		return s.read(ctx, []table{t}, func(tx *session.Tx) error {
 			sql := "SELECT count(" + cast + ") FROM unnest($1) v"
 			return session.Classify(tx.PgConn().ExecParams(ctx, sql, [][]byte{param}, []uint32{oid}, []int16{pgtype.BinaryFormatCode}, nil).Read().Err)
 		})
-		server, ok := errors.AsType[*pgconn.PgError](err)
-		switch {
-		case !ok || !isRowsFault(server, true):
-			return err
-		case len(some) > 1:
-			if err := try(some[:len(some)/2]); err != nil {
-				return err
-			}
-			return try(some[len(some)/2:])
+	}, func(at int32, cause error) {
+		for _, row := range holders[values.ValueStr(int(at))] {
+			faults = append(faults, registry.Fault{Row: row, Column: i, Err: cause})
 		}
-		for _, row := range holders[values.ValueStr(int(some[0]))] {
-			faults = append(faults, registry.Fault{Row: row, Column: i, Err: errors.New(describe(server))})
-		}
+	})
+	return faults, err
+}
+
+// bisect calls try on some values, and halves them while the server refuses one. It passes each such value to blame. cast is as for
+// [isRowsFault].
+func bisect(some []int32, cast bool, try func([]int32) error, blame func(at int32, cause error)) error {
+	if len(some) == 0 {
 		return nil
 	}
-	if len(distinct) == 0 {
-		return nil, nil
+	err := try(some)
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !ok || !isRowsFault(server, cast):
+		return err
+	case len(some) == 1:
+		blame(some[0], errors.New(describe(server)))
+		return nil
 	}
-	err := try(distinct)
-	return faults, err
+	if err := bisect(some[:len(some)/2], cast, try, blame); err != nil {
+		return err
+	}
+	return bisect(some[len(some)/2:], cast, try, blame)
+}
+
+func take(values arrow.Array, rows []int32) arrow.Array {
+	return registry.Batch{Rows: values.Len(), Columns: []arrow.Array{values}}.Take(rows).Columns[0]
 }
 
 // How the server lays a row out in a page of 8 kB.

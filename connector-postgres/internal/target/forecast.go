@@ -6,10 +6,11 @@ import (
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/catalog"
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/ddl"
+	"github.com/ferry-migrate/ferry/connector-postgres/internal/rules"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// forecast tells a dry run which unique indexes it can check, and which other constraints it can't. It must come before
+// forecast tells a dry run which unique indexes and checks it can try, and which other constraints it can't. It must come before
 // moveEarlySteps. A new table's other rules are the source's, which the rows already meet.
 func (p *planner) forecast(d *draft) {
 	f := &registry.Forecast{}
@@ -44,7 +45,9 @@ func (p *planner) forecast(d *draft) {
 		for _, constraint := range relation.Constraints {
 			switch {
 			case constraint.Kind == catalog.Check:
-				untried("the check `%s`", constraint.Name)
+				if !d.triesCheck(relation, constraint) {
+					untried("the check `%s`", constraint.Name)
+				}
 			case constraint.Kind == catalog.Exclusion:
 				untried("the exclusion constraint `%s`", constraint.Name)
 			case constraint.Kind == catalog.ForeignKey && p.draftOf(constraint.References) == nil:
@@ -74,6 +77,35 @@ func (p *planner) forecast(d *draft) {
 		untried("its row security policies")
 	}
 	d.plan.Forecast = f
+}
+
+// triesCheck adds a check to the table's Checks if the flow's rows alone decide it. It reports whether a dry run will try it.
+func (d *draft) triesCheck(relation *catalog.Relation, constraint catalog.Constraint) bool {
+	if relation != d.existing { // a partition has a copy of each of its table's checks
+		return slices.ContainsFunc(d.Checks, func(check Check) bool { return check.Name == constraint.Name })
+	}
+	// A trigger may correct a row, a sync may leave alone one that breaks a NOT VALID check, and a user's function may write.
+	if d.Fires || constraint.NotValid || len(constraint.Uses.Others)+len(constraint.Uses.Sequences) > 0 {
+		return false
+	}
+	if readsWholeRow := ddl.Has(constraint.Definition, ".", "*"); readsWholeRow || len(constraint.Columns) == 0 {
+		return false
+	}
+	check := Check{Name: constraint.Name, Condition: rules.Check(constraint.Definition)}
+	for _, name := range constraint.Columns {
+		i := slices.IndexFunc(d.Columns, func(column Column) bool { return column.Name == name })
+		if i < 0 {
+			return false
+		}
+		column := d.Columns[i]
+		if kind := column.Codec.Type.Kind; kind == registry.KindOpaque || kind == registry.KindArray ||
+			column.Generated || column.Absent || column.Default != "" || relation.Column(name).Collation != nil {
+			return false
+		}
+		check.Columns = append(check.Columns, i)
+	}
+	d.Checks = append(d.Checks, check)
+	return true
 }
 
 func nullsEqual(index string) bool { return ddl.Has(index, "NULLS", "NOT", "DISTINCT") }

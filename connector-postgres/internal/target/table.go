@@ -39,6 +39,8 @@ type Table struct {
 	Schemas []string `json:"schemas,omitempty"`
 	// Constraints describes, by the name that the server's errors give, those that a row can break.
 	Constraints map[string]Constraint `json:"constraints,omitempty"`
+	// Checks are those that a dry run can try.
+	Checks []Check `json:"checks,omitempty"`
 	// KeyIndex is the index that keeps the key unique, if there is or will be one.
 	KeyIndex string `json:"key_index,omitempty"`
 
@@ -122,6 +124,14 @@ type Constraint struct {
 	// Shown is the name that the user knows it by, if that is another.
 	Shown   string   `json:"shown,omitempty"`
 	Columns []string `json:"columns,omitempty"`
+}
+
+// Check is a check constraint over columns whose final values are in the flow's rows.
+type Check struct {
+	Name      string `json:"name"`
+	Condition string `json:"condition"`
+	// Columns are places among the table's.
+	Columns []int `json:"columns"`
 }
 
 // Object is something that several tables may share.
