@@ -146,7 +146,11 @@ func (l *loader) decodeScalar(n *node, into reflect.Value, f field) {
 		l.add(l.suggest(n.errorf(diag.InvalidValue, "%s must be %s", n.label(), choices(f.enum, "or")), n.text(), f.enum))
 	default:
 		if err := readScalar(n.text(), into, f); err != nil {
-			l.add(n.errorf(diag.InvalidValue, "%s %v", n.label(), err))
+			d := n.errorf(diag.InvalidValue, "%s %v", n.label(), err)
+			if n.key != nil && into.Kind() == reflect.Bool {
+				d.Help = valueHelp[n.key.text()]
+			}
+			l.add(d)
 		}
 	}
 }
@@ -234,7 +238,7 @@ func (l *loader) decodeFields(n *node, into reflect.Value) {
 		case f.required && child != nil:
 			l.add(child.errorf(diag.MissingField, "%s has no value", child.label()))
 		case f.required && n != nil && !misspelt[f.key]:
-			l.add(n.errorf(diag.MissingField, "missing field `%s`", f.key))
+			l.add(n.errorf(diag.MissingField, "missing field `%s`", f.key).WithHelp("%s", valueHelp[f.key]))
 		case value.Kind() == reflect.Struct:
 			l.decodeFields(nil, value)
 		}
@@ -248,17 +252,29 @@ func (l *loader) reportUnknown(n *node, fields []field) (misspelt map[string]boo
 	}
 	misspelt = map[string]bool{}
 	keys := keysOf(fields)
-	for _, child := range n.children {
-		key := child.key.text()
+	for i := 0; i < len(n.children); i++ {
+		child, key := n.children[i], n.children[i].key.text()
 		if slices.Contains(keys, key) {
+			if i+1 < len(n.children) && cutAtComma(child, n.children[i+1]) {
+				l.add(child.errorf(diag.InvalidValue, "between braces, a comma ends %s", child.label()).WithHelp("put the whole expression in double quotes"))
+				for child.kind = brokenNode; i+1 < len(n.children) && n.children[i+1].blank(); {
+					i++
+				}
+			}
+			continue
+		}
+		d := child.key.errorf(diag.UnknownField, "unknown field `%s`", key)
+		if known, ok := mistaken(child, keys); ok {
+			misspelt[known.beside] = misspelt[known.beside] || known.replaces
+			l.add(d.WithHelp("%s", known.help))
 			continue
 		}
 		meant := diag.Nearest(key, keys)
 		misspelt[meant] = true
-		if !harmlessTypo(key, meant) || child.kind != scalarNode {
+		if !harmlessTypo(key, meant) && !amongExpressions(child) || child.kind != scalarNode {
 			l.conceal(child)
 		}
-		l.add(withFields(child.key.errorf(diag.UnknownField, "unknown field `%s`", key), key, keys))
+		l.add(withFields(d, key, keys))
 	}
 	return misspelt
 }

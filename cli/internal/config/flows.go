@@ -167,11 +167,21 @@ func (r *flowReader) entity(written word) (From, bool) {
 	connection, entity, _ := strings.Cut(written.text, ".")
 	if connection == "" || entity == "" {
 		r.add(written.node.errorf(diag.BadJoin, "%s must be a connection and an entity, with a dot between", written.node.label()).
-			WithHelp("write it as shop.orders"))
+			WithHelp("write it as `%s.%s`", r.likelySource(), cmp.Or(strings.Trim(written.text, "."), "orders")))
 		return From{}, false
 	}
 	r.useConnection(connection, written.node, registry.RoleSource)
 	return From{Connection: connection, Entity: entity, At: written.node.at()}, true
+}
+
+// likelySource names a connection for an example: the first that the flow doesn't write.
+func (r *flowReader) likelySource() string {
+	for _, connection := range r.config.Connections {
+		if connection.Name.Value != r.spec.Sink.text {
+			return connection.Name.Value
+		}
+	}
+	return "CONNECTION"
 }
 
 func (r *flowReader) join(spec sourceSpec) *Join {

@@ -101,7 +101,8 @@ func (l *loader) checkReference(flow *Flow, to *Target, column Column) {
 			known = append(known, each(other.To, func(to *Target) string { return to.Name.Value })...)
 		}
 	}
-	l.add(diag.New(diag.BadPolicy, name.At, "no flow writes a target `%s` in `%s`", name.Value, flow.Sink.Value).Suggesting(name.Value, known))
+	l.add(diag.New(diag.BadPolicy, name.At, "no flow writes a target `%s` in `%s`", name.Value, flow.Sink.Value).
+		WithHelp("`references` takes the name of a target, with no column").Suggesting(name.Value, known))
 }
 
 func (l *loader) refuseInside(outer Column) {

@@ -94,7 +94,7 @@ func (e *expression) read(text string) error {
 	if e.node.parent.inBrackets() {
 		return errors.New("has no expression; between brackets, an expression with a comma must be in quotes")
 	}
-	return errors.New("has no expression")
+	return errors.New("has no expression; write one, or leave the line out")
 }
 
 func (*expression) schema() schema {

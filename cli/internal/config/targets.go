@@ -2,6 +2,7 @@ package config
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/core"
@@ -86,7 +87,8 @@ func (r *flowReader) checkKey(name word, spec targetSpec, key []word) {
 	}
 	for _, part := range key {
 		if _, named := columns[part.text]; !named && (!hasStar || excepted[part.text]) {
-			d := part.node.errorf(diag.BadKey, "the key names `%s`, which is no column of `%s`", part.text, name.text)
+			d := part.node.errorf(diag.BadKey, "the key names `%s`, which is no column of `%s`", part.text, name.text).
+				WithHelp("a key lists names from `columns`, and not the source's fields")
 			r.add(suggestKey(r.loader, d, part.text, columns))
 		}
 	}
@@ -122,7 +124,7 @@ func (r *flowReader) columns(forms columnsForms) []Column {
 			column.Document, column.Type = r.columns(*spec.Columns), spec.Type.name()
 		case !misspells(spec.node, "expr") && !misspells(spec.node, "nest"):
 			r.add(spec.node.errorf(diag.BadColumn, "the column `%s` needs `expr`, `nest` or `columns`", entry.Key.text).
-				WithHelp("to copy the field of that name, add `expr: %s`", entry.Key.text))
+				WithHelp("to copy the field of that name, add `expr: %[1]s`; for a subdocument, write `%[1]s: {columns: {...}}`", entry.Key.text))
 		}
 		if column.Expr != nil || column.Star != nil || column.Nest != nil || column.Document != nil {
 			columns = append(columns, column)
@@ -167,9 +169,16 @@ func (r *flowReader) nest(spec *columnSpec) *Nest {
 	case alias.text == "" || !declared && r.someAliasesLost:
 	case !declared:
 		d := alias.node.errorf(diag.BadJoin, "`from` has no alias `%s`", alias.text).WithHelp("join an entity with `as: %s` and `cardinality: many`", alias.text)
-		r.add(suggestKey(r.loader, d, alias.text, r.aliases))
+		d = suggestKey(r.loader, d, alias.text, r.aliases)
+		for _, from := range r.spec.From.Sources {
+			if from.As.text != "" && strings.HasSuffix(from.Entity.text, "."+alias.text) {
+				d = d.WithHelp("write that entity's alias, `%s`", from.As.text)
+			}
+		}
+		r.add(d)
 	case source.node.index == 0 || source.Join != nil && source.Join.Cardinality.text == "one":
-		r.add(alias.node.errorf(diag.BadJoin, "`%s` is no `many` join, so it has no rows to nest", alias.text))
+		r.add(alias.node.errorf(diag.BadJoin, "`%s` is no `many` join, so it has no rows to nest", alias.text).
+			WithHelp("nest a join that has `cardinality: many`; inside the nest, you can read what is joined to it too"))
 	}
 	nest := &Nest{Alias: alias.name(), Where: spec.Where.expr(), Expr: spec.Expr.expr()}
 	switch {

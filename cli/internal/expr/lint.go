@@ -58,7 +58,11 @@ func lintAggregate(n *syntax.Node, allowed bool) *syntax.Error {
 	return lintArity(n, 1, 1)
 }
 
-const noClock = "there is no clock or randomness, so that a resumed run gives the same rows; pass the value as a `$param`"
+const (
+	noClock         = "there is no clock or randomness, so that a resumed run gives the same rows; pass the value as a `$param`"
+	nestHelp        = "write the column as `{nest: ALIAS, columns: {...}}`, with the alias of a `many` join"
+	subdocumentHelp = "write the column as `{columns: {name: x}}`"
+)
 
 // otherNames has advice for functions that users may know from elsewhere.
 var otherNames = map[string]string{
@@ -74,7 +78,13 @@ var otherNames = map[string]string{
 	"position":        "write `strpos`",
 	"date_part":       "write `extract(field from value)`",
 	"ifnull":          "write `coalesce`",
-	"to_date":         "write `to_timestamp(text, format)::date`",
+	"if":              "write `case when … then … else … end`",
+	"date":            "write `x::date`",
+	"unnest":          "give the target `unnest: x`",
+	"array_agg":       "write the column as `{nest: ALIAS, expr: x}`, with the alias of a `many` join",
+	"json_agg":        nestHelp, "jsonb_agg": nestHelp,
+	"json_build_object": subdocumentHelp, "jsonb_build_object": subdocumentHelp,
+	"to_date": "write `to_timestamp(text, format)::date`",
 }
 
 func lintCall(n *syntax.Node) *syntax.Error {
@@ -94,14 +104,14 @@ func lintCall(n *syntax.Node) *syntax.Error {
 		return err.Suggest(n.Text, slices.DeleteFunc(names, isOperator))
 	}
 	switch err := lintArity(n, least, most); {
+	case n.Text == "id_for" && (err != nil || n.Args[0].Form != syntax.String || n.Args[0].Text == ""):
+		return syntax.Errorf(diag.ExprArguments, n.Span, "`id_for` takes the name of a map, in single quotes, and then a value").
+			Helpf("write it as `id_for('users', _id)`")
 	case err != nil:
 		return err
 	case n.Text == "missing" && n.Args[0].Form != syntax.Name:
 		return syntax.Errorf(diag.ExprArguments, n.Args[0].Span, "`missing` takes a path, such as `customer.email`").
 			Helpf("to test another value, write `is null`")
-	case n.Text == "id_for" && (n.Args[0].Form != syntax.String || n.Args[0].Text == ""):
-		return syntax.Errorf(diag.ExprArguments, n.Args[0].Span, "`id_for` takes the name of a target, in single quotes").
-			Helpf("write it as `id_for('users', _id)`")
 	}
 	return nil
 }

@@ -106,7 +106,11 @@ func (c *compiler) isJoinedYet(ref expr.Ref) bool {
 	if qualifier(c.flow, ref) <= len(c.joins) {
 		return true
 	}
-	c.report(diag.New(diag.JoinMisfit, ref.At, "`%s` is not joined yet", ref.Names[0]).WithHelp("a join's keys can read only the entities listed before it"))
+	problem := diag.New(diag.JoinMisfit, ref.At, "`%s` is not joined yet", ref.Names[0]).WithHelp("a join's keys can read only the entities listed before it")
+	if qualifier(c.flow, ref) == len(c.joins)+1 {
+		problem = problem.WithHelp("a join's own field goes on the left, with no alias: `{%s: …}`", ref.Names[1])
+	}
+	c.report(problem)
 	return false
 }
 

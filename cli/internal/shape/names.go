@@ -19,10 +19,6 @@ type resolved struct {
 	param    *config.Param
 }
 
-// quoteHelp is the help for an unknown name that may have been meant as text. YAML removes the quotes from `kind: 'text'`,
-// which leaves the name text.
-const quoteHelp = `if this is meant as text, put it in single quotes, and a whole value in double quotes too: "'text'"`
-
 func (c *compiler) refuse(problem diag.Diagnostic) resolved {
 	c.report(problem)
 	return resolved{}
@@ -116,7 +112,7 @@ func (c *compiler) resolveBare(s *scope, ref expr.Ref) resolved {
 			visible = append(visible, fieldNames(l.rel.doc)...)
 		}
 	}
-	return c.refuse(diag.New(diag.NoSuchField, ref.At, "%s has no field `%s`", nearest.name, name).WithHelp(quoteHelp).Suggesting(name, append(visible, c.aliases()...)))
+	return c.refuse(c.adviseOnName(diag.New(diag.NoSuchField, ref.At, "%s has no field `%s`", nearest.name, name), name, append(visible, c.aliases()...)))
 }
 
 func (c *compiler) aliases() (names []string) {
@@ -187,7 +183,7 @@ func (c *compiler) documentField(r *relation, path []string, at diag.Position) (
 		case depth == 0 && r != c.mainSource && c.mainSource.has(name):
 			problem = problem.WithHelp("%s", c.reachHelp(name))
 		case len(path) == 1:
-			problem = problem.WithHelp(quoteHelp).Suggesting(name, fieldNames(doc))
+			problem = c.adviseOnName(problem, name, fieldNames(doc))
 		default:
 			problem = problem.Suggesting(name, fieldNames(doc))
 		}

@@ -72,7 +72,7 @@ func (c *compiler) orderNest(n *nest, terms []*config.Expr) {
 		v := c.evaluate(n.rows, e.CompileOrder)
 		if v != nil && !rowcode.Sortable(v.typ) {
 			c.report(diag.New(diag.BadNest, e.At(), "`%s` is `%s`, which rows can't be ordered by", e.Text(), v.typ).
-				WithHelp("cast it to the type that it should sort as"))
+				WithHelp("cast it to the type that it should sort as, such as `::text` or `::numeric`"))
 		}
 		n.terms, n.orders = append(n.terms, v), append(n.orders, rowcode.Order(order))
 	}

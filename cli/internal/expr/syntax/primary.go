@@ -26,7 +26,7 @@ func (p *parser) primary() *Node {
 	case first.kind == tokenDollar:
 		if !slices.Contains(dollarNames, first.text) {
 			panic(Errorf(diag.ExprUnknownName, first.Span, "unknown name `%s`", first.text).
-				Helpf("for a field of that name, write `\"%s\"`", first.text).Suggest(first.text, dollarNames))
+				Helpf("write a field without the `$`; if that is part of its name, write `\"%s\"`", first.text).Suggest(first.text, dollarNames))
 		}
 		return p.path(p.node(Name, first.Start, p.next().text))
 	case first.kind == tokenQuoted:
@@ -115,6 +115,9 @@ func (p *parser) path(n *Node) *Node {
 				panic(p.unexpected("a field's name").Helpf("put a name that is not a plain word in double quotes"))
 			}
 			n.Steps = append(n.Steps, Step{Name: p.next().unquote()})
+		case next.key == "[" && p.peek(1).key == "]":
+			panic(Errorf(diag.ExprSyntax, Span{next.Start, p.peek(1).End}, "`[]` has no index").
+				Helpf("name an array without `[]`; under its `unnest:`, an element is `$item`"))
 		case next.key == "[" && !p.atConstantSubscript():
 			n.End = p.peek(-1).End
 			p.next()
