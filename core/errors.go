@@ -78,6 +78,8 @@ type Problem struct {
 	Help    string `json:"help,omitempty"`
 	// Candidates are names that exist, when Subject or Column does not. The engine suggests the nearest.
 	Candidates []string `json:"-"`
+	// Members is the path from Column to the struct member that a warning is about, if it is about one.
+	Members []string `json:"-"`
 	// Kind is for a warning, and may be empty.
 	Kind WarningKind `json:"kind,omitempty"`
 }

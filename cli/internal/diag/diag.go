@@ -48,6 +48,8 @@ type Diagnostic struct {
 	Message  string   `json:"message"`
 	Position
 	Help string `json:"help"`
+	// Next, if set, has the words of the command to type next, where that is not the usual one for the code.
+	Next string `json:"-"`
 }
 
 // New makes a diagnostic whose severity follows from its code.

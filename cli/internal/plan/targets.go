@@ -149,9 +149,7 @@ func (p *planner) planTargets(ctx context.Context) {
 			flow.Targets, targets = targets[:len(flow.Addresses)], targets[len(flow.Addresses):]
 			for _, target := range flow.Targets {
 				for _, warning := range target.Warnings {
-					if !heeded(flow, target.Spec.Name, warning) {
-						warnings.Add(DiagnoseWarning(diag.TargetWarning, Place(flow, target.Spec.Name, warning.Column), warning))
-					}
+					warnings.Add(diagnoseTargetWarning(flow, target.Spec.Name, warning)...)
 				}
 			}
 		}
@@ -160,6 +158,7 @@ func (p *planner) planTargets(ctx context.Context) {
 	if !p.problems.HasErrors() {
 		p.problems.Add(p.uninspected...)
 	}
+	p.adviseSync()
 }
 
 // IsAbsent reports whether a target does not exist. A sink has no call for that, so it is asked to plan a small target of the same name.

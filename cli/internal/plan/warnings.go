@@ -2,8 +2,10 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
+	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/syntax"
 	"github.com/ferry-migrate/ferry/core"
@@ -32,19 +34,39 @@ func DiagnoseWarning(general diag.Code, at diag.Position, warning core.Problem) 
 	return Diagnose(cmp.Or(warningCodes[warning.Kind], general), at, warning)
 }
 
-// heeded reports whether a column already calls a function that a warning about its values advises. A sink sees
-// only the column's type, which those functions keep, so it would warn for ever.
-func heeded(flow *Flow, targetName string, warning core.Problem) bool {
-	if warning.Kind != core.WarnValuesMayNotFit {
-		return false
-	}
-	for _, target := range flow.Config.To {
-		for _, column := range target.Columns {
-			if target.Name.Value == targetName && column.Name.Value == warning.Column && column.Expr != nil && column.Nest == nil {
-				node, err := syntax.Parse(column.Expr.Text)
-				return err == nil && node.Form == syntax.Call && strings.Contains(warning.Help, "`"+node.Text+"(")
+// diagnoseTargetWarning places a sink's warning in the config. One about a column's values points at the expression that gives them,
+// however deep that is nested, and names it in its help.
+//
+// There is none if that expression already calls a function that the help advises. A sink sees only the column's type, which those
+// functions keep, so it would warn for ever.
+func diagnoseTargetWarning(flow *Flow, target string, warning core.Problem) diag.List {
+	at := Place(flow, target, warning.Column)
+	if warning.Kind == core.WarnValuesMayNotFit {
+		path := append([]string{warning.Column}, warning.Members...)
+		if column := columnAt(flow.Config.To[flow.TargetIndex(target)].Columns, path); column != nil && column.Expr != nil {
+			node, err := syntax.Parse(column.Expr.Text)
+			if err == nil && node.Form == syntax.Call && strings.Contains(warning.Help, "`"+node.Text+"(") {
+				return nil
+			}
+			if at = column.Name.At; err == nil && (node.Form == syntax.Name || node.Form == syntax.Call) {
+				warning.Help = strings.ReplaceAll(warning.Help, "…", column.Expr.Text)
 			}
 		}
 	}
-	return false
+	return diag.List{DiagnoseWarning(diag.TargetWarning, at, warning)}
+}
+
+// columnAt follows a path through nests and subdocuments. It returns nil for a column that comes from "*".
+func columnAt(columns []config.Column, path []string) *config.Column {
+	i := slices.IndexFunc(columns, func(column config.Column) bool { return column.Name.Value == path[0] })
+	switch {
+	case i < 0:
+		return nil
+	case len(path) == 1:
+		return &columns[i]
+	case columns[i].Nest != nil:
+		return columnAt(columns[i].Nest.Columns, path[1:])
+	default:
+		return columnAt(columns[i].Document, path[1:])
+	}
 }

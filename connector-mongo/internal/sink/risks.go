@@ -3,6 +3,7 @@ package sink
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
@@ -30,19 +31,21 @@ func (p *planner) warnOfRisks(column registry.ColumnSpec, t registry.Type) {
 	if column.Field != "" {
 		expression = quoted(column.Field)
 	}
-	var visit func(name, expression string, t registry.Type)
-	visit = func(name, expression string, t registry.Type) {
+	var visit func(members []string, expression string, t registry.Type)
+	visit = func(members []string, expression string, t registry.Type) {
 		if risk, fix := riskOf(t); risk != "" {
+			name := strings.Join(append([]string{column.Name}, members...), ".")
 			p.warn(registry.WarnValuesMayNotFit, column.Name, "if it has such values, write "+strings.ReplaceAll(fix, "%s", expression), "a record is rejected if `%s` %s", name, risk)
+			p.Warnings[len(p.Warnings)-1].Members = members
 		}
 		if t.Elem != nil && t.Elem.Kind == registry.KindStruct {
 			t = *t.Elem
 		}
 		for _, member := range t.Members {
-			visit(name+"."+member.Name, "…", member.Type)
+			visit(append(slices.Clip(members), member.Name), "…", member.Type)
 		}
 	}
-	visit(column.Name, expression, t)
+	visit(nil, expression, t)
 }
 
 // riskOf says which values of a type are rejected, and gives the expression that changes them to fit.

@@ -1,0 +1,28 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/targets"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// adviseSync gives the next command for an insert that was refused, if finished runs filled all its targets that have rows. It is a dry
+// run, because a sync deletes rows too.
+func (p *planner) adviseSync() {
+	filled := false
+	for _, flow := range p.Flows {
+		for t, record := range flow.Records {
+			if flow.Mode != core.ModeInsert || flow.Seen[t].Rows == 0 {
+				continue
+			}
+			if filled = true; record.Run == "" || record.Progress != targets.Finished || len(record.Owed) > 0 {
+				return
+			}
+		}
+	}
+	if i := slices.IndexFunc(p.problems, func(d diag.Diagnostic) bool { return d.Code == diag.TargetRefused }); filled && i >= 0 {
+		p.problems[i].Next = "run --dry-run --mode sync"
+	}
+}
