@@ -195,9 +195,9 @@ func TestAnotherWorkDirectoryReadsRecordsFromTheSourceAndNeedsTheSecretOnlyForAM
 func TestThePlanSaysWhereEachMapIsKept(t *testing.T) {
 	t.Parallel()
 	f := newRunsFixture(t, runsTable, `{name: t, from: source.t, sink: target, to: {t: {key: [id], columns: {id: "id_for('people', v)"}}}}`)
-	f.Run("plan").WantExit(0).WantOutput("`people` is kept in the file .ferry/state.db")
+	f.Run("plan").WantExit(0).WantOutput("id_for maps: people", "kept in the file .ferry/state.db")
 	f.Write(map[string]string{"runtime.yaml": "runtime: {" + runsLedger + "}"})
-	f.Run("plan").WantExit(0).WantOutput("`people` is kept in the database of `target`, which is a target")
+	f.Run("plan").WantExit(0).WantOutput("kept in the database of `target`, beside the loaded rows")
 }
 
 // The worker has a work directory of its own, and so not the starter's secret.

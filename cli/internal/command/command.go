@@ -108,8 +108,13 @@ func usageError(app App, args []string, err error, stdout, stderr io.Writer) int
 		}
 	}
 	s.next = app.Name + " --help"
+	problem := diag.New(diag.Usage, diag.Position{}, "%v", err)
 	if parseError, ok := errors.AsType[*kong.ParseError](err); ok && parseError.Context != nil && parseError.Context.Selected() != nil {
 		s.next = app.Name + " " + parseError.Context.Selected().Name + " --help"
+		picksTables := slices.ContainsFunc(parseError.Context.Selected().Flags, func(flag *kong.Flag) bool { return flag.Name == "include" })
+		if picksTables && strings.HasPrefix(problem.Message, "unexpected argument") {
+			problem = problem.WithHelp("name a database with --from URL, and a table or a collection with --include NAME")
+		}
 	}
-	return s.conclude(context.Background(), diag.List{diag.New(diag.Usage, diag.Position{}, "%v", err)})
+	return s.conclude(context.Background(), diag.List{problem})
 }

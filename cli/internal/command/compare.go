@@ -103,10 +103,11 @@ func followedRun(ctx context.Context, s *session) string {
 	return ""
 }
 
-// remedy gives the flags of the command to try when rows differ. No sync mends a record that can't be loaded.
+// remedy gives the flags of the command to try when rows differ. No sync mends a record that can't be loaded, but a dry run
+// says why not. That needs a mode that takes a target with rows.
 func (c *compareCommand) remedy() []string {
 	if c.unloadable {
-		return []string{"--dry-run"}
+		return []string{"--dry-run", "--mode", "sync"}
 	}
 	return []string{"--mode", "sync"}
 }

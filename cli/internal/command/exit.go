@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 )
@@ -84,7 +85,9 @@ func (s *session) exitFor(code diag.Code) int {
 
 func (s *session) nextAfter(code int, problems diag.List) string {
 	if s.run == "" {
-		switch {
+		switch advised := slices.IndexFunc(problems, func(d diag.Diagnostic) bool { return d.Next != "" }); {
+		case advised >= 0:
+			return s.Spell(strings.Fields(problems[advised].Next)...)
 		case problems[0].Code == diag.NoSuchRun:
 			return s.Spell("status")
 		case code == exitInvalidConfig:

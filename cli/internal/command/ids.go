@@ -2,14 +2,18 @@ package command
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/csv"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/engine"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/shape"
 )
 
 type idsCommand struct {
@@ -54,7 +58,11 @@ func (c *idsCommand) Run(ctx context.Context, s *session) error {
 		return s.Connections.ExplainStore(err)
 	case !found:
 		s.next = s.Spell("status")
-		return diag.List{diag.New(diag.Usage, diag.Position{}, "no run of this config has given ids to `%s`", c.Name)}
+		problem := diag.New(diag.Usage, diag.Position{}, "no run of this config has given ids to `%s`", c.Name)
+		if known := shape.IDMapsIn(s.Config.Flows); len(known) > 0 && !slices.Contains(known, c.Name) {
+			problem, s.next = problem.WithHelp("its maps are `%s`", strings.Join(known, "`, `")), s.Spell("ids", cmp.Or(diag.Nearest(c.Name, known), known[0]))
+		}
+		return diag.List{problem}
 	case s.json:
 		return nil
 	default:

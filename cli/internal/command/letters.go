@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/engine"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -33,6 +34,8 @@ func (c *deadLettersCommand) Run(ctx context.Context, s *session) error {
 			report.WriteCauses(w, r.DeadLetters)
 			_, _ = fmt.Fprintf(w, "\nexport them: %s\nonce they are mended: %s\n",
 				diag.Printable(s.Spell("dead-letters", r.Run, "--format", "json")), diag.Printable(s.Spell("retry", "--dead-letters", r.Run)))
+		} else if r.Status == journal.Failed {
+			_, _ = fmt.Fprintf(w, "it failed, and `%s` says why; only `on_error: dead_letter` keeps a rejected record\n", diag.Printable(s.Spell("status", r.Run)))
 		}
 	})
 }

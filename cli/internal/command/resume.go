@@ -31,7 +31,8 @@ type retryCommand struct {
 func (c *retryCommand) Run(ctx context.Context, s *session) error {
 	if !c.Failed && !c.DeadLetters {
 		s.next = s.Spell("retry", "--failed", c.RunID)
-		return diag.List{diag.New(diag.Usage, diag.Position{}, "say what to retry: --failed, --dead-letters or both")}
+		return diag.List{diag.New(diag.Usage, diag.Position{}, "say what to retry: --failed, --dead-letters or both").
+			WithHelp("--failed goes on with a run that stopped on an error, and --dead-letters reads its rejected records again")}
 	}
 	return c.resume(ctx, s, engine.ResumeOptions{FailedFirst: c.Failed, DeadLetters: c.DeadLetters})
 }

@@ -26,8 +26,10 @@ func (l *loader) checkDirectory() bool {
 	info, err := os.Stat(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		l.add(diag.New(diag.ConfigUnreadable, diag.Position{}, "the config directory `%s` does not exist", dir).
-			WithHelp("name it with --config, or write one with `ferry init`"))
+		d := diag.New(diag.ConfigUnreadable, diag.Position{}, "the config directory `%s` does not exist", dir).
+			WithHelp("name it with --config, or write one with `ferry init`; `profile` and `compare` can take --from URL instead")
+		d.Next = "init --help"
+		l.add(d)
 	case err != nil:
 		l.add(unreadable(dir, err))
 	case !info.IsDir():

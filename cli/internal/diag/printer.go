@@ -37,6 +37,8 @@ const (
 	mostShown        = 200
 	mostShownVerbose = 10_000
 	mostTextBytes    = 8 << 10
+	// A longer help is printed once for a series of diagnostics that share it.
+	longestRepeatedHelp = 60
 )
 
 // shorten keeps errors in preference to warnings, and always the last diagnostic, which may say what to do next.
@@ -78,8 +80,13 @@ func (p *Printer) Print(list List) {
 	if p.options.JSON || p.options.Verbose {
 		most = mostShownVerbose
 	}
+	var last Diagnostic
 	for _, d := range shorten(list, most) {
 		at := d.Position
+		repeats := d.Code == last.Code && d.Help == last.Help && len(d.Help) > longestRepeatedHelp
+		if last = d; repeats && !p.options.JSON && !p.options.Verbose {
+			d.Help = "as above"
+		}
 		for _, text := range []*string{&d.Message, &d.Help, &d.File, &d.Path} {
 			*text = cut(masked(*text, sensitive(p.options.Redactor, *text)))
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 	"github.com/ferry-migrate/ferry/core"
@@ -117,7 +118,7 @@ func (j *judgement) rejectReferrers(ctx context.Context) error {
 		err := j.eachReference(ctx, func(e entry, value []byte, parents, wanting int) {
 			switch u := j.uses[e.use]; {
 			case wanting > 1:
-				j.mark(e, rejected, fmt.Sprintf("it refers to %s in `%s`, a key that two records have", value, u.reference.Target))
+				j.mark(e, rejected, record.AmbiguousReferenceError(string(value), u.reference.Target).Error())
 			case parents == 0 && u.reference.Enforced && !u.linked:
 				j.mark(e, rejected, orphanCause(u, value))
 			default:

@@ -96,7 +96,7 @@ func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *d
 	}
 	for _, flow := range p.Flows {
 		if flow.Tie != "" && !r.flows[flow].refused.Empty() {
-			result.NotTried = append(result.NotTried, fmt.Sprintf("the orphans and the other winners that come of the records of flow `%s` which the sink would refuse", flow.Name))
+			result.NotTried = append(result.NotTried, fmt.Sprintf("in flow `%s`, what else changes once the target has refused some records: more orphans, or other winners of `dedupe`", flow.Name))
 		}
 	}
 	result.Causes = r.causes.Groups()

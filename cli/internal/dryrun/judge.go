@@ -43,7 +43,7 @@ func PolicyBreach(consequence string, flow *config.Flow, rejected int64) diag.Li
 	switch {
 	case rejected > 0 && flow.OnError == config.Fail:
 		return diag.List{diag.New(diag.RecordRejected, flow.Name.At, "%s, under `on_error: fail`", rejects).
-			WithHelp("mend the records or the flow, or set `on_error: dead_letter` to keep such records as dead letters")}
+			WithHelp("mend the records or the flow, or set `on_error: dead_letter` in runtime.yaml to keep such records as dead letters")}
 	case rejected > flow.MaxErrors:
 		return diag.List{diag.New(diag.TooManyRejected, flow.Name.At, "%s, and `max_errors` is %d", rejects, flow.MaxErrors)}
 	default:

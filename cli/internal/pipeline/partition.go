@@ -224,7 +224,7 @@ func checkPolicy(flow *plan.Flow, total int64, letter core.Rejection) error {
 	switch {
 	case policy.OnError == config.Fail:
 		return diag.List{diag.New(diag.RecordRejected, at, "%s", record.Describe(flow.Name, letter)).
-			WithHelp("mend the record or the flow, or set `on_error: dead_letter` to keep such records as dead letters and go on")}
+			WithHelp("mend the record or the flow, or set `on_error: dead_letter` in runtime.yaml to keep such records as dead letters and go on")}
 	case total > policy.MaxErrors:
 		return diag.List{diag.New(diag.TooManyRejected, at, "more than %d records were rejected, such as %s", policy.MaxErrors, record.Describe(flow.Name, letter)).
 			WithHelp("`run --dry-run` groups them by cause; mend them or the flow, or raise `max_errors`")}

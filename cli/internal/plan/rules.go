@@ -124,6 +124,9 @@ func (p *planner) isPlainCopy(flow *Flow, target *core.TargetPlan) bool {
 	})
 }
 
+// mostRulesNamed keeps a run's note on the lost rules to a line or two. The target's own notes have them all.
+const mostRulesNamed = 4
+
 func (p *planner) loseRules(flow *Flow, target *core.TargetPlan, lost []core.Rule) {
 	if len(lost) == 0 {
 		return
@@ -142,6 +145,9 @@ func (p *planner) loseRules(flow *Flow, target *core.TargetPlan, lost []core.Rul
 			p.problems.Add(diag.New(diag.RulesLost, Place(flow, target.Spec.Name, ""), "`%s` would lose %s, as %s", target.Spec.Name, rule.Label, why).
 				WithHelp("%s", strings.TrimPrefix(fate.Help+"\n"+acceptLoss(rule.Name), "\n")))
 		}
+	}
+	if len(labels) > mostRulesNamed+1 {
+		labels = append(labels[:mostRulesNamed], fmt.Sprintf("and %d more, which the report lists under the target", len(labels)-mostRulesNamed))
 	}
 	target.Exceptions = append(target.Exceptions, core.Exception{
 		Kind: "rules_left_behind", Count: int64(len(lost)), One: "rule left behind", Many: "rules left behind",

@@ -59,7 +59,7 @@ func (s Screen) Apply(result *shape.Result) {
 
 // AmbiguousReferenceError returns the cause with which a row is rejected for an [AmbiguousReference].
 func AmbiguousReferenceError(value, target string) error {
-	return fmt.Errorf("it refers to %s in `%s`, a key that two records have, so it may belong to the one that was rejected", value, target)
+	return fmt.Errorf("it refers to %s in `%s`, a key that two records have, so it may belong to the one that was rejected; `dedupe` would merge them", value, target)
 }
 
 // Rejects turns the faults that a sink found in some rows into rejections of their records.

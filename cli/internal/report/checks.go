@@ -82,6 +82,10 @@ func WriteComparison(w io.Writer, found *journal.Verification) {
 		_, _ = fmt.Fprintf(w, "no differences: %s compared\n", targets)
 	case differing > 0:
 		_, _ = fmt.Fprintf(w, "differences in %s of %s\n", humanize.Comma(differing), targets)
+	case slices.ContainsFunc(found.Checks, func(check journal.Check) bool {
+		return check.Name == journal.RecordsCheck && check.Outcome == journal.Broken
+	}):
+		_, _ = fmt.Fprintf(w, "the rows of %s match, but the source also has records that can't be loaded\n", targets)
 	default:
 		_, _ = fmt.Fprintln(w, "the comparison failed")
 	}

@@ -36,7 +36,10 @@ func (r *Report) exceptions(p *plan.Plan) []Exception {
 		}
 	}
 	for _, flow := range r.Flows {
-		all = append(all, AdjustedExceptions(flow.Name, flow.Adjusted)...)
+		for _, exception := range AdjustedExceptions(flow.Name, flow.Adjusted) {
+			exception.Detail += fmt.Sprintf(", which `adjusted %s` lists", r.Run)
+			all = append(all, exception)
+		}
 		for _, alias := range slices.Sorted(maps.Keys(flow.Unmatched)) {
 			if rows := flow.Unmatched[alias]; rows > 0 {
 				all = append(all, core.Exception{

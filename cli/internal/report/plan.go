@@ -152,21 +152,26 @@ func PlannedMaps(p *plan.Plan, connection, file string) (planned []PlannedMap) {
 	return planned
 }
 
-// WriteMaps says where each map is, since it holds its keys.
+// WriteMaps says where the maps are, since they hold their keys. They are all in one place.
 func WriteMaps(w io.Writer, planned []PlannedMap) {
-	for i, m := range planned {
-		if i == 0 {
-			_, _ = fmt.Fprintln(w, "\nid_for maps, which hold their keys as the source has them")
-		}
-		place := "the file " + m.File
-		if m.Connection != "" {
-			place = "the database of `" + m.Connection + "`"
-		}
-		if m.OnTarget {
-			place += ", which is a target"
-		}
-		_, _ = fmt.Fprintln(w, " ", diag.Printable("`"+m.Name+"` is kept in "+place))
+	if len(planned) == 0 {
+		return
 	}
+	var names []string
+	for _, m := range planned {
+		names = append(names, m.Name)
+	}
+	place := "the file " + planned[0].File
+	if planned[0].Connection != "" {
+		place = "the database of `" + planned[0].Connection + "`"
+	}
+	if planned[0].OnTarget {
+		place += ", beside the loaded rows"
+	}
+	line := LinePrinter(w)
+	line("")
+	line("id_for maps: %s", strings.Join(names, ", "))
+	line("  they hold the source's keys unmasked, and are kept in %s", place)
 }
 
 // WritePlan prints a plan: a summary, the flows in their order, and then each flow in detail or
@@ -209,6 +214,9 @@ func WritePlan(w io.Writer, name string, flows []PlannedFlow, detailed bool) {
 	WriteTable(w, rows)
 	for _, flow := range flows {
 		var body strings.Builder
+		if detailed && len(strategies.texts) > 1 { // otherwise the summary has said it
+			LinePrinter(&body)("  strategy: %s", strategyText(flow.Strategy, flow.Fallback))
+		}
 		if flow.write(&body, detailed); body.Len() > 0 {
 			_, _ = fmt.Fprintf(w, "\nflow %s\n%s", diag.Printable(flow.Name), body.String())
 		}
@@ -275,9 +283,6 @@ func (t PlannedTarget) state() string {
 
 func (f PlannedFlow) write(w io.Writer, detailed bool) {
 	line := LinePrinter(w)
-	if detailed {
-		line("  strategy: %s", strategyText(f.Strategy, f.Fallback))
-	}
 	if f.Following != nil && (detailed || f.Following.Coverage != core.ByKey) {
 		line("  %s: %s", f.Following.label(), f.Following.Reason)
 	}

@@ -146,7 +146,7 @@ func WriteCauses(w io.Writer, groups []record.Group) {
 		_, _ = fmt.Fprintf(w, "  %s in flow `%s`: %s\n", Plural(group.Count, "record"), diag.Printable(group.Flow),
 			diag.Printable(record.Place(group.Target, group.Column)+group.Cause))
 		for _, example := range group.Examples {
-			_, _ = fmt.Fprintf(w, "    or: %s\n", diag.Printable(example))
+			_, _ = fmt.Fprintf(w, "    likewise: %s\n", diag.Printable(example))
 		}
 		_, _ = fmt.Fprintf(w, "    %s\n", diag.Printable(Keys(group.Keys, group.Count)))
 	}

@@ -16,7 +16,7 @@ func (fd *feed) rowNotes() (notes []string) {
 			notes = append(notes, todo("the plan is refused until `%s` has a key, which `dedupe` needs.", fd.source.listing.Name))
 		}
 		if clashes := r.id.caseClashes(); clashes != "" {
-			notes = append(notes, todo("%s. They stay apart. To merge them, write `lower(%s)` here and in what refers to them.", clashes, r.id.expr))
+			notes = append(notes, todo("%s. %s. To merge them, write `lower(%s)` here and in what refers to them.", clashes, fd.label.fateOfCases(), r.id.expr))
 		}
 		return notes
 	}

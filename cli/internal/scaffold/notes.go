@@ -104,13 +104,17 @@ func (c *existingColumn) duplicates(v *value) (notes []string) {
 			c.Name, share(profile.Figure{Count: repeats, Estimated: v.Distinct.Estimated}, held), v.Path, v.expr))
 	}
 	if clashes := v.caseClashes(); clashes != "" {
-		fate := "They stay apart"
-		if c.caseless {
-			fate = "If the column's index ignores case, they reject their records"
-		}
-		notes = append(notes, todo("%s. %s. "+merging, clashes, fate, "lower("+v.expr+")"))
+		notes = append(notes, todo("%s. %s. "+merging, clashes, c.fateOfCases(), "lower("+v.expr+")"))
 	}
 	return notes
+}
+
+// fateOfCases says what the column does with values that differ only by case.
+func (c *existingColumn) fateOfCases() string {
+	if c.caseless {
+		return "If the column's index ignores case, they reject their records"
+	}
+	return "They stay apart"
 }
 
 // caseClashes returns a phrase that says how many values differ from another only by case, or "" if none does.

@@ -71,7 +71,9 @@ func unmatched(flag string, patterns, names []string) error {
 			continue
 		}
 		message := fmt.Sprintf("%s `%s` matches nothing in the source", flag, pattern)
-		if meant := diag.Nearest(pattern, names); meant != "" {
+		if strings.Contains(pattern, ",") && !strings.Contains(pattern, "{") {
+			message += "; repeat the flag for each name"
+		} else if meant := diag.Nearest(pattern, names); meant != "" {
 			message += fmt.Sprintf("; did you mean `%s`?", meant)
 		}
 		problems = append(problems, errors.New(message))

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/zeebo/xxh3"
@@ -63,9 +64,17 @@ type verdict struct {
 	subject []byte
 }
 
+// recordKey puts a number's length before it, so that record 9 is listed before record 10.
 func recordKey(dst []byte, flow int, name []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(dst, uint32(flow)), name...)
+	length := math.MaxUint8
+	if len(name) > 0 && '0' <= name[0] && name[0] <= '9' {
+		length = min(len(name), length)
+	}
+	return append(append(binary.BigEndian.AppendUint32(dst, uint32(flow)), byte(length)), name...)
 }
+
+// nameOffset is where a recordKey has the name.
+const nameOffset = 5
 
 func (v verdict) append(dst []byte) []byte {
 	return append(append(appendCounts(dst, v.target, v.row, v.link), byte(v.kind)), v.subject...)
@@ -81,11 +90,11 @@ func readVerdict(data []byte) (v verdict) {
 func (v verdict) explain(t *target) (column string, cause error) {
 	switch v.kind {
 	case merged:
-		return "", fmt.Errorf("record %s gives the row with its key", v.subject)
+		return "", fmt.Errorf("record %s gives the row that is kept", v.subject)
 	case underSkipped:
 		return "", errors.New("the row above it was skipped")
 	case differs:
-		return "", fmt.Errorf("its row differs from one with the same key that record %s gives", v.subject)
+		return "", fmt.Errorf("record %s gives a different row with the same key; `dedupe` with `order_by` would choose one", v.subject)
 	case taken:
 		return "", &record.KeyTaken{Columns: t.Key, Value: string(v.subject)}
 	case clashes:
@@ -219,6 +228,6 @@ func (v *Verdicts) Each(ctx context.Context, visit func(Adjusted) error) error {
 		}
 		t := f.targets[one.target]
 		column, cause := one.explain(t)
-		return visit(Adjusted{f.Name, string(key[4:]), one.kind.adjustment(), t.Spec.Name, column, cause.Error()})
+		return visit(Adjusted{f.Name, string(key[nameOffset:]), one.kind.adjustment(), t.Spec.Name, column, cause.Error()})
 	})
 }

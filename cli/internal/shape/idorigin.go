@@ -48,12 +48,27 @@ func idOriginOf(flow *config.Flow, target *config.Target, n *syntax.Node) (name 
 
 // EachDerivedID visits each id_for map whose keys are made from the ids of another, as in id_for('a', id_for('b', x)).
 func EachDerivedID(flow *config.Flow, visit func(name, from string)) {
+	eachIDCall(flow, func(target *config.Target, call *syntax.Node) {
+		if from, _ := idOriginOf(flow, target, call.Args[1]); from != "" {
+			visit(call.Args[0].Text, from)
+		}
+	})
+}
+
+// IDMapsIn names, in order, the id_for maps that the columns of some valid flows use.
+func IDMapsIn(flows []*config.Flow) (names []string) {
+	for _, flow := range flows {
+		eachIDCall(flow, func(_ *config.Target, call *syntax.Node) { names = append(names, call.Args[0].Text) })
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func eachIDCall(flow *config.Flow, visit func(target *config.Target, call *syntax.Node)) {
 	var walk func(target *config.Target, n *syntax.Node)
 	walk = func(target *config.Target, n *syntax.Node) {
 		if n.Form == syntax.Call && n.Text == "id_for" {
-			if from, _ := idOriginOf(flow, target, n.Args[1]); from != "" {
-				visit(n.Args[0].Text, from)
-			}
+			visit(target, n)
 		}
 		for _, arg := range n.Args {
 			walk(target, arg)

@@ -139,7 +139,7 @@ func (c *flowCheck) checkLoadable() bool {
 	}
 	check := journal.Check{
 		Name: journal.RecordsCheck, Outcome: journal.Broken, Code: diag.RowsDiffer, Findings: []journal.Finding{c.now.unloadable},
-		Detail: fmt.Sprintf("the source of flow `%s` has records that can't be loaded", c.flow.Name), Help: "`run --dry-run` says why",
+		Detail: fmt.Sprintf("the source of flow `%s` has records that can't be loaded", c.flow.Name), Help: "`run --dry-run --mode sync` says why",
 	}
 	if c.hasRun() {
 		check.Detail += ", and that are not among the run's dead letters"

@@ -1,0 +1,53 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/ferry-migrate/ferry/dev/testkit"
+)
+
+func TestEachStumbleInARemodellingSaysWhatToDo(t *testing.T) {
+	t.Parallel()
+	const flows = `flows:
+  - name: posts
+    from: shop.posts
+    sink: warehouse
+    to:
+      posts: {key: [id], columns: {id: _id}}
+      tags: {unnest: tags, key: [id], dedupe: true, columns: {id: "id_for('tags', lower($item))", name: $item}}`
+	f := newShapeFixture(t, flows)
+	f.shop.Insert("posts", `{"_id": 1, "tags": ["go"]}`, `{"_id": 9, "tags": ["go"]}`, `{"_id": 10, "tags": ["go"]}`, `{"_id": 11, "tags": ["Go"]}`)
+	once := func(result testkit.Result, text string) {
+		t.Helper()
+		if strings.Count(result.Stdout+result.Stderr, text) != 1 {
+			t.Errorf("want %q once: %v", text, result)
+		}
+	}
+	f.Run("profile", "-c", "absent").WantExit(3).WantOutput("--from URL", "next: ferry init --help")
+	f.Run("profile", "posts").WantExit(2).WantOutput("--include NAME")
+	f.Run("profile", "--include", "posts,users").WantExit(2).WantOutput("repeat the flag")
+	if plan := f.Run("plan").WantExit(0).WantOutput("1 insert by", "id_for maps: tags\n"); strings.Contains(plan.Stdout, "strategy:") {
+		t.Errorf("it repeats the one strategy: %v", plan)
+	}
+
+	run := f.Run("run").WantExit(6).WantOutput("`dedupe` with `order_by`", "in runtime.yaml").RunID()
+	f.Run("dead-letters", run).WantExit(0).WantOutput("it failed, and `ferry status " + run)
+	f.runtime("on_error: dead_letter").Run("retry", "--failed", run).WantExit(0).WantOutput("which `adjusted " + run + "` lists")
+	f.Run("adjusted", run).WantExit(0).WantOutput("record 9: `tags`: record 1 gives the row that is kept\nmerged: flow `posts`, record 10:")
+	f.Run("ids", "tag").WantExit(2).WantOutput("next: ferry ids tags")
+	f.Run("compare").WantExit(7).WantOutput("the rows of 2 targets match, but")
+
+	once(f.Run("run").WantExit(4).WantOutput("`posts` is not empty", "next: ferry run --dry-run --mode sync\n"), "take it back")
+	f.Run("run", "--dry-run", "--mode", "sync").WantExit(0)
+}
+
+func TestARunNamesOnlyTheFirstRulesLeftBehind(t *testing.T) {
+	t.Parallel()
+	f := newShapeFixture(t, `flows: [{name: t, from: legacy.t, sink: shop, to: {t: {columns: {_id: id}}}}]`)
+	f.db.Exec("CREATE TABLE legacy.t (id int PRIMARY KEY, a int NOT NULL DEFAULT 1, b int NOT NULL DEFAULT 1, c int NOT NULL DEFAULT 1)")
+	run := f.Run("run").WantExit(0).WantOutput("and 2 more, which the report lists", "6 rules left behind").RunID()
+	if page := f.RunFile(run, "report.md"); strings.Count(page, "not carried: ") != 6 {
+		t.Error(page)
+	}
+}
