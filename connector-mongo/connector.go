@@ -6,6 +6,7 @@
 package mongo
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -42,13 +43,19 @@ func (Connector) Build(bc registry.BuildContext, options Options, wants registry
 	if err != nil {
 		problems = append(problems, registry.OptionError{Path: []string{"url"}, Message: err.Error()})
 	}
-	if err := checkDatabase(options.Database); err != nil {
-		problems = append(problems, registry.OptionError{Path: []string{"database"}, Message: err.Error()})
+	if options.Database != "" {
+		if err := checkDatabase(options.Database); err != nil {
+			problems = append(problems, registry.OptionError{Path: []string{"database"}, Message: err.Error()})
+		}
+	} else if err == nil {
+		if err := checkURLDatabase(url.Database); err != nil {
+			problems = append(problems, registry.OptionError{Path: []string{"url"}, Message: err.Error()})
+		}
 	}
 	if problems != nil {
 		return registry.Endpoints{}, problems
 	}
-	db := server.Open(url, options.Database, bc.MaxConnections)
+	db := server.Open(url, cmp.Or(options.Database, url.Database), bc.MaxConnections)
 	endpoints := registry.Endpoints{Close: db.Close}
 	if wants.Has(registry.RoleSource) {
 		workers := bc.Workers
@@ -64,7 +71,7 @@ func (Connector) Build(bc registry.BuildContext, options Options, wants registry
 }
 
 func checkDatabase(name string) error {
-	if name == "" || len(name) > 63 || strings.ContainsAny(name, "/\\. \"$\x00") {
+	if len(name) > 63 || strings.ContainsAny(name, "/\\. \"$\x00") {
 		return errors.New(`a database's name has 1 to 63 bytes, and no space or any of / \ . " $`)
 	}
 	return nil
@@ -76,7 +83,7 @@ func (Connector) Describe(options Options) string {
 	if err != nil {
 		return "MongoDB database " + options.Database
 	}
-	return fmt.Sprintf("MongoDB database %s on %s", options.Database, strings.Join(url.Hosts, ","))
+	return fmt.Sprintf("MongoDB database %s on %s", cmp.Or(options.Database, url.Database), strings.Join(url.Hosts, ","))
 }
 
 // DerivedSecrets implements [registry.SecretDeriver].
@@ -84,15 +91,20 @@ func (Connector) DerivedSecrets(options Options) []string {
 	return server.Secrets(options.URL.Expose())
 }
 
-// OptionsForURL implements [registry.URLOptioner]: the URL's path gives `database`.
+// OptionsForURL implements [registry.URLOptioner]: it checks that the URL names a database. It leaves that name out of the
+// config, so that another URL in the same variable leads to its own database.
 func (Connector) OptionsForURL(raw string) (map[string]string, error) {
 	url, err := server.ParseURL(raw, "")
 	if err != nil {
 		return nil, err
 	}
-	if url.Database == "" {
-		return nil, errors.New("the URL names no database: add it after the host, as in mongodb://host:27017/shop, " +
+	return map[string]string{}, checkURLDatabase(url.Database)
+}
+
+func checkURLDatabase(name string) error {
+	if name == "" {
+		return errors.New("the URL names no database: add it after the host, as in mongodb://host:27017/shop, " +
 			"and add ?authSource=admin if that is where the user is defined")
 	}
-	return map[string]string{"database": url.Database}, checkDatabase(url.Database)
+	return checkDatabase(name)
 }

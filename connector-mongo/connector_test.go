@@ -69,7 +69,8 @@ func TestBuildAndDescribeNeedNoDNS(t *testing.T) {
 func TestOptionsForURL(t *testing.T) {
 	f := fixture{T: t}
 	options, err := mongo.Connector{}.OptionsForURL("mongodb://u:p@localhost:1,localhost:2/caf%C3%A9?replicaSet=a")
-	f.equal([]any{options, err}, []any{map[string]string{"database": "café"}, nil})
+	f.equal([]any{options, err}, []any{map[string]string{}, nil})
+	f.equal(mongo.Connector{}.Describe(mongo.Options{URL: optionsFor("mongodb://localhost/caf%C3%A9").URL}), "MongoDB database café on localhost")
 	_, err = mongo.Connector{}.OptionsForURL("mongodb://localhost/?tls=false")
 	f.contains(fmt.Sprint(err), "mongodb://host:27017/shop")
 }

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/ferry-migrate/ferry/dev/testkit"
 )
 
@@ -49,5 +51,19 @@ func TestARunNamesOnlyTheFirstRulesLeftBehind(t *testing.T) {
 	run := f.Run("run").WantExit(0).WantOutput("and 2 more, which the report lists", "6 rules left behind").RunID()
 	if page := f.RunFile(run, "report.md"); strings.Count(page, "not carried: ") != 6 {
 		t.Error(page)
+	}
+}
+
+func TestAGeneratedConfigWritesToTheDatabaseThatItsURLNamesNow(t *testing.T) {
+	t.Parallel()
+	source, first, second := testkit.NewPostgres(t), testkit.NewMongo(t), testkit.NewMongo(t)
+	source.Exec("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+	p := uxProject(t, source.URL, first.URL)
+	p.Run("init").WantExit(0)
+	p.Setenv("TARGET_URL", second.URL).Run("run").WantExit(0)
+	for db, want := range map[*testkit.Mongo]int64{first: 0, second: 1} {
+		if got, err := db.Database.Collection("t").CountDocuments(t.Context(), bson.M{}); got != want || err != nil {
+			t.Errorf("%s has %d documents, want %d (%v)", db.Name, got, want, err)
+		}
 	}
 }

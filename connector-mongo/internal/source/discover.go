@@ -60,7 +60,7 @@ func (s *Source) missing(name string, catalog server.Catalog) registry.Problem {
 		Subject: name, Message: fmt.Sprintf("the database `%s` has no collection `%s`", s.Name, name), Candidates: userNames(catalog),
 	}
 	if len(problem.Candidates) == 0 {
-		problem.Help = "it has no collections at all: check the connection's `database`"
+		problem.Help = "it has no collections at all: check the database's name"
 	}
 	return problem
 }
