@@ -105,8 +105,11 @@ func TestASchemaChangeIsToldOnceWithAllThatItTakes(t *testing.T) {
 	run := awaitFollowing(process)
 	f.Run("cutover", run, "--reopen").WantExit(8).WantOutput("no fence to lift")
 	f.source.Exec("CREATE TABLE notes (id serial PRIMARY KEY); ALTER TABLE teams ADD size int NOT NULL DEFAULT 5")
-	stopped := process.Wait().WantExit(8).WantOutput("give it a flow", "CREATE TABLE public.notes", "size integer DEFAULT 5 NOT NULL", "go on as the error says")
+	stopped := process.Wait().WantExit(8).WantOutput("give it a flow", "CREATE TABLE public.notes", "plus any default",
+		"size integer DEFAULT 5 NOT NULL", "go on as the error says")
 	uxWantCount(t, stopped, "since the run began", 1)
+	f.Run("status", run).WantOutput("an error, which its report gives")
+	verdictWantInReports(t, f.Project, run, []string{"html", "md"}, "has a new column")
 	f.Run("resume", run).WantExit(8).WantOutput("since the run began, `teams` has changed its columns")
 }
 

@@ -35,7 +35,7 @@ func TestTheReportsShowStepsAndTheColumnsThatDiffer(t *testing.T) {
 	run := f.Run("run").WantExit(0).RunID()
 	verdictWantInReports(t, f.Project, run, []string{"html"}, "<title>indexing t: ", "<title>publishing t: ", "<title>completing t: ", "<title>verifying: ")
 	f.db.Exec("DELETE FROM src.t WHERE id = 9; UPDATE src.t SET v = 'new' WHERE id = 5")
-	f.Run("verify", run).WantExit(7).WantOutput("--mode sync")
+	f.Run("verify", run).WantExit(7).WantOutput("--mode sync", "`--follow`")
 	verdictWantInReports(t, f.Project, run, []string{"md"}, "## Columns that differ", "| t | v | 1 | 5 |")
 	verdictWantInReports(t, f.Project, run, []string{"html"}, "<td>t</td><td>v</td><td>1</td><td>5</td>")
 }

@@ -132,9 +132,14 @@ func (m *move) changesInSource(ctx context.Context) (_ []registry.Problem, err e
 			altered = append(altered, it)
 		}
 	}
-	problem.Help = makingHelp(gained)
-	if statements := shownStatements(altered); statements != "" {
-		problem.Help += "\nthe target must match what the source has now:\n" + statements
+	var help []string
+	definitions := shownStatements(altered)
+	if gained != nil || definitions == "" {
+		help = append(help, makingHelp(gained))
 	}
+	if definitions != "" {
+		help = append(help, "change the target to match what the source has now:\n"+definitions)
+	}
+	problem.Help = strings.Join(help, "\n")
 	return []registry.Problem{problem}, nil
 }

@@ -187,7 +187,7 @@ func (p *planner) dataDrafts() (drafts []*draft) {
 		phase = registry.PhaseVerified
 	}
 	for chunk := range slices.Chunk(sequences, max(p.targetSurvey.lockBudget()/4, 1)) {
-		drafts = append(drafts, newDraft(phase, stepSequences, "from "+chunk[0].String(), work{Sequences: chunk}))
+		drafts = append(drafts, newDraft(phase, stepSequences, "starting with "+chunk[0].String(), work{Sequences: chunk}))
 	}
 	return drafts
 }

@@ -156,7 +156,8 @@ func (t *table) changes(s *survey) (problems registry.Refusal) {
 	for _, now := range facts.Columns {
 		was := t.Column(now.Name)
 		if was == nil {
-			add(now.Name, onTarget("ALTER TABLE "+t.Name.SQL()+" ADD COLUMN "+session.Quote(now.Name)+" "+now.SQL), "`%s` has a new column, `%s`", t.Name, now.Name)
+			help := onTarget("ALTER TABLE "+t.Name.SQL()+" ADD COLUMN "+session.Quote(now.Name)+" "+now.SQL) + ", plus any default or constraint that it has"
+			add(now.Name, help, "`%s` has a new column, `%s`", t.Name, now.Name)
 			continue
 		}
 		if known++; was.Type.OID != now.Type || was.Type.Mod != now.Mod {
