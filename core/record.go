@@ -194,7 +194,8 @@ type Reservation struct {
 
 // Cleaner is a source or sink that keeps things of its own in the user's database, for `ferry clean`.
 type Cleaner interface {
-	// PlanClean says what Clean would remove, a line for each thing, and writes nothing.
+	// PlanClean says what Clean would remove, a line for each thing, and writes nothing. A [Follower] includes its
+	// logs and fences. A thing's line should not vary, so that two connections to one database show it once.
 	PlanClean(ctx context.Context) ([]string, error)
 	// Clean removes them, the targets' records included, and leaves the state store's tables. It is safe to repeat.
 	Clean(ctx context.Context) error

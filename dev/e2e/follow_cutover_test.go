@@ -163,6 +163,6 @@ func TestTheVerdictCountsAnExpectationThatChangesMayHaveBroken(t *testing.T) {
 	f.source.Exec("DELETE FROM t WHERE id = 1")
 	f.Run("cutover", run, "--yes").WantExit(0).WantOutput("verified, except: 1 expectation was checked before the last changes")
 	f.Run("verify", run).WantExit(7).WantOutput("all_there")
-	f.Run("clean", "--yes").WantExit(0).WantOutput("lift the fence of run " + run)
+	wantEachOnce(t, f.Run("clean", "--yes").WantExit(0), "lift the fence", "`ferry_follow_"+run)
 	f.wantWritable(true)
 }

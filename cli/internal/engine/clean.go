@@ -35,8 +35,13 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	steps := []string{}
 	var problems diag.List
 	var parts []cleaning
+	var listed []listedSteps
 	for _, c := range e.Connections.All {
 		lines, owed, err := e.planCleaning(ctx, c, &parts)
+		if err == nil {
+			lines, err = dropListed(ctx, c, lines, listed)
+			listed = append(listed, listedSteps{c, lines})
+		}
 		if _, refused := errors.AsType[core.Refusal](err); refused {
 			// A target that refuses, as one with half a schema does, must not keep a source's log from being released.
 			owed = plan.ExplainSink(c, nil, diag.CleanRefused, err)
@@ -45,7 +50,7 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 		}
 		problems.Add(owed...)
 		for _, line := range lines {
-			steps = append(steps, "in "+c.Name+", "+line)
+			steps = append(steps, "in "+c.Name+", "+line.text)
 		}
 	}
 	eraser, lines, err := e.planErasing(ctx, runs)
@@ -86,36 +91,81 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	return true, nil
 }
 
+// cleanStep is a line of the plan. Its id is the same for every connection to the database, however that spells the text.
+type cleanStep struct{ id, text string }
+
+// listedSteps are the steps that are shown for one connection.
+type listedSteps struct {
+	connection *connect.Connection
+	lines      []cleanStep
+}
+
+// dropListed returns a connection's steps, less those that are listed for another connection to the same database.
+func dropListed(ctx context.Context, c *connect.Connection, lines []cleanStep, listed []listedSteps) ([]cleanStep, error) {
+	for _, earlier := range listed {
+		isListed := func(line cleanStep) bool {
+			return slices.ContainsFunc(earlier.lines, func(other cleanStep) bool { return other.id == line.id })
+		}
+		if !slices.ContainsFunc(lines, isListed) {
+			continue
+		}
+		if same, err := c.SharesDatabase(ctx, earlier.connection); err != nil {
+			return nil, err
+		} else if same {
+			lines = slices.DeleteFunc(lines, isListed)
+		}
+	}
+	return lines, nil
+}
+
 // holdingRuns returns the followed runs that still have a slot or a fence on a source, and the steps that remove those. Runs that
-// are cut over count only if endedToo, since their fence is all that keeps an application from writing to its old database.
-func (e *Engine) holdingRuns(ctx context.Context, runs []core.RunInfo, endedToo bool) (open []*journal.Journal, steps []string, _ error) {
+// are cut over count only in a whole cleaning, since their fence is all that keeps an application from writing to its old database.
+func (e *Engine) holdingRuns(ctx context.Context, runs []core.RunInfo, whole bool) (open []*journal.Journal, steps []string, _ error) {
 	for _, run := range runs {
 		j, err := journal.Open(ctx, e.Connections.Store, run.ID)
 		if err != nil {
 			return nil, nil, e.Connections.ExplainStore(err)
 		}
-		if !j.Plan.Follow || j.Following.Phase.Ended() && !endedToo || j.Header.Status.TakenBack() || j.Plan.MatchEndpoints(ctx, e.Config, e.Connections).HasErrors() {
+		if !j.Plan.Follow || j.Following.Phase.Ended() && !whole || j.Header.Status.TakenBack() || j.Plan.MatchEndpoints(ctx, e.Config, e.Connections).HasErrors() {
 			continue
 		}
-		before := len(steps)
-		if j.Following.Fenced {
-			steps = append(steps, fmt.Sprintf("lift the fence of run %s, so that its source takes writes again", j.Run))
-		}
-		err = e.eachLog(ctx, j, "inspecting the log", func(ctx context.Context, source core.Follower, log core.Log) error {
-			state, err := source.InspectLog(ctx, log)
-			if state.Name != "" {
-				steps = append(steps, fmt.Sprintf("stop following for run %s, and drop %s", j.Run, state.Name))
-			}
-			return err
-		})
+		lines, holds, err := e.planRelease(ctx, j, whole)
 		if err != nil {
 			return nil, nil, err
 		}
-		if len(steps) > before {
-			open = append(open, j)
+		if holds {
+			open, steps = append(open, j), append(steps, lines...)
 		}
 	}
 	return open, steps, nil
+}
+
+// planRelease reports whether a run has a log or a fence, and gives the steps that remove them. In a whole cleaning, a source
+// that is a [core.Cleaner] lists its own, so they are not repeated here.
+func (e *Engine) planRelease(ctx context.Context, j *journal.Journal, whole bool) (steps []string, holds bool, _ error) {
+	var fenced, following bool
+	var drops string
+	err := e.eachLog(ctx, j, "inspecting the log", func(ctx context.Context, source core.Follower, log core.Log) error {
+		state, err := source.InspectLog(ctx, log)
+		if err != nil {
+			return err
+		}
+		following = following || state.Name != ""
+		if _, listsOwn := source.(core.Cleaner); listsOwn && whole {
+			return nil
+		}
+		if fenced = j.Following.Fenced; state.Name != "" {
+			drops += ", and drop " + state.Name
+		}
+		return nil
+	})
+	if fenced {
+		steps = append(steps, fmt.Sprintf("lift the fence of run %s, so that its source takes writes again", j.Run))
+	}
+	if following {
+		steps = append(steps, "stop following for run "+j.Run+drops)
+	}
+	return steps, following || j.Following.Fenced, err
 }
 
 func (e *Engine) releaseSources(ctx context.Context, open []*journal.Journal) error {
@@ -138,14 +188,17 @@ func liveRuns(runs []core.RunInfo) (problems diag.List) {
 
 // planCleaning adds what is to be cleaned in a connection to parts. It returns the steps to show, and a refusal for each target
 // that is still owed an index or a constraint.
-func (e *Engine) planCleaning(ctx context.Context, c *connect.Connection, parts *[]cleaning) (steps []string, owed diag.List, _ error) {
+func (e *Engine) planCleaning(ctx context.Context, c *connect.Connection, parts *[]cleaning) (steps []cleanStep, owed diag.List, _ error) {
 	for _, endpoint := range []core.Locator{c.Source, c.Sink} {
 		if cleaner, ok := endpoint.(core.Cleaner); ok {
 			lines, err := cleaner.PlanClean(ctx)
 			if err != nil {
 				return nil, nil, err
 			}
-			steps, *parts = append(steps, lines...), append(*parts, cleaning{c, cleaner})
+			*parts = append(*parts, cleaning{c, cleaner})
+			for _, line := range lines {
+				steps = append(steps, cleanStep{line, line})
+			}
 		}
 	}
 	keeper, ok := c.Sink.(core.Keeper)
@@ -163,8 +216,13 @@ func (e *Engine) planCleaning(ctx context.Context, c *connect.Connection, parts 
 	records, seen, err := targets.KeeperOf(c.Sink, nil).Inspect(ctx, requests)
 	for i := 0; i < len(records) && err == nil; i++ {
 		refusal, losses := targets.Forget(records[i], seen[i], e.Binary)
-		if steps = append(steps, losses...); refusal != nil {
+		if refusal != nil {
 			owed.Add(refusalAt(c.At, refusal))
+		}
+		var address string
+		address, err = c.Sink.Locate(ctx, records[i].Target)
+		for n, loss := range losses {
+			steps = append(steps, cleanStep{fmt.Sprint(address, " ", n), loss})
 		}
 	}
 	return steps, owed, err

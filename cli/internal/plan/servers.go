@@ -3,44 +3,28 @@ package plan
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/connect"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
-	"github.com/ferry-migrate/ferry/core"
 )
-
-func probeOf(c *connect.Connection) core.ServerProbe {
-	probe, ok := c.Source.(core.ServerProbe)
-	if !ok {
-		probe, _ = c.Sink.(core.ServerProbe)
-	}
-	return probe
-}
 
 // isClone reports whether two connections that give one address lead to different servers all the same.
 func (p *planner) isClone(ctx context.Context, a, b string) bool {
 	pair := [2]string{min(a, b), max(a, b)}
 	clone, known := p.clones[pair]
-	first, second := probeOf(p.connections.Get(a)), probeOf(p.connections.Get(b))
-	if known || a == b || first == nil || second == nil {
+	if known || a == b {
 		return clone
 	}
-	signal, same := rand.Int64(), true
-	lower, err := first.Signal(ctx, signal)
-	if err == nil {
-		same, err = second.Sees(ctx, signal)
-		lower()
-	}
+	clone, err := p.connections.Get(a).IsCloneOf(ctx, p.connections.Get(b))
 	if err != nil {
 		p.problems.Add(p.connections.Get(b).Explain(diag.PlanFailed, err))
 	}
 	if p.clones == nil {
 		p.clones = map[[2]string]bool{}
 	}
-	p.clones[pair] = err == nil && !same
-	return p.clones[pair]
+	p.clones[pair] = clone
+	return clone
 }
 
 // NoteServers records which server each connection of the run leads to, and describes those that are not the ones recorded before.
@@ -48,10 +32,10 @@ func (p *Plan) NoteServers(ctx context.Context, connections *connect.Set) (moved
 	for i := range p.Connections {
 		noted := &p.Connections[i]
 		c := connections.Get(noted.Name)
-		if c == nil || probeOf(c) == nil || !slices.ContainsFunc(p.Flows, func(flow *Flow) bool { return flow.Uses(c.Name) }) {
+		if c == nil || c.Probe() == nil || !slices.ContainsFunc(p.Flows, func(flow *Flow) bool { return flow.Uses(c.Name) }) {
 			continue
 		}
-		server, err := probeOf(c).Server(ctx)
+		server, err := c.Probe().Server(ctx)
 		if err != nil {
 			return nil, diag.List{c.Explain(diag.PlanFailed, err)}
 		}

@@ -15,8 +15,8 @@ import (
 // leftover is a slot, a publication or a fence.
 type leftover struct {
 	kind, name string
-	// detail is a slot's size, or a fence's state.
-	detail string
+	// state is a fence's.
+	state string
 	// cutover is the one that a fence belongs to.
 	cutover int
 	// reader is the server's process that is reading a slot, if any.
@@ -26,7 +26,7 @@ type leftover struct {
 var leftoversSQL = `SELECT * FROM (
 		SELECT 'fence', nspname::text, ` + gateStateSQL + `, NULL::int, ` + gateCutoverSQL + `
 			FROM pg_namespace n LEFT JOIN pg_proc ON pronamespace = n.oid AND proname = 'fence' AND starts_with(prosrc, '/* cutover ')
-		UNION ALL SELECT 'slot', slot_name, pg_size_pretty(coalesce(` + retainedSQL + `, 0)), active_pid, 0 FROM pg_replication_slots WHERE database = current_database()
+		UNION ALL SELECT 'slot', slot_name, NULL, active_pid, 0 FROM pg_replication_slots WHERE database = current_database()
 		UNION ALL SELECT 'publication', pubname, NULL, NULL, 0 FROM pg_publication) found(kind, name)
 	WHERE name ~ '^` + catalog.OwnPrefix + `[a-z0-9_]*_[0-9a-f]{8}(` + insertsSuffix + `)?$' AND NOT pg_is_in_recovery() ORDER BY name, kind`
 
@@ -34,7 +34,7 @@ func (f *Follower) leftovers(ctx context.Context) (found []leftover, err error) 
 	rows, err := f.query(ctx, leftoversSQL)
 	for _, row := range rows {
 		cutover, _ := strconv.Atoi(row[4]) // a schema with no function has none
-		found = append(found, leftover{kind: row[0], name: row[1], detail: row[2], reader: row[3], cutover: cutover})
+		found = append(found, leftover{kind: row[0], name: row[1], state: row[2], reader: row[3], cutover: cutover})
 	}
 	return found, err
 }
@@ -45,10 +45,10 @@ func (f *Follower) PlanClean(ctx context.Context) (lines []string, err error) {
 	for _, l := range found {
 		switch {
 		case l.kind == "slot":
-			lines = append(lines, fmt.Sprintf("drop the replication slot `%s`, which keeps %s of log", l.name, l.detail))
+			lines = append(lines, fmt.Sprintf("drop the replication slot `%s`, and the log that it keeps", l.name))
 		case l.kind == "publication":
 			lines = append(lines, fmt.Sprintf("drop the publication `%s`", l.name))
-		case l.detail == gateClosed:
+		case l.state == gateClosed:
 			lines = append(lines, fmt.Sprintf("lift the fence `%s`, so that the source takes writes again", l.name))
 		default:
 			lines = append(lines, fmt.Sprintf("remove the open fence `%s`", l.name))
