@@ -182,6 +182,9 @@ type Column struct {
 	// Loose means that the target treats some different texts as equal, as a case-insensitive collation does. It is
 	// not stored.
 	Loose bool `json:"-"`
+	// Declared, if set, is the type that the column has or will have, in the system's own terms, such as an enum's name
+	// where Type is text. Plans show it. It is not stored.
+	Declared string `json:"-"`
 }
 
 // Reference is a foreign key.

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -99,7 +100,8 @@ func plannedTarget(target core.TargetPlan) PlannedTarget {
 		planned.Notes = append(planned.Notes, "all its old rows go, also those that `where:` leaves out")
 	}
 	for _, column := range target.Columns {
-		planned.Columns = append(planned.Columns, PlannedColumn{Name: column.Name, Type: plan.TypeName(column.Type, column.Native), Native: column.Native != nil})
+		typeName := cmp.Or(column.Declared, plan.TypeName(column.Type, column.Native))
+		planned.Columns = append(planned.Columns, PlannedColumn{Name: column.Name, Type: typeName, Native: column.Native != nil})
 	}
 	return planned
 }

@@ -42,7 +42,7 @@ func (d *draft) add(spec registry.ColumnSpec, column Column, notNull bool) {
 			Detail: fmt.Sprintf("`%s` in `%s` may refer to large objects, which were not copied", spec.Name, d.spec.Name),
 		})
 	}
-	planned := registry.Column{Name: spec.Name, Type: column.Codec.Type, NotNull: notNull || spec.NotNull || slices.Contains(d.plan.Key, spec.Name)}
+	planned := registry.Column{Name: spec.Name, Type: column.Codec.Type, Declared: column.SQL, NotNull: notNull || spec.NotNull || slices.Contains(d.plan.Key, spec.Name)}
 	if planned.Type.Kind == registry.KindOpaque {
 		planned.Native, column.Typed = spec.Native, wire.Typed(d.types[spec.Name])
 	}
