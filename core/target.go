@@ -111,6 +111,9 @@ type ColumnSpec struct {
 	Field string `json:"field,omitempty"`
 	// Path is Field at any depth, for documents.
 	Path []string `json:"-"`
+	// Encodes names the top-level field of TargetSpec.Source that the column only spells in another way, as id_for('users', _id)
+	// does. A key on the column therefore keeps that field unique. Only Plan gets it.
+	Encodes string `json:"-"`
 	// NewNames are those of the column's name, and of the names inside its nests, that no field of
 	// the source has. Only Plan gets them.
 	NewNames []string `json:"-"`

@@ -96,12 +96,28 @@ func keeps(target *core.TargetPlan, rule core.Rule) bool {
 	if fate, decided := target.Rules[rule.RuleID]; decided {
 		return fate.Kept
 	}
-	// Every sink keeps a key unique. This one may be the source's, or be made from that, as by id_for.
-	isKey := len(target.Key) == len(rule.Fields) && !slices.ContainsFunc(rule.Fields, func(field string) bool {
+	switch rule.Kind {
+	case core.PrimaryKeys:
+		// `$key` is made from the source's key too. A key with further columns would let that repeat.
+		return isKeyOn(target, rule.Fields) || target.Spec.KeyUnique && len(target.Key) <= len(rule.Fields)
+	case core.UniqueIndexes:
+		index := rule.Index
+		return index != nil && !index.Inexact && len(index.Where) == 0 && isKeyOn(target, rule.Fields) &&
+			!slices.ContainsFunc(index.Keys, func(key core.IndexKey) bool { return len(key.Path) > 1 })
+	default:
+		return rule.Kind == core.RowSecurity && target.RowSecurity
+	}
+}
+
+// isKeyOn reports whether a target's key, which every sink keeps unique, has just one column for each of the fields. A column may
+// spell its field in another way, as id_for does.
+func isKeyOn(target *core.TargetPlan, fields []string) bool {
+	inKey := func(field string) bool {
 		column, _ := target.Spec.ColumnFor(field)
-		return column == nil || !slices.Contains(target.Key, column.Name)
-	})
-	return rule.Kind == core.PrimaryKeys && (isKey || target.Spec.KeyUnique) || rule.Kind == core.RowSecurity && target.RowSecurity
+		return column != nil && slices.Contains(target.Key, column.Name) ||
+			slices.ContainsFunc(target.Spec.Columns, func(c core.ColumnSpec) bool { return c.Encodes == field && slices.Contains(target.Key, c.Name) })
+	}
+	return len(target.Key) == len(fields) && !slices.ContainsFunc(fields, func(field string) bool { return !inKey(field) })
 }
 
 func hasFields(spec *core.TargetSpec, fields []string) bool {

@@ -97,6 +97,9 @@ func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 	if out.basis = out.identity + " declared"; keepsApart(from.typ, to) {
 		out.basis = op.basis
 	}
+	if keepsApart(op.typ, to) || isMixedToText(op.typ, to) {
+		out.encodes = op.spelledField()
+	}
 	return out
 }
 

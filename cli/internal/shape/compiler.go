@@ -237,6 +237,7 @@ func (c *compiler) operand(s *scope, e *expr.Expr) *operand {
 		op = computed(v, fmt.Sprint(c.nextID())) // these mean something else in each target
 	}
 	op.ofDocument, op.origin = c.documentReads > before, c.castOrigin(s, e)
+	op.encodes = c.encodedField(s, e)
 	if ref, ok := idForArgument(e); ok {
 		// id_for gives different ids to different values, so a unique field stays unique. That is not so for a mixed field, in
 		// which 7 and "7" share an id.

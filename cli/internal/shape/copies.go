@@ -48,10 +48,7 @@ func (c *compiler) castOrigin(s *scope, e *expr.Expr) *Origin {
 		return nil
 	}
 	from := c.resolve(s, e.Refs()[0])
-	if from.operand == nil || len(from.rest) > 0 || root.Type.Length+root.Type.Precision > 0 || !keepsApart(from.typ, root.Type) {
-		return nil
-	}
-	if mayRound := from.typ.Kind == core.KindNumeric && root.Type.Kind != core.KindText || root.Type.Resolution > 0; mayRound {
+	if from.operand == nil || len(from.rest) > 0 || !castKeepsApart(from.typ, root.Type) {
 		return nil
 	}
 	return from.origin

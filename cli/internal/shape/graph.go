@@ -129,6 +129,8 @@ type operand struct {
 	// basis is the identity of an operand that is unique exactly when this one is. That of `id_for('users', _id)` is the
 	// identity of `_id`, and most operands are their own basis. It is how a target's key is proven unique.
 	identity, basis string
+	// encodes is the record's field that this only spells in another way, if any; see encodes.go.
+	encodes string
 }
 
 func computed(v *value, identity string) *operand {

@@ -32,13 +32,13 @@ func (c *compiler) spec(t *target) core.TargetSpec {
 			bases = append(bases, column.basis)
 		}
 		if spec.Source != nil {
-			out.Field, out.Path = column.field, column.path
+			out.Field, out.Path, out.Encodes = column.field, column.path, column.encodes
 		}
 		if column.asMixed == nil && c.isExpected(column) {
 			out.Native, spec.Whole = nil, false
 		}
 		if out.OrDefault = column.orDefault; out.OrDefault {
-			out.Native, out.Field, out.Path = nil, "", nil
+			out.Native, out.Field, out.Path, out.Encodes = nil, "", nil, ""
 		}
 		spec.Columns = append(spec.Columns, out)
 	}

@@ -291,7 +291,7 @@ func (c *compiler) resolveOuter(s *scope, ref expr.Ref) resolved {
 			op = own.mapped(c.oneLevelUp)
 			op.identity = fmt.Sprint(c.nextID())
 			op.basis, op.notNull, op.field, op.path, op.elements, op.element = op.identity, false, "", nil, nil, nil
-			t.outers[name] = op
+			op.encodes, t.outers[name] = "", op
 		}
 	}
 	return resolved{operand: op, rest: ref.Names[1:]}

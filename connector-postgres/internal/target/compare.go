@@ -27,9 +27,36 @@ func (d *draft) compareRules() {
 		case d.hasRule(r, columns, theirs):
 			d.keep(r)
 		}
+		if _, decided := d.plan.Rules[r.RuleID]; !decided {
+			d.compareKeyRule(r)
+		}
 	}
 	d.findRecomputed()
 }
+
+// compareKeyRule judges a rule that the table may have on its own key, in place of the source's columns.
+func (d *draft) compareKeyRule(r rules.Rule) {
+	key := d.plan.Key
+	switch r.Kind {
+	case registry.PrimaryKeys, registry.UniqueIndexes:
+		// The engine takes a key to be unique. With no index, that ends with the load.
+		if len(key) > 0 && !d.hasPlainIndex(true, key) {
+			d.lose(r, obstacle{why: "the target was made without it"})
+		}
+	case registry.Defaults:
+		numbered := func(spec registry.ColumnSpec) bool {
+			column := d.existing.Column(spec.Name)
+			return spec.Encodes == r.Fields[0] && column != nil && (column.Identity != "" || ddl.IsNextval(column.Default))
+		}
+		if r.Domain == nil && counts(r) && slices.ContainsFunc(d.spec.Columns, numbered) {
+			d.keep(r)
+		}
+	default:
+	}
+}
+
+// counts reports whether a default numbers its rows, as an identity or a serial does.
+func counts(r rules.Rule) bool { return r.SQL == "" || ddl.IsNextval(r.SQL) }
 
 // findRecomputed finds the columns that both tables generate, from others that the flow changes or drops.
 func (d *draft) findRecomputed() {
@@ -52,7 +79,6 @@ func (d *draft) hasRule(r rules.Rule, columns []string, theirs []rules.Rule) boo
 		column := d.existing.Column(columns[0])
 		return column.NotNull || refusesNull(&column.Type)
 	case registry.Defaults:
-		counts := func(r rules.Rule) bool { return r.SQL == "" || ddl.IsNextval(r.SQL) }
 		return like(func(other rules.Rule) bool {
 			return (onColumn(other) || r.Domain != nil) && (ddl.Alike(sql, other.SQL) || counts(r) && counts(other))
 		})
