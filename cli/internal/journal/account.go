@@ -49,6 +49,22 @@ func (a *Account) Syncing() bool {
 // ByPlace reports whether the flow was cut by where its records are stored.
 func (a *Account) ByPlace() bool { return len(a.Partitions) > 0 && a.Partitions[0].Plan.ByPlace }
 
+// Split separates the partitions of the load, which cover the source once, from the extra passes over the same records: retries,
+// syncs, and a load that was begun again.
+func (a *Account) Split() (load, extra []core.PartitionState) {
+	for _, p := range a.Partitions {
+		switch {
+		case p.Plan.Restages:
+			load, extra = nil, slices.Concat(extra, load, []core.PartitionState{p})
+		case p.Plan.Retries != nil || p.Plan.Syncs:
+			extra = append(extra, p)
+		default:
+			load = append(load, p)
+		}
+	}
+	return load, extra
+}
+
 // Retried lists the partitions whose dead letters a partition reads again.
 func Retried(part core.PlannedPartition) []int {
 	if part.Retries == nil {

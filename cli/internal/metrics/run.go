@@ -114,8 +114,11 @@ func (w *watch) collectLoad(out output) (loaded bool) {
 		sum.Filtered += account.Filtered
 		sum.Rejected += account.RejectedByLoad()
 		estimate, deadLetters, loaded = estimate+flow.MainSource().Entity.Rows, deadLetters+account.Rejected, loaded && account.Complete()
-		for _, partition := range account.Partitions {
+		load, _ := account.Split()
+		for _, partition := range load {
 			partitions[partition.Status]++
+		}
+		for _, partition := range account.Partitions {
 			repeats += int64(max(len(partition.Attempts)-1, 0))
 		}
 	}

@@ -113,6 +113,8 @@ type Flow struct {
 	Adjusted   map[string]int64 `json:"adjusted,omitempty"`
 	Done       int              `json:"partitions_done"`
 	Partitions []Partition      `json:"partitions"`
+	// ExtraPasses went over the records of Partitions again, as a retry does.
+	ExtraPasses []Partition `json:"extra_passes,omitempty"`
 }
 
 // Target is a table or collection and the rows written to it.
@@ -201,7 +203,7 @@ func describe(planned *plan.Flow, account *journal.Account) Flow {
 		Name: planned.Name, Sink: planned.Sink, Mode: planned.AskedMode(), Strategy: planned.Strategy, Fallback: planned.Fallback, After: planned.After,
 		Counts:     Counts{Read: account.Read, Written: account.Written, Filtered: account.Filtered, Rejected: account.Rejected},
 		PushedDown: len(planned.MainSource().Entity.Filters) > 0,
-		Snapshots:  account.Snapshots, Adjusted: account.Adjusted, Done: account.Done, Partitions: make([]Partition, len(account.Partitions)),
+		Snapshots:  account.Snapshots, Adjusted: account.Adjusted,
 	}
 	if account.Complete() {
 		flow.LeftOut = planned.LeftOut(account.Read)
@@ -213,11 +215,26 @@ func describe(planned *plan.Flow, account *journal.Account) Flow {
 		flow.Targets = append(flow.Targets, Target{Name: target.Spec.Name, Rows: account.Targets[i].Rows})
 		flow.Notes = append(flow.Notes, target.Notes...)
 	}
-	for i, p := range account.Partitions {
-		flow.Partitions[i] = Partition{Index: p.Index, Status: p.Status, Read: p.Summary.Read, Attempts: p.Attempts}
+	load, extra := account.Split()
+	flow.Partitions, flow.ExtraPasses = histories(load), histories(extra)
+	for _, p := range load {
+		if p.Status == core.PartitionDone {
+			flow.Done++
+		}
 	}
 	return flow
 }
+
+func histories(states []core.PartitionState) []Partition {
+	partitions := make([]Partition, len(states))
+	for i, p := range states {
+		partitions[i] = Partition{Index: p.Index, Status: p.Status, Read: p.Summary.Read, Attempts: p.Attempts}
+	}
+	return partitions
+}
+
+// passes returns the flow's partitions and its extra passes.
+func (f Flow) passes() []Partition { return slices.Concat(f.Partitions, f.ExtraPasses) }
 
 // addChanges counts what a sync did, once it is done.
 func (f *Flow) addChanges(planned *plan.Flow, changes []journal.Changes) {

@@ -63,11 +63,11 @@ func (c Counts) cells() []string {
 // urgency is higher for a flow that a reader must not miss.
 func (f Flow) urgency() int {
 	switch {
-	case slices.ContainsFunc(f.Partitions, func(p Partition) bool { return p.Status == core.PartitionFailed }):
+	case slices.ContainsFunc(f.passes(), func(p Partition) bool { return p.Status == core.PartitionFailed }):
 		return 4
 	case f.Rejected > 0:
 		return 3
-	case f.Done < len(f.Partitions):
+	case slices.ContainsFunc(f.passes(), func(p Partition) bool { return p.Status != core.PartitionDone }):
 		return 2
 	case f.Done > 0:
 		return 1

@@ -104,7 +104,7 @@ func stepLanes(steps []journal.Step) (names []string, lanes [][]attempt) {
 }
 
 func (f Flow) attempts() (all []attempt) {
-	for _, partition := range f.Partitions {
+	for _, partition := range f.passes() {
 		for i, record := range partition.Attempts {
 			a := attempt{AttemptRecord: record, Flow: f.Name, Partition: partition.Index, Number: i + 1, Outcome: unfinished}
 			switch {

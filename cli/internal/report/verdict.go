@@ -84,7 +84,7 @@ func (r *Report) Notes() []string {
 		if flow.Snapshots > 1 && !r.Verified && r.Following == nil {
 			notes = append(notes, fmt.Sprintf("flow `%s` spans %d snapshots of its source; if that was being written to, `verify` shows what differs", flow.Name, flow.Snapshots))
 		}
-		for _, partition := range flow.Partitions {
+		for _, partition := range flow.passes() {
 			if partition.Status == core.PartitionFailed && len(partition.Attempts) > 0 {
 				notes = append(notes, fmt.Sprintf("partition %d of `%s` failed: %s", partition.Index, flow.Name, partition.Attempts[len(partition.Attempts)-1].Cause))
 			}
