@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/connect"
@@ -30,6 +31,8 @@ type draftFlags struct {
 
 	// live means that the source will be followed.
 	live bool
+	// checkTarget asks whether the target can be reached, for a command that would not otherwise find out.
+	checkTarget bool
 	// design has the flags that only `init` takes.
 	design designFlags
 }
@@ -42,6 +45,8 @@ type draft struct {
 	live     bool
 	// trial is the config before it has flows.
 	trial *config.Config
+	// targetProblem is a warning that the target could not be reached, if so.
+	targetProblem *diag.Diagnostic
 }
 
 // known returns the entities that the draft has discovered, so that a plan need not infer their types again.
@@ -93,6 +98,11 @@ func (s *session) survey(ctx context.Context, flags draftFlags, leaveBehind []st
 		return err
 	}
 	s.valid = true
+	if target := s.Connections.Get(project.Target.Name); flags.checkTarget {
+		var trying sync.WaitGroup
+		defer trying.Wait()
+		trying.Go(func() { s.draft.targetProblem = tryTarget(ctx, target) })
+	}
 	project.LeaveBehind = slices.Clone(leaveBehind)
 	project.Carry = !flags.TablesOnly && !flags.Views && len(flags.Include) == 0 && project.CanCarry(s.Connections.Get(project.Target.Name).Sink)
 	if err := s.discoverDraft(ctx, scaffold.Filter{Include: flags.Include, Exclude: flags.Exclude, Views: flags.Views}); err != nil {

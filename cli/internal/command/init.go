@@ -10,10 +10,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/ferry-migrate/ferry/cli/internal/connect"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 	"github.com/ferry-migrate/ferry/cli/internal/scaffold"
+	"github.com/ferry-migrate/ferry/core"
 )
 
 type initCommand struct {
@@ -37,12 +40,16 @@ func (c *initCommand) Run(ctx context.Context, s *session) error {
 	if err := c.designFlags.apply(&c.draftFlags); err != nil {
 		return usage(err)
 	}
+	c.checkTarget = !c.Fit // which reads the target, and so fails without it
 	if err := s.survey(ctx, c.draftFlags, c.LeaveBehind, dir); err != nil {
 		return err
 	}
 	s.draft.Editable, s.draft.Mode = true, c.mode()
 	if err := s.writeDraft(dir); err != nil {
 		return err
+	}
+	if problem := s.draft.targetProblem; problem != nil {
+		s.warn(*problem)
 	}
 	flows, decisions := s.draft.Designed()
 	written := struct {
@@ -62,6 +69,25 @@ func (c *initCommand) Run(ctx context.Context, s *session) error {
 		}
 		_, _ = fmt.Fprintln(w, "next:", diag.Printable(written.Next))
 	})
+}
+
+// targetPatience is how long init waits for a target. The config doesn't depend on it.
+const targetPatience = 2 * time.Second
+
+// tryTarget connects to a target, and returns a warning if that fails. It is no error, since a config may be written before its
+// target exists, or on a machine that can't reach it.
+func tryTarget(ctx context.Context, target *connect.Connection) *diag.Diagnostic {
+	ctx, cancel := context.WithTimeout(ctx, targetPatience)
+	defer cancel()
+	_, err := target.Database(ctx)
+	if _, refused := errors.AsType[core.Refusal](err); err == nil || refused { // a refusal is about the made-up name
+		return nil
+	}
+	if ctx.Err() != nil {
+		err = core.Classify(core.Unreachable, fmt.Errorf("it gave no answer in %s", targetPatience))
+	}
+	return new(diag.New(diag.TargetNotReady, diag.Position{}, "%s", target.Explain(diag.PlanFailed, err).Message).
+		WithHelp("the config is written, but `plan` and `run` will fail until they can connect to the target"))
 }
 
 func usage(err error) diag.List {

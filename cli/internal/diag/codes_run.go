@@ -70,6 +70,8 @@ const (
 	Denied Code = "F0502"
 	// StateFailed is a state store that could not be read or written.
 	StateFailed Code = "F0503"
+	// TargetNotReady is a target that `init` could not connect to. The config is written all the same.
+	TargetNotReady Code = "W0501"
 )
 
 // Running.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,6 +19,7 @@ import (
 
 const (
 	tooManyConnections = "53300"
+	noSuchDatabase     = "3D000"
 	// closedForMaintenance is how the server refuses a connection after `ALTER DATABASE … ALLOW_CONNECTIONS false`.
 	closedForMaintenance = "55000"
 )
@@ -91,7 +93,7 @@ func isBadSetting(server *pgconn.PgError) bool {
 	return server.Code == "42704" || server.Code == "22023" || server.Code == "08P01" && strings.HasPrefix(server.Message, "unsupported startup parameter")
 }
 
-// connectError puts the driver's attempts on one line, and says what to do if TLS is the cause.
+// connectError puts the driver's attempts on one line, and says what to do about the common causes.
 type connectError struct {
 	cause  error
 	config *pgconn.Config
@@ -115,6 +117,10 @@ func (e connectError) Error() string {
 	}
 	if server, ok := errors.AsType[*pgconn.PgError](e.cause); ok && isBadSetting(server) {
 		attempts = append(attempts, "a parameter of the URL that psql does not know is sent to the server as a setting; correct or remove it")
+	}
+	if HasCode(e.cause, noSuchDatabase) {
+		name := cmp.Or(e.config.Database, e.config.User) // as the server does
+		attempts = append(attempts, "correct the name in the URL or, for a new target, run `CREATE DATABASE "+Quote(name)+"`")
 	}
 	return strings.Replace(strings.Join(attempts, "; "), ":; ", ": ", 1)
 }
