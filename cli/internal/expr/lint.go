@@ -61,6 +61,7 @@ func lintAggregate(n *syntax.Node, allowed bool) *syntax.Error {
 const (
 	noClock         = "there is no clock or randomness, so that a resumed run gives the same rows; pass the value as a `$param`"
 	nestHelp        = "write the column as `{nest: ALIAS, columns: {...}}`, with the alias of a `many` join"
+	idForHelp       = "write it as `id_for('users', _id)`"
 	subdocumentHelp = "write the column as `{columns: {name: x}}`"
 )
 
@@ -104,14 +105,15 @@ func lintCall(n *syntax.Node) *syntax.Error {
 		return err.Suggest(n.Text, slices.DeleteFunc(names, isOperator))
 	}
 	switch err := lintArity(n, least, most); {
-	case n.Text == "id_for" && (err != nil || n.Args[0].Form != syntax.String || n.Args[0].Text == ""):
-		return syntax.Errorf(diag.ExprArguments, n.Span, "`id_for` takes the name of a map, in single quotes, and then a value").
-			Helpf("write it as `id_for('users', _id)`")
+	case err != nil && n.Text == "id_for":
+		return err.Helpf(idForHelp)
 	case err != nil:
 		return err
 	case n.Text == "missing" && n.Args[0].Form != syntax.Name:
 		return syntax.Errorf(diag.ExprArguments, n.Args[0].Span, "`missing` takes a path, such as `customer.email`").
 			Helpf("to test another value, write `is null`")
+	case n.Text == "id_for" && (n.Args[0].Form != syntax.String || n.Args[0].Text == ""):
+		return syntax.Errorf(diag.ExprArguments, n.Args[0].Span, "`id_for` takes the name of a map, in single quotes").Helpf(idForHelp)
 	}
 	return nil
 }
