@@ -43,7 +43,7 @@ func TestCutoverIsNotVerifiedWhileAWriteIsUnderWay(t *testing.T) {
 	f := newUnfencedFixture(t)
 	run := f.once()
 	f.killAfterThePause(run)
-	writer := f.begin(f.source, "SELECT lo_put(70001, 0, 'new')")
+	writer := dbBegin(f.t, f.source, "SELECT lo_put(70001, 0, 'new')")
 	f.Run("cutover", run, "--yes", "--timeout", "200ms").WantExit(7).WantOutput("not finished", "waiting for the writers")
 	dbMust(t, writer.Commit(t.Context()))
 	f.Run("cutover", run, "--yes").WantExit(7).WantOutput("someone wrote to the large objects")
@@ -70,7 +70,7 @@ func TestWithNoFenceCutoverWaitsForAWriteUnderWay(t *testing.T) {
 	t.Parallel()
 	f := newLiveFixture(t, liveCounters, liveCopy("t"))
 	run := f.once()
-	writer := f.begin(f.source, "UPDATE t SET n = 5 WHERE id = 3")
+	writer := dbBegin(f.t, f.source, "UPDATE t SET n = 5 WHERE id = 3")
 	f.Run("cutover", run, "--yes", "--no-fence", "--timeout", "1s").WantExit(6)
 	dbMust(t, writer.Commit(t.Context()))
 	f.Run("cutover", run, "--yes", "--no-fence").WantExit(0)
@@ -92,7 +92,7 @@ func TestAWriteWhileTheCutoverFinishesFailsTheVerdict(t *testing.T) {
 		f.source.Exec("CREATE MATERIALIZED VIEW m AS SELECT 1")
 		run := f.once()
 		cutover, release := f.stallCutover(run, w.flags...)
-		reader := f.begin(f.target, "TABLE m") // it holds up the refresh that follows the pause
+		reader := dbBegin(f.t, f.target, "TABLE m") // it holds up the refresh that follows the pause
 		release()
 		cutover.Await("the move", func() bool { return strings.Contains(cutover.SoFar().Stdout, "may move to the target") })
 		f.source.Exec(w.sql)

@@ -10,7 +10,7 @@ func TestInitWarnsOfATargetThatItCannotReach(t *testing.T) {
 	t.Parallel()
 	source := dbPostgres(t, uxTable)
 	silent, err := net.Listen("tcp", "127.0.0.1:0") // it never answers
-	uxCheck(t, err)
+	dbMust(t, err)
 	t.Cleanup(func() { _ = silent.Close() })
 	login := url.UserPassword("u", uxPassword).String() + "@" + silent.Addr().String()
 	for name, c := range map[string]struct{ target, want string }{
