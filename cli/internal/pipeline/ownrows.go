@@ -78,7 +78,6 @@ func rowList(j *journal.Journal, kind string, flow *plan.Flow, t int) *OwnRows {
 	return &OwnRows{store: j.Store.(core.BookStore), book: core.Book{Run: j.Run, Name: fmt.Sprintf("%s %q %q", kind, flow.Sink, target)}, target: target}
 }
 
-
 // LoadOwnRows readies a list for Has, until Close. It sorts the list on disk, beyond that much memory.
 func (p *Pipeline) LoadOwnRows(ctx context.Context, list *OwnRows, memory int64) error {
 	return p.Retry(ctx, "reading the list of ferry's rows", func(ctx context.Context) (err error) {
@@ -228,7 +227,6 @@ func (g rowGuards) forSink() (guards []core.RowGuard) {
 	}
 	return guards
 }
-
 
 // loadOwnRows loads the list of each target that needs a guard.
 func (l *Loader) loadOwnRows(ctx context.Context) error {
