@@ -7,9 +7,9 @@ import (
 
 // mistakenKey is a key that people write in a flow, because SQL or MongoDB has it or because it belongs elsewhere.
 type mistakenKey struct {
-	// beside is a key of the place in which the advice holds.
+	// The help applies only in a map that takes the key beside.
 	beside, help string
-	// replaces means that the key was written in place of that one, which is then not reported as missing.
+	// replaces means that the user meant beside, so that key is not reported as missing.
 	replaces bool
 }
 
@@ -18,6 +18,7 @@ const inRuntime = "put it in runtime.yaml or, for this flow alone, under the flo
 var mistakenKeys = map[string]mistakenKey{
 	"on":         {"keys", "write `keys: {id: o.customer_id}`, with the joined entity's field on the left", true},
 	"unwind":     {"unnest", "write `unnest`", true},
+	"explode":    {"unnest", "write `unnest`", true},
 	"distinct":   {"dedupe", "write `dedupe`", true},
 	"mode":       {"columns", "a mode is for the whole flow, so put it beside `sink`", false},
 	"on_error":   {"sink", inRuntime, false},
@@ -40,10 +41,4 @@ func mistaken(n *node, keys []string) (mistakenKey, bool) {
 func cutAtComma(value, next *node) bool {
 	unclosed := strings.Count(value.text(), "(") > strings.Count(value.text(), ")")
 	return value.section() == "flows" && value.parent.inBrackets() && value.plain() && next.blank() && unclosed
-}
-
-// amongExpressions reports whether n is a key of a target, a column or a join that is named like no secret. A connection that was
-// pasted into the wrong list does not reach that deep.
-func amongExpressions(n *node) bool {
-	return n.section() == "flows" && n.depth() > 3 && !secretWord.MatchString(n.key.text())
 }

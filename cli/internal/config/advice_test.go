@@ -38,8 +38,10 @@ func TestANewcomersMistakeGetsOneErrorThatSaysWhatToWrite(t *testing.T) {
 }
 
 func TestASecretInATargetStaysHidden(t *testing.T) {
-	result := validate(t, with(targets("      t:\n        columns: {id: _id}\n        password: zq9\n")).write(t), nil, nil)
-	if printed := result.printed(false); !strings.Contains(printed, "password: ***") {
-		t.Error(printed)
+	for _, line := range []string{"password: zq9", "salt: zq9", "conn: host=h password=zq9", "email: md5(email || 'zq9')"} {
+		result := validate(t, with(targets("      t:\n        columns: {id: _id}\n        "+line+"\n")).write(t), nil, nil)
+		if printed := result.printed(false); !strings.Contains(printed, ": ***") || strings.Contains(printed, "zq9") {
+			t.Error(printed)
+		}
 	}
 }

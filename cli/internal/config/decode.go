@@ -271,7 +271,7 @@ func (l *loader) reportUnknown(n *node, fields []field) (misspelt map[string]boo
 		}
 		meant := diag.Nearest(key, keys)
 		misspelt[meant] = true
-		if !harmlessTypo(key, meant) && !amongExpressions(child) || child.kind != scalarNode {
+		if !harmlessTypo(key, meant) || child.kind != scalarNode {
 			l.conceal(child)
 		}
 		l.add(withFields(d, key, keys))
