@@ -13,7 +13,7 @@ import (
 // Options are the keys of a connection of `type: mongo`.
 type Options struct {
 	URL      registry.Secret `json:"url" jsonschema:"required" jsonschema_description:"A mongodb:// or mongodb+srv:// connection string, with any TLS settings."`
-	Database string          `json:"database" jsonschema_description:"The database to read or write, in place of the one in the URL."`
+	Database string          `json:"database" jsonschema:"minLength=1" jsonschema_description:"The database to read or write, in place of the one in the URL."`
 	Infer    Infer           `json:"infer,omitzero" jsonschema:"default=auto" jsonschema_description:"Which documents give a collection's fields their types: auto scans up to 4 GiB and samples beyond, all always scans, and a number samples that many."`
 }
 

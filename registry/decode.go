@@ -218,6 +218,8 @@ func (d *decoder) constrain(text string, schema *jsonschema.Schema, path []strin
 		d.problems = append(d.problems, OptionError{
 			Path: path, Message: "expected one of `" + strings.Join(choices, "`, `") + "`", Candidates: choices,
 		})
+	case text == "" && schema.MinLength != nil && *schema.MinLength > 0:
+		d.fail(path, "expected text that is not empty")
 	case compareNumbers(text, schema.Minimum) < 0:
 		d.fail(path, "expected at least %s", schema.Minimum)
 	case compareNumbers(text, schema.Maximum) > 0:

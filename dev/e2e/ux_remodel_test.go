@@ -67,3 +67,10 @@ func TestAGeneratedConfigWritesToTheDatabaseThatItsURLNamesNow(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmptyDatabaseDoesNotStandForTheOneInTheURL(t *testing.T) {
+	t.Parallel()
+	f := newShapeFixture(t, `flows: [{name: t, from: shop.t, sink: shop, to: {u: {columns: "*"}}}]`)
+	f.Write(map[string]string{"connections.yaml": `connections: [{name: shop, type: mongo, url: "${MONGO_URL}", database: "${NAME}"}]`})
+	f.Setenv("NAME", "").Run("validate").WantExit(3).WantOutput("`database`")
+}
