@@ -58,3 +58,18 @@ func TestInitFitsAReferenceByANumberThatIsNotTheKey(t *testing.T) {
 	target.Want("TABLE sales ORDER BY 1", "1|2", "2|1", "3|NULL", "5|3")
 	target.Want("TABLE visits", "1|2")
 }
+
+func TestInitFitsAReferenceWithoutRoundingIt(t *testing.T) {
+	t.Parallel()
+	source, target := testkit.NewMongo(t), testkit.NewPostgres(t)
+	source.Insert("shops", `{"_id": 1, "code": 12}`, `{"_id": 2, "code": 11}`, `{"_id": 3, "code": 17}`)
+	source.Insert("sales", `{"_id": 1, "shop_code": 11}`, `{"_id": 2, "shop_code": 12.0}`, `{"_id": 3, "shop_code": 17}`, `{"_id": 4, "shop_code": 11.6}`, `{"_id": 5, "shop_code": 11}`)
+	source.Insert("visits", `{"_id": 1, "shop_code": 11}`, `{"_id": 2, "shop_code": "12"}`, `{"_id": 3, "shop_code": 17}`, `{"_id": 4, "shop_code": 11.6}`, `{"_id": 5, "shop_code": "n/a"}`)
+	target.Exec(`CREATE TABLE shops (id int PRIMARY KEY, code int); CREATE TABLE sales (id int PRIMARY KEY, shop_id int REFERENCES shops);
+		CREATE TABLE visits (id int PRIMARY KEY, shop_id int REFERENCES shops)`)
+	p := uxProject(t, source.URL, target.URL)
+	p.Run("init", "--fit", "--set", "runtime.on_error=dead_letter", "--set", "runtime.max_errors=5").WantExit(0)
+	p.Run("run").WantOutput("no code 11.6", "no code n/a")
+	target.Want("TABLE sales ORDER BY 1", "1|2", "2|1", "3|3", "5|2")
+	target.Want("TABLE visits ORDER BY 1", "1|2", "2|1", "3|3")
+}

@@ -43,8 +43,12 @@ func joinable(records *rows, r *profile.Reference) *value {
 // joinOn returns the join that finds the record of an entity whose field equals v.
 func joinOn(entity string, field, v *value, aliases *names) join {
 	j := join{entity: entity, alias: aliases.generate("by_" + snake(field.Name)), field: field.Name, expr: v.expr}
-	if v.typeName() != field.typeName() || len(v.path) == 0 {
-		j.expr += "::" + field.typeName()
+	// Other types match by value as they are. A cast to the field's type could round 11.6 to 12, or reject the record.
+	switch {
+	case field.typeName() == "text" && (v.typeName() != "text" || len(v.path) == 0):
+		j.expr += "::text"
+	case field.has(profile.Int) && v.has(profile.String):
+		j.expr = "try_cast(" + v.asText(v.expr) + " as numeric)"
 	}
 	return j
 }
