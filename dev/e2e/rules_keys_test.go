@@ -28,6 +28,16 @@ func TestAKeyMadeFromAMixedIDKeepsItsRule(t *testing.T) {
 	}
 }
 
+func TestAKeyMadeFromAFieldDoesNotKeepItsCopyUnique(t *testing.T) {
+	t.Parallel()
+	from := dbPostgres(t, "CREATE TABLE t (id int PRIMARY KEY, email text UNIQUE); INSERT INTO t VALUES (1, 'a')")
+	to := dbPostgres(t, "CREATE TABLE copied (n bigint PRIMARY KEY, email text); CREATE TABLE numbered (n bigint PRIMARY KEY)")
+	p := dbJob{from: from.URL, to: to.URL}.project(t,
+		dbFlow("insert", "t", "copied", `columns: {n: "id_for('copied', email)", email: email}`), dbFlow("insert", "t", "numbered", `columns: {n: "id_for('numbered', email)"}`))
+	p.Run("run").WantExit(0).WantOutput("`copied` leaves behind these rules of its source: the unique index `t_email_key`",
+		"`numbered` leaves behind these rules of its source: the primary key `t_pkey`\n")
+}
+
 func TestAPrimaryKeyIsKeptOnlyWhereTheTargetEnforcesIt(t *testing.T) {
 	t.Parallel()
 	from := dbPostgres(t, "CREATE TABLE t (id serial PRIMARY KEY, v text); INSERT INTO t (v) VALUES ('a')")

@@ -98,11 +98,11 @@ func keeps(target *core.TargetPlan, rule core.Rule) bool {
 	}
 	switch rule.Kind {
 	case core.PrimaryKeys:
-		// `$key` is made from the source's key too. A key with further columns would let that repeat.
+		// A key that is proven unique, such as `$key`, counts too. With more columns than the source's key, it would let that repeat.
 		return isKeyOn(target, rule.Fields) || target.Spec.KeyUnique && len(target.Key) <= len(rule.Fields)
 	case core.UniqueIndexes:
 		index := rule.Index
-		return index != nil && !index.Inexact && len(index.Where) == 0 && isKeyOn(target, rule.Fields) &&
+		return index != nil && !index.Inexact && len(index.Where) == 0 && isKeyOn(target, rule.Fields) && !hasOutsideKey(target, rule.Fields) &&
 			!slices.ContainsFunc(index.Keys, func(key core.IndexKey) bool { return len(key.Path) > 1 })
 	default:
 		return rule.Kind == core.RowSecurity && target.RowSecurity
@@ -118,6 +118,15 @@ func isKeyOn(target *core.TargetPlan, fields []string) bool {
 			slices.ContainsFunc(target.Spec.Columns, func(c core.ColumnSpec) bool { return c.Encodes == field && slices.Contains(target.Key, c.Name) })
 	}
 	return len(target.Key) == len(fields) && !slices.ContainsFunc(fields, func(field string) bool { return !inKey(field) })
+}
+
+// hasOutsideKey reports whether one of the fields has a column of its own outside the key. An application could repeat a value there,
+// even if the key was made from that field.
+func hasOutsideKey(target *core.TargetPlan, fields []string) bool {
+	return slices.ContainsFunc(fields, func(field string) bool {
+		column, _ := target.Spec.ColumnFor(field)
+		return column != nil && !slices.Contains(target.Key, column.Name)
+	})
 }
 
 func hasFields(spec *core.TargetSpec, fields []string) bool {
