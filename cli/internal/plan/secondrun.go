@@ -8,8 +8,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// adviseSync gives the next command for an insert that was refused, if finished runs filled all its targets that have rows. It is a dry
-// run, because a sync deletes rows too.
+// adviseSync suggests a sync after an insert was refused, if every target with rows was filled by a finished run. It suggests a dry
+// run of it, because a sync deletes rows too.
 func (p *planner) adviseSync() {
 	filled := false
 	for _, flow := range p.Flows {

@@ -12,8 +12,8 @@ import (
 // This file finds the columns that only spell a field in another way. A key on such a column refuses two rows with one value of
 // the field, so the target keeps the field's uniqueness.
 //
-// That asks less than [operand.basis], which promises that no two records clash. In a mixed field, 7 and "7" have one spelling.
-// The key then refuses the second, so the target never has two records under one id.
+// Unlike [operand.basis], this does not promise that no two records clash. In a mixed field, 7 and "7" have one spelling, and the
+// key rejects the second of them.
 
 // encodedField returns the record's field that an expression only spells in another way, or "".
 func (c *compiler) encodedField(s *scope, e *expr.Expr) string {

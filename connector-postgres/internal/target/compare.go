@@ -39,7 +39,7 @@ func (d *draft) compareKeyRule(r rules.Rule) {
 	key := d.plan.Key
 	switch r.Kind {
 	case registry.PrimaryKeys, registry.UniqueIndexes:
-		// The engine takes a key to be unique. With no index, that ends with the load.
+		// The engine would count the key as keeping this rule. But with no index, nothing keeps it unique after the load.
 		if len(key) > 0 && !d.hasPlainIndex(true, key) {
 			d.lose(r, obstacle{why: "the target was made without it"})
 		}
