@@ -8,8 +8,8 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// checkIDLinks refuses a foreign key whose two ends are numbered differently. Ids are small and dense, so most such values would find
-// a row, though not the one that was meant. They would be no orphans, and verification would pass.
+// checkIDLinks refuses a foreign key whose two ends are numbered differently. Ids are small and dense, so most of its values would
+// match a wrong row. The run would find no orphans, and would be verified.
 func (p *planner) checkIDLinks(context.Context) {
 	for _, flow := range p.Flows {
 		for t, target := range flow.Targets {
@@ -36,27 +36,29 @@ func (p *planner) checkIDLink(flow *Flow, t int, column, parent, key string) {
 		return
 	}
 	child := flow.Config.To[t]
-	at, ours := Place(flow, child.Name.Value, column), shape.IDSourcesOf(flow.Config, child, column)
-	ourMap, isID := shape.IDOrigin(flow.Config, child, column)
-	theirMap, keyIsID := shape.IDOrigin(writer, to, key)
-	// A field may well hold the id of a row that is already there, and a flow that reads the sink may get ids from it.
+	at, ours, theirs := Place(flow, child.Name.Value, column), shape.IDSourcesOf(flow.Config, child, column), shape.IDSourcesOf(writer, to, key)
+	// If the parent keeps rows from before the run, a value of the source may rightly be the id of one.
 	planned := p.written(flow.Sink, parent)
-	startsEmpty := planned != nil && !planned.HadRows
-	switch {
-	case keyIsID && slices.Contains(ours.Maps, theirMap):
-	case keyIsID && ourMap != "":
-		p.refusePolicy(at, "write `id_for('"+theirMap+"', …)` here too",
-			"`%s` has ids from the map `%s`, and `%s.%s` from `%s`, so it would refer to the wrong rows", column, ourMap, parent, key, theirMap)
-	case keyIsID && ours.Data && startsEmpty && !flow.readsASink():
-		p.refusePolicy(at, "write `id_for('"+theirMap+"', …)` around it",
+	onlyNewRows := planned != nil && (!planned.HadRows || writer.Mode == core.ModeReplace || writer.Mode == core.ModeSync)
+	stray := slices.IndexFunc(ours.Maps, func(name string) bool { return !slices.Contains(theirs.Maps, name) })
+	switch allNumbered := len(theirs.Maps) > 0 && len(theirs.Entities) == 0; {
+	case stray >= 0 && len(theirs.Maps) > 0:
+		p.refusePolicy(at, "write `id_for('"+theirs.Maps[0]+"', …)` here too",
+			"`%s` has ids from the map `%s`, and `%s.%s` from `%s`, so it would refer to the wrong rows", column, ours.Maps[stray], parent, key, theirs.Maps[0])
+	case stray >= 0 && onlyNewRows && !p.mayHoldIDs(p.Flow(writer.Name.Value), theirs.Entities):
+		p.refusePolicy(at, "use `id_for('"+ours.Maps[stray]+"', …)` for both columns, or for neither",
+			"`%s` has ids from the map `%s`, and `%s.%s` does not, so it would refer to the wrong rows", column, ours.Maps[stray], parent, key)
+	case allNumbered && len(ours.Entities) > 0 && onlyNewRows && !p.mayHoldIDs(flow, ours.Entities):
+		p.refusePolicy(at, "write `id_for('"+theirs.Maps[0]+"', …)` around it",
 			"`%s` has the source's values, and `%s.%s` has new ids, so it would refer to the wrong rows", column, parent, key)
-	case isID && theirMap == "" && startsEmpty && !p.Writer(flow.Sink, parent).readsASink():
-		p.refusePolicy(at, "use `id_for('"+ourMap+"', …)` for both columns, or for neither",
-			"`%s` has ids from the map `%s`, and `%s.%s` does not, so it would refer to the wrong rows", column, ourMap, parent, key)
 	}
 }
 
-// readsASink reports whether a flow reads the connection that it writes, or what another flow of the run writes.
-func (f *Flow) readsASink() bool {
-	return f.FedBy() != "" || slices.ContainsFunc(f.Sources, func(source Source) bool { return source.Connection == f.Sink })
+// mayHoldIDs reports whether any of some sources of a flow may have ids from id_for in it. That is so for one in the flow's sink, and for
+// one that the run changes, such as a view of a target.
+func (p *planner) mayHoldIDs(flow *Flow, sources []int) bool {
+	return slices.ContainsFunc(sources, func(i int) bool {
+		source := flow.Sources[i]
+		return source.WrittenBy != "" || source.Connection == flow.Sink || slices.Contains(p.ChangedFor(flow), source.Connection)
+	})
 }

@@ -2,7 +2,6 @@ package shape
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/expr/syntax"
@@ -12,12 +11,8 @@ import (
 // `$outer`. The name is empty if there is none. plain is true if the column holds the id itself, perhaps cast, and false if it
 // computes something from it.
 func IDOrigin(flow *config.Flow, target *config.Target, column string) (name string, plain bool) {
-	i := slices.IndexFunc(target.Columns, func(c config.Column) bool { return c.Expr != nil && c.Name.Value == column })
-	if i < 0 {
-		return "", false
-	}
-	root, err := syntax.Parse(target.Columns[i].Expr.Text)
-	if err != nil {
+	root := syntaxOf(target, column)
+	if root == nil {
 		return "", false
 	}
 	for root.Form == syntax.Cast {
@@ -26,13 +21,31 @@ func IDOrigin(flow *config.Flow, target *config.Target, column string) (name str
 	return idOriginOf(flow, target, root)
 }
 
+// syntaxOf parses a column's expression. It returns nil if the column has none, or if that is malformed.
+func syntaxOf(target *config.Target, column string) *syntax.Node {
+	if i := slices.IndexFunc(target.Columns, func(c config.Column) bool { return c.Expr != nil && c.Name.Value == column }); i >= 0 {
+		if root, err := syntax.Parse(target.Columns[i].Expr.Text); err == nil {
+			return root
+		}
+	}
+	return nil
+}
+
+// parentOf returns nil for a target with no `parent:`.
+func parentOf(flow *config.Flow, target *config.Target) *config.Target {
+	if i := slices.IndexFunc(flow.To, func(to *config.Target) bool { return to.Name.Value == target.Parent.Value }); i >= 0 {
+		return flow.To[i]
+	}
+	return nil
+}
+
 func idOriginOf(flow *config.Flow, target *config.Target, n *syntax.Node) (name string, plain bool) {
 	if n.Form == syntax.Call && n.Text == "id_for" {
 		return n.Args[0].Text, true
 	}
-	if n.Form == syntax.Name && strings.TrimPrefix(n.Text, "$") == "parent" && len(n.Steps) == 1 {
-		if i := slices.IndexFunc(flow.To, func(to *config.Target) bool { return to.Name.Value == target.Parent.Value }); i >= 0 {
-			return IDOrigin(flow, flow.To[i], n.Steps[0].Name)
+	if n.Form == syntax.Name && n.Text == "$parent" && len(n.Steps) == 1 {
+		if parent := parentOf(flow, target); parent != nil {
+			return IDOrigin(flow, parent, n.Steps[0].Name)
 		}
 	}
 	if n.Form == syntax.Name && n.Text == "$outer" && len(n.Steps) == 1 { // Compile has refused a circle
