@@ -36,6 +36,9 @@ func (Connector) Manifest() registry.Manifest {
 	}
 }
 
+// loginDatabase is the one that many providers put in their URLs. ferry uses it for data only if `database` says so.
+const loginDatabase = "admin"
+
 // Build implements [registry.Connector].
 func (Connector) Build(bc registry.BuildContext, options Options, wants registry.Roles) (registry.Endpoints, error) {
 	var problems registry.OptionErrors
@@ -50,6 +53,10 @@ func (Connector) Build(bc registry.BuildContext, options Options, wants registry
 	} else if err == nil {
 		if err := checkURLDatabase(url.Database); err != nil {
 			problems = append(problems, registry.OptionError{Path: []string{"url"}, Message: err.Error()})
+		} else if url.Database == loginDatabase {
+			problems = append(problems, registry.OptionError{
+				Path: []string{"url"}, Message: "the URL names `admin`, which is usually only where the user is defined: set `database` to the one with the data",
+			})
 		}
 	}
 	if problems != nil {
@@ -97,6 +104,9 @@ func (Connector) OptionsForURL(raw string) (map[string]string, error) {
 	url, err := server.ParseURL(raw, "")
 	if err != nil {
 		return nil, err
+	}
+	if url.Database == loginDatabase {
+		return map[string]string{"database": loginDatabase}, nil
 	}
 	return map[string]string{}, checkURLDatabase(url.Database)
 }

@@ -75,6 +75,15 @@ func TestOptionsForURL(t *testing.T) {
 	f.contains(fmt.Sprint(err), "mongodb://host:27017/shop")
 }
 
+func TestTheLoginDatabaseIsUsedOnlyByName(t *testing.T) {
+	f := fixture{T: t}
+	options := mongo.Options{URL: registry.NewSecret("mongodb://u:p@localhost:1/admin")}
+	_, err := mongo.Connector{}.Build(registry.BuildContext{}, options, registry.RoleNone)
+	f.contains(fmt.Sprint(err), "set `database`")
+	written, err := mongo.Connector{}.OptionsForURL(options.URL.Expose())
+	f.equal([]any{written, err}, []any{map[string]string{"database": "admin"}, nil})
+}
+
 func TestInferIsAWordOrANumber(t *testing.T) {
 	f := fixture{T: t}
 	for text, want := range map[string]mongo.Infer{`"auto"`: {}, `"all"`: {All: true}, `1000`: {Sample: 1000}, `"50"`: {Sample: 50}} {
