@@ -53,3 +53,23 @@ func TestCutoverBringsALargeObjectsNewOwnerGrantsAndComment(t *testing.T) {
 	const described = "SELECT string_agg(concat_ws(' ', oid, lomowner, lomacl, obj_description(oid, 'pg_largeobject')), ', ' ORDER BY oid) FROM pg_largeobject_metadata"
 	f.target.Want(described, f.source.Text(described))
 }
+
+func TestALargeObjectsOwnerGrantsAndCommentAreCompared(t *testing.T) {
+	t.Parallel()
+	role, other := string(dbNewRole(t)), string(dbNewRole(t))
+	source := dbPostgres(t, `CREATE TABLE t AS SELECT 1 id; SELECT lo_from_bytea(n, 'a') FROM generate_series(70001, 70004) n;
+		GRANT SELECT ON LARGE OBJECT 70004 TO `+role+` WITH GRANT OPTION; GRANT ALL ON LARGE OBJECT 70004 TO `+other+`, public;
+		SET ROLE `+role+`; GRANT SELECT ON LARGE OBJECT 70004 TO `+other+`; RESET ROLE`)
+	target := testkit.NewPostgres(t)
+	p := uxProject(t, source.URL, target.URL)
+	_, run := wholeCopy(t, p, 0)
+	source.Exec("ALTER LARGE OBJECT 70001 OWNER TO " + role + "; COMMENT ON LARGE OBJECT 70002 IS 'new'")
+	target.Exec("GRANT SELECT ON LARGE OBJECT 70003 TO public")
+	const differ = "another owner, grants or comment for 3 of the large objects, such as number 70001"
+	wholeRun(p, run, "verify").WantExit(7).WantOutput(differ)
+	wholeRun(p, run[1:], "compare").WantExit(7).WantOutput(differ)
+	target.Exec("TRUNCATE t")
+	wholeCopy(t, p, 0)
+	target.Want("SELECT lomowner = '"+role+"'::regrole FROM pg_largeobject_metadata WHERE oid = 70001", "t")
+	wholeRun(p, run[1:], "compare").WantExit(0)
+}

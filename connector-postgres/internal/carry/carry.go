@@ -140,7 +140,7 @@ type move struct {
 	steps []registry.CarryStep
 	// synced has the digests of what SyncData last copied.
 	synced map[string]string
-	// surplus is what the last comparison of data found only in the target, short of a problem.
+	// surplus counts the data that the last comparison found only in the target, and did not report as a problem.
 	surplus []registry.Exception
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// This file compares the data that no flow copies, in both directions. What only the target has is a problem for `compare`, and
-// for a run that should have removed it or has copied it. Otherwise the verdict counts it.
+// This file compares the data that no flow copies, in both directions. Data that only the target has fails `compare`. It fails a
+// run that copied it, or that should have removed it. Any other run counts it in the verdict.
 
 var _ registry.SurplusCarry = (*move)(nil)
 
@@ -37,10 +37,14 @@ func (m *move) compareData(ctx context.Context, job registry.CarryJob, target *s
 		}
 	}
 	if !m.LeavesLargeObjects {
-		if err := c.lackingLargeObjects(ctx); err != nil {
-			return nil, err
+		ours, err := c.copiedLargeObjects(ctx)
+		if err == nil {
+			err = c.lackingLargeObjects(ctx, ours)
 		}
-		if err := c.surplusLargeObjects(ctx); err != nil {
+		if err == nil {
+			err = c.surplusLargeObjects(ctx, ours)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -52,7 +56,7 @@ func (c *comparison) fail(help, format string, args ...any) {
 	c.problems = append(c.problems, registry.Problem{Message: fmt.Sprintf(format, args...), Help: help})
 }
 
-// surplusHelp is for data that only the target has, which `leave_behind` calls entry.
+// surplusHelp is the help for data that only the target has. entry is its name in `leave_behind`.
 func surplusHelp(entry string) string {
 	return "`--mode sync` removes what ferry copied; remove the rest yourself, or " + leaveHelp(entry)
 }
@@ -108,28 +112,38 @@ func (t *tally) add(o largeObject) {
 	}
 }
 
-func (c *comparison) lackingLargeObjects(ctx context.Context) error {
-	var lacking tally
+// lackingLargeObjects looks for each of the source's in the target. A run compares the owners, grants and comments only of those
+// that ferry has copied.
+func (c *comparison) lackingLargeObjects(ctx context.Context, ours map[uint32]bool) error {
+	var lacking, misdescribed tally
 	err := c.eachPage(ctx, c.job, func(source *session.Tx, _ uint32, page []largeObject) error {
 		wrong, _, err := differing(ctx, source, c.inTarget, page)
 		for _, o := range wrong {
 			lacking.add(o)
+		}
+		if err != nil || c.LargeObjects == nil {
+			return err
+		}
+		_, stale, err := c.LargeObjects.mend(ctx, c.inTarget, page)
+		for _, o := range stale {
+			if _, copied := ours[o.OID]; copied || c.Compared {
+				misdescribed.add(o)
+			}
 		}
 		return err
 	})
 	if lacking.count > 0 {
 		c.fail(syncHelp, "the target lacks %d of the large objects, or has other bytes in them, such as number %d", lacking.count, lacking.first)
 	}
+	if misdescribed.count > 0 {
+		c.fail(syncHelp, "the target has another owner, grants or comment for %d of the large objects, such as number %d", misdescribed.count, misdescribed.first)
+	}
 	return err
 }
 
-func (c *comparison) surplusLargeObjects(ctx context.Context) error {
+func (c *comparison) surplusLargeObjects(ctx context.Context, ours map[uint32]bool) error {
 	page, err := listLargeObjects(ctx, c.inTarget, 0)
 	if err != nil || len(page) == 0 {
-		return err
-	}
-	ours, err := c.answeredFor(ctx)
-	if err != nil {
 		return err
 	}
 	var stale, others tally
@@ -167,8 +181,9 @@ func (c *comparison) surplusLargeObjects(ctx context.Context) error {
 	return err
 }
 
-// answeredFor returns the numbers of the large objects that this run has copied, or would have removed with the source's.
-func (c *comparison) answeredFor(ctx context.Context) (map[uint32]bool, error) {
+// copiedLargeObjects returns the numbers of those that ferry has copied. A number maps to true if the target must not have it
+// unless the source does: this run has copied it, or removes what the source has lost.
+func (c *comparison) copiedLargeObjects(ctx context.Context) (map[uint32]bool, error) {
 	numbers := map[uint32]bool{}
 	if c.Compared || c.LargeObjects == nil {
 		return numbers, nil

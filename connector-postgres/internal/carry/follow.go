@@ -3,7 +3,6 @@ package carry
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -103,16 +102,7 @@ func (p *planner) followLargeObjects(how *largeObjects, count int64) bool {
 	if othersThere {
 		p.refuse("remove them there, or "+leaveHelp(string(registry.LargeObjects)), "the target has large objects of its own, which a cutover would replace with the source's")
 	}
-	how.Prune, how.Owners, how.Grantees = true, nil, nil
-	for _, role := range slices.Sorted(maps.Keys(p.targetSurvey.Roles)) {
-		if p.targetSurvey.Roles[role] && !p.covers(registry.Owners) {
-			how.Owners = append(how.Owners, role)
-		}
-		how.Grantees = append(how.Grantees, role)
-	}
-	if how.Grantees = append(how.Grantees, "public"); p.covers(registry.Grants) {
-		how.Grantees = nil
-	}
+	how.Prune = true
 	return true
 }
 

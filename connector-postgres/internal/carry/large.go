@@ -19,9 +19,9 @@ type largeObjects struct {
 	// Owners and Grantees are the roles that keep their large objects, and their grants.
 	Owners   []string `json:"owners,omitempty"`
 	Grantees []string `json:"grantees,omitempty"`
-	// Prune removes those that a carry made in the target, and that the source no longer has. It also gives the others the
-	// source's owners, comments and, unless LeavesGrants is set, grants.
-	Prune        bool `json:"prune,omitempty"`
+	// Prune removes those that a carry made in the target, and that the source no longer has.
+	Prune bool `json:"prune,omitempty"`
+	// LeavesGrants means that the target's grants are neither changed nor compared.
 	LeavesGrants bool `json:"leaves_grants,omitempty"`
 }
 
@@ -34,18 +34,23 @@ const (
 func (p *planner) planLargeObjects(ctx context.Context) error {
 	var count, handedOver, dropped int64
 	how := &largeObjects{Prune: p.Mirrors, LeavesGrants: p.covers(registry.Grants)}
-	for _, owner := range slices.Sorted(maps.Keys(p.survey.LargeObjects)) {
-		if count += p.survey.LargeObjects[owner]; p.targetSurvey.Roles[owner] && !p.covers(registry.Owners) {
-			how.Owners = append(how.Owners, owner)
-		} else if owner != p.targetSurvey.User {
-			handedOver += p.survey.LargeObjects[owner]
+	for _, role := range slices.Sorted(maps.Keys(p.targetSurvey.Roles)) { // all, since the source's owners and grants may change
+		if p.targetSurvey.Roles[role] && !p.covers(registry.Owners) {
+			how.Owners = append(how.Owners, role)
+		}
+		how.Grantees = append(how.Grantees, role)
+	}
+	if how.Grantees = append(how.Grantees, "public"); how.LeavesGrants {
+		how.Grantees = nil
+	}
+	for owner, owned := range p.survey.LargeObjects {
+		if count += owned; !slices.Contains(how.Owners, owner) && owner != p.targetSurvey.User {
+			handedOver += owned
 		}
 	}
-	for _, grantee := range slices.Sorted(maps.Keys(p.LargeObjectGrants)) {
-		if _, known := p.targetSurvey.Roles[grantee]; (known || grantee == "public") && !how.LeavesGrants {
-			how.Grantees = append(how.Grantees, grantee)
-		} else {
-			dropped += p.LargeObjectGrants[grantee]
+	for grantee, grants := range p.LargeObjectGrants {
+		if !slices.Contains(how.Grantees, grantee) {
+			dropped += grants
 		}
 	}
 	except := func(kind string, count int64, one, many string) {
@@ -188,7 +193,7 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob, only
 		if onlyNew {
 			wanted = slices.DeleteFunc(slices.Clone(wanted), func(o largeObject) bool { return there[o.OID] != "" && unseen[o.OID] })
 		}
-		var before, statements, made []string
+		var before, made []string
 		for _, o := range wanted {
 			switch _, exists := there[o.OID]; {
 			case !exists:
@@ -201,24 +206,21 @@ func (m *move) copyLargeObjects(ctx context.Context, job registry.CarryJob, only
 					Help:    "give the target's another number, or " + leaveHelp(string(registry.LargeObjects)),
 				}}
 			}
-			before, statements = append(before, fmt.Sprintf("SELECT lo_create(%d)", o.OID)), append(statements, m.LargeObjects.describe(o, largeObject{})...)
+			before = append(before, fmt.Sprintf("SELECT lo_create(%d)", o.OID))
 		}
-		if m.LargeObjects.Prune && !onlyNew {
-			written := numbersOf(wanted)
-			kept := slices.DeleteFunc(slices.Clone(page), func(o largeObject) bool { return !unseen[o.OID] || slices.Contains(written, o.OID) })
-			changes, err := m.LargeObjects.describeAgain(ctx, target, kept)
-			if err != nil {
-				return err
-			}
-			statements = append(statements, changes...)
-		}
+		written := numbersOf(wanted)
+		ours := slices.DeleteFunc(slices.Clone(page), func(o largeObject) bool { return !slices.Contains(written, o.OID) && (onlyNew || !unseen[o.OID]) })
 		for _, o := range page {
 			delete(unseen, o.OID)
 		}
 		if _, err := session.Exec(ctx, target, before...); err != nil {
 			return err
 		}
-		if err := copyPieces(ctx, source, target, numbersOf(wanted)); err != nil {
+		if err := copyPieces(ctx, source, target, written); err != nil {
+			return err
+		}
+		statements, _, err := m.LargeObjects.mend(ctx, target, ours)
+		if err != nil {
 			return err
 		}
 		_, err = session.Exec(ctx, target, append(statements, fmt.Sprintf(

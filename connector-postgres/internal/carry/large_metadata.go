@@ -1,6 +1,7 @@
 package carry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -34,16 +35,19 @@ func listLargeObjects(ctx context.Context, tx *session.Tx, after uint32) ([]larg
 	return catalog.Query[largeObject](ctx, tx.Conn, largeObjectsSQL+"WHERE oid > $1::text::oid ORDER BY oid LIMIT "+strconv.Itoa(largeObjectsPerPage), after)
 }
 
-// describeAgain is describe for some large objects whose bytes the target has already.
-func (l *largeObjects) describeAgain(ctx context.Context, target *session.Tx, page []largeObject) (statements []string, _ error) {
+// mend returns the statements that give the target's copies of some large objects the source's comments, owners and grants. It also
+// returns those that need any.
+func (l *largeObjects) mend(ctx context.Context, target *session.Tx, page []largeObject) (statements []string, stale []largeObject, _ error) {
 	if len(page) == 0 {
-		return nil, nil
+		return nil, nil, nil
 	}
-	there, err := catalog.Query[largeObject](ctx, target.Conn, largeObjectsSQL+"WHERE oid = ANY ("+numbersSQL+")", numbersOf(page))
+	there, err := catalog.Query[largeObject](ctx, target.Conn, largeObjectsSQL+"WHERE oid = ANY ("+numbersSQL+") ORDER BY oid", numbersOf(page))
 	for _, was := range there {
-		statements = append(statements, l.describe(page[slices.IndexFunc(page, func(o largeObject) bool { return o.OID == was.OID })], was)...)
+		if changes := l.describe(page[slices.IndexFunc(page, func(o largeObject) bool { return o.OID == was.OID })], was); changes != nil {
+			statements, stale = append(statements, changes...), append(stale, was)
+		}
 	}
-	return statements, err
+	return statements, stale, err
 }
 
 // describe returns the statements that give a large object the comment, owner and grants of o. was is what it has now.
@@ -55,22 +59,34 @@ func (l *largeObjects) describe(o, was largeObject) (statements []string) {
 	if o.Owner != owner && slices.Contains(l.Owners, o.Owner) {
 		owner, statements = o.Owner, append(statements, "ALTER "+name+" OWNER TO "+quote(o.Owner))
 	}
-	if l.LeavesGrants || owner == was.Owner && slices.Equal(o.Grants, was.Grants) {
+	wanted := distinctGrants(o.Grants, func(grantee string) bool { return grantee != owner && slices.Contains(l.Grantees, grantee) })
+	had := distinctGrants(was.Grants, func(grantee string) bool { return grantee != owner })
+	if l.LeavesGrants || slices.Equal(wanted, had) {
 		return statements
 	}
-	for _, g := range was.Grants {
-		if g.Grantee != owner {
-			statements = append(statements, "REVOKE ALL ON "+name+" FROM "+quote(g.Grantee)+" CASCADE")
-		}
+	for _, g := range had {
+		statements = append(statements, "REVOKE ALL ON "+name+" FROM "+quote(g.Grantee)+" CASCADE")
 	}
-	for _, g := range o.Grants {
+	for _, g := range wanted {
 		sql := "GRANT " + g.Privilege + " ON " + name + " TO " + quote(g.Grantee)
 		if g.Grantable {
 			sql += " WITH GRANT OPTION"
 		}
-		if slices.Contains(l.Grantees, g.Grantee) {
-			statements = append(statements, sql)
-		}
+		statements = append(statements, sql)
 	}
 	return statements
+}
+
+// distinctGrants returns the grants to some roles, in order. Where several grantors gave a role one privilege, it returns one grant.
+func distinctGrants(grants []largeObjectGrant, to func(grantee string) bool) (distinct []largeObjectGrant) {
+	for _, g := range slices.SortedFunc(slices.Values(grants), func(a, b largeObjectGrant) int {
+		return cmp.Or(cmp.Compare(a.Grantee, b.Grantee), cmp.Compare(a.Privilege, b.Privilege))
+	}) {
+		if last := len(distinct) - 1; last >= 0 && distinct[last].Grantee == g.Grantee && distinct[last].Privilege == g.Privilege {
+			distinct[last].Grantable = distinct[last].Grantable || g.Grantable
+		} else if to(g.Grantee) {
+			distinct = append(distinct, g)
+		}
+	}
+	return distinct
 }
