@@ -47,7 +47,7 @@ type object struct {
 type planDetail struct {
 	// Fresh means that this run makes the schema.
 	Fresh bool `json:"fresh,omitempty"`
-	// Followed means that a cutover compares the source's schema, before the application may move.
+	// Followed means that a cutover compares the source's schema, even if an earlier run made it.
 	Followed bool `json:"followed,omitempty"`
 	// Objects are what the target must have in the end. Digests has a hash of each of the source's, taken when the run was planned.
 	Objects []object          `json:"things,omitempty"`

@@ -137,7 +137,7 @@ func (m *transfer) Check(ctx context.Context, job registry.CarryJob) (problems [
 	for _, difference := range differences(m.Objects, present) {
 		problems = append(problems, registry.Problem{Message: difference, Help: "make it as the source has it, or copy into an empty database"})
 	}
-	if !m.Fresh || job.AsOfStart || m.Followed {
+	if !m.Fresh && !m.Followed || job.AsOfStart {
 		return problems, nil
 	}
 	changes, err := m.SchemaChanges(ctx)
