@@ -16,7 +16,7 @@ func (c *Connection) Probe() core.ServerProbe {
 	return probe
 }
 
-// IsCloneOf reports whether two connections that give one address lead to different servers all the same.
+// IsCloneOf reports whether two connections with the same address lead to different servers.
 func (c *Connection) IsCloneOf(ctx context.Context, other *Connection) (bool, error) {
 	first, second := c.Probe(), other.Probe()
 	if first == nil || second == nil {
@@ -32,8 +32,8 @@ func (c *Connection) IsCloneOf(ctx context.Context, other *Connection) (bool, er
 	return err == nil && !same, err
 }
 
-// Database connects, and returns an address that is the same for all connections to one database. It is that of a
-// made-up table, whose name is qualified so that a connection's default schema plays no part.
+// Database connects, and returns an address that is the same for all connections to one database. It locates a made-up
+// table, with a schema in its name so that the connection's default schema doesn't matter.
 func (c *Connection) Database(ctx context.Context) (string, error) {
 	const table = "ferry.ferry"
 	if c.Source != nil {

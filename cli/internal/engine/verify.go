@@ -61,8 +61,8 @@ func (e *Engine) Verify(ctx context.Context, run string) error {
 	})
 }
 
-// differencesSinceCutover reports a failed verification of a run that was verified at its cutover. It is not stored: the
-// application's later writes fail it too, and the report of the cutover is a proof that can't be made again.
+// differencesSinceCutover reports a failed verification of a run that was verified at its cutover. The result is not
+// stored. Any write by the application fails it, and it would replace the cutover's report, which can't be made again.
 func differencesSinceCutover(j *journal.Journal, verification *journal.Verification) diag.List {
 	problems := diagnose(j.Plan, verification)
 	for i := range problems {

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Succeed makes p take the place of a followed run's earlier plan. By now the run has made and filled its targets, so p finds them
-// there. It keeps the first plan's view of them, which an undo needs.
+// Succeed makes p take the place of a followed run's earlier plan. p has found the targets as the run has filled them.
+// An undo must know what was there before the run, so p keeps that from the earlier plan.
 func (p *Plan) Succeed(earlier *Plan) {
 	for _, flow := range p.Flows {
 		if was := earlier.Flow(flow.Name); was != nil {
@@ -22,8 +22,7 @@ func (p *Plan) Succeed(earlier *Plan) {
 	}
 }
 
-// Rewind makes the plan say what the run first found, and what it carried, however often it was planned since. The result is only
-// good for an undo.
+// Rewind puts back what the run's first plan found in the targets, and what it carried. Use the result only for an undo.
 func (p *Plan) Rewind() {
 	for _, flow := range p.Flows {
 		for t, first := range flow.FirstTargets {

@@ -15,9 +15,9 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// This file finds the tables to fence. The catalog ties some to the log's entities, and those must have the fence. Others
-// get it if they can: the tables that a function reads, and those that a carry copies. The engine reads all such data again
-// as a cutover ends, so a write that gets past the fence is still found.
+// This file finds the tables to fence. Those that the catalog shows behind the log's entities must be fenced. Those that a
+// function reads or a carry copies are fenced where that is possible. The engine reads their data again as a cutover ends, so
+// it finds a write to an unfenced one.
 
 // fenced is a relation whose writing would change what the run reads.
 type fenced struct {
@@ -148,8 +148,8 @@ func (g gate) alsoRead(ctx context.Context, log registry.Log) ([]uint32, error) 
 	return oids, err
 }
 
-// indirectSQL picks the relations whose reading reaches a materialized view, which a REFRESH changes past any trigger, or
-// a function whose body the catalog has only as text, and which may therefore read any table.
+// indirectSQL picks the relations that depend on a materialized view, or on a function whose body is only text. No trigger stops a
+// REFRESH, and the catalog can't tell which tables such a function reads.
 const indirectSQL = `SELECT start.oid::int8
 	FROM (SELECT oid FROM json_array_elements_text($1::json) JOIN pg_class ON oid = value::oid WHERE relkind IN ('v', 'm') OR relrowsecurity) start
 	WHERE EXISTS (` + catalog.ReachedSQL + ` SELECT FROM reached r
@@ -167,7 +167,7 @@ func (g gate) indirectReads(ctx context.Context, log registry.Log) ([]*table, er
 }
 
 // lockedByReading computes an entity's rows, and returns the relations that this has locked, which are those that it read.
-// It returns none if the server refuses the query, since a flow may read only a part of the entity that does not fail.
+// If the server refuses the query, it returns none and no error, since the part of the entity that the flow reads may still work.
 func (f *Follower) lockedByReading(ctx context.Context, entity registry.Entity) (oids []uint32, _ error) {
 	mode, scan, err := f.settings.Scan(entity)
 	if err != nil {
