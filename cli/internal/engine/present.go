@@ -29,7 +29,11 @@ func (e *Engine) present(ctx context.Context, j *journal.Journal, how order, fai
 		return err
 	}
 	unwritten := e.writeReport(r)
-	if err := e.check(diagnose(j.Plan, r.Verification)); err != nil {
+	problems := diagnose(j.Plan, r.Verification)
+	if err := e.check(problems); err != nil {
+		if j.Following.Phase == journal.PhaseMoved && problems.Has(diag.SourceChanged) {
+			return diag.Then(err, "status", j.Run) // the usual advice is a sync, which would overwrite the application's writes
+		}
 		return err
 	}
 	if how.Once {
