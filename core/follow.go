@@ -151,6 +151,27 @@ type WriterWaiter interface {
 	AwaitWriters(ctx context.Context, log Log) error
 }
 
+// TransactionWaiter is a [Follower] that can see open transactions, but not what they have written. So a cutover waits for them
+// only once: as its pause begins, if it has no fence.
+type TransactionWaiter interface {
+	// AwaitTransactions returns once those that are open now have ended. The error is a [Refusal] if the user may not see them.
+	AwaitTransactions(ctx context.Context) error
+}
+
+// Expirer is a [Follower] that deletes old records by itself. Such a deletion after a cutover's pause is not a lost write.
+type Expirer interface {
+	// ExpiredSince says how an entity has changed since a position. It writes nothing, and may be called after CloseLog.
+	ExpiredSince(ctx context.Context, entity Entity, from Position) (Expiry, error)
+}
+
+// Expiry is the result of [Expirer.ExpiredSince].
+type Expiry struct {
+	// Only promises that each change has deleted a record which had expired. In any doubt it is false.
+	Only bool
+	// Count is how many of those there were.
+	Count int64
+}
+
 // Receiver is a [Changer] that can keep targets current while their source is followed.
 //
 // If a spec is Followed, the sink takes changes from FinishKeys on, in every mode but append. Where it may, it

@@ -200,19 +200,22 @@ const (
 
 // Package core documents these types, which are about following a source.
 type (
-	Follower      = core.Follower
-	Log           = core.Log
-	LogEntry      = core.LogEntry
-	Position      = core.Position
-	Coverage      = core.Coverage
-	CoverageLevel = core.CoverageLevel
-	Round         = core.Round
-	Changed       = core.Changed
-	ChangeKind    = core.ChangeKind
-	LogState      = core.LogState
-	Fencer        = core.Fencer
-	WriterWaiter  = core.WriterWaiter
-	Receiver      = core.Receiver
+	Follower          = core.Follower
+	Log               = core.Log
+	LogEntry          = core.LogEntry
+	Position          = core.Position
+	Coverage          = core.Coverage
+	CoverageLevel     = core.CoverageLevel
+	Round             = core.Round
+	Changed           = core.Changed
+	ChangeKind        = core.ChangeKind
+	LogState          = core.LogState
+	Fencer            = core.Fencer
+	WriterWaiter      = core.WriterWaiter
+	TransactionWaiter = core.TransactionWaiter
+	Expirer           = core.Expirer
+	Expiry            = core.Expiry
+	Receiver          = core.Receiver
 )
 
 // Package core documents these constants, which are about following a source.

@@ -66,6 +66,10 @@ func TestTheWriteBlockFencesAMongoSource(t *testing.T) {
 		t.Error("undo lifted another's block")
 	}
 	f.admin(`{"setUserWriteBlockMode": 1, "global": false}`)
+
+	// With no fence, a user who can't see open transactions gets a verdict that says so.
+	f.run = f.Run("run", "--once").WantExit(0).RunID()
+	f.cutOver("--no-fence").WantExit(0).WantOutput("1 source was not checked for open transactions")
 }
 
 func TestAWriteThroughTheBlockGivesTheCutoverUp(t *testing.T) {

@@ -13,13 +13,24 @@ import (
 
 func TestFollowingCollections(t *testing.T) {
 	t.Parallel()
-	server := streamServer(t, servers.MongoOptions{})
+	server := streamServer(t, servers.MongoOptions{Args: []string{"--setParameter", "ttlMonitorSleepSecs=1"}})
 	each := func(name, to string, test func(t *testing.T, f *streamFixture)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, newStreamFixture(t, server.URL, to))
 		})
 	}
+
+	// This one is not parallel, since its transaction would hold up the others' cutovers.
+	t.Run("late: with no fence, cutover waits for an open transaction", func(t *testing.T) { waitsForAnOpenTransaction(t, newStreamFixture(t, server.URL, "mongodb")) })
+	const expiring = `{name: c, from: source.c, sink: target, to: {c: {%s columns: {_id: _id, at: at, temporary: temporary}}}}`
+	followed, synced := fmt.Sprintf(expiring, ""), fmt.Sprintf(expiring, "dedupe: {order_by: [at]},")
+	each("late: an expiry is no write", "postgres", tellsExpiryFromAWrite(followed, ""))
+	each("late: an expiry is no write to a synced flow", "postgres", tellsExpiryFromAWrite(synced, ""))
+	each("late: a deletion outside the TTL index", "postgres", tellsExpiryFromAWrite(followed, `{"_id": 2}`))
+	each("late: a deletion before its time", "postgres", tellsExpiryFromAWrite(synced, `{"_id": 3}`))
+	each("late: a schema change", "mongodb", findsALateSchemaChange)
+	each("late: undo after a new plan", "mongodb", undoesARunThatWasPlannedAgain)
 
 	each("a new field goes to _extra, and a misfit is rejected until it is mended", "postgres", func(t *testing.T, f *streamFixture) {
 		f.source.Insert("c", `{"_id": 1, "n": 1}`, `{"_id": 2, "n": 2}`, `{"_id": 3, "n": 3}`)

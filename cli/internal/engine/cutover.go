@@ -62,7 +62,7 @@ func (e *Engine) planCutover(ctx context.Context, j *journal.Journal, options Cu
 		if !j.Following.Verified {
 			steps = append(steps, "verify, while writes go on")
 		}
-		for _, log := range j.Plan.Logs(j.Run) {
+		for _, log := range j.Plan.SourceLogs(j.Run) {
 			lines, err := e.planFence(ctx, log, options)
 			if problems, _ := errors.AsType[diag.List](err); problems.Has(diag.CannotFollow) {
 				return nil, diag.Then(err, "cutover", "--no-fence", j.Run)

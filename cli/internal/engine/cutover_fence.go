@@ -3,22 +3,50 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// closeFences stops the sources' writes, and waits for those under way. Under --no-fence it only waits.
-func (e *Engine) closeFences(ctx context.Context, j *journal.Journal) error {
-	if !j.Following.Fenced {
-		return e.awaitWriters(ctx, j)
+// stopWrites closes the fences or, under --no-fence, only waits for the writes under way. It returns an exception for each
+// source that would not show those.
+func (e *Engine) stopWrites(ctx context.Context, j *journal.Journal) (unseen []core.Exception, _ error) {
+	if j.Following.Fenced {
+		return nil, e.closeFences(ctx, j)
 	}
+	logs := j.Plan.SourceLogs(j.Run)
+	if err := e.awaitWriters(ctx, j, logs); err != nil {
+		return nil, err
+	}
+	err := e.eachOfLogs(ctx, j, logs, "waiting for the transactions", func(ctx context.Context, source core.Follower, _ core.Log) error {
+		waiter, ok := source.(core.TransactionWaiter)
+		if !ok {
+			return nil
+		}
+		err := waiter.AwaitTransactions(ctx)
+		refusal, refused := errors.AsType[core.Refusal](err)
+		if !refused {
+			return err
+		}
+		unseen = append(unseen, core.Exception{
+			Kind: "transactions_not_checked", Count: 1, One: "source was not checked for open transactions", Many: "sources were not checked for open transactions",
+			Detail: refusal[0].Message + ", so the target would lack one that committed after the cutover",
+		})
+		return nil
+	})
+	return unseen, err
+}
+
+// closeFences stops the sources' writes, and waits for those under way.
+func (e *Engine) closeFences(ctx context.Context, j *journal.Journal) error {
 	return e.eachFence(ctx, j, "closing", func(f core.Fencer) func(context.Context, core.Log) error { return f.CloseFence })
 }
 
-// awaitWriters waits for the sources' writes that are under way, since a look at a source shows only what has committed.
-func (e *Engine) awaitWriters(ctx context.Context, j *journal.Journal) error {
-	return e.eachLog(ctx, j, "waiting for the writers", func(ctx context.Context, source core.Follower, log core.Log) error {
+// awaitWriters waits for the writes that are under way, since a look at a source shows only what has committed.
+func (e *Engine) awaitWriters(ctx context.Context, j *journal.Journal, logs []plan.Log) error {
+	return e.eachOfLogs(ctx, j, logs, "waiting for the writers", func(ctx context.Context, source core.Follower, log core.Log) error {
 		if waiter, ok := source.(core.WriterWaiter); ok {
 			return waiter.AwaitWriters(ctx, log)
 		}

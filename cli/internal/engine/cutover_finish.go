@@ -67,20 +67,21 @@ func (r *runner) completeMoved(ctx context.Context) (*journal.Verification, erro
 	return verification, nil
 }
 
-// checkLateWrites adds a failed check for each change that a source has taken since the pause, and removes the logs. It is a
-// cutover's last work, so that the verdict covers as much time as it can. Each look first waits for the writes under way.
+// checkLateWrites adds a failed check for each write to a source since the pause, and removes the logs. It comes last in a
+// cutover, so that the verdict covers as much time as it can. It waits up to patience for the writes under way.
 func (r *runner) checkLateWrites(ctx context.Context, verification *journal.Verification, patience time.Duration) error {
 	look := func(find func(context.Context) ([]journal.Check, error)) error {
 		waiting, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		if err := r.engine.awaitWriters(waiting, r.journal); err != nil {
+		if err := r.engine.awaitWriters(waiting, r.journal, r.plan.SourceLogs(r.journal.Run)); err != nil {
 			return err
 		}
 		late, err := find(ctx)
 		if err != nil || late == nil {
 			return err
 		}
-		verification.Include(late) // and stored at once, since a later try has no log to find it in
+		// Store the checks now, since the logs will be gone if the cutover has to be repeated.
+		verification.Include(late)
 		return r.engine.record(ctx, r.pipe, r.journal, journal.Running, verification)
 	}
 	state := r.journal.Following
@@ -105,10 +106,13 @@ func lateWrite(check journal.Check, written string) journal.Check {
 	return check
 }
 
-// checkLogs returns a failed check for each entity that has changed since the last round. That takes --no-fence, DDL, or a
-// role that may pass the fence.
+// checkLogs returns a failed check for each entity that has changed since the last round. Such a change is possible under
+// --no-fence, through DDL, or for a role that may pass the fence.
 func (r *runner) checkLogs(ctx context.Context) (checks []journal.Check, _ error) {
 	for _, log := range r.plan.Logs(r.journal.Run) {
+		if r.plan.OnlyTarget(log.Connection) {
+			continue
+		}
 		entries, err := limits.Fetch(ctx, r.pipe.Retrier, "looking for late writes", func(ctx context.Context) ([]int, error) { return r.changedEntries(ctx, log) })
 		if _, refused := errors.AsType[core.Refusal](err); refused || errors.Is(err, core.ErrHistoryLost) {
 			checks = append(checks, journal.Check{
@@ -119,14 +123,40 @@ func (r *runner) checkLogs(ctx context.Context) (checks []journal.Check, _ error
 			return nil, err
 		}
 		for _, entry := range entries {
-			// The application has moved to the targets' databases, and may write to a table there that a flow joins.
-			if use := log.Uses[entry]; use.Source == 0 || len(r.plan.Into(log.Connection)) == 0 {
-				written := fmt.Sprintf("`%s` of `%s`", log.Entries[entry].Entity.Name, log.Connection)
-				checks = append(checks, lateWrite(journal.Check{Flow: use.Flow.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, written))
+			if checks, err = r.addLateWrite(ctx, checks, log.Uses[entry]); err != nil {
+				return nil, err
 			}
 		}
 	}
 	return checks, nil
+}
+
+// addLateWrite adds a failed check for a source that has changed since the pause, unless its records have only expired.
+func (r *runner) addLateWrite(ctx context.Context, checks []journal.Check, use plan.LogUse) ([]journal.Check, error) {
+	source := use.Flow.Sources[use.Source]
+	if expired, err := r.onlyExpired(ctx, source); err != nil || expired {
+		return checks, err
+	}
+	written := fmt.Sprintf("`%s` of `%s`", source.Entity.Name, source.Connection)
+	return append(checks, lateWrite(journal.Check{Flow: use.Flow.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, written)), nil
+}
+
+// onlyExpired reports whether some of the sources' records have expired since the last round, and nothing else has changed.
+func (r *runner) onlyExpired(ctx context.Context, sources ...plan.Source) (some bool, _ error) {
+	for _, source := range sources {
+		expirer, ok := r.pipe.Connections.Get(source.Connection).Source.(core.Expirer)
+		if !ok {
+			return false, nil
+		}
+		expiry, err := limits.Fetch(ctx, r.pipe.Retrier, "looking for expired records", func(ctx context.Context) (core.Expiry, error) {
+			return expirer.ExpiredSince(ctx, source.Entity, r.journal.Position(source.Connection))
+		})
+		if err != nil || !expiry.Only {
+			return false, err
+		}
+		some = some || expiry.Count > 0
+	}
+	return some, nil
 }
 
 // changedEntries returns the indexes of a log's entries that have changes after the stored position.

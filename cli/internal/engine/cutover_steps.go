@@ -12,7 +12,6 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
-	"github.com/ferry-migrate/ferry/cli/internal/verify"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -58,7 +57,7 @@ func (f *following) cutOver(ctx context.Context, options journal.Cutover) error 
 	}
 	err = f.saveFollowing(lasting, func(state *journal.Following) {
 		state.Phase, state.Pause = journal.PhaseMoved, time.Since(pause)
-		state.Synced, state.SyncedTargets = f.syncedDigests(), f.syncedTargets
+		state.Synced, state.SyncedTargets, state.SyncedSources = f.syncedDigests(), f.syncedTargets, f.syncedSources
 	})
 	if err != nil {
 		return err
@@ -95,7 +94,7 @@ func (f *following) readyToCutOver(ctx context.Context, options journal.Cutover)
 	if _, err := f.unfencedWrites(ctx, f.syncedDigests()); err != nil {
 		return err
 	}
-	if _, err := verify.Outdated(ctx, f.pipe, f.journal, f.syncedTargets); err != nil {
+	if _, err := f.outdatedTargets(ctx, !options.NoFence); err != nil {
 		return err
 	}
 	if took := time.Since(began); took > options.Timeout {
@@ -218,7 +217,8 @@ func (f *following) awaitShortRound(ctx context.Context, timeout time.Duration) 
 
 // lastSteps is the work of the pause. It adds what it checks to verification.
 func (f *following) lastSteps(ctx context.Context, verification *journal.Verification, timeout time.Duration) error {
-	if err := f.engine.closeFences(ctx, f.journal); err != nil {
+	unseen, err := f.engine.stopWrites(ctx, f.journal)
+	if err != nil {
 		return err
 	}
 	var compare func(context.Context) error
@@ -253,7 +253,7 @@ func (f *following) lastSteps(ctx context.Context, verification *journal.Verific
 		return blocked("stop every writer, also those that may pass a fence, and cut over again", "the source was written to during the cutover, so it was given up")
 	}
 	verification.At = time.Now().UTC()
-	verification.Checks, verification.Exceptions = append(verification.Checks, unfollowed.Checks...), slices.Concat(verification.Exceptions, unfollowed.Exceptions, f.staleExpectations(), f.uncomparedKeyless())
+	verification.Checks, verification.Exceptions = append(verification.Checks, unfollowed.Checks...), slices.Concat(verification.Exceptions, unfollowed.Exceptions, unseen, f.staleExpectations(), f.uncomparedKeyless())
 	for _, c := range f.carries {
 		verification.Exceptions = append(verification.Exceptions, c.surplus()...)
 	}

@@ -8,8 +8,6 @@ import (
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
-	"github.com/ferry-migrate/ferry/cli/internal/plan"
-	"github.com/ferry-migrate/ferry/cli/internal/verify"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -65,14 +63,14 @@ func (f *following) refuseUnfencedWrites(ctx context.Context) error {
 	if f.journal.Following.Fenced && len(synced)+len(f.syncedTargets) == 0 {
 		return nil
 	}
-	if err := f.engine.awaitWriters(ctx, f.journal); err != nil { // those who have begun to write since
+	if err := f.engine.awaitWriters(ctx, f.journal, f.plan.Logs(f.journal.Run)); err != nil { // those who have begun to write since
 		return err
 	}
 	changed, err := f.unfencedWrites(ctx, synced)
 	if err != nil {
 		return err
 	}
-	outdated, err := verify.Outdated(ctx, f.pipe, f.journal, f.syncedTargets)
+	outdated, err := f.outdatedTargets(ctx, f.journal.Following.Fenced)
 	for _, target := range outdated {
 		changed = append(changed, target.String())
 	}
@@ -91,23 +89,6 @@ func (r *runner) checkUnfenced(ctx context.Context) (checks []journal.Check, _ e
 	for _, name := range changed {
 		checks = append(checks, lateWrite(journal.Check{Name: journal.SchemaCheck, Code: diag.SchemaDiffers}, name))
 	}
-	// The application may be writing to the targets by now, so a flow that reads one may rightly give other rows.
-	synced := maps.Clone(r.journal.Following.SyncedTargets)
-	maps.DeleteFunc(synced, func(flow string, _ []core.TargetSummary) bool { return readsTargets(r.plan, r.plan.Flow(flow)) })
-	outdated, err := verify.Outdated(ctx, r.pipe, r.journal, synced)
-	for _, target := range outdated {
-		checks = append(checks, lateWrite(journal.Check{Flow: target.Flow, Target: target.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, target.String()))
-	}
-	return checks, err
-}
-
-// readsTargets reports whether the rows that a flow gives depend on what a target's database holds.
-func readsTargets(p *plan.Plan, flow *plan.Flow) bool {
-	flows := []*plan.Flow{flow}
-	if flow.Tie != "" {
-		flows = p.Tied(flow.Tie)
-	}
-	return slices.ContainsFunc(flows, func(flow *plan.Flow) bool {
-		return flow.FedBy() != "" || len(p.ChangedFor(flow)) > 0 || slices.ContainsFunc(flow.Links, func(link plan.Link) bool { return link.Outside != nil })
-	})
+	late, err := r.checkSyncedFlows(ctx)
+	return append(checks, late...), err
 }

@@ -72,6 +72,8 @@ type following struct {
 	serving string
 	// syncedTargets is what the last comparison found in the targets that are synced at cutover.
 	syncedTargets journal.TargetDigests
+	// syncedSources is what that comparison found in the sources of those flows that also read a target.
+	syncedSources []journal.SourceDigest
 	// keylessTook is the longest that comparing the targets with no key has taken.
 	keylessTook time.Duration
 }

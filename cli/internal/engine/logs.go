@@ -7,12 +7,13 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/follow"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/core"
 )
 
 // eachFence makes one call about the fence of each source that can have one.
 func (e *Engine) eachFence(ctx context.Context, j *journal.Journal, doing string, call func(core.Fencer) func(context.Context, core.Log) error) error {
-	return e.eachLog(ctx, j, doing+" the fence", func(ctx context.Context, source core.Follower, log core.Log) error {
+	return e.eachOfLogs(ctx, j, j.Plan.SourceLogs(j.Run), doing+" the fence", func(ctx context.Context, source core.Follower, log core.Log) error {
 		if fencer, ok := source.(core.Fencer); ok {
 			return call(fencer)(ctx, log)
 		}
@@ -21,7 +22,11 @@ func (e *Engine) eachFence(ctx context.Context, j *journal.Journal, doing string
 }
 
 func (e *Engine) eachLog(ctx context.Context, j *journal.Journal, doing string, call func(context.Context, core.Follower, core.Log) error) error {
-	for _, log := range j.Plan.Logs(j.Run) {
+	return e.eachOfLogs(ctx, j, j.Plan.Logs(j.Run), doing, call)
+}
+
+func (e *Engine) eachOfLogs(ctx context.Context, j *journal.Journal, logs []plan.Log, doing string, call func(context.Context, core.Follower, core.Log) error) error {
+	for _, log := range logs {
 		log.Cutover = j.Following.Cutovers
 		c := e.Connections.Get(log.Connection)
 		if c == nil || c.Source == nil {

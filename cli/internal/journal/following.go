@@ -65,6 +65,8 @@ type Following struct {
 	Synced map[string]string `json:"synced,omitempty"`
 	// SyncedTargets has the digests of the targets that are synced at cutover, as the pause left them.
 	SyncedTargets TargetDigests `json:"synced_targets,omitempty"`
+	// SyncedSources has the digests of the sources of those flows that also read a target.
+	SyncedSources []SourceDigest `json:"synced_sources,omitempty"`
 	// LogsChecked means that the cutover has read the logs for the last time, and may have removed them.
 	LogsChecked bool `json:"logs_checked,omitempty"`
 
@@ -76,6 +78,15 @@ type Following struct {
 	Samples []LagSample `json:"samples,omitempty"`
 
 	stamp uint64
+}
+
+// SourceDigest sums up what a flow reads of one of its sources.
+type SourceDigest struct {
+	Flow string `json:"flow"`
+	// Source is an index into the flow's Sources.
+	Source     int                `json:"source"`
+	Selections []core.Selection   `json:"selections"`
+	Sum        core.TargetSummary `json:"sum"`
 }
 
 // AddResync has the next round compare a flow in full. It leaves copies of the state as they are.

@@ -50,6 +50,38 @@ func (p *Plan) Logs(run string) (logs []Log) {
 	return logs
 }
 
+// SourceLogs is Logs for only the entities that the application leaves at a cutover. The rest are in the targets, where it must
+// be able to write: a view over a table that the run writes, or a table that a flow joins there.
+func (p *Plan) SourceLogs(run string) (logs []Log) {
+	for _, log := range p.Logs(run) {
+		entries, uses := log.Entries, log.Uses
+		log.Entries, log.Uses = nil, nil
+		for i, use := range uses {
+			if !p.InTarget(use.Flow.Sources[use.Source]) {
+				log.Entries, log.Uses = append(log.Entries, entries[i]), append(log.Uses, use)
+			}
+		}
+		if log.Uses != nil {
+			logs = append(logs, log)
+		}
+	}
+	return logs
+}
+
+// InTarget reports whether the application may write to a flow's source once it has moved to the targets.
+func (p *Plan) InTarget(source Source) bool {
+	return source.written() || p.OnlyTarget(source.Connection)
+}
+
+// OnlyTarget reports whether the run moves data into a connection, and none out of it.
+func (p *Plan) OnlyTarget(connection string) bool {
+	return len(p.Into(connection)) > 0 && !slices.ContainsFunc(p.Flows, func(flow *Flow) bool {
+		return flow.Sources[0].Connection == connection && !flow.Sources[0].written()
+	})
+}
+
+func (s Source) written() bool { return s.WrittenBy != "" || len(s.ChangedBy) > 0 }
+
 func (f *Flow) logSelections(source int) []core.Selection {
 	switch entity := f.Sources[source].Entity; {
 	case f.Program == nil, f.Coverage.Level == core.NotLogged:

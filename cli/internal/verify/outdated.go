@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
@@ -66,4 +67,22 @@ func (c *flowCheck) outdated(ctx context.Context, held []core.TargetSummary) (fo
 		}
 	}
 	return found, nil
+}
+
+// SumSource reads the source that a digest names, and returns the sum that it has now.
+func SumSource(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, of journal.SourceDigest) (core.TargetSummary, error) {
+	columns := make([]core.Column, len(of.Selections))
+	for i, selection := range of.Selections {
+		columns[i].Type = selection.Type
+	}
+	return limits.Fetch(ctx, pipe.Retrier, "reading "+of.Flow+" again", func(ctx context.Context) (sum core.TargetSummary, _ error) {
+		var mu sync.Mutex
+		err := pipe.Live().Scan(ctx, p.Flow(of.Flow), of.Source, of.Selections, func(_ context.Context, batch core.Batch) error {
+			mu.Lock()
+			defer mu.Unlock()
+			digest.Add(&sum, columns, batch)
+			return nil
+		})
+		return sum, err
+	})
 }

@@ -68,8 +68,8 @@ type Event struct {
 	// ID is that of the changed document, and absent if the whole collection has changed.
 	ID rawbson.Value
 	// Time is the same for all the events of a transaction.
-	Time   bson.Timestamp
-	Insert bool
+	Time           bson.Timestamp
+	Insert, Delete bool
 }
 
 // Events passes on the changes to some collections that come after one time, up to and including another.
@@ -156,7 +156,8 @@ func (r *eventReader) take(event rawbson.Value) error {
 		case "clusterTime":
 			e.Time = timestamp(it.Value())
 		case "operationType":
-			e.Insert = string(it.Value().Text()) == "insert"
+			kind := string(it.Value().Text())
+			e.Insert, e.Delete = kind == "insert", kind == "delete"
 		case "in":
 			e.Collection = it.Value().Text()
 		case "to":

@@ -65,3 +65,13 @@ func (s *Source) LiftFence(ctx context.Context, _ registry.Log) error {
 	}
 	return err
 }
+
+var _ registry.TransactionWaiter = (*Source)(nil)
+
+func (s *Source) AwaitTransactions(ctx context.Context) error {
+	err := s.Database.AwaitTransactions(ctx)
+	if server.NotAllowed(err) {
+		return registry.Refusal{{Message: "the MongoDB user needs the role `clusterMonitor` to see open transactions"}}
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
+	"github.com/ferry-migrate/ferry/cli/internal/verify"
+	"github.com/ferry-migrate/ferry/core"
+)
+
+// This file finds late writes to the flows that are synced at cutover, which no log shows. Such a flow is shaped again, and must
+// give the rows that it gave in the pause. That doesn't work for a flow that also reads a target, since the application may be
+// writing there by then. Its other sources are compared by their digests instead.
+
+// outdatedTargets returns the synced targets whose flows now give other rows. Before that it takes the digests of the sources, so
+// that no write can fall between the two.
+func (f *following) outdatedTargets(ctx context.Context, fenced bool) (_ []verify.OutdatedTarget, err error) {
+	f.syncedSources = nil
+	for _, flow := range f.plan.Flows {
+		if f.syncedTargets[flow.Name] == nil || !readsTargets(f.plan, flow) {
+			continue
+		}
+		for i, source := range flow.Sources {
+			// A table that is looked up by key may be far too large to read in the pause, and the fence guards it.
+			guarded := fenced && i > 0 && !flow.Program.Joins()[i-1].Staged
+			if guarded || changesWithTargets(f.plan, flow, source) {
+				continue
+			}
+			digest := journal.SourceDigest{Flow: flow.Name, Source: i, Selections: flow.Program.SelectionsOf(i)}
+			if digest.Sum, err = verify.SumSource(ctx, f.pipe, f.plan, digest); err != nil {
+				return nil, err
+			}
+			f.syncedSources = append(f.syncedSources, digest)
+		}
+	}
+	return verify.Outdated(ctx, f.pipe, f.journal, f.syncedTargets)
+}
+
+// checkSyncedFlows returns a failed check for each synced flow whose sources have been written to since the pause.
+func (r *runner) checkSyncedFlows(ctx context.Context) (checks []journal.Check, _ error) {
+	synced := maps.Clone(r.journal.Following.SyncedTargets)
+	maps.DeleteFunc(synced, func(flow string, _ []core.TargetSummary) bool { return readsTargets(r.plan, r.plan.Flow(flow)) })
+	outdated, err := verify.Outdated(ctx, r.pipe, r.journal, synced)
+	if err != nil {
+		return nil, err
+	}
+	for _, target := range outdated {
+		flows := withTied(r.plan, r.plan.Flow(target.Flow))
+		var sources []plan.Source
+		for _, flow := range flows {
+			sources = append(sources, flow.Sources...)
+		}
+		expired, err := r.onlyExpired(ctx, sources...)
+		if err != nil {
+			return nil, err
+		}
+		if !expired || slices.ContainsFunc(flows, func(flow *plan.Flow) bool { return flow.Program.ReadsFiles() }) {
+			checks = append(checks, lateWrite(journal.Check{Flow: target.Flow, Target: target.Name, Name: journal.RowsCheck, Code: diag.SourceChanged}, target.String()))
+		}
+	}
+	for _, digest := range r.journal.Following.SyncedSources {
+		sum, err := verify.SumSource(ctx, r.pipe, r.plan, digest)
+		if err == nil && sum != digest.Sum {
+			checks, err = r.addLateWrite(ctx, checks, plan.LogUse{Flow: r.plan.Flow(digest.Flow), Source: digest.Source})
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return checks, nil
+}
+
+// withTied returns a flow and those that are tied to it.
+func withTied(p *plan.Plan, flow *plan.Flow) []*plan.Flow {
+	if flow.Tie == "" {
+		return []*plan.Flow{flow}
+	}
+	return p.Tied(flow.Tie)
+}
+
+// readsTargets reports whether the rows that a flow gives depend on what a target's database holds.
+func readsTargets(p *plan.Plan, flow *plan.Flow) bool {
+	return slices.ContainsFunc(withTied(p, flow), func(flow *plan.Flow) bool {
+		return slices.ContainsFunc(flow.Sources, func(source plan.Source) bool { return changesWithTargets(p, flow, source) }) ||
+			slices.ContainsFunc(flow.Links, func(link plan.Link) bool { return link.Outside != nil })
+	})
+}
+
+// changesWithTargets reports whether a write to the targets may change one of a flow's sources.
+func changesWithTargets(p *plan.Plan, flow *plan.Flow, source plan.Source) bool {
+	return p.InTarget(source) || slices.Contains(p.ChangedFor(flow), source.Connection)
+}
