@@ -38,7 +38,7 @@ const (
 func (r *dryRun) conclude(ctx context.Context, flow *plan.Flow) error {
 	counts, syncs := r.flows[flow], flow.AskedMode() == core.ModeSync
 	counts.Written, counts.LeftOut = counts.Read-counts.Filtered-counts.Rejected, flow.LeftOut(counts.Read)
-	if !syncs && flow.Mapping.Expectations().Count == 0 {
+	if !syncs && flow.Mapping.ExpectationCount() == 0 {
 		return nil
 	}
 	transformer, err := r.pipe.Open(ctx, r.plan, flow, r.pipe.TrialIDs(r.plan))

@@ -264,7 +264,7 @@ func (f *following) lastSteps(ctx context.Context, verification *journal.Verific
 // again would make the pause grow with the data.
 func (f *following) staleExpectations() (stale []core.Exception) {
 	for _, flow := range f.plan.Flows {
-		if count := flow.Mapping.Expectations().Count; count > 0 && !flow.SyncedAtCutover() && f.journal.Following.Changes != f.journal.Following.Compared {
+		if count := flow.Mapping.ExpectationCount(); count > 0 && !flow.SyncedAtCutover() && f.journal.Following.Changes != f.journal.Following.Compared {
 			stale = append(stale, core.Exception{
 				Kind: "expectations_checked_earlier", Count: int64(count),
 				One: "expectation was checked before the last changes", Many: "expectations were checked before the last changes",

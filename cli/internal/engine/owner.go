@@ -123,7 +123,7 @@ func refuseLive(held *core.Held, code diag.Code) diag.List {
 	if held.Address != "" {
 		problem.Message += ", and is writing " + held.Address
 	}
-	return diag.List{problem.WithHelp("wait for it or stop it; if it is frozen, its claim lapses in %s", held.ExpiresIn.Round(time.Second))}
+	return diag.List{problem.WithHelp("wait for it or stop it; if it is frozen, its lease on the run ends in %s", held.ExpiresIn.Round(time.Second))}
 }
 
 func (o *ownership) renew(ctx context.Context) {
@@ -140,7 +140,7 @@ func (o *ownership) renew(ctx context.Context) {
 		// A failed renewal is not fatal: the run stays ours until another process takes it.
 		callCtx, cancel := context.WithTimeout(ctx, ttl)
 		if err := o.Confirm(callCtx); err != nil {
-			o.pipe.Log.Debug("could not renew the claim", "cause", err.Error())
+			o.pipe.Log.Debug("could not renew the lease", "cause", err.Error())
 		}
 		cancel()
 	}

@@ -31,7 +31,7 @@ func (f *Follower) Verify(ctx context.Context, idle func(context.Context, Outcom
 	for _, fl := range f.flows {
 		switch {
 		case fl.SyncedAtCutover():
-		case fl.byKey() && fl.allKeyed() && fl.Mapping.Expectations().Count == 0:
+		case fl.byKey() && fl.allKeyed() && fl.Mapping.ExpectationCount() == 0:
 			byKey = append(byKey, fl)
 		default:
 			whole = append(whole, fl)

@@ -69,7 +69,7 @@ func TestExpectations(t *testing.T) {
 		none false: min(nullif(a.id, a.id)) = null
 		broken false: source.sum(1 / (id - 1)) can't be computed: division by zero…`)
 	sameLines(t, j.outcomes("5", true)[:2], "exact false: …\nrows false: …")
-	if got := j.mapping.Expectations(); got != (shape.Expectations{Count: 5}) {
+	if got := j.mapping.ExpectationCount(); got != 5 {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -37,11 +37,11 @@ type Mapping struct {
 	entities []core.Entity
 	params   []config.Param
 
-	specs      []core.TargetSpec
-	expect     Expectations
-	conditions []Condition
-	copies     []Copy
-	rankings   []string
+	specs       []core.TargetSpec
+	expectCount int
+	conditions  []Condition
+	copies      []Copy
+	rankings    []string
 }
 
 // Compile checks a flow against its entities, one for each of flow.From. The same input always gives
@@ -64,7 +64,7 @@ func Compile(flow *config.Flow, entities []core.Entity, params []config.Param) (
 		m.conditions = append(m.conditions, conjunct.Condition)
 	}
 	m.copies = c.allCopies()
-	m.expect = Expectations{Count: len(c.expectations)}
+	m.expectCount = len(c.expectations)
 	return m, c.problems
 }
 
@@ -74,14 +74,8 @@ func (m *Mapping) Targets() []core.TargetSpec { return slices.Clone(m.specs) }
 // IDMaps returns the names given to id_for, sorted.
 func (m *Mapping) IDMaps() []string { return surveyFlow(m.flow).idMaps }
 
-// Expectations says what a flow's `expect:` needs.
-type Expectations struct {
-	// Count is how many there are.
-	Count int
-}
-
-// Expectations describes the flow's `expect:`, which a [Collector] judges.
-func (m *Mapping) Expectations() Expectations { return m.expect }
+// ExpectationCount is the number of entries in the flow's `expect:`, which a [Collector] judges.
+func (m *Mapping) ExpectationCount() int { return m.expectCount }
 
 // Bind fits the mapping to the sink's plans, one for each target. sources is by connection name.
 // It does no I/O, and returns nil if there are diagnostics.

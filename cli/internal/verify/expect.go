@@ -15,7 +15,7 @@ func (c *flowCheck) checkExpectations(ctx context.Context) error {
 	joins := c.flow.Program.Joins()
 	var outcomes []shape.Outcome
 	var matched map[string]int64
-	if c.flow.Mapping.Expectations().Count > 0 || slices.ContainsFunc(joins, func(j shape.JoinPlan) bool { return j.Many && !j.Counted }) {
+	if c.flow.Mapping.ExpectationCount() > 0 || slices.ContainsFunc(joins, func(j shape.JoinPlan) bool { return j.Many && !j.Counted }) {
 		var err error
 		if outcomes, matched, err = c.collect(ctx); err != nil {
 			return err

@@ -2,7 +2,7 @@
 // extensions' tables, and the positions of sequences.
 //
 // [Carrier.PlanCarry] runs pg_dump on the source (survey.go) and makes an item of each entry (items.go). It removes what is left
-// behind (leave.go), fits the rest to the target's roles (roles.go), tries it in a transaction that is rolled back (rehearse.go),
+// behind (leave.go), fits the rest to the target's roles (roles.go), tries it in a transaction that is rolled back (trial.go),
 // and sorts it into steps (steps.go).
 //
 // [Carrier.Carry] runs those steps. Each commits together with its row in the step log (steplog.go), so none runs twice or is

@@ -63,7 +63,7 @@ func (p *planner) planData(ctx context.Context, earlier history) error {
 			return err
 		case table.Rows > 0:
 			p.details.ExtensionTables = append(p.details.ExtensionTables, table)
-			p.trials = append(p.trials, trialOf(table, p.items[i]))
+			p.trialOnly = append(p.trialOnly, trialItem(table, p.items[i]))
 		case p.Followed, p.Mirrors && earlier.done[keyOf(rowsDraft(table).CarryStep)]: // it may get some, or has lost them all
 			p.details.ExtensionTables = append(p.details.ExtensionTables, table)
 		case !table.Sequence:
@@ -97,8 +97,8 @@ func countData(ctx context.Context, db *session.DB, table extensionTable) (rows 
 	return rows, err
 }
 
-// trialOf returns an item by which a rehearsal tries the right to write an extension's table.
-func trialOf(table extensionTable, extension *item) *item {
+// trialItem returns an item by which a trial tries the right to write an extension's table.
+func trialItem(table extensionTable, extension *item) *item {
 	sql := "INSERT INTO " + table.Name.SQL() + " (" + session.QuoteAll(table.Columns) + ") OVERRIDING SYSTEM VALUE " + table.query() + " LIMIT 0"
 	if table.Sequence {
 		sql = "SELECT 1 / has_sequence_privilege(" + session.Literal(table.Name.SQL()) + ", 'UPDATE')::int"

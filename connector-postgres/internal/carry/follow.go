@@ -130,7 +130,7 @@ func (p *planner) continuePlan() error {
 	help := makingHelp(lacked)
 	for _, r := range p.Relations {
 		it := p.at[address{pgClass, r.OID}]
-		if it == nil || it.left != "" || !r.isTable() || slices.Contains(before.Tables, r.Name.SQL()) {
+		if it == nil || it.left != "" || !r.Kind.IsTable() || slices.Contains(before.Tables, r.Name.SQL()) {
 			continue
 		}
 		if slices.Contains(lacked, it) {

@@ -127,7 +127,7 @@ func (p *planner) fitRawBytes() {
 					catalog.ShowRawBytes(it.String()), p.targetSurvey.texts.encoding, strings.Trim(catalog.ShowRawBytes(line), " ,\n"))
 			}
 		}
-		it.left = asked // the rehearsal has nothing to add
+		it.left = asked // the trial has nothing to add
 	}
 	p.plan.Except("comments_respelled", "comment has bytes spelled out", "comments have bytes spelled out", respelled)
 }

@@ -29,8 +29,8 @@ type planner struct {
 	flows map[uint32]*registry.TargetSpec
 	// inline are the checks and defaults that come within their tables.
 	inline []*object
-	// trials are items that only a rehearsal makes.
-	trials        []*item
+	// trialOnly are items that only a trial makes.
+	trialOnly     []*item
 	droppedGrants []string
 
 	plan     registry.CarryPlan
@@ -58,7 +58,7 @@ func (p *planner) decide(ctx context.Context) error {
 	}
 	var there []string
 	for _, r := range p.Relations {
-		if o := p.objects[address{pgClass, r.OID}]; r.isTable() && o != nil && !p.covers("", p.names(o)...) {
+		if o := p.objects[address{pgClass, r.OID}]; r.Kind.IsTable() && o != nil && !p.covers("", p.names(o)...) {
 			p.Tables = append(p.Tables, r.Name.SQL())
 			if _, has := p.present[o.identity]; has {
 				there = append(there, o.Identity)
@@ -146,7 +146,7 @@ func (p *planner) planSteps(ctx context.Context, earlier history) error {
 		return nil
 	case p.Fresh:
 		p.Restore, p.Inherits = p.restoration(), earlier.gone
-		if err := p.rehearse(ctx); err != nil {
+		if err := p.tryOnTarget(ctx); err != nil {
 			return err
 		}
 	default:
@@ -228,11 +228,11 @@ func (p *planner) matchFlows(carried bool) {
 		it, from := p.at[address{pgClass, table.OID}], sourceOf(spec)
 		copies := from != nil && from.OID == table.OID
 		switch {
-		case !exists || it == nil || it.left != "" && (!table.isTable() || !copies):
+		case !exists || it == nil || it.left != "" && (!table.Kind.IsTable() || !copies):
 			reshaped = append(reshaped, spec)
 		case it.left != "":
 			p.refuseFlow(spec, "", "leave that flow out too, or keep what the table needs", "a flow loads `%s`, which is left behind %s", spec.Name, it.left)
-		case !table.isTable():
+		case !table.Kind.IsTable():
 			p.refuseFlow(spec, "", "remove the flow, or "+leaveHelp(p.leaveEntry(it)), "a flow loads `%s` as a table, and `carry` brings it as %s", spec.Name, it)
 		case !copies:
 			p.refuseFlow(spec, "", help, "the carried table `%s` must be loaded from the source's `%s`, a row for a record", spec.Name, table.Name)
@@ -248,7 +248,7 @@ func (p *planner) matchFlows(carried bool) {
 		}
 	}
 	for _, spec := range reshaped {
-		if from := sourceOf(spec); from != nil && p.relations[from.OID].isTable() && p.flows[from.OID] == nil && p.carries(address{pgClass, from.OID}) {
+		if from := sourceOf(spec); from != nil && p.relations[from.OID].Kind.IsTable() && p.flows[from.OID] == nil && p.carries(address{pgClass, from.OID}) {
 			p.refuseFlow(spec, "", help, "a flow renames `%s` to `%s`, and `carry` brings it under its own name", from.Name, spec.Name)
 		}
 	}

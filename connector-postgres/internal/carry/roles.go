@@ -92,7 +92,7 @@ func (p *planner) checkPolicy(it *item, tokens pgdump.Tokens) {
 	}
 	if lacking != nil {
 		p.refuse(p.roleHelp(it, lacking...)+", or `policies`; row security stays on", "%s is for `%s`, which the target lacks", it, strings.Join(lacking, "`, `"))
-		it.left = asked // the rehearsal has nothing to add
+		it.left = asked // the trial has nothing to add
 	}
 }
 

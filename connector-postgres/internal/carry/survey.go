@@ -47,10 +47,6 @@ type relation struct {
 	CasedBounds   bool `json:"cased_bounds"`
 }
 
-func (r relation) isTable() bool {
-	return r.Kind == catalog.Table || r.Kind == catalog.PartitionedTable
-}
-
 // part is a check or a default, which pg_dump may print within its table or domain.
 type part struct {
 	address

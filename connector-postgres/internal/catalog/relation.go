@@ -26,6 +26,14 @@ const (
 	ForeignTable     RelationKind = "f"
 )
 
+// IsTable reports whether the kind is a table, partitioned or not.
+func (k RelationKind) IsTable() bool { return k == Table || k == PartitionedTable }
+
+// ContainsAll reports whether a list of names, such as a key's columns, has each of some others.
+func ContainsAll(all, some []string) bool {
+	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
+}
+
 // Relation is a table, a view or anything else in pg_class.
 type Relation struct {
 	Name Name         `json:"name"`

@@ -47,11 +47,10 @@ type member struct {
 }
 
 type tableFacts struct {
-	Name        catalog.Name         `json:"name"`
-	Kind        catalog.RelationKind `json:"kind"`
-	RowSecurity bool                 `json:"row_security"`
-	Columns     []columnFacts        `json:"columns"`
-	Key         []string             `json:"key"`
+	Name        catalog.Name  `json:"name"`
+	RowSecurity bool          `json:"row_security"`
+	Columns     []columnFacts `json:"columns"`
+	Key         []string      `json:"key"`
 	// Leaves hold its rows: the table itself, or its partitions.
 	Leaves []leaf `json:"leaves"`
 	// Storage changes with a rewrite, with a column's place, and when a partition comes or goes.
@@ -111,7 +110,7 @@ func indexColumnsSQL(table, condition string) string {
 
 // surveySQL reads only catalog tables where it can, since functions such as pg_partition_tree ignore the snapshot.
 var surveySQL = `SELECT json_build_object(
-	'tables', (SELECT json_object_agg(c.oid, json_build_object('name', ` + nameOfSQL("c") + `, 'kind', c.relkind,
+	'tables', (SELECT json_object_agg(c.oid, json_build_object('name', ` + nameOfSQL("c") + `,
 			'row_security', c.relrowsecurity AND row_security_active(c.oid),
 			'key', ` + indexColumnsSQL("c.oid", "indisprimary") + `,
 			'columns', columns.list, 'leaves', tree.leaves, 'storage', concat(columns.storage, '|', tree.storage)))

@@ -80,9 +80,9 @@ func (t *table) coverage(facts *tableFacts, version int) registry.Coverage {
 	for _, leaf := range facts.Leaves {
 		identity := leaf.identity(facts, version)
 		switch mend := "`ALTER TABLE " + leaf.Name.SQL() + " REPLICA IDENTITY FULL`"; {
-		case t.keyed() && !containsAll(identity, t.entity.Key) && leaf.Full:
+		case t.keyed() && !catalog.ContainsAll(identity, t.entity.Key) && leaf.Full:
 			return registry.Coverage{Level: registry.NotLogged, Reason: fmt.Sprintf("the replica identity of `%s` holds a generated column", leaf.Name)}
-		case t.keyed() && !containsAll(identity, t.entity.Key):
+		case t.keyed() && !catalog.ContainsAll(identity, t.entity.Key):
 			return registry.Coverage{Level: registry.NotLogged, Reason: fmt.Sprintf("the replica identity of `%s` lacks its key; %s would add it", leaf.Name, mend)}
 		case !t.keyed() && (!leaf.Full || identity == nil):
 			return registry.Coverage{Level: registry.ByInserts, Reason: fmt.Sprintf("`%s` has no key, so the log shows only its inserts; after %s it would show the rest", leaf.Name, mend)}
@@ -138,10 +138,6 @@ func (l leaf) identity(facts *tableFacts, version int) []string {
 	return names
 }
 
-func containsAll(set, names []string) bool {
-	return !slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(set, name) })
-}
-
 // changes lists how the table's definition differs from the one that was discovered.
 func (t *table) changes(s *survey) (problems registry.Refusal) {
 	add := func(column, help, format string, args ...any) {
@@ -170,7 +166,7 @@ func (t *table) changes(s *survey) (problems registry.Refusal) {
 			add(was.Name, "", "in `%s`, the column `%s` was dropped or renamed", t.Name, was.Name)
 		}
 	}
-	if t.keyed() && !containsAll(t.entity.Key, facts.Key) || t.keyed() && len(facts.Key) == 0 {
+	if t.keyed() && !catalog.ContainsAll(t.entity.Key, facts.Key) || t.keyed() && len(facts.Key) == 0 {
 		add("", "", "the primary key of `%s` was dropped or changed", t.Name)
 	}
 	for _, oid := range slices.Sorted(maps.Keys(t.types)) {
@@ -193,7 +189,7 @@ func partsOf(t *catalog.Type) []string {
 
 func newLabelHelp(was *catalog.Type, labels []string) string {
 	at := slices.IndexFunc(labels, func(label string) bool { return !slices.Contains(was.Labels, label) })
-	if was.Kind != catalog.Enum || at < 0 || len(labels) != len(was.Labels)+1 || !containsAll(labels, was.Labels) {
+	if was.Kind != catalog.Enum || at < 0 || len(labels) != len(was.Labels)+1 || !catalog.ContainsAll(labels, was.Labels) {
 		return ""
 	}
 	statement := "ALTER TYPE " + was.Name.SQL() + " ADD VALUE " + catalog.Literal(labels[at])

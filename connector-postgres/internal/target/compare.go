@@ -139,7 +139,7 @@ func (d *draft) hasPlainIndex(unique bool, columns []string) bool {
 	}
 	owed, _ := d.uniqueOn(columns)
 	return owed != "" || slices.ContainsFunc(d.existing.Indexes, func(index catalog.Index) bool {
-		return !index.Partial && (unique && index.Unique && containsAll(columns, index.Columns()) || !unique && startsWith(index.Columns(), columns))
+		return !index.Partial && (unique && index.Unique && catalog.ContainsAll(columns, index.Columns()) || !unique && startsWith(index.Columns(), columns))
 	})
 }
 

@@ -57,7 +57,7 @@ func (p *planner) findDeclaredIndexes(d *draft) {
 		switch {
 		case slices.ContainsFunc(d.existing.Indexes, func(has catalog.Index) bool {
 			if index.Unique {
-				return has.Unique && !has.Partial && containsAll(index.Columns, has.Columns())
+				return has.Unique && !has.Partial && catalog.ContainsAll(index.Columns, has.Columns())
 			}
 			return startsWith(has.Columns(), index.Columns)
 		}):

@@ -60,7 +60,7 @@ func (p *planner) gather(ctx context.Context) error {
 	})
 	p.expectCarried()
 	readable := slices.DeleteFunc(slices.Clone(p.drafts), func(d *draft) bool {
-		return d.existing == nil || d.expected || !isTable(d.existing) || !d.existing.Can.UseSchema || !d.existing.Can.Select
+		return d.existing == nil || d.expected || !d.existing.Kind.IsTable() || !d.existing.Can.UseSchema || !d.existing.Can.Select
 	})
 	for chunk := range slices.Chunk(readable, Chunk) {
 		if err == nil {
@@ -140,10 +140,6 @@ func ShowsAll(table *catalog.Relation) bool {
 
 func (p *planner) read(ctx context.Context, work func(*session.Tx) error, unforced ...catalog.Name) error {
 	return p.own.DB.InTx(ctx, session.Mode{Unforced: unforced, ReadOnly: true, RowSecurity: true, UserPath: true, Settings: [][2]string{{"application_name", owntables.Reader}}}, work)
-}
-
-func isTable(relation *catalog.Relation) bool {
-	return relation.Kind == catalog.Table || relation.Kind == catalog.PartitionedTable
 }
 
 func (p *planner) describe(ctx context.Context, tx *session.Tx, names []catalog.Name) error {

@@ -17,7 +17,7 @@ const modesHelp = "set `mode: append` to add to its rows, `mode: upsert` to repl
 func (p *planner) fit(d *draft) {
 	table := d.existing
 	d.plan.Exists, d.OID = true, table.OID
-	if !isTable(table) {
+	if !table.Kind.IsTable() {
 		p.refuse(d, "", "rename the target", "`%s` exists and is not a table", d.Name)
 		return
 	}

@@ -124,7 +124,7 @@ func (p *planner) planUpsert(d *draft, indexed bool) {
 		p.refuse(d, "", "create a unique index on those columns that is not partial or deferrable",
 			"an upsert needs a unique index on the key of `%s`: %s", d.spec.Name, Listed(key))
 	case len(key) == 0:
-	case isChild && containsAll(key, d.spec.ParentKey): // the parent's old rows are gone, and no other parent's can clash
+	case isChild && catalog.ContainsAll(key, d.spec.ParentKey): // the parent's old rows are gone, and no other parent's can clash
 		d.TracksKeys = !indexed
 	default:
 		d.Merges, d.TracksKeys = indexed, !d.keyProven()

@@ -339,8 +339,6 @@ func (d *draft) note(format string, args ...any) {
 // Listed spells names for a message.
 func Listed(names []string) string { return "`" + strings.Join(names, "`, `") + "`" }
 
-func sameSet(a, b []string) bool { return len(a) == len(b) && containsAll(a, b) && containsAll(b, a) }
-
-func containsAll(all, some []string) bool {
-	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
+func sameSet(a, b []string) bool {
+	return len(a) == len(b) && catalog.ContainsAll(a, b) && catalog.ContainsAll(b, a)
 }

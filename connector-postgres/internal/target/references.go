@@ -99,7 +99,7 @@ func (p *planner) fitForeignKey(d *draft, relation *catalog.Relation, constraint
 	case d.spec.Mode == registry.ModeSync:
 		enforced = true
 	case d.spec.Mode == registry.ModeReplace:
-		filled := containsAll(d.columnNames(), key.Columns) && (relation == d.existing || len(d.Columns) == len(relation.Columns))
+		filled := catalog.ContainsAll(d.columnNames(), key.Columns) && (relation == d.existing || len(d.Columns) == len(relation.Columns))
 		if relation != d.existing {
 			key.Bound = relation.PartitionBound
 		}
@@ -180,7 +180,7 @@ func withPeriod(columns []string) string {
 func (p *planner) parentHere(d *draft, constraint catalog.Constraint) (Relation, bool) {
 	name := p.place(d, constraint.References)
 	parent := p.relations[name]
-	if parent == nil || !isTable(parent) || !parent.Can.Own || p.draftOf(name) != nil {
+	if parent == nil || !parent.Kind.IsTable() || !parent.Can.Own || p.draftOf(name) != nil {
 		return Relation{}, false
 	}
 	for i, column := range constraint.ReferencedColumns {

@@ -320,7 +320,7 @@ func holds(to, from *catalog.Type) bool {
 	case catalog.Base:
 		return to.Name.Name == from.Name.Name && to.BuiltIn() == from.BuiltIn()
 	case catalog.Enum:
-		return containsAll(to.Labels, from.Labels)
+		return catalog.ContainsAll(to.Labels, from.Labels)
 	case catalog.Composite:
 		return slices.EqualFunc(to.Members, from.Members, func(a, b catalog.Member) bool { return a.Name == b.Name && holds(&a.Type, &b.Type) })
 	case catalog.Array:

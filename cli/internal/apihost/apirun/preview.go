@@ -123,7 +123,7 @@ func judgePreview(p *plan.Plan, flows []PreviewedFlow) (problems diag.List) {
 		if breach := dryrun.PolicyBreach("nothing can be approved", policy, flow.Rejected); breach != nil {
 			problems.Add(breach...)
 		} else if flow.Rejected > 0 {
-			problems.Add(diag.New(diag.PreviewRejects, policy.Name.At, "flow `%s` will set %s aside, unsent", flow.Flow, report.Plural(flow.Rejected, "record")))
+			problems.Add(diag.New(diag.PreviewRejects, policy.Name.At, "flow `%s` will reject %s without sending", flow.Flow, report.Plural(flow.Rejected, "record")))
 		}
 	}
 	return problems

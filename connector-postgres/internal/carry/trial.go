@@ -29,8 +29,8 @@ func (p *planner) takesAll() bool {
 	})
 }
 
-// rehearsal makes the schema, with no rows, in a transaction that never commits.
-type rehearsal struct {
+// trial makes the schema, with no rows, in a transaction that never commits.
+type trial struct {
 	*planner
 	tx *session.Tx
 	// failed has the items that were refused, and those that need them.
@@ -38,9 +38,9 @@ type rehearsal struct {
 	place  map[*item]int
 }
 
-// rehearse finds every object that the target refuses, whether for its syntax, a missing privilege or a missing extension. Only
+// tryOnTarget finds every object that the target refuses, whether for its syntax, a missing privilege or a missing extension. Only
 // the server can say that for certain. To stay within the server's limit on locks, it tries a batch of tables at a time.
-func (p *planner) rehearse(ctx context.Context) error {
+func (p *planner) tryOnTarget(ctx context.Context) error {
 	if p.takesAll() {
 		return nil
 	}
@@ -49,8 +49,8 @@ func (p *planner) rehearse(ctx context.Context) error {
 		return err
 	}
 	defer tx.Rollback(ctx)
-	r := rehearsal{planner: p, tx: tx, failed: map[*item]bool{}, place: map[*item]int{}}
-	items := slices.DeleteFunc(slices.Concat(p.kept(), p.trials), func(it *item) bool { return it.Type == refresh })
+	r := trial{planner: p, tx: tx, failed: map[*item]bool{}, place: map[*item]int{}}
+	items := slices.DeleteFunc(slices.Concat(p.kept(), p.trialOnly), func(it *item) bool { return it.Type == refresh })
 	for i, it := range items {
 		r.place[it] = i
 	}
@@ -84,7 +84,7 @@ func (p *planner) rehearse(ctx context.Context) error {
 }
 
 // gather adds an item and all that it needs to a batch, and returns the locks that this adds.
-func (r rehearsal) gather(it *item, batch, base map[*item]bool) (locks int) {
+func (r trial) gather(it *item, batch, base map[*item]bool) (locks int) {
 	if batch[it] || base[it] || it.left != "" {
 		return 0
 	}
@@ -95,7 +95,7 @@ func (r rehearsal) gather(it *item, batch, base map[*item]bool) (locks int) {
 	return locks + it.locks()
 }
 
-func (r rehearsal) tryAndForget(ctx context.Context, batch map[*item]bool) error {
+func (r trial) tryAndForget(ctx context.Context, batch map[*item]bool) error {
 	_, err := session.Exec(ctx, r.tx, "SAVEPOINT batch")
 	if err == nil {
 		err = r.try(ctx, batch)
@@ -106,7 +106,7 @@ func (r rehearsal) tryAndForget(ctx context.Context, batch map[*item]bool) error
 	return session.Classify(err)
 }
 
-func (r rehearsal) try(ctx context.Context, batch map[*item]bool) error {
+func (r trial) try(ctx context.Context, batch map[*item]bool) error {
 	var items []*item
 	for it := range batch {
 		items = append(items, it)
