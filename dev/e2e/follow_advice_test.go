@@ -108,7 +108,8 @@ func TestASchemaChangeIsToldOnceWithAllThatItTakes(t *testing.T) {
 	stopped := process.Wait().WantExit(8).WantOutput("give it a flow", "CREATE TABLE public.notes", "plus any default",
 		"size integer DEFAULT 5 NOT NULL", "go on as the error says")
 	uxWantCount(t, stopped, "since the run began", 1)
-	f.Run("status", run).WantOutput("an error, which its report gives")
+	f.Run("status", run).WantOutput("it ended on this error:\nerror[F", "has a new column, `size`", "give it a flow")
+	f.Run("status", run, "--format", "json").WantOutput(`"failure":"`, "has a new column")
 	verdictWantInReports(t, f.Project, run, []string{"html", "md"}, "has a new column")
 	f.Run("resume", run).WantExit(8).WantOutput("since the run began, `teams` has changed its columns")
 }

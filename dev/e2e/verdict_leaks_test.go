@@ -104,7 +104,7 @@ func TestAMaskedValueIsNowhereInTheTargetsDatabase(t *testing.T) {
 					result := p.Run("run").WantExit(map[string]int{"dead_letter": 0, "fail": 6}[policy])
 					leakWantNone(t, dump(), marker)
 					if policy == "fail" {
-						p.Run("status", result.RunID()).WantExit(0).WantOutput("record ")
+						p.Run("status", result.RunID()).WantExit(0).WantOutput("record ", "it ended on this error")
 						return
 					}
 					letters := testkit.JSONLines[struct{ Record struct{ Card string } }](p, "dead-letters", result.RunID())

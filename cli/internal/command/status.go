@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/engine"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
@@ -29,6 +30,11 @@ func (c *statusCommand) Run(ctx context.Context, s *session) error {
 	}
 	return s.result("report", r, func(w io.Writer) {
 		_, _ = fmt.Fprintf(w, "run %s\n\n", r.Run)
+		if len(r.Errors) > 0 {
+			_, _ = fmt.Fprintln(w, "it ended on this error:")
+			diag.NewPrinter(w, diag.PrinterOptions{Verbose: s.flags.Verbose, Redactor: s.redactor}).Print(r.Errors)
+			_, _ = fmt.Fprintln(w)
+		}
 		if s.flags.Verbose {
 			r.WriteAll(w)
 		} else {

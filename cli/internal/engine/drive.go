@@ -135,6 +135,9 @@ func (e *Engine) drive(ctx context.Context, pipe *pipeline.Pipeline, j *journal.
 	}
 	ctx, cancel := limits.Briefly(ctx)
 	defer cancel()
+	if status == journal.Failed && pipe.Confirm(ctx) == nil {
+		_ = j.SaveFailure(ctx, e.toQuote(err)) // the caller still shows the error
+	}
 	// If this fails too, the run merely shows as killed. A followed run's verification still holds.
 	if j.Plan.Follow {
 		_ = e.recordStatus(ctx, pipe, j, status)
@@ -142,6 +145,17 @@ func (e *Engine) drive(ctx context.Context, pipe *pipeline.Pipeline, j *journal.
 		_ = e.record(ctx, pipe, j, status, nil)
 	}
 	return err
+}
+
+// toQuote returns the error that ended a run, as `status` shows it later. It leaves out warnings, and places in the config,
+// which may have changed by then.
+func (e *Engine) toQuote(err error) (failure diag.List) {
+	for _, problem := range diag.Explain(err, diag.StepFailed, diag.Position{}, "the run failed") {
+		if problem.Position = (diag.Position{}); problem.Severity == diag.Error {
+			failure.Add(problem)
+		}
+	}
+	return pipeline.Redacted(failure, e.Redactor)
 }
 
 func (r *runner) toGoal(ctx context.Context) error {

@@ -2,7 +2,7 @@
 //
 //   - journal.go has the run's [Header] and plan, and names.go finds a run by its id or name.
 //   - account.go adds up a flow's partitions, and lists its dead letters.
-//   - verification.go has the last verdict, changes.go the counts of a sync, and steps.go the timeline.
+//   - verification.go has the last verdict, failure.go the last error, changes.go the counts of a sync, and steps.go the timeline.
 //   - following.go, liveletters.go and requests.go are for a followed run, and fleet.go for a fleet.
 //   - privacy.go and letters.go keep masked values out of the target's database. Any new text that may quote the source must be
 //     stored through hide.

@@ -146,7 +146,7 @@ func (r *Report) LookAhead(j *journal.Journal, live bool, logs []SourceLog, brea
 	if f.Phase == journal.PhaseFencing && !live {
 		add("cutover_stopped", true, "a cutover was cut short, and the source may still refuse writes; repeat `cutover`, or `resume` to give it up")
 	} else if r.Status == journal.Failed {
-		add("failed", true, "the run has stopped on an error, which its report gives; `resume` goes on, or says why it can't")
+		add("failed", true, "the run has stopped on an error; `resume` goes on, or says why it can't")
 	}
 	switch {
 	case !f.Phase.HasRounds():

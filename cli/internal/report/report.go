@@ -41,7 +41,9 @@ type Report struct {
 	Counts
 	// Accepted lists the changes that --accept-changes let through.
 	Accepted []string `json:"accepted_changes,omitempty"`
-	// Failure is why the command that wrote the report failed, if it did before verifying.
+	// Errors are those that ended a failed run, with their help.
+	Errors diag.List `json:"-"`
+	// Failure has their messages, or the error of the command that wrote the report.
 	Failure     string       `json:"failure,omitempty"`
 	Connections []Connection `json:"connections"`
 	// Warnings are the plan's.
@@ -165,6 +167,10 @@ func Build(ctx context.Context, j *journal.Journal, live bool) (*Report, error) 
 	if r.Verification, err = j.Verification(ctx); err != nil {
 		return nil, err
 	}
+	if r.Errors, err = j.Failure(ctx); err != nil {
+		return nil, err
+	}
+	r.Failure = r.Errors.Error()
 	changes, err := j.AllChanges(ctx)
 	if err != nil {
 		return nil, err
