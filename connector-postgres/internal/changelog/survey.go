@@ -39,6 +39,8 @@ type scope struct {
 	Tables []uint32 `json:"tables"`
 	Types  []uint32 `json:"types"`
 	List   bool     `json:"list"`
+	// discovered are the Tables as the run knows them.
+	discovered []*table
 }
 
 type member struct {
@@ -65,6 +67,9 @@ type columnFacts struct {
 	Mod       int32  `json:"mod"`
 	SQL       string `json:"sql"`
 	Generated bool   `json:"generated"`
+	Number    uint32 `json:"number"`
+	// added is set for a column that the table has gained since it was discovered.
+	added *newColumn
 }
 
 type leaf struct {
@@ -117,7 +122,7 @@ var surveySQL = `SELECT json_build_object(
 		FROM unnest(` + oidsSQL("tables") + `) wanted(oid) JOIN pg_class c USING (oid),
 		LATERAL (SELECT json_agg(json_build_object('name', attname, 'type', atttypid::int8, 'mod', atttypmod, 'sql', format_type(atttypid, atttypmod),
 					'raw', CASE WHEN getdatabaseencoding() <> 'UTF8' THEN encode(convert_to(attname, getdatabaseencoding()), 'base64') END,
-					'generated', attgenerated <> '') ORDER BY attnum),
+					'generated', attgenerated <> '', 'number', attnum) ORDER BY attnum),
 				string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod,
 					CASE WHEN attgenerated <> '' THEN (SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END), ',' ORDER BY attnum)
 			FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) columns(list, storage),
@@ -147,7 +152,7 @@ func surveyIn(ctx context.Context, conn *pgx.Conn, asked scope) (*survey, error)
 		return nil, err
 	}
 	rows[0].scope = asked
-	return rows[0], nil
+	return rows[0], rows[0].describeNewColumns(ctx, conn)
 }
 
 // surveyNow surveys in a transaction of its own.

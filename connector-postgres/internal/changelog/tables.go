@@ -52,7 +52,7 @@ func (f *Follower) tablesOf(name logName, log registry.Log) ([]*table, scope, er
 			t.selected = append(t.selected, column)
 		}
 	}
-	asked.Types = slices.Sorted(maps.Keys(types))
+	asked.discovered, asked.Types = tables, slices.Sorted(maps.Keys(types))
 	return tables, asked, nil
 }
 
@@ -152,8 +152,7 @@ func (t *table) changes(s *survey) (problems registry.Refusal) {
 	for _, now := range facts.Columns {
 		was := t.Column(now.Name)
 		if was == nil {
-			help := onTarget("ALTER TABLE "+t.Name.SQL()+" ADD COLUMN "+session.Quote(now.Name)+" "+now.SQL) + ", plus any default or constraint that it has"
-			add(now.Name, help, "`%s` has a new column, `%s`", t.Name, now.Name)
+			add(now.Name, now.added.help(t.Name, now.Name), "`%s` has a new column, `%s`", t.Name, now.Name)
 			continue
 		}
 		if known++; was.Type.OID != now.Type || was.Type.Mod != now.Mod {
@@ -197,8 +196,4 @@ func newLabelHelp(was *catalog.Type, labels []string) string {
 		statement += " BEFORE " + catalog.Literal(labels[at+1])
 	}
 	return onTarget(statement)
-}
-
-func onTarget(statement string) string {
-	return "on a PostgreSQL target with the same names, the change is `" + statement + "`"
 }
