@@ -200,3 +200,20 @@ type Cleaner interface {
 	// Clean removes them, the targets' records included, and leaves the state store's tables. It is safe to repeat.
 	Clean(ctx context.Context) error
 }
+
+// RunCleaner is a [Cleaner] that knows which run each of its things belongs to. With it, `clean` can warn before it removes
+// what a run of another project needs.
+type RunCleaner interface {
+	// PlanCleanByRun is called in place of PlanClean, and has a step for each of its lines.
+	PlanCleanByRun(ctx context.Context) ([]CleanStep, error)
+}
+
+// CleanStep is one thing that a [RunCleaner] would remove.
+type CleanStep struct {
+	// Line is as PlanClean gives it.
+	Line string
+	// Run is the run that the thing belongs to. It is empty if there is nothing to warn of.
+	Run string
+	// Loss says what removing it does to that run, as in "that run could no longer read the source's changes".
+	Loss string
+}

@@ -163,6 +163,8 @@ type (
 	IDReserver     = core.IDReserver
 	Reservation    = core.Reservation
 	Cleaner        = core.Cleaner
+	RunCleaner     = core.RunCleaner
+	CleanStep      = core.CleanStep
 )
 
 // RepeatableIDReserver is documented in package core.

@@ -43,7 +43,31 @@ func TestCleanListsEachThingOnce(t *testing.T) {
 		}
 	}
 	wantListed(p.Run("clean").WantExit(2).WantOutput("stop following for run "+run), "replication slot")
+
+	// Another project, on the same source, is told whose slots and fences it would remove.
+	stranger := liveProject(t, liveSystem{pg: source}, newLiveSystem(t, "postgres"), liveCopy("t"))
+	unknown := "; warning: it belongs to run " + run + ", which this project doesn't know: that run "
+	stranger.Run("clean").WantExit(2).WantOutput("the log that it keeps" + unknown + "would lose the changes")
 	p.Run("cutover", "--yes", run).WantExit(0)
-	wantListed(p.Run("clean", "--yes").WantExit(0), "lift the fence")
+	stranger.Run("clean").WantExit(2).WantOutput("takes writes again" + unknown + "has stopped the source's writes")
+
+	cleaned := p.Run("clean", "--yes").WantExit(0)
+	wantListed(cleaned, "lift the fence")
+	uxWantNone(t, cleaned, "doesn't know")
 	source.Exec("DELETE FROM t")
+}
+
+func TestCleanRefusesOnceForEachTarget(t *testing.T) {
+	runsEach(t, map[string]string{"created": "", "carried": "carry: [{from: a, to: b}]\n"}, func(t *testing.T, carry string) {
+		source := dbPostgres(t, uxTable+"; ALTER TABLE t ADD parent int REFERENCES t")
+		p := uxProject(t, source.URL, testkit.NewPostgres(t).URL)
+		p.Write(map[string]string{
+			"ferry.yaml":       "version: 1\nname: ux\n" + carry,
+			"connections.yaml": uxConnections + `  - {name: b2, type: postgres, url: "${TARGET_URL}", schema: more}` + "\n",
+			"flows/t.yaml":     liveFlows(`{name: t, from: a.t, sink: b, to: {t: {columns: "*"}}}`, `{name: u, from: a.t, sink: b2, to: {u: {columns: {id: id}}}}`),
+		})
+		p.Run("run", "--once").WantExit(0)
+		p.Run("clean", "--yes").WantExit(0) // which only releases the source's log
+		uxWantCount(t, p.Run("clean", "--yes").WantExit(4), map[bool]string{true: "still owes `t`", false: "has not finished carrying"}[carry == ""], 1)
+	})
 }

@@ -37,20 +37,22 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	var parts []cleaning
 	var listed []listedSteps
 	for _, c := range e.Connections.All {
-		lines, owed, err := e.planCleaning(ctx, c, &parts)
+		lines, err := e.planCleaning(ctx, c, runs, &parts)
+		if refusal, refused := errors.AsType[core.Refusal](err); refused {
+			// A target that refuses, as one with half a schema does, must not keep a source's log from being released.
+			lines, err = []cleanStep{{id: refusal.Error(), refusal: plan.ExplainSink(c, nil, diag.CleanRefused, err)}}, nil
+		}
 		if err == nil {
 			lines, err = dropListed(ctx, c, lines, listed)
-			listed = append(listed, listedSteps{c, lines})
 		}
-		if _, refused := errors.AsType[core.Refusal](err); refused {
-			// A target that refuses, as one with half a schema does, must not keep a source's log from being released.
-			owed = plan.ExplainSink(c, nil, diag.CleanRefused, err)
-		} else if err != nil {
+		if err != nil {
 			return false, plan.ExplainSink(c, nil, diag.CleanRefused, err)
 		}
-		problems.Add(owed...)
+		listed = append(listed, listedSteps{c, lines})
 		for _, line := range lines {
-			steps = append(steps, "in "+c.Name+", "+line.text)
+			if problems.Add(line.refusal...); line.refusal == nil {
+				steps = append(steps, "in "+c.Name+", "+line.text)
+			}
 		}
 	}
 	eraser, lines, err := e.planErasing(ctx, runs)
@@ -91,8 +93,12 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	return true, nil
 }
 
-// cleanStep is a line of the plan. Its id is the same for every connection to the database, however that spells the text.
-type cleanStep struct{ id, text string }
+// cleanStep is a line of the plan, or a refusal in its place. Its id is the same for every connection to the database, however
+// that spells the text.
+type cleanStep struct {
+	id, text string
+	refusal  diag.List
+}
 
 // listedSteps are the steps that are shown for one connection.
 type listedSteps struct {
@@ -188,26 +194,26 @@ func liveRuns(runs []core.RunInfo) (problems diag.List) {
 
 // planCleaning adds what is to be cleaned in a connection to parts. It returns the steps to show, and a refusal for each target
 // that is still owed an index or a constraint.
-func (e *Engine) planCleaning(ctx context.Context, c *connect.Connection, parts *[]cleaning) (steps []cleanStep, owed diag.List, _ error) {
+func (e *Engine) planCleaning(ctx context.Context, c *connect.Connection, runs []core.RunInfo, parts *[]cleaning) (steps []cleanStep, _ error) {
 	for _, endpoint := range []core.Locator{c.Source, c.Sink} {
 		if cleaner, ok := endpoint.(core.Cleaner); ok {
-			lines, err := cleaner.PlanClean(ctx)
+			lines, err := cleanerLines(ctx, cleaner, runs)
 			if err != nil {
-				return nil, nil, err
+				return nil, err
 			}
 			*parts = append(*parts, cleaning{c, cleaner})
 			for _, line := range lines {
-				steps = append(steps, cleanStep{line, line})
+				steps = append(steps, cleanStep{id: line, text: line})
 			}
 		}
 	}
 	keeper, ok := c.Sink.(core.Keeper)
 	if !ok {
-		return steps, nil, nil
+		return steps, nil
 	}
 	stored, err := keeper.Records(ctx)
 	if err != nil || len(stored) == 0 {
-		return steps, nil, err
+		return steps, err
 	}
 	requests := make([]core.InspectRequest, len(stored))
 	for i, record := range stored {
@@ -216,16 +222,32 @@ func (e *Engine) planCleaning(ctx context.Context, c *connect.Connection, parts 
 	records, seen, err := targets.KeeperOf(c.Sink, nil).Inspect(ctx, requests)
 	for i := 0; i < len(records) && err == nil; i++ {
 		refusal, losses := targets.Forget(records[i], seen[i], e.Binary)
-		if refusal != nil {
-			owed.Add(refusalAt(c.At, refusal))
-		}
 		var address string
 		address, err = c.Sink.Locate(ctx, records[i].Target)
+		if refusal != nil {
+			steps = append(steps, cleanStep{id: address + " owed", refusal: diag.List{refusalAt(c.At, refusal)}})
+		}
 		for n, loss := range losses {
-			steps = append(steps, cleanStep{fmt.Sprint(address, " ", n), loss})
+			steps = append(steps, cleanStep{id: fmt.Sprint(address, " ", n), text: loss})
 		}
 	}
-	return steps, owed, err
+	return steps, err
+}
+
+// cleanerLines returns what a cleaner would remove. A line about a run that is not among runs says so, and what that run loses.
+func cleanerLines(ctx context.Context, cleaner core.Cleaner, runs []core.RunInfo) (lines []string, _ error) {
+	byRun, ok := cleaner.(core.RunCleaner)
+	if !ok {
+		return cleaner.PlanClean(ctx)
+	}
+	steps, err := byRun.PlanCleanByRun(ctx)
+	for _, step := range steps {
+		if step.Run != "" && !slices.ContainsFunc(runs, func(run core.RunInfo) bool { return run.ID == step.Run }) {
+			step.Line += fmt.Sprintf("; warning: it belongs to run %s, which this project doesn't know: %s", step.Run, step.Loss)
+		}
+		lines = append(lines, step.Line)
+	}
+	return lines, err
 }
 
 // planErasing says what goes with the state, if that is in one of the config's databases.

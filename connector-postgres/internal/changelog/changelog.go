@@ -64,6 +64,7 @@ var _ interface {
 	registry.Fencer
 	registry.WriterWaiter
 	registry.Cleaner
+	registry.RunCleaner
 } = (*Follower)(nil)
 
 // New does no I/O.
@@ -86,6 +87,12 @@ func (n logName) publication(level registry.CoverageLevel) string {
 }
 
 func (n logName) publications() string { return string(n) + "," + string(n) + insertsSuffix }
+
+// run returns the id of the run that [Follower.nameOf] made the name for.
+func (n logName) run() string {
+	name := strings.TrimPrefix(string(n), catalog.OwnPrefix)
+	return name[:strings.LastIndex(name, "_")]
+}
 
 var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
 

@@ -41,20 +41,35 @@ func (f *Follower) leftovers(ctx context.Context) (found []leftover, err error) 
 
 // PlanClean implements [registry.Cleaner].
 func (f *Follower) PlanClean(ctx context.Context) (lines []string, err error) {
-	found, err := f.leftovers(ctx)
-	for _, l := range found {
-		switch {
-		case l.kind == "slot":
-			lines = append(lines, fmt.Sprintf("drop the replication slot `%s`, and the log that it keeps", l.name))
-		case l.kind == "publication":
-			lines = append(lines, fmt.Sprintf("drop the publication `%s`", l.name))
-		case l.state == gateClosed:
-			lines = append(lines, fmt.Sprintf("lift the fence `%s`, so that the source takes writes again", l.name))
-		default:
-			lines = append(lines, fmt.Sprintf("remove the open fence `%s`", l.name))
-		}
+	steps, err := f.PlanCleanByRun(ctx)
+	for _, step := range steps {
+		lines = append(lines, step.Line)
 	}
 	return lines, err
+}
+
+// PlanCleanByRun implements [registry.RunCleaner].
+func (f *Follower) PlanCleanByRun(ctx context.Context) (steps []registry.CleanStep, err error) {
+	found, err := f.leftovers(ctx)
+	for _, l := range found {
+		step := registry.CleanStep{Run: logName(strings.TrimSuffix(l.name, insertsSuffix)).run()}
+		switch {
+		case l.kind == "slot":
+			step.Line = fmt.Sprintf("drop the replication slot `%s`, and the log that it keeps", l.name)
+			step.Loss = "that run would lose the changes that it has not applied, and could go on only by syncing everything again"
+		case l.kind == "publication":
+			step.Line = fmt.Sprintf("drop the publication `%s`", l.name)
+			step.Loss = "that run could no longer read the source's changes"
+		case l.state == gateClosed:
+			step.Line = fmt.Sprintf("lift the fence `%s`, so that the source takes writes again", l.name)
+			step.Loss = "that run has stopped the source's writes for its cutover, and later ones would never reach its target"
+		default:
+			step.Line = fmt.Sprintf("remove the open fence `%s`", l.name)
+			step.Loss = "that run would have to begin its cutover again"
+		}
+		steps = append(steps, step)
+	}
+	return steps, err
 }
 
 // Clean implements [registry.Cleaner]. It refuses while a slot is being read, perhaps by the run of another project.
