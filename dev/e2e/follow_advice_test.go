@@ -66,9 +66,10 @@ func TestUndoTakesBackARunThatWasPlannedAgain(t *testing.T) {
 			uxWantNone(t, resumed, "W0434", "flow `t`")
 		}
 		f.target.Exec("INSERT INTO t VALUES (51)")
-		refused := f.Run("undo", run, "--yes").WantExit(4).WantOutput("1 row is extra")
+		refused := f.Run("undo", run, "--yes").WantExit(4).WantOutput("1 row is not as the run left it, with key 51")
 		f.Run(uxNext(t, refused)...).WantExit(2).WantOutput("51 rows will be lost")
 		f.target.Exec("DELETE FROM t WHERE id = 51")
+		f.source.Exec("UPDATE t SET v = 'later'")
 		f.Run("undo", run, "--yes").WantExit(0).WantOutput("is undone")
 		f.target.Want(objects, "added") // which the user made
 		f.target.Want("SELECT count(*) FROM added", "0")

@@ -39,7 +39,7 @@ var guaranteeTests = map[int][]string{
 	},
 	11: {"dev/e2e.TestOldRowsStayIfTheSourceChangesWhileItIsRead"},
 	12: {"dev/e2e.TestAReaderSeesOnlyOldRowsOrNewDuringAReplace"},
-	13: {"dev/e2e.TestUndoTakesBackOnlyWhatIsUnchanged", "dev/e2e.TestUndoLeavesATableThatHadRows"},
+	13: {"dev/e2e.TestUndoTakesBackOnlyWhatIsUnchanged", "dev/e2e.TestUndoLeavesATableThatHadRows", "dev/e2e.TestGivingUpALiveMoveNeedsNoForce"},
 	14: {"dev/e2e.TestRunsFailWhenTheWorldChangesUnderThem", "dev/e2e.TestRunsVerifyNamesTheKeys"},
 	15: {"dev/e2e.TestMoneyMovedDuringARunFailsVerification"},
 	16: {"dev/e2e.TestACheckThatCannotRunFailsTheVerification"},

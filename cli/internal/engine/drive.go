@@ -40,6 +40,9 @@ func (e *Engine) own(ctx context.Context, j *journal.Journal, busy diag.Code, do
 		return e.Connections.ExplainStore(err)
 	}
 	pipe.Owner, pipe.Confirm = ownership.ID, ownership.Confirm
+	if j.Plan.Follow {
+		pipe.RowListDir = filepath.Join(e.WorkDir.ofRun(j.Run), "rows")
+	}
 	if err = do(owned, pipe); ctx.Err() == nil && owned.Err() != nil {
 		return context.Cause(owned)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -248,6 +249,7 @@ func (u *undoing) carryOut(ctx context.Context, partly bool) error {
 	if err := u.record(ctx, u.pipe, u.journal, status, nil); err != nil {
 		return err
 	}
+	_ = os.RemoveAll(u.pipe.RowListDir) // they only take up space now
 	// The run's report must not go on saying that the targets hold its rows.
 	r, err := report.Build(ctx, u.journal, false)
 	if err != nil {

@@ -162,6 +162,9 @@ func (l *Loader) attempt(ctx context.Context, lease core.Lease, partition core.P
 	if err = diag.Guard(func() error { return w.stream(ctx) }); err == nil {
 		err = l.commit(ctx, txn, partition, w.summary)
 	}
+	if err == nil {
+		w.listed.Committed()
+	}
 	if err != nil {
 		txn.Abort(ctx)
 	} else if !l.pipe.Connections.Get(l.flow.Sink).CommitsWithState() {

@@ -27,6 +27,8 @@ type Pipeline struct {
 	// Owner is the process in whose name leases are taken and targets are changed. Confirm fails if it no longer owns the run.
 	Owner   string
 	Confirm func(context.Context) error
+	// RowListDir is set for a followed run, which lists there the rows that it writes. See package rowlist.
+	RowListDir string
 
 	ids     *idState
 	settled *settlements

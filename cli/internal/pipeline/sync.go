@@ -15,6 +15,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/progress"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
+	"github.com/ferry-migrate/ferry/cli/internal/rowlist"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 	"github.com/ferry-migrate/ferry/core"
@@ -95,6 +96,8 @@ type syncedTarget struct {
 
 	// allOwn is what [Sync.hasOnlyOwnRows] has found since the last comparison began, or nil.
 	allOwn *bool
+	// drafting is the target's row list, while the comparison under way fills its [rowlist.Draft].
+	drafting *rowlist.List
 }
 
 // place is that of a target among the flow's own.

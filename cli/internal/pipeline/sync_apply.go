@@ -15,6 +15,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
+	"github.com/ferry-migrate/ferry/cli/internal/rowlist"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
@@ -227,9 +228,13 @@ func (p *Pipeline) change(ctx context.Context, run string, flows []*plan.Flow, g
 	needs := limits.One(sink.Name, 0)
 	needs.Writes = sink.Name
 	return p.Each(ctx, 1, needs, func(ctx context.Context, _ int) error {
-		txn, err := changer.BeginChanges(ctx, core.Load{Run: run, Holder: p.Owner, Targets: plan.TargetsOf(flows), Connections: 1, Guards: guards})
+		targets := plan.TargetsOf(flows)
+		txn, err := changer.BeginChanges(ctx, core.Load{Run: run, Holder: p.Owner, Targets: targets, Connections: 1, Guards: guards})
 		if err != nil {
 			return err
+		}
+		if p.RowListDir != "" {
+			txn = &listingTxn{txn, p, sink.Name, targets, rowlist.Txn{Part: rowlist.Changed}}
 		}
 		err = diag.Guard(func() error {
 			if err := write(ctx, txn); err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
+	"github.com/ferry-migrate/ferry/cli/internal/rowlist"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
@@ -94,6 +95,11 @@ func (s *Sync) readRows(ctx context.Context) (*spill.Sieve, error) {
 	if s.Watcher != nil {
 		s.Watcher.Restart()
 	}
+	for _, target := range s.targets {
+		if target.drafting = s.RowList(target.flow.Sink, target.TargetPlan); !target.drafting.BeginDraft() {
+			target.drafting = nil
+		}
+	}
 	var ordinals atomic.Uint64
 	group, reading := errgroup.WithContext(ctx)
 	group.SetLimit(max(s.Connections.Workers, 2))
@@ -127,6 +133,11 @@ func (s *Sync) readRows(ctx context.Context) (*spill.Sieve, error) {
 	if err := group.Wait(); err != nil {
 		rows.Close()
 		return nil, err
+	}
+	for _, target := range s.targets {
+		if target.drafting != nil {
+			target.drafting.KeepDraft()
+		}
 	}
 	return rows, nil
 }
@@ -178,9 +189,11 @@ func (s *Sync) addSourceRows(ctx context.Context, sieve *spill.Sieve, flow *sync
 	for t, rows := range record.Without(result.Rows, dropped) {
 		target := flow.targets[t]
 		defaults := digest.ServerDefaultsOf(target.Columns, rows.Batch)
+		hashes, draft := digest.Rows(target.Columns, rows.Batch), rowlist.Txn{Part: rowlist.Draft}
+		draft.Put(target.drafting, rows.Batch, hashes)
 		var sum core.TargetSummary
 		err := sieve.Fill(func(pile *spill.Pile) {
-			for row, hash := range digest.Rows(target.Columns, rows.Batch) {
+			for row, hash := range hashes {
 				digest.AddHash(&sum, hash)
 				from := rows.Records[row]
 				key = target.sortKey(key[:0], target.key, rows.Batch, row, hash)

@@ -11,6 +11,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/limits"
 	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
+	"github.com/ferry-migrate/ferry/cli/internal/rowlist"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -23,6 +24,7 @@ type writer struct {
 	txn       core.SinkTxn
 	partition core.PartitionState
 	careful   bool
+	listed    rowlist.Txn
 	tally
 }
 
@@ -61,7 +63,7 @@ const (
 )
 
 func (l *Loader) newWriter(txn core.SinkTxn, partition core.PartitionState, careful bool) *writer {
-	w := &writer{Loader: l, screen: l.screen, txn: txn, partition: partition, careful: careful}
+	w := &writer{Loader: l, screen: l.screen, txn: txn, partition: partition, careful: careful, listed: rowlist.Txn{Part: rowlist.Loaded}}
 	w.summary.Targets = make([]core.TargetSummary, len(l.flow.Targets))
 	return w
 }
@@ -140,11 +142,16 @@ func (w *writer) write(ctx context.Context, result *shape.Result) error {
 		return err
 	}
 	for t, rows := range record.Without(result.Rows, refused) {
-		if w.journal.Header.NoVerify && w.flow.Tie == "" && !w.partition.Plan.ByPlace { // a sync after the load needs the digests
+		list := w.pipe.RowList(w.flow.Sink, &w.flow.Targets[t])
+		if w.journal.Header.NoVerify && w.flow.Tie == "" && !w.partition.Plan.ByPlace && list == nil { // a sync after the load needs the digests
 			w.summary.Targets[t].Rows += int64(rows.Rows)
-		} else {
-			digest.Add(&w.summary.Targets[t], w.flow.Targets[t].Columns, rows.Batch)
+			continue
 		}
+		hashes := digest.Rows(w.flow.Targets[t].Columns, rows.Batch)
+		for _, hash := range hashes {
+			digest.AddHash(&w.summary.Targets[t], hash)
+		}
+		w.listed.Put(list, rows.Batch, hashes)
 	}
 	w.addRecords(result, refused)
 	w.progress.Add(int64(result.Source.Rows))
