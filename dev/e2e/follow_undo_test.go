@@ -7,11 +7,13 @@ import (
 	"testing"
 )
 
-// liveUndoFixture has a table with a key, one with none, one whose log shows only inserts, and a view.
+// liveUndoFixture has a table with a key, one with none, one whose log shows only inserts, and a view. One flow changes a row's key with
+// each update.
 func liveUndoFixture(t *testing.T, sink liveSystem) *liveFixture {
 	f := &liveFixture{t: t, target: sink.pg, source: dbPostgres(t, liveTable+`CREATE VIEW shown AS SELECT id, v FROM t;
 		CREATE TABLE bag AS SELECT id % 5 AS n FROM t; ALTER TABLE bag REPLICA IDENTITY FULL; CREATE TABLE events AS TABLE bag`)}
-	f.Project = liveProject(t, liveSystem{pg: f.source}, sink, liveCopy("t"), liveCopy("bag"), liveCopy("events"), liveCopy("shown"))
+	keyed := `{name: keyed, from: source.t, sink: target, where: "id % 7 <> 0", to: {by_text: {key: [v], columns: {v: "v || '/' || id::text", n: id}}}}`
+	f.Project = liveProject(t, liveSystem{pg: f.source}, sink, liveCopy("t"), liveCopy("bag"), liveCopy("events"), liveCopy("shown"), keyed)
 	return f
 }
 

@@ -68,6 +68,10 @@ func TestCleanRefusesOnceForEachTarget(t *testing.T) {
 		})
 		p.Run("run", "--once").WantExit(0)
 		p.Run("clean", "--yes").WantExit(0) // which only releases the source's log
-		uxWantCount(t, p.Run("clean", "--yes").WantExit(4), map[bool]string{true: "still owes `t`", false: "has not finished carrying"}[carry == ""], 1)
+		if refused := p.Run("clean", "--yes").WantExit(4); carry == "" {
+			uxWantCount(t, refused, "still owes", 2) // for t, and for u
+		} else {
+			uxWantCount(t, refused, "has not finished carrying", 1)
+		}
 	})
 }
