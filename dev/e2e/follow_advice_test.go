@@ -124,3 +124,15 @@ func TestWithNoConfigTheAdviceIsToWriteOneOrToUseTheCopys(t *testing.T) {
 	run := p.Run("copy").WantExit(0).RunID()
 	p.Run(uxNext(t, p.Run("status").WantExit(3))...).WantExit(0).WantOutput(run)
 }
+
+func TestStatusQuotesAFailedVerification(t *testing.T) {
+	t.Parallel()
+	f := newLiveFixture(t, liveTable, liveCopy("t"))
+	run := f.Run("run").WantExit(0).RunID()
+	f.target.Exec("DELETE FROM t WHERE id = 7")
+	f.Run("verify", run).WantExit(7)
+	f.Run("status", run).WantExit(0).WantOutput("it ended on this error", "1 missing (key 7)")
+	f.target.Exec("INSERT INTO t VALUES (7, '7')")
+	f.Run("verify", run).WantExit(0)
+	uxWantNone(t, f.Run("status", run), "error")
+}

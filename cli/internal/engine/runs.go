@@ -7,6 +7,7 @@ import (
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
 	"github.com/ferry-migrate/ferry/cli/internal/dryrun"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/plan"
 	"github.com/ferry-migrate/ferry/cli/internal/report"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -36,6 +37,9 @@ func (e *Engine) Status(ctx context.Context, run string, outlook bool) (*report.
 	r, err := e.buildReport(ctx, j, live)
 	if err != nil {
 		return nil, e.Connections.ExplainStore(err)
+	}
+	if r.Status == journal.Mismatched {
+		r.Errors = e.toQuote(diagnose(&plan.Plan{}, r.Verification)) // a stored plan has no places to point at
 	}
 	if outlook && j.Plan.Follow && !j.Following.Phase.Ended() && !j.Header.Status.TakenBack() {
 		r.LookAhead(j, live, report.InspectLogs(ctx, e.Connections, j), e.policyBreaches(j), now)
