@@ -31,6 +31,11 @@ func writeDryRun(w io.Writer, p *plan.Plan, result *dryrun.Result) {
 		rows = append(rows, []string{
 			flow.Name, humanize.Comma(flow.Read), humanize.Comma(flow.Written), humanize.Comma(flow.Filtered), humanize.Comma(flow.Rejected), humanize.Comma(flow.Orphans),
 		})
+		for _, target := range flow.Targets {
+			if target.NeedsLine(flow.Name, flow.Written) {
+				rows = append(rows, []string{"  → " + target.Name, "", humanize.Comma(target.Rows), "", "", ""})
+			}
+		}
 	}
 	report.WriteTable(w, rows)
 	report.WriteSynced(w, synced)

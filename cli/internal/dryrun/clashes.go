@@ -36,13 +36,13 @@ func (s numberSet) add(n uint64)      { s[n/64] |= 1 << (n % 64) }
 type judgement struct {
 	*keyChecker
 	table  *spill.Table
-	report func(*plan.Flow, core.Rejection, fate)
+	report func(*plan.Flow, core.Rejection, rowCounts, fate)
 	// marked has, for each fate, the numbers of the records that it was reported for.
 	marked [3]numberSet
 }
 
 // judge reports the records that have a duplicate key or an orphan.
-func (k *keyChecker) judge(ctx context.Context, report func(*plan.Flow, core.Rejection, fate)) error {
+func (k *keyChecker) judge(ctx context.Context, report func(*plan.Flow, core.Rejection, rowCounts, fate)) error {
 	table, err := k.sorter.Sort(ctx)
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func (k *keyChecker) judge(ctx context.Context, report func(*plan.Flow, core.Rej
 func (j *judgement) mark(e entry, what fate, cause string) {
 	if u := j.uses[e.use]; !j.marked[what].has(e.record) {
 		j.marked[what].add(e.record)
-		j.report(u.flow, core.Rejection{Key: string(e.name), Target: u.flow.Targets[u.target].Spec.Name, Column: strings.Join(u.names, ", "), Cause: cause}, what)
+		j.report(u.flow, core.Rejection{Key: string(e.name), Target: u.flow.Targets[u.target].Spec.Name, Column: strings.Join(u.names, ", "), Cause: cause}, e.rows, what)
 	}
 }
 

@@ -36,6 +36,8 @@ type Result struct {
 type Flow struct {
 	Name string `json:"name"`
 	report.Counts
+	// Targets counts the rows that the flow would give each of its targets.
+	Targets []report.Target `json:"targets,omitempty"`
 	// LeftOut estimates the records that the source's filter would leave out.
 	LeftOut *int64 `json:"estimated_left_out,omitempty"`
 	// Orphans counts the records whose rows would be loaded and then fail a foreign key, and Clashes those that would fail a unique index.
@@ -159,6 +161,9 @@ func (r *dryRun) try(ctx context.Context, flow *plan.Flow) error {
 		return err
 	}
 	counts := r.flows[flow]
+	for _, target := range flow.Targets {
+		counts.Targets = append(counts.Targets, report.Target{Name: target.Spec.Name})
+	}
 	return r.shape(ctx, flow, transformer, func(result *shape.Result) error {
 		if err := r.askSink(ctx, flow, result); err != nil {
 			return err
@@ -174,6 +179,9 @@ func (r *dryRun) try(ctx context.Context, flow *plan.Flow) error {
 		counts.Filtered += int64(len(result.Filtered))
 		counts.Rejected += int64(len(result.Rejected))
 		counts.Adjusted = result.CountAdjusted(counts.Adjusted, nil)
+		for t, rows := range result.Rows {
+			counts.Targets[t].Rows += int64(rows.Rows)
+		}
 		r.mu.Unlock()
 		return r.keys.add(flow, result, first)
 	})
@@ -200,12 +208,13 @@ func (r *dryRun) askSink(ctx context.Context, flow *plan.Flow, result *shape.Res
 }
 
 // note counts a record that the sorted keys have shown to be a duplicate or an orphan.
-func (r *dryRun) note(flow *plan.Flow, letter core.Rejection, what fate) {
+func (r *dryRun) note(flow *plan.Flow, letter core.Rejection, rows rowCounts, what fate) {
 	r.causes.Add(flow.Name, letter)
 	switch counts := r.flows[flow]; what {
 	case rejected:
 		counts.Rejected++
 		counts.refused.Add(letter.Key)
+		rows.subtractFrom(counts.Targets)
 	case orphaned:
 		counts.Orphans++
 	case clashing:

@@ -68,16 +68,18 @@ type entry struct {
 	record      uint64
 	use         uint32
 	owner, name []byte
+	rows        rowCounts
 }
 
 func (e entry) append(dst []byte) []byte {
 	dst = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(append(dst, byte(e.role)), e.record), e.use)
-	return append(rowcode.AppendBytes(dst, e.owner), e.name...)
+	return append(rowcode.AppendBytes(rowcode.AppendBytes(dst, e.owner), e.rows), e.name...)
 }
 
 func readEntry(value []byte) entry {
-	owner, name := rowcode.CutBytes(value[13:])
-	return entry{role(value[0]), binary.BigEndian.Uint64(value[1:]), binary.BigEndian.Uint32(value[9:]), owner, name}
+	owner, rest := rowcode.CutBytes(value[13:])
+	rows, name := rowcode.CutBytes(rest)
+	return entry{role(value[0]), binary.BigEndian.Uint64(value[1:]), binary.BigEndian.Uint32(value[9:]), owner, name, rows}
 }
 
 // sortKey makes the key to sort by from a value's text, since the two ends of a foreign key may differ in type.
@@ -231,9 +233,13 @@ func readBack(ctx context.Context, pipe *pipeline.Pipeline, flow *plan.Flow, t i
 
 // add adds the keys and foreign keys of a result's rows. first is the number of its first record.
 func (k *keyChecker) add(flow *plan.Flow, result *shape.Result, first uint64) error {
+	var counts []rowCounts
 	for i, u := range k.uses {
 		if u.flow != flow {
 			continue
+		}
+		if counts == nil {
+			counts = countRows(result)
 		}
 		rows, role := result.Rows[u.target], newRow
 		if u.reference != nil {
@@ -241,7 +247,7 @@ func (k *keyChecker) add(flow *plan.Flow, result *shape.Result, first uint64) er
 		}
 		err := k.addRows(i, rows.Batch, func(row int) entry {
 			at := int(rows.Records[row])
-			return entry{role: role, record: first + uint64(at), name: []byte(record.Key(flow.Program, result.Source, at))}
+			return entry{role: role, record: first + uint64(at), name: []byte(record.Key(flow.Program, result.Source, at)), rows: counts[at]}
 		})
 		if err != nil {
 			return err

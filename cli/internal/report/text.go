@@ -15,8 +15,12 @@ import (
 	"github.com/ferry-migrate/ferry/core"
 )
 
-// accounting returns the table of some flows' counts, with its heading. A target gets a line of its own unless its
-// name and count are the same as its flow's.
+// NeedsLine reports whether a target gets a line of its own below its flow's. It does unless both have one name and count.
+func (t Target) NeedsLine(flow string, written int64) bool {
+	return t.Name != flow || t.Rows != written
+}
+
+// accounting returns the table of some flows' counts, with its heading.
 func (r *Report) accounting(flows []Flow, indent string) [][]string {
 	rows := [][]string{{"flow", "partitions", "read", "written", "filtered", "rejected"}}
 	if r.Following != nil {
@@ -25,7 +29,7 @@ func (r *Report) accounting(flows []Flow, indent string) [][]string {
 	for _, flow := range flows {
 		rows = append(rows, append([]string{flow.Name, fmt.Sprintf("%d/%d", flow.Done, len(flow.Partitions))}, flow.shown().cells()...))
 		for _, target := range flow.Targets {
-			if flow.Sends == nil && (target.Name != flow.Name || target.Rows != flow.Written) {
+			if flow.Sends == nil && target.NeedsLine(flow.Name, flow.Written) {
 				rows = append(rows, []string{indent + "→ " + target.Name, "", "", humanize.Comma(target.Rows), "", ""})
 			}
 		}
