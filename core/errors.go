@@ -80,6 +80,9 @@ type Problem struct {
 	Candidates []string `json:"-"`
 	// Members is the path from Column to the struct member that a warning is about, if it is about one.
 	Members []string `json:"-"`
+	// MostDigits, if set, limits a warning to numbers of more significant digits than that. The engine drops the warning
+	// if the flow can give none.
+	MostDigits int `json:"-"`
 	// Kind is for a warning, and may be empty.
 	Kind WarningKind `json:"kind,omitempty"`
 }

@@ -188,6 +188,9 @@ type Column struct {
 	// Declared, if set, is the type that the column has or will have, in the system's own terms, such as an enum's name
 	// where Type is text. Plans show it. It is not stored.
 	Declared string `json:"-"`
+	// Labels, if set, are all the texts that the column or its elements take, as in an enum. A plan warns of a constant
+	// that is none of them. They are not stored.
+	Labels []string `json:"-"`
 }
 
 // Reference is a foreign key.

@@ -31,4 +31,6 @@ const (
 	ShadowedField Code = "W0422"
 	// NullComparison is a comparison that is null, and so not true, for the documents that lack its field.
 	NullComparison Code = "W0423"
+	// NoSuchLabel is a constant that is no label of its column's enum.
+	NoSuchLabel Code = "W0424"
 )

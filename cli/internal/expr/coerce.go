@@ -117,7 +117,7 @@ func (c *compiler) convert(n *syntax.Node, t *term, to core.Type, mode convert.M
 	t = c.beforeText(t, to)
 	conversion := c.conversion(n, t, to, mode)
 	if conversion.NoOp() {
-		return &term{Type: to, node: n, eval: t.eval, constant: t.constant, filters: t.filters}
+		return &term{Type: to, node: n, eval: t.eval, constant: t.constant, filters: t.filters, results: t.results, sumDigits: t.sumDigits}
 	}
 	converted := transform(n, to, t, conversion.Apply)
 	if t.untyped && converted.failure != nil {

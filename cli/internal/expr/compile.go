@@ -60,6 +60,10 @@ type term struct {
 	unrounded *term
 	// field is [Binding.Field], if the term is a field.
 	field []string
+	// results are the terms among which a `case` or a `coalesce` chooses.
+	results []*term
+	// sumDigits is the most digits that a `sum` can have, or 0 if that is not known.
+	sumDigits int
 	filters
 }
 
@@ -96,7 +100,7 @@ func (c *compiler) program(finish func(*term) *term) (*Program, diag.List) {
 	if root == nil {
 		return nil, c.problems
 	}
-	return &Program{root}, c.problems
+	return &Program{root, c.expr}, c.problems
 }
 
 func (c *compiler) attempt(build func() *term) *term {

@@ -89,14 +89,14 @@ func (c *compiler) choice(n *syntax.Node, args []*term) *term {
 	}
 	results, mixed := c.unify("the results of `case`", append(results, args[0]))
 	t := firstOf(n, conditions, results)
-	t.mixed = mixed
+	t.mixed, t.results = mixed, results
 	return t
 }
 
 func (c *compiler) coalesce(n *syntax.Node, args []*term) *term {
 	results, mixed := c.unify("the arguments of `coalesce`", args)
 	t := firstOf(n, nil, results)
-	t.mixed = mixed
+	t.mixed, t.results = mixed, results
 	return t
 }
 

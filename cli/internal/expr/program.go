@@ -13,7 +13,10 @@ import (
 )
 
 // Program is an expression whose types are checked. It is safe for concurrent use.
-type Program struct{ root *term }
+type Program struct {
+	root *term
+	expr *Expr
+}
 
 // Compile checks the expression's types. It returns nil if any diagnostic is an error.
 // A quoted literal or a null that nothing gives a type is text.

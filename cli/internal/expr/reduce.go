@@ -51,7 +51,7 @@ func (c *compiler) sum(n *syntax.Node, list, element *term) *term {
 		panic(typeError(n, "`sum` does not take %s", describe(element)).Helpf("cast it, as in %s", c.castOf(element, numeric)))
 	}
 	add := overloads["+"][slices.IndexFunc(overloads["+"], func(o overload) bool { return slices.Equal(o.params, []core.Kind{kind, kind}) })].kernel
-	return c.apply(n, value.Function{Result: plain(kind), Kernel: func(call *value.Call) (total value.Value, err error) {
+	t := c.apply(n, value.Function{Result: plain(kind), Kernel: func(call *value.Call) (total value.Value, err error) {
 		pair, empty := *call, true
 		pair.Args = make([]value.Value, 2)
 		eachElement(call, 0, func(_ int, v value.Value) {
@@ -67,6 +67,8 @@ func (c *compiler) sum(n *syntax.Node, list, element *term) *term {
 		}
 		return total, err
 	}}, c.coerce(list, core.ArrayOf(plain(kind))))
+	t.sumDigits = digitsOfSum(element.Type)
+	return t
 }
 
 func (c *compiler) extremeElement(n *syntax.Node, list, element *term) *term {

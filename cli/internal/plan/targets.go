@@ -151,6 +151,7 @@ func (p *planner) planTargets(ctx context.Context) {
 				for _, warning := range target.Warnings {
 					warnings.Add(diagnoseTargetWarning(flow, target.Spec.Name, warning)...)
 				}
+				warnings.Add(checkLabels(flow, target)...)
 			}
 		}
 		return warnings

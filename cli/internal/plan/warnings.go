@@ -38,11 +38,14 @@ func DiagnoseWarning(general diag.Code, at diag.Position, warning core.Problem) 
 // however deep that is nested, and names it in its help.
 //
 // There is none if that expression already calls a function that the help advises. A sink sees only the column's type, which those
-// functions keep, so it would warn for ever.
+// functions keep, so it would warn for ever. Nor is there one if the expression can't give the values that it is about.
 func diagnoseTargetWarning(flow *Flow, target string, warning core.Problem) diag.List {
 	at := Place(flow, target, warning.Column)
 	if warning.Kind == core.WarnValuesMayNotFit {
 		path := append([]string{warning.Column}, warning.Members...)
+		if e := flow.Mapping.Expression(target, path...); e != nil && warning.MostDigits > 0 && e.FitsDigits(warning.MostDigits) {
+			return nil
+		}
 		if column := columnAt(flow.Config.To[flow.TargetIndex(target)].Columns, path); column != nil && column.Expr != nil {
 			node, err := syntax.Parse(column.Expr.Text)
 			if err == nil && node.Form == syntax.Call && strings.Contains(warning.Help, "`"+node.Text+"(") {
@@ -54,6 +57,24 @@ func diagnoseTargetWarning(flow *Flow, target string, warning core.Problem) diag
 		}
 	}
 	return diag.List{DiagnoseWarning(diag.TargetWarning, at, warning)}
+}
+
+// checkLabels warns of the constants that a target's enums would refuse. It is no error, since no record need reach them.
+func checkLabels(flow *Flow, target core.TargetPlan) (warnings diag.List) {
+	for _, column := range target.Columns {
+		e := flow.Mapping.Expression(target.Spec.Name, column.Name)
+		if e == nil || column.Labels == nil || column.Type.Kind == core.KindArray && e.Type().Kind != core.KindArray { // that text is parsed
+			continue
+		}
+		for _, literal := range e.Literals() {
+			if !slices.Contains(column.Labels, literal.Text) {
+				warnings.Add(diag.New(diag.NoSuchLabel, literal.At, "a record is rejected if it gives `%s` in `%s` the value `%s`, which is no label of `%s`",
+					column.Name, target.Spec.Name, literal.Text, strings.TrimSuffix(column.Declared, "[]")).
+					WithHelp("its labels are `%s`", strings.Join(column.Labels, "`, `")).Suggesting(literal.Text, column.Labels))
+			}
+		}
+	}
+	return warnings
 }
 
 // columnAt follows a path through nests and subdocuments. It returns nil for a column that comes from "*".

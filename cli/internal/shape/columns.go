@@ -72,6 +72,9 @@ func (c *compiler) compileColumn(s *scope, w config.Column) *column {
 	if out.operand != nil && w.Type.Value != "" {
 		out.operand = c.declare(s, out.operand, w.Type)
 	}
+	if out.operand != nil {
+		c.columnPrograms[site{target: c.site.target, column: c.site.column}] = out.program
+	}
 	return out
 }
 
@@ -93,7 +96,9 @@ func (c *compiler) declare(s *scope, op *operand, name config.Name) *operand {
 	if out.notNull = op.notNull && isScalar(from.typ); !compareAlike(op.typ, to) {
 		out.identity += " as " + string(to.Kind)
 	}
-	out.origin = op.origin
+	if out.origin = op.origin; to.Kind == op.typ.Kind && isScalar(to) && !to.Padded { // the values stay as they are
+		out.program = op.program
+	}
 	if out.basis = out.identity + " declared"; keepsApart(from.typ, to) {
 		out.basis = op.basis
 	}

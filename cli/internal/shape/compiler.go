@@ -38,6 +38,8 @@ type compiler struct {
 	deferred []func()
 	copied   []Copy
 	rests    []restColumn
+	// columnPrograms has each column's [operand.program].
+	columnPrograms map[site]*expr.Program
 }
 
 type sharedKey struct {
@@ -46,7 +48,7 @@ type sharedKey struct {
 }
 
 func newCompiler(m *Mapping) *compiler {
-	c := &compiler{Mapping: m, shared: map[sharedKey]*value{}, reported: map[diag.Diagnostic]bool{}}
+	c := &compiler{Mapping: m, shared: map[sharedKey]*value{}, reported: map[diag.Diagnostic]bool{}, columnPrograms: map[site]*expr.Program{}}
 	c.mainSource = c.entityRelation(0)
 	record := c.newLevel(level{rel: c.mainSource})
 	c.root = &scope{level: record, bare: record}
@@ -227,7 +229,11 @@ func (c *compiler) operand(s *scope, e *expr.Expr) *operand {
 		}
 	}
 	before := c.documentReads
-	v := c.evaluate(s, e.Compile)
+	var program *expr.Program
+	v := c.evaluate(s, func(names expr.Scope) (_ *expr.Program, problems diag.List) {
+		program, problems = e.Compile(names)
+		return program, problems
+	})
 	if v == nil {
 		return nil
 	}
@@ -237,7 +243,7 @@ func (c *compiler) operand(s *scope, e *expr.Expr) *operand {
 		op = computed(v, fmt.Sprint(c.nextID())) // these mean something else in each target
 	}
 	op.ofDocument, op.origin = c.documentReads > before, c.castOrigin(s, e)
-	op.encodes = c.encodedField(s, e)
+	op.encodes, op.program = c.encodedField(s, e), program
 	if ref, ok := idForArgument(e); ok {
 		// id_for gives different ids to different values, so a unique field stays unique. That is not so for a mixed field, in
 		// which 7 and "7" share an id.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/apache/arrow-go/v18/arrow"
 
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -131,6 +132,8 @@ type operand struct {
 	identity, basis string
 	// encodes is the record's field that this only spells in another way, if any; see encodes.go.
 	encodes string
+	// program is the expression that gives its values, or a nest's elements. It is nil for a plain field.
+	program *expr.Program
 }
 
 func computed(v *value, identity string) *operand {

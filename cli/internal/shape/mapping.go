@@ -25,9 +25,11 @@ package shape
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
+	"github.com/ferry-migrate/ferry/cli/internal/expr"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -42,6 +44,7 @@ type Mapping struct {
 	conditions  []Condition
 	copies      []Copy
 	rankings    []string
+	programs    map[site]*expr.Program
 }
 
 // Compile checks a flow against its entities, one for each of flow.From. The same input always gives
@@ -63,13 +66,19 @@ func Compile(flow *config.Flow, entities []core.Entity, params []config.Param) (
 	for _, conjunct := range c.conjuncts {
 		m.conditions = append(m.conditions, conjunct.Condition)
 	}
-	m.copies = c.allCopies()
+	m.copies, m.programs = c.allCopies(), c.columnPrograms
 	m.expectCount = len(c.expectations)
 	return m, c.problems
 }
 
 // Targets describes the flow's targets, parents first. Their Strategy is left for the planner to fill in.
 func (m *Mapping) Targets() []core.TargetSpec { return slices.Clone(m.specs) }
+
+// Expression returns the expression that gives a column, or a member of one at any depth. It is nil if the values come from
+// anything else, such as a plain field.
+func (m *Mapping) Expression(target string, path ...string) *expr.Program {
+	return m.programs[site{target: target, column: strings.Join(path, ".")}]
+}
 
 // IDMaps returns the names given to id_for, sorted.
 func (m *Mapping) IDMaps() []string { return surveyFlow(m.flow).idMaps }

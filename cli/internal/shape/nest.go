@@ -54,7 +54,7 @@ func (c *compiler) nest(s *scope, written *config.Nest) *operand {
 	if stored := element.inDocument(); stored != nil {
 		op.asDocuments = n.of(stored)
 	}
-	op.verbatim = n.verbatimOf(element, typed)
+	op.verbatim, op.program = n.verbatimOf(element, typed), element.program
 	return op
 }
 

@@ -36,7 +36,10 @@ func (p *planner) warnOfRisks(column registry.ColumnSpec, t registry.Type) {
 		if risk, fix := riskOf(t); risk != "" {
 			name := strings.Join(append([]string{column.Name}, members...), ".")
 			p.warn(registry.WarnValuesMayNotFit, column.Name, "if it has such values, write "+strings.ReplaceAll(fix, "%s", expression), "a record is rejected if `%s` %s", name, risk)
-			p.Warnings[len(p.Warnings)-1].Members = members
+			warning := &p.Warnings[len(p.Warnings)-1]
+			if warning.Members = members; t.Kind == registry.KindNumeric || t.Elem != nil && t.Elem.Kind == registry.KindNumeric {
+				warning.MostDigits = rawbson.MaxDigits
+			}
 		}
 		if t.Elem != nil && t.Elem.Kind == registry.KindStruct {
 			t = *t.Elem

@@ -46,7 +46,19 @@ func (d *draft) add(spec registry.ColumnSpec, column Column, notNull bool) {
 	if planned.Type.Kind == registry.KindOpaque {
 		planned.Native, column.Typed = spec.Native, wire.Typed(d.types[spec.Name])
 	}
+	planned.Labels = labelsOf(d.types[spec.Name])
 	d.Columns, d.plan.Columns = append(d.Columns, column), append(d.plan.Columns, planned)
+}
+
+// labelsOf returns the labels of an enum, also under domains and in an array. t may be nil.
+func labelsOf(t *catalog.Type) []string {
+	if t == nil || t.Encoding != "" { // in another encoding than UTF-8, only the server can compare a text with them
+		return nil
+	}
+	if t = t.Underlying(); t.Kind == catalog.Array {
+		t = t.Elem.Underlying()
+	}
+	return t.Labels
 }
 
 // codecFor returns how a column travels into a column of type t.
