@@ -36,7 +36,7 @@ func TestEachStumbleInARemodellingSaysWhatToDo(t *testing.T) {
 	run := f.Run("run").WantExit(6).WantOutput("`dedupe` with `order_by`", "in runtime.yaml").RunID()
 	f.Run("dead-letters", run).WantExit(0).WantOutput("it failed, and `ferry status " + run)
 	f.runtime("on_error: dead_letter").Run("retry", "--failed", run).WantExit(0).WantOutput("which `adjusted " + run + "` lists")
-	f.Run("adjusted", run).WantExit(0).WantOutput("record 9: `tags`: record 1 gives the row that is kept\nmerged: flow `posts`, record 10:")
+	f.Run("adjusted", run).WantExit(0).WantOutput("record 9: `tags`: record 1 gives the row that is kept for `id` = 1\nmerged: flow `posts`, record 10:")
 	f.Run("ids", "tag").WantExit(2).WantOutput("next: ferry ids tags")
 	f.Run("compare").WantExit(7).WantOutput("the rows of 2 targets match, but")
 

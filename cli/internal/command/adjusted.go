@@ -26,18 +26,23 @@ func (c *adjustedCommand) Run(ctx context.Context, s *session) error {
 			line := fmt.Sprintf("%s: flow `%s`, record %s: %s%s", one.Kind, one.Flow, one.Key, record.Place(one.Target, one.Column), cause)
 			return s.writeData([]byte(diag.Printable(line) + "\n"))
 		}
+		var row json.RawMessage
+		if one.Row != "" {
+			row = keyAsJSON(one.Row)
+		}
 		return s.exportData(struct {
 			Flow   string          `json:"flow"`
 			Key    json.RawMessage `json:"key"`
 			Kind   string          `json:"kind"`
 			Target string          `json:"target"`
+			Row    json.RawMessage `json:"row,omitempty"`
 			Column string          `json:"column"`
 			Cause  string          `json:"cause"`
-		}{one.Flow, keyAsJSON(one.Key), one.Kind, one.Target, one.Column, cause})
+		}{one.Flow, keyAsJSON(one.Key), one.Kind, one.Target, row, one.Column, cause})
 	})
 }
 
-// keyAsJSON makes a string of a record's key that was too long to keep whole.
+// keyAsJSON makes a string of a key that was too long to keep whole.
 func keyAsJSON(key string) json.RawMessage {
 	if !json.Valid([]byte(key)) {
 		return core.AppendJSONString(nil, []byte(key))

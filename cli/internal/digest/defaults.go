@@ -29,9 +29,7 @@ var null = binary.BigEndian.AppendUint64(nil, chain(0, nullWord))
 func ServerDefaultsOf(columns []core.Column, batch core.Batch) (defaults ServerDefaults) {
 	for i, column := range columns {
 		if column.ServerDefault {
-			hashes := make([]uint64, batch.Rows)
-			fold(hashes, column.Type, batch.Columns[i])
-			defaults = append(defaults, defaultColumn{i, hashes})
+			defaults = append(defaults, defaultColumn{i, Values(column.Type, batch.Columns[i])})
 		}
 	}
 	return defaults

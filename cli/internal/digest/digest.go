@@ -50,6 +50,13 @@ func Rows(columns []core.Column, batch core.Batch) []uint64 {
 	return hashes
 }
 
+// Values returns a hash of each value in a column.
+func Values(t core.Type, column arrow.Array) []uint64 {
+	hashes := make([]uint64, column.Len())
+	fold(hashes, t, column)
+	return hashes
+}
+
 // These are arbitrary constants. Mixing them in gives different hashes to values such as null, [] and {}.
 const (
 	nullWord   = 0x6e756c6c_9d2c5680

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
-	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
 	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
@@ -84,10 +83,10 @@ func (g *gatherer) addExisting(l *link, columns record.Columns, batch core.Batch
 // encoder writes the mentions and the facts of a result's records.
 type encoder struct {
 	*gatherer
-	flow     *flow
-	result   *shape.Result
-	hashes   [][]uint64
-	defaults []digest.ServerDefaults
+	flow   *flow
+	result *shape.Result
+	// hashers has one for each target whose rows must be equal to be merged.
+	hashers []*rowHasher
 
 	// These describe the current record. Its rows in target t are those from starts[t] up to ends[t].
 	number, slot int
@@ -95,20 +94,20 @@ type encoder struct {
 	starts, ends []int
 	ids          []shape.GivenID
 
-	chunk                            []byte
-	key, value, text, priority, hash []byte
+	chunk                      []byte
+	key, value, text, priority []byte
 }
 
 func (g *gatherer) newEncoder(f *flow, result *shape.Result) *encoder {
 	count, slots := len(f.targets), 0
 	e := &encoder{
-		gatherer: g, flow: f, result: result, hashes: make([][]uint64, count), defaults: make([]digest.ServerDefaults, count),
+		gatherer: g, flow: f, result: result, hashers: make([]*rowHasher, count),
 		starts: make([]int, count), ends: make([]int, count),
 	}
 	for t, target := range f.targets {
 		rows := result.Rows[t].Batch
-		if target.equal {
-			e.hashes[t], e.defaults[t] = digest.Rows(target.Columns, rows), digest.ServerDefaultsOf(target.Columns, rows)
+		if target.equal && !target.exclusive {
+			e.hashers[t] = newRowHasher(target.Columns, rows)
 		}
 		if f.affectsVerdicts(t) {
 			slots += rows.Rows * (1 + len(target.links))
@@ -239,10 +238,10 @@ func (e *encoder) addValues(number, t, row int) error {
 		c := mention{role: provider, record: number, slot: e.slot}
 		if target.dedupes && i == 0 {
 			c.role, c.flow, c.rowPlace, c.name = candidate, e.flow.place, rowPlace{t, row - e.starts[t]}, e.name
-			if e.priority = e.priority[:0]; target.equal {
-				e.hash = e.defaults[t].Append(binary.BigEndian.AppendUint64(e.hash[:0], e.hashes[t][row]), row)
-				c.hash = e.hash
-			} else {
+			if e.hashers[t] != nil {
+				c.hash = e.hashers[t].hash(row)
+			}
+			if e.priority = e.priority[:0]; !target.equal {
 				e.priority = append(e.priority, e.result.Traces[t].Ranks[row]...)
 			}
 			e.priority = binary.BigEndian.AppendUint32(append(binary.BigEndian.AppendUint32(e.priority, uint32(c.flow)), e.order...), uint32(c.row))

@@ -49,9 +49,10 @@ func (j *judge) decide(ctx context.Context) error {
 			return err
 		}
 	}
-	err := j.eachLoser(ctx, j.rejected, func(_ []byte, loser, winner *mention) error {
+	err := j.eachLoser(ctx, j.rejected, func(key []byte, loser, winner *mention) error {
 		j.merged.add(loser.slot)
-		return j.add(loser.flow, loser.name, verdict{merged, loser.rowPlace, 0, j.describeRecord(winner)})
+		_, value := rowcode.CutCount(key)
+		return j.add(loser.flow, loser.name, verdict{kind: merged, rowPlace: loser.rowPlace, subject: value, winner: j.describeRecord(winner)})
 	})
 	if err != nil || j.orphans == nil {
 		return err
@@ -108,11 +109,11 @@ func (j *judge) dropOrphan(f *facts, at rowPlace, r *row) error {
 	}
 	for l := range t.links {
 		if j.ambiguous.has(r.slotOf(l)) {
-			return j.reject(f.flow.place, f.number, f.name, verdict{ambiguous, at, l, r.refers[l]})
+			return j.reject(f.flow.place, f.number, f.name, verdict{kind: ambiguous, rowPlace: at, link: l, subject: r.refers[l]})
 		}
 	}
 	if l := j.orphan(t, r, config.RejectRecord); l >= 0 {
-		return j.reject(f.flow.place, f.number, f.name, verdict{orphaned, at, l, r.refers[l]})
+		return j.reject(f.flow.place, f.number, f.name, verdict{kind: orphaned, rowPlace: at, link: l, subject: r.refers[l]})
 	}
 	return nil
 }
@@ -192,9 +193,10 @@ func (j *judge) rejectDiffering(ctx context.Context) (more bool, _ error) {
 		case j.targetOf(loser).exclusive:
 			j.duplicateKeys[string(key)] = true
 			_, value := rowcode.CutCount(key)
-			return j.reject(loser.flow, loser.record, loser.name, verdict{taken, loser.rowPlace, 0, value})
+			return j.reject(loser.flow, loser.record, loser.name, verdict{kind: taken, rowPlace: loser.rowPlace, subject: value})
 		default:
-			return j.reject(loser.flow, loser.record, loser.name, verdict{differs, loser.rowPlace, 0, j.describeRecord(winner)})
+			columns := differingColumns(loser.hash, winner.hash)
+			return j.reject(loser.flow, loser.record, loser.name, verdict{kind: differs, rowPlace: loser.rowPlace, subject: columns, winner: j.describeRecord(winner)})
 		}
 	})
 }
@@ -207,11 +209,11 @@ func (j *judge) addLinkVerdicts(f *facts, at rowPlace, r *row) (err error) {
 		return j.add(f.flow.place, f.name, verdict{kind: underSkipped, rowPlace: at})
 	case j.skipped.has(r.slot):
 		l := j.orphan(t, r, config.SkipRow)
-		return j.add(f.flow.place, f.name, verdict{skipped, at, l, r.refers[l]})
+		return j.add(f.flow.place, f.name, verdict{kind: skipped, rowPlace: at, link: l, subject: r.refers[l]})
 	}
 	for l := 0; l < len(t.links) && err == nil && !j.merged.has(r.slot); l++ {
 		if j.orphans.has(r.slotOf(l)) {
-			err = j.add(f.flow.place, f.name, verdict{nulled, at, l, r.refers[l]})
+			err = j.add(f.flow.place, f.name, verdict{kind: nulled, rowPlace: at, link: l, subject: r.refers[l]})
 		}
 	}
 	return err

@@ -114,7 +114,7 @@ func (j *judge) eachClash(ctx context.Context, rejected, merged bits, visit func
 			return nil
 		}
 		_, values := rowcode.CutCount(key)
-		return visit(&c, winner, verdict{clashes, c.rowPlace, at, values})
+		return visit(&c, winner, verdict{kind: clashes, rowPlace: c.rowPlace, link: at, subject: values})
 	})
 }
 

@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
 	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/cli/internal/shape"
+	"github.com/ferry-migrate/ferry/cli/internal/shape/rowcode"
 	"github.com/ferry-migrate/ferry/cli/internal/spill"
 	"github.com/ferry-migrate/ferry/core"
 )
@@ -59,9 +61,10 @@ type verdict struct {
 	kind kind
 	rowPlace
 	// link is the place of the link or unique index that the verdict is about, if any.
-	// subject is for the message: the orphan's value, the winning record, or the duplicate key.
-	link    int
-	subject []byte
+	link int
+	// These are for the message. subject is the orphan's value, the key that two rows have, or the columns in which they
+	// differ. winner names the record whose row is kept.
+	subject, winner []byte
 }
 
 // recordKey puts a number's length before it, so that record 9 is listed before record 10.
@@ -77,12 +80,13 @@ func recordKey(dst []byte, flow int, name []byte) []byte {
 const nameOffset = 5
 
 func (v verdict) append(dst []byte) []byte {
-	return append(append(appendCounts(dst, v.target, v.row, v.link), byte(v.kind)), v.subject...)
+	return append(rowcode.AppendBytes(append(appendCounts(dst, v.target, v.row, v.link), byte(v.kind)), v.subject), v.winner...)
 }
 
 func readVerdict(data []byte) (v verdict) {
 	data = cutCounts(data, &v.target, &v.row, &v.link)
-	v.kind, v.subject = kind(data[0]), data[1:]
+	v.kind = kind(data[0])
+	v.subject, v.winner = rowcode.CutBytes(data[1:])
 	return v
 }
 
@@ -90,11 +94,15 @@ func readVerdict(data []byte) (v verdict) {
 func (v verdict) explain(t *target) (column string, cause error) {
 	switch v.kind {
 	case merged:
-		return "", fmt.Errorf("record %s gives the row that is kept", v.subject)
+		return "", fmt.Errorf("record %s gives the row that is kept for `%s` = %s", v.winner, strings.Join(t.Key, "`, `"), v.subject)
 	case underSkipped:
 		return "", errors.New("the row above it was skipped")
 	case differs:
-		return "", fmt.Errorf("record %s gives a different row with the same key; `dedupe` with `order_by` would choose one", v.subject)
+		where := ""
+		if names := t.columnNames(v.subject); names != nil {
+			column, where = names[0], " in `"+strings.Join(names, "` and in `")+"`"
+		}
+		return column, fmt.Errorf("record %s gives a row with the same key that differs%s; `dedupe` with `order_by` would choose one", v.winner, where)
 	case taken:
 		return "", &record.KeyTaken{Columns: t.Key, Value: string(v.subject)}
 	case clashes:
@@ -217,7 +225,11 @@ func (e edit) apply(rows *core.Rows) {
 }
 
 // Adjusted is a row that was merged or skipped, or a reference that was set to null. Key names its record.
-type Adjusted struct{ Flow, Key, Kind, Target, Column, Cause string }
+type Adjusted struct {
+	Flow, Key, Kind, Target, Column, Cause string
+	// Row is a merged row's key in the target.
+	Row string
+}
 
 // Each visits the adjustments, by flow and record.
 func (v *Verdicts) Each(ctx context.Context, visit func(Adjusted) error) error {
@@ -228,6 +240,10 @@ func (v *Verdicts) Each(ctx context.Context, visit func(Adjusted) error) error {
 		}
 		t := f.targets[one.target]
 		column, cause := one.explain(t)
-		return visit(Adjusted{f.Name, string(key[nameOffset:]), one.kind.adjustment(), t.Spec.Name, column, cause.Error()})
+		adjusted := Adjusted{Flow: f.Name, Key: string(key[nameOffset:]), Kind: one.kind.adjustment(), Target: t.Spec.Name, Column: column, Cause: cause.Error()}
+		if one.kind == merged {
+			adjusted.Row = string(one.subject)
+		}
+		return visit(adjusted)
 	})
 }
