@@ -36,7 +36,7 @@ func (e *Engine) own(ctx context.Context, j *journal.Journal, busy diag.Code, do
 	defer os.Remove(scratch)
 	defer pipe.Close()
 	// Another process may have worked on the run while this one waited for it.
-	if err := pipe.Retry(owned, "reading the run's state", j.Refresh); err != nil {
+	if err := pipe.Retry(owned, "reading the run's state", j.TakeUp); err != nil {
 		return e.Connections.ExplainStore(err)
 	}
 	pipe.Owner, pipe.Confirm = ownership.ID, ownership.Confirm

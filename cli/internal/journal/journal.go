@@ -3,6 +3,7 @@
 //   - journal.go has the run's [Header] and plan, and names.go finds a run by its id or name.
 //   - account.go adds up a flow's partitions, and lists its dead letters.
 //   - verification.go has the last verdict, failure.go the last error, changes.go the counts of a sync, and steps.go the timeline.
+//   - worked.go has the time spent on the run.
 //   - following.go, liveletters.go and requests.go are for a followed run, and fleet.go for a fleet.
 //   - privacy.go and letters.go keep masked values out of the target's database. Any new text that may quote the source must be
 //     stored through hide.
@@ -80,6 +81,9 @@ type Header struct {
 	Status   Status    `json:"status"`
 	Started  time.Time `json:"started"`
 	Ended    time.Time `json:"ended,omitzero"`
+	// Resumed is when work on the run last began again, and Worked is the time spent on it before that.
+	Resumed time.Time     `json:"resumed,omitzero"`
+	Worked  time.Duration `json:"worked,omitempty"`
 	// Policies are those of the process that gave the run to a fleet, by flow. Its workers follow them.
 	Policies map[string]Policy `json:"policies,omitempty"`
 	// Accepted describes each change that --accept-changes let through.
@@ -175,13 +179,20 @@ func Open(ctx context.Context, store core.StateStore, run string) (*Journal, err
 // since the journal was opened. A run that is not stored yet is left as it is.
 func (j *Journal) Refresh(ctx context.Context) error {
 	stored, err := ReadHeader(ctx, j.Store, j.Run)
-	switch {
-	case err != nil || stored.Format == 0:
+	if err != nil {
 		return err
+	}
+	return j.refreshFrom(ctx, stored)
+}
+
+func (j *Journal) refreshFrom(ctx context.Context, stored Header) error {
+	switch {
+	case stored.Format == 0:
+		return nil
 	case stored.Status.TakenBack() && !j.Header.Status.TakenBack(), len(stored.Accepted) != len(j.Header.Accepted):
 		return diag.List{diag.New(diag.RunLive, diag.Position{}, "another process has just changed run %s", j.Run).WithHelp("repeat the command")}
 	default:
-		j.Header.Status = stored.Status
+		j.Header.Status, j.Header.Ended, j.Header.Resumed, j.Header.Worked = stored.Status, stored.Ended, stored.Resumed, stored.Worked
 		return j.ReadFollowing(ctx)
 	}
 }
@@ -191,10 +202,11 @@ func (j *Journal) SavePlan(ctx context.Context) error { return j.put(ctx, planVa
 
 // SetStatus stores the header with a new status. A later verdict on a finished run doesn't move its end.
 func (j *Journal) SetStatus(ctx context.Context, status Status) error {
-	if status == Running || status == Queued {
-		j.Header.Ended = time.Time{}
+	if now := time.Now().UTC(); status == Running || status == Queued {
+		j.Header.resume(now)
 	} else if !status.Finished() || !j.Header.Status.Finished() || j.Header.Ended.IsZero() {
-		j.Header.Ended = time.Now().UTC()
+		j.Header.resume(now)
+		j.Header.Ended = now
 	}
 	j.Header.Format, j.Header.Status = Format, status
 	return j.put(ctx, headerValue, j.Header)

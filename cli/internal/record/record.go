@@ -87,6 +87,12 @@ func Cause(err error, redactor *diag.Redactor) string {
 	return storable(clip([]byte(redactor.String(err.Error())), longestCause))
 }
 
+// HasCause reports whether a redacted message quotes a cause that was stored, and perhaps cut short, by [Cause].
+func HasCause(message, cause string) bool {
+	const sureToBeKept = longestCause - utf8.UTFMax
+	return strings.Contains(storable(message), cause[:min(len(cause), sureToBeKept)])
+}
+
 func storable(text string) string {
 	return strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", `\x00`)
 }

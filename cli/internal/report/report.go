@@ -6,6 +6,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -38,6 +39,8 @@ type Report struct {
 	Params     map[string]string `json:"params,omitempty"`
 	Started    time.Time         `json:"started"`
 	Ended      time.Time         `json:"ended,omitzero"`
+	// Seconds is the time spent on the run, without the pauses before a resume or a retry.
+	Seconds float64 `json:"seconds"`
 	Counts
 	// Accepted lists the changes that --accept-changes let through.
 	Accepted []string `json:"accepted_changes,omitempty"`
@@ -164,6 +167,11 @@ func Build(ctx context.Context, j *journal.Journal, live bool) (*Report, error) 
 	if r.Steps, err = j.Steps(ctx); err != nil {
 		return nil, err
 	}
+	end := cmp.Or(header.Ended, time.Now())
+	if r.Status == Killed {
+		end = j.LastActive(accounts, r.Steps)
+	}
+	r.Seconds = header.WorkedUntil(end).Round(time.Millisecond).Seconds()
 	if r.Verification, err = j.Verification(ctx); err != nil {
 		return nil, err
 	}
@@ -254,13 +262,9 @@ func (f *Flow) addChanges(planned *plan.Flow, changes []journal.Changes) {
 	}
 }
 
-// Took is how long the run has lasted, pauses included.
+// Took is r.Seconds, rounded for people.
 func (r *Report) Took() time.Duration {
-	end := r.Ended
-	if end.IsZero() {
-		end = time.Now()
-	}
-	took := end.Sub(r.Started)
+	took := time.Duration(r.Seconds * float64(time.Second))
 	if took < time.Minute {
 		return took.Round(10 * time.Millisecond)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
+	"github.com/ferry-migrate/ferry/cli/internal/record"
 	"github.com/ferry-migrate/ferry/core"
 )
 
@@ -86,11 +87,20 @@ func (r *Report) Notes() []string {
 		}
 		for _, partition := range flow.passes() {
 			if partition.Status == core.PartitionFailed && len(partition.Attempts) > 0 {
-				notes = append(notes, fmt.Sprintf("partition %d of `%s` failed: %s", partition.Index, flow.Name, partition.Attempts[len(partition.Attempts)-1].Cause))
+				notes = append(notes, r.failureNote(flow.Name, partition))
 			}
 		}
 	}
 	return notes
+}
+
+// failureNote says that a partition failed. It gives the cause unless r.Failure does, since that is shown too.
+func (r *Report) failureNote(flow string, partition Partition) string {
+	note, cause := fmt.Sprintf("partition %d of `%s` failed", partition.Index, flow), partition.Attempts[len(partition.Attempts)-1].Cause
+	if record.HasCause(r.Failure, cause) {
+		return note
+	}
+	return note + ": " + cause
 }
 
 // PushedDownNote explains why a flow reads fewer records than its source has.
