@@ -83,6 +83,8 @@ type Flow struct {
 	After []string `json:"after,omitempty"`
 	// Group is shared by the replacing flows that are published together, or the synced ones that are changed together.
 	Group string `json:"group,omitempty"`
+	// LostRules is set only in a new plan. A stored one has them in its targets' notes.
+	LostRules []LostRule `json:"-"`
 	// Policies lists the flow's `references`, `on_orphan` and `dedupe`, and Links says what the first two refer to.
 	Policies []string `json:"policies,omitempty"`
 	Links    []Link   `json:"links,omitempty"`

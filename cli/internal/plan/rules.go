@@ -149,6 +149,12 @@ func (p *planner) isPlainCopy(flow *Flow, target *core.TargetPlan) bool {
 	})
 }
 
+// LostRule is a rule of the source's that a target won't have.
+type LostRule struct{ Target, Label, Why string }
+
+// Note is what the target's notes say of it.
+func (r LostRule) Note() string { return fmt.Sprintf("not carried: %s, as %s", r.Label, r.Why) }
+
 // mostRulesNamed keeps a run's note on the lost rules to a line or two. The target's own notes have them all.
 const mostRulesNamed = 4
 
@@ -164,7 +170,8 @@ func (p *planner) loseRules(flow *Flow, target *core.TargetPlan, lost []core.Rul
 		if chosen {
 			why = "`leave_behind` has it"
 		}
-		labels, target.Notes = append(labels, rule.Label), append(target.Notes, fmt.Sprintf("not carried: %s, as %s", rule.Label, why))
+		loss := LostRule{target.Spec.Name, rule.Label, why}
+		labels, target.Notes, flow.LostRules = append(labels, rule.Label), append(target.Notes, loss.Note()), append(flow.LostRules, loss)
 		// Triggers are code, which only `carry` brings. Row security has a refusal of its own.
 		if plainCopy && !chosen && rule.Kind != core.Triggers && rule.Kind != core.RowSecurity {
 			p.problems.Add(diag.New(diag.RulesLost, Place(flow, target.Spec.Name, ""), "`%s` would lose %s, as %s", target.Spec.Name, rule.Label, why).

@@ -50,6 +50,8 @@ type PlannedTarget struct {
 	Before  []string        `json:"before,omitempty"`
 	After   []string        `json:"after,omitempty"`
 	Notes   []string        `json:"notes,omitempty"`
+	// lost has the rules that the target loses. Notes has one for each, which the text groups.
+	lost []plan.LostRule
 }
 
 // PlannedColumn is a target's column. Native means that it travels as the system's own bytes.
@@ -85,16 +87,17 @@ func Planned(p *plan.Plan) []PlannedFlow {
 			flows[i].Mixed = append(flows[i].Mixed, mixedFields(join.Alias+".", read)...)
 		}
 		for _, target := range flow.Targets {
-			flows[i].Targets = append(flows[i].Targets, plannedTarget(target))
+			flows[i].Targets = append(flows[i].Targets, plannedTarget(target, flow.LostRules))
 		}
 	}
 	return flows
 }
 
-func plannedTarget(target core.TargetPlan) PlannedTarget {
+func plannedTarget(target core.TargetPlan, lost []plan.LostRule) PlannedTarget {
 	planned := PlannedTarget{
 		Name: target.Spec.Name, Exists: target.Exists, HadRows: target.HadRows, Key: target.Key,
 		Before: target.Before, After: target.After, Notes: slices.Clone(target.Notes),
+		lost: slices.DeleteFunc(slices.Clone(lost), func(rule plan.LostRule) bool { return rule.Target != target.Spec.Name }),
 	}
 	if (target.Spec.Mode == core.ModeReplace || target.Spec.Mode == core.ModeSync) && target.HadRows && target.Spec.Filtered {
 		planned.Notes = append(planned.Notes, "all its old rows go, also those that `where:` leaves out")
@@ -233,7 +236,7 @@ func writeNotes(w io.Writer, flows []PlannedFlow) {
 	about := map[string][]string{}
 	for _, flow := range flows {
 		for _, target := range flow.Targets {
-			for _, note := range target.Notes {
+			for _, note := range target.briefNotes() {
 				about[note] = append(about[note], target.Name)
 			}
 		}
@@ -327,8 +330,6 @@ func (f PlannedFlow) write(w io.Writer, detailed bool) {
 				line("    %s", strings.TrimSuffix(text, "\n"))
 			}
 		}
-		for _, note := range target.Notes {
-			line("    note: %s", note)
-		}
+		target.writeNotes(w)
 	}
 }

@@ -316,13 +316,17 @@ func (d *draft) warn(kind registry.WarningKind, column, help, format string, arg
 
 const leftHelp = "add what is needed afterwards, or load into a schema made by `pg_dump --schema-only`"
 
-// warnLeft warns of something of the source's that an application may count on, and that stays behind.
+// warnLeft warns of something of the source's that an application may count on, and that stays behind. A target has one
+// such warning, which lists them all.
 func (d *draft) warnLeft(format string, args ...any) {
-	d.note("not carried: "+format, args...)
-	problem := d.problem("", leftHelp, "not carried to `%s`: %s", d.spec.Name, fmt.Sprintf(format, args...))
-	problem.Kind = registry.WarnRuleLeft
-	if !slices.ContainsFunc(d.plan.Warnings, func(other registry.Problem) bool { return other.Message == problem.Message }) {
-		d.plan.Warnings = append(d.plan.Warnings, problem)
+	left, notes := fmt.Sprintf(format, args...), len(d.plan.Notes)
+	if d.note("not carried: %s", left); len(d.plan.Notes) == notes { // it has been said
+		return
+	}
+	if i := slices.IndexFunc(d.plan.Warnings, func(w registry.Problem) bool { return w.Kind == registry.WarnRuleLeft }); i >= 0 {
+		d.plan.Warnings[i].Message += "; " + left
+	} else {
+		d.warn(registry.WarnRuleLeft, "", leftHelp, "not carried to `%s`: %s", d.spec.Name, left)
 	}
 }
 
