@@ -98,7 +98,7 @@ func TestInitFitsARailsSchema(t *testing.T) {
 			qty integer NOT NULL, position integer);
 		CREATE TABLE schema_migrations (version varchar PRIMARY KEY)`)
 	p.Run("init", "--fit").WantExit(0).WantOutput("with 3 flows", "marked TODO")
-	initWant(t, p, "TODO: 1 of 3 references in `buyer` lead to no record", "TODO: no table was found for `logs` (1 record)", "No flow fills `schema_migrations`",
+	initWant(t, p, "TODO: 1 of 3 references in `buyer` lead to no record", "TODO: no table was found for `logs` (1 record)", "TODO: no flow fills `schema_migrations`",
 		"and are not moved: `shoeSize` (1 value)", "No field was found for `locked_at`", "TODO: `email` has 1 value that only case tells from another")
 	p.Run("run", "--dry-run").WantExit(6).WantOutput("65f1c0de00000000000000ff")
 

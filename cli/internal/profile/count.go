@@ -193,12 +193,24 @@ func (c *counter) match(t *tally, e *entry, primary []*referent) {
 		case e.kind == kindDBRef, to.field == t, (to.numeric || to.nonKey) && t.hints[to] == noHint:
 		default:
 			last, matches = t.link(to), matches+1
-			last.add(e, to.textual)
+			if last.add(e, to.textual); to.field.entity == t.entity && c.isInRecordOf(e, to.field) {
+				last.own += e.count
+			}
 		}
 	}
 	if matches == 1 {
 		last.alone += e.count
 	}
+}
+
+// isInRecordOf reports whether a value occurs only in the record that has it in the field key.
+func (c *counter) isInRecordOf(e *entry, key *tally) bool {
+	for at := c.equals.last(e.key()); at >= 0; at = c.equals.before(at) {
+		if other := &c.table.entries[at]; c.byID[other.field] == key && e.onlyInRecordOf(other) {
+			return true
+		}
+	}
+	return false
 }
 
 // offer adds a value to the tally's commonest, if it is common enough to displace one.

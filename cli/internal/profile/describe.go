@@ -136,6 +136,7 @@ func describeShapes(shapes []shapeCount) (counts []ShapeCount) {
 func (t *profiler) complete(tally *tally) {
 	f, sampled := tally.field, tally.entity.result.Sampled
 	f.Distinct, f.CaseClashes, f.WithNUL = Figure{tally.distinct, sampled}, tally.recased, tally.node.withNUL
+	f.Untrimmed, f.Decimals = tally.node.untrimmed, tally.node.decimals
 	switch {
 	case tally.distinct < 2 || tally.distinct != f.Present-f.Count(Null):
 	case tally.recased > 0:

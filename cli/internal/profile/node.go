@@ -63,6 +63,9 @@ type node struct {
 	shapes    []shapeCount
 	// padded counts the strings of digits that have no shape, such as 007, and withNUL the strings that have U+0000.
 	padded, withNUL int64
+	// untrimmed and decimals are as in a [Field].
+	untrimmed int64
+	decimals  int
 
 	children []*node
 	byName   map[string]*node
@@ -284,6 +287,7 @@ func (w *walker) addName(n *node, name []byte, count int64) {
 func (w *walker) merge(n, from *node) {
 	n.ids, n.positions, n.cut = append(n.ids, from.ids...), n.positions+from.positions, n.cut || from.cut
 	n.holdsSecrets, n.padded, n.withNUL = n.holdsSecrets || from.holdsSecrets, n.padded+from.padded, n.withNUL+from.withNUL
+	n.untrimmed, n.decimals = n.untrimmed+from.untrimmed, max(n.decimals, from.decimals)
 	for i := range from.kinds {
 		n.stats(from.kinds[i].kind).merge(&from.kinds[i])
 	}

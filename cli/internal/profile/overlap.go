@@ -16,8 +16,8 @@ const mostOverlaps = 32
 type overlap struct {
 	to *candidate
 	link
-	// own counts those that are in the very record that they match, and empty those that are the empty string.
-	own, empty int64
+	// empty counts those that are the empty string.
+	empty int64
 }
 
 var emptyHash = xxh3.Hash(nil)

@@ -86,6 +86,10 @@ type Field struct {
 	CaseClashes int64 `json:"case_clashes,omitempty"`
 	// WithNUL counts the strings that have the character U+0000, which PostgreSQL can't store.
 	WithNUL int64 `json:"with_nul,omitempty"`
+	// Untrimmed counts the strings that start or end with a space.
+	Untrimmed int64 `json:"untrimmed,omitempty"`
+	// Decimals is the most digits after the point, less trailing zeros, in its numbers and in its strings that spell one.
+	Decimals int `json:"decimals,omitempty"`
 
 	// Fields are those of its objects. An object whose names are data has Map instead.
 	Fields []*Field `json:"fields,omitempty"`
@@ -215,11 +219,6 @@ type Reference struct {
 	// Values counts the references, and Dangling those that match no record.
 	Values   int64  `json:"values"`
 	Dangling Figure `json:"dangling"`
-}
-
-// DanglingShare is between 0 and 1.
-func (r Reference) DanglingShare() float64 {
-	return float64(r.Dangling.Count) / float64(max(r.Values, 1))
 }
 
 // Entity returns the entity of that name, or nil.

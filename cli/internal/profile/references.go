@@ -43,6 +43,8 @@ type link struct {
 	// dbrefs counts the DBRefs that name the referent's entity, and foundDBRefs those whose id exists. The counts above leave
 	// DBRefs out.
 	dbrefs, foundDBRefs int64
+	// own counts the values that are in the very record that they match.
+	own int64
 }
 
 func (l *link) found() int64 { return l.asKey + l.asString }
@@ -165,6 +167,12 @@ func (t *tally) plain() int64 { return t.node.scalars() - t.node.count(kindDBRef
 // leastDistinct is how many different values must match before that says anything by itself.
 const leastDistinct = 5
 
+// copiesKey reports whether the field repeats its own record's key, as an `id` beside `_id` does. If some of its values name
+// other records, as a thread's `root` does, it is a reference unless its name is `id` too.
+func (t *tally) copiesKey(l *link) bool {
+	return l.own > 0 && l.own == l.found() || strings.EqualFold(t.label, "id") && 2*l.own > l.found()
+}
+
 // refersTo judges whether a field's plain values are references to a referent.
 func (t *tally) refersTo(to *referent) bool {
 	l, plain := t.link(to), t.plain()
@@ -174,6 +182,8 @@ func (t *tally) refersTo(to *referent) bool {
 	case plain == 0:
 		return false
 	case to.field.entity == t.entity && l.found()+l.dbrefs == 0 && t.field.Uniqueness != "": // a second id, as `userId` in `users`
+		return false
+	case t.copiesKey(l):
 		return false
 	case t.hints[to] == byName, l.dbrefs > 0:
 		return 2*l.found() >= plain || to.opaque && 2*t.node.opaque() >= plain

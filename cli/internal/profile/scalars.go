@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/binary"
+	"slices"
 	"strconv"
 	"unicode"
 	"unicode/utf8"
@@ -36,6 +37,9 @@ func (w *walker) add(n *node, s scalar) {
 		if stats.add(1, int64(len(s.text))); s.ordered {
 			stats.widen(s.order, s.text)
 		}
+		if s.kind == kindDouble || s.kind == kindDecimal {
+			n.decimals = max(n.decimals, decimalsOf(s.text))
+		}
 		w.note(n, value{hash: xxh3.Hash(s.text), kind: s.kind}, s.text, 1)
 	}
 }
@@ -50,8 +54,33 @@ func (w *walker) addString(n *node, text []byte, count int64) Shape {
 	} else if text[0] == '0' && run(text, isDigit) == len(text) {
 		n.padded += count
 	}
+	if l.shape == ShapeNumber {
+		n.decimals = max(n.decimals, decimalsOf(text))
+	} else if len(text) > 0 && (text[0] == ' ' || text[len(text)-1] == ' ') {
+		n.untrimmed += count
+	}
 	w.note(n, v, text, count)
 	return l.shape
+}
+
+// decimalsOf counts the digits that a number needs after its point: 1 for 2.50, and 8 for 1.5e-7.
+func decimalsOf(number []byte) int {
+	exponent := 0
+	if at := bytes.IndexAny(number, "eE"); at >= 0 {
+		exponent, _ = strconv.Atoi(string(number[at+1:]))
+		number = number[:at]
+	}
+	if point := bytes.IndexByte(number, '.'); point >= 0 {
+		exponent -= len(number) - point - 1
+	}
+	for _, c := range slices.Backward(number) {
+		if c == '0' {
+			exponent++
+		} else if isDigit(c) {
+			return max(-exponent, 0)
+		}
+	}
+	return 0 // zero, NaN or an infinity
 }
 
 // identify hashes a string, and counts its characters. The hash is of the string in lower case, and the variant tells its cases

@@ -139,6 +139,12 @@ func findings(f *Field, references []Reference) (found []string) {
 	if f.WithNUL > 0 {
 		found = append(found, "U+0000 in "+report.Plural(f.WithNUL, "value"))
 	}
+	if f.Untrimmed > 0 {
+		found = append(found, "spaces around "+report.Plural(f.Untrimmed, "value"))
+	}
+	if f.Decimals > 0 {
+		found = append(found, "up to "+report.Plural(int64(f.Decimals), "decimal"))
+	}
 	if f.Withheld && f.Distinct.Count > 0 {
 		found = append(found, "values withheld")
 	}

@@ -16,8 +16,8 @@ var figure = regexp.MustCompile(`^[~<>]?[\d,/]*(\.\d)?%?$`)
 
 // WriteTable prints rows of cells in columns, with numbers to the right. Cells are users' text, and stay text.
 func WriteTable(w io.Writer, rows [][]string) {
-	// One long name must not push every other row off the screen.
-	const widest = 40
+	// One long name must not push every other row off the screen. It ends its line, and its row goes on below.
+	const widest, gap = 40, "  "
 	var widths []int
 	var text []bool
 	for r, cells := range rows {
@@ -32,15 +32,22 @@ func WriteTable(w io.Writer, rows [][]string) {
 		}
 	}
 	for _, cells := range rows {
-		shown := make([]string, len(cells))
+		var line strings.Builder
+		end := 0
 		for i, cell := range cells {
+			cell, end = diag.Printable(cell), end+widths[i]+len(gap)
 			if text[i] {
-				shown[i] = runewidth.FillRight(diag.Printable(cell), widths[i])
+				line.WriteString(runewidth.FillRight(cell, widths[i]) + gap)
 			} else {
-				shown[i] = runewidth.FillLeft(diag.Printable(cell), widths[i])
+				line.WriteString(runewidth.FillLeft(cell, widths[i]) + gap)
+			}
+			if runewidth.StringWidth(cell) > widest && strings.Join(cells[i+1:], "") != "" {
+				_, _ = fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
+				line.Reset()
+				line.WriteString(strings.Repeat(" ", end))
 			}
 		}
-		_, _ = fmt.Fprintln(w, strings.TrimRight(strings.Join(shown, "  "), " "))
+		_, _ = fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
 	}
 }
 

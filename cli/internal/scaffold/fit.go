@@ -20,12 +20,11 @@ type fitter struct {
 
 // source is an entity, with the tables that it fills. Parents come before their children.
 type source struct {
-	listing  core.Listing
-	entity   core.Entity
-	phrase   phrase
-	profiled *profile.Entity
-	records  *rows
-	feeds    []*feed
+	listing core.Listing
+	entity  core.Entity
+	phrase  phrase
+	records *rows
+	feeds   []*feed
 	// alias is set if an expression needs to name the record.
 	alias string
 	// aliases names the record and the joins.
@@ -65,7 +64,7 @@ func (p *Project) Fit(listings []core.Listing, entities []core.Entity, seen *pro
 		}
 		entity, profiled := entities[i], seen.Entities[i]
 		f.sources = append(f.sources, &source{
-			listing: listing, entity: entity, profiled: profiled, phrase: phraseOf(name), records: recordsOf(entity, profiled),
+			listing: listing, entity: entity, phrase: phraseOf(name), records: recordsOf(entity, profiled),
 			aliases:     aliasesFor(entity, profiled),
 			hasUnlisted: entity.Schemaless && (profiled.Sampled || profiled.Cut || slices.ContainsFunc(entity.Fields, func(field core.Field) bool { return field.Rest })),
 		})
@@ -250,7 +249,7 @@ func (f *fitter) leftOut() (notes []string) {
 		}
 	}
 	if len(unfilled) > 0 {
-		notes = append(notes, "No flow fills "+listed(unfilled)+".")
+		notes = append(notes, todo("no flow fills %s. Write one for any table that should get rows.", listed(unfilled)))
 	}
 	return notes
 }

@@ -202,7 +202,7 @@ func (f *fitter) pairedColumn(fd *feed, c *existingColumn, t *table) column {
 		if c.unique && fd.label == nil {
 			notes = append(notes, c.duplicates(v)...)
 		}
-		notes = append(notes, c.untidy(v)...)
+		notes = slices.Concat(notes, c.untrimmed(v), c.untidy(v))
 		exprs, next.notes, lacking = append(exprs, expr), append(next.notes, notes...), lacking-(fd.rows.count-v.lacking)
 	}
 	if len(values) > 1 {

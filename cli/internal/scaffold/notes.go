@@ -52,8 +52,7 @@ func (c *existingColumn) misfits(v *value) (notes []string) {
 		add(v.otherThan(numbers...)-v.shaped(profile.ShapeInteger, profile.ShapeNumber),
 			"are not numbers, and reject their records. Mend them with `case`, or drop them with `try_cast(%s as numeric)`.", v.expr)
 		if c.isInteger() || c.Type.Precision > 0 {
-			add(v.Count(profile.Double)+v.shaped(profile.ShapeNumber), "may have more decimals than `%s` holds, which would reject their records. `round(%s::numeric, %d)` rounds them.",
-				c.Type, v.expr, c.Type.Scale)
+			notes = append(notes, c.excessDecimals(v)...)
 		}
 	case c.isOf(core.KindDate):
 		for _, t := range v.types() {
@@ -78,6 +77,31 @@ func (c *existingColumn) misfits(v *value) (notes []string) {
 		}
 	}
 	return notes
+}
+
+// excessDecimals warns of numbers that have more decimals than the column holds. A sample can't show that there are none.
+func (c *existingColumn) excessDecimals(v *value) []string {
+	decimals := v.Decimals
+	if v.single != nil {
+		decimals = max(decimals, v.single.Decimals)
+	}
+	mend := fmt.Sprintf("`round(%s::numeric, %d)` rounds them.", v.expr, c.Type.Scale)
+	switch {
+	case decimals > max(c.Type.Scale, 0):
+		return []string{todo("`%s` has up to %s, and values with more than `%s` holds reject their records. %s", v.Path, count(int64(decimals), "decimal"), c.Type, mend)}
+	case (v.Distinct.Estimated || c.Type.Scale < 0) && (v.has(profile.Double) || v.shaped(profile.ShapeNumber) > 0):
+		return []string{todo("`%s` may have more decimals than `%s` holds, which would reject their records. %s", v.Path, c.Type, mend)}
+	}
+	return nil
+}
+
+// untrimmed warns of spaces that let one text into a unique key twice.
+func (c *existingColumn) untrimmed(v *value) []string {
+	if v.Untrimmed == 0 || !c.inUnique || !c.isOf(core.KindText) || c.refersTo != nil {
+		return nil
+	}
+	return []string{todo("%s values of `%s` have spaces around them, so the unique key on `%s` takes them for other values. `trim(%s)` takes the spaces off, which may make duplicates.",
+		v.share(v.Untrimmed), v.Path, c.Name, v.asText(v.expr))}
 }
 
 // untidy points to text that the column takes, but that its new application may not expect.

@@ -130,6 +130,8 @@ func pooled(path string, fields []*profile.Field) *profile.Field {
 	var order []string
 	for _, field := range fields {
 		pool.Present, pool.Shapes = pool.Present+field.Present, append(pool.Shapes, field.Shapes...)
+		pool.Untrimmed, pool.Decimals = pool.Untrimmed+field.Untrimmed, max(pool.Decimals, field.Decimals)
+		pool.Distinct.Estimated = field.Distinct.Estimated
 		for _, t := range field.Types {
 			if i := slices.IndexFunc(pool.Types, func(other profile.TypeCount) bool { return other.Type == t.Type }); i >= 0 {
 				pool.Types[i].Count += t.Count
