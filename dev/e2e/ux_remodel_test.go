@@ -26,7 +26,7 @@ func TestEachStumbleInARemodellingSaysWhatToDo(t *testing.T) {
 			t.Errorf("want %q once: %v", text, result)
 		}
 	}
-	f.Run("profile", "-c", "absent").WantExit(3).WantOutput("--from URL", "next: ferry init --help")
+	f.Run("profile", "-c", "absent").WantExit(3).WantOutput("--from URL", "next: ferry init -c absent")
 	f.Run("profile", "posts").WantExit(2).WantOutput("--include NAME")
 	f.Run("profile", "--include", "posts,users").WantExit(2).WantOutput("repeat the flag")
 	if plan := f.Run("plan").WantExit(0).WantOutput("1 insert by", "id_for maps: tags\n"); strings.Contains(plan.Stdout, "strategy:") {
