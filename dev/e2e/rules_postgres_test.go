@@ -307,6 +307,22 @@ func TestARunThatUsesASequenceUpFails(t *testing.T) {
 		})
 }
 
+func TestTargetsOfTheSameElementsGetNoWarningOfOrphans(t *testing.T) {
+	t.Parallel()
+	job := dbJob{
+		from: dbPostgres(t, "CREATE TABLE books (id int PRIMARY KEY, authors text[])").URL,
+		to:   dbPostgres(t, "CREATE TABLE authors (name text PRIMARY KEY); CREATE TABLE wrote (book int, author text REFERENCES authors)").URL,
+	}
+	for where, warns := range map[string]bool{"": true, `where: "$item <> ''",`: false} {
+		result := job.project(t, `{name: books, from: src.books, sink: dst, to: {
+			authors: {unnest: authors, where: "$item <> ''", key: [name], dedupe: true, columns: {name: $item}},
+			wrote: {unnest: authors, `+where+` columns: {author: $item}}}}`).Run("plan").WantExit(0)
+		if strings.Contains(result.String(), "may get orphans") != warns {
+			t.Errorf("with %q, want a warning: %t\n%s", where, warns, result)
+		}
+	}
+}
+
 func TestAPlanWarnsOfOrphansOnlyWhereFiltersDoNotMatch(t *testing.T) {
 	const schema = "CREATE TABLE users (id int PRIMARY KEY, tenant int); CREATE TABLE orders (user_id int REFERENCES users, tenant int, total int)"
 	runsEach(t, map[string]string{"created": "", "made beforehand": schema}, func(t *testing.T, beforehand string) {

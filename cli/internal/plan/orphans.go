@@ -38,8 +38,8 @@ func followsFilter(flow *Flow, child int, reference core.Reference, writer *Flow
 	var related []string
 	if writer != flow {
 		related = namesInConditions(writer.Config, parent)
-	} else if parent != child && writer.Config.To[parent].Where == nil {
-		return true // the same records give both
+	} else if of, by := writer.Config.To[parent], writer.Config.To[child]; parent != child && (of.Where == nil || sameText(of.Where, by.Where) && sameText(of.Unnest, by.Unnest)) {
+		return true // the same records, or the same elements, give both
 	}
 	for _, column := range flow.Targets[child].Spec.Columns {
 		if slices.Contains(reference.Columns, column.Name) {
@@ -49,6 +49,8 @@ func followsFilter(flow *Flow, child int, reference core.Reference, writer *Flow
 	names := namesInConditions(flow.Config, child)
 	return len(names) > 0 && len(flow.Sources) > 1 || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(related, name) })
 }
+
+func sameText(a, b *config.Expr) bool { return a == b || a != nil && b != nil && a.Text == b.Text }
 
 func namesInConditions(flow *config.Flow, target int) (names []string) {
 	for _, condition := range []*config.Expr{flow.Where, flow.To[target].Where} {
