@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"errors"
+	"math"
 	"strconv"
 
 	"github.com/ferry-migrate/ferry/connector-postgres/internal/session"
@@ -11,8 +12,8 @@ import (
 
 // An upsert by id_for must not overwrite an application's rows. So before a statement replaces or deletes rows, they are locked
 // and shown to a [registry.RowGuard], which may refuse. Another session can still insert a row in between. If the statement then
-// changes more rows than the guard has seen, the partition is rolled back and repeated. The same is done if reading the new rows
-// back finds more than the attempt has written, since the guard would take another session's row for ferry's.
+// changes more rows than the guard has seen, the partition is rolled back and repeated. The same is done if reading the rows
+// back by key finds one that was neither written nor shown, since the guard would take another session's row for ferry's.
 
 // An upsert's command tag doesn't tell updates from inserts, so it counts its updates in a setting.
 const (
@@ -39,7 +40,7 @@ func (a *attempt) makeGuarded(ctx context.Context, m move) error {
 	changed, err := a.makeMoves(ctx, []move{{loader: m.loader, sql: resetReplaced}, m})
 	if err == nil && m.stores {
 		changed, err = a.replaced(ctx)
-		m.loader.ownRows += shown - changed // the rows that the guard allowed and the statement left alone
+		m.loader.ownRows += shown // DO NOTHING or a trigger may have left these alone
 	}
 	if err == nil && changed > shown {
 		return errRowAdded
@@ -61,15 +62,19 @@ func (a *attempt) noteWritten(ctx context.Context, l *loader) error {
 	if l.guard == nil {
 		return nil
 	}
-	written := a.oldChildren(l) // the old ones are gone, so this finds the new ones
 	if l.Merges {
-		written = l.withFreshKeys()
+		return a.note(ctx, l, l.guard, l.withFreshKeys(), l.ownRows)
 	}
-	if written == "" {
+	children := a.oldChildren(l) // the old ones are gone, so this finds the new ones
+	if children == "" {
 		return nil
 	}
-	return a.note(ctx, l, l.guard, written, l.ownRows)
+	return a.note(ctx, l, l.guard, children+" AND "+writtenHere, math.MaxInt64)
 }
+
+// writtenHere is the condition that this transaction wrote a row, perhaps under a savepoint: no other unfinished transaction's rows
+// are visible. age counts back from this transaction's id, which gives xmin the 64 bits that pg_xact_status needs.
+const writtenHere = "CASE WHEN age(xmin) < 0 THEN pg_xact_status((pg_current_xact_id()::text::bigint - age(xmin))::text::xid8) = 'in progress' ELSE age(xmin) = 0 END"
 
 // note tells a guard that some rows are ferry's, unless there are more of them than atMost.
 func (w *work) note(ctx context.Context, l *loader, guard registry.RowGuard, from string, atMost int64) error {

@@ -29,7 +29,7 @@ type loader struct {
 	buffer []byte
 	// guard, if set, decides which rows may be replaced; see guard.go.
 	guard registry.RowGuard
-	// ownRows counts the rows with the scratch table's keys that are known to be ferry's, after the last move.
+	// ownRows is the number of rows that the last move stored, plus those that it showed to the guard.
 	ownRows int64
 	// unstored counts the rows that were encoded and are not in the table yet. missing counts those that a trigger or rule discarded.
 	unstored, missing int64
