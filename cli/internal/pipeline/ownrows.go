@@ -43,8 +43,8 @@ type OwnRows struct {
 // hashesToAnEntry keeps an entry of the list at 256 KiB.
 const hashesToAnEntry = 32 << 10
 
-// section is the start of an entry's key, and says who added the entry. A partition can so read what its earlier attempts have
-// added, without reading the whole list.
+// section is the start of an entry's key, and says who added the entry. It lets a partition read what its earlier attempts have
+// added without reading the whole list.
 type section [4]byte
 
 var adoptedRows, syncedRows = section{3: 1}, section{3: 2}
@@ -162,6 +162,8 @@ type rowGuard struct {
 	own *OwnRows
 	// section gets the rows that are written under this guard.
 	section section
+	// inSection is a copy of that section. It is nil until Check meets a row that the loaded list lacks.
+	inSection map[RowHash]bool
 	// allowsAll means that the user has asked to overwrite any row, as with --reuse-ids. The guard then only lists what is written.
 	allowsAll bool
 	unsaved   []byte
@@ -178,10 +180,7 @@ func (g *rowGuard) Check(ctx context.Context, content []byte) error {
 	wanted := HashRow(content)
 	found, err := g.own.Has(wanted)
 	if err == nil && !found { // an earlier attempt may have written it since the list was loaded
-		err = g.own.each(ctx, g.section[:], func(hash RowHash) error {
-			found = found || hash == wanted
-			return nil
-		})
+		found, err = g.isInSection(ctx, wanted)
 	}
 	if err != nil || found {
 		return err
@@ -190,12 +189,32 @@ func (g *rowGuard) Check(ctx context.Context, content []byte) error {
 	return &core.RowError{Target: g.own.target, Err: errNotAsLeft}
 }
 
+func (g *rowGuard) isInSection(ctx context.Context, wanted RowHash) (bool, error) {
+	if g.inSection == nil {
+		hashes := map[RowHash]bool{}
+		err := g.own.each(ctx, g.section[:], func(hash RowHash) error {
+			hashes[hash] = true
+			return nil
+		})
+		if err != nil {
+			return false, err
+		}
+		g.inSection = hashes
+	}
+	return g.inSection[wanted], nil
+}
+
 func (g *rowGuard) Note(content []byte) {
 	hash := HashRow(content)
 	g.unsaved = append(g.unsaved, hash[:]...)
 }
 
 func (g *rowGuard) Save(ctx context.Context) error {
+	if g.inSection != nil {
+		for hash := range slices.Chunk(g.unsaved, len(RowHash{})) {
+			g.inSection[RowHash(hash)] = true
+		}
+	}
 	err := g.own.add(ctx, g.section, g.unsaved)
 	if err == nil {
 		g.unsaved = g.unsaved[:0]

@@ -56,9 +56,10 @@ func TestAGuardReadsOnlyWhatItsPartitionHasAdded(t *testing.T) {
 			t.Errorf("a row of an earlier attempt: %v", err)
 		}
 	}
-	books.read = 0
-	if err := guard.Check(ctx, []byte("an application's row")); !errors.Is(err, errNotAsLeft) {
-		t.Errorf("an application's row: got %v", err)
+	for range 10 {
+		if err := guard.Check(ctx, []byte("an application's row")); !errors.Is(err, errNotAsLeft) {
+			t.Errorf("an application's row: got %v", err)
+		}
 	}
 	if most := 3 * batches * len(RowHash{}); books.read > most {
 		t.Errorf("read %d bytes of the list, want at most %d", books.read, most)
