@@ -122,6 +122,14 @@ type SinkTxn interface {
 	Abort(ctx context.Context)
 }
 
+// Tidier is a [SinkTxn] that keeps something for a repeat of its partition. Commit is too early to delete that, since the partition
+// is still repeated if the process dies before the state store has recorded the commit.
+type Tidier interface {
+	// Tidy is called once the partition can no longer be repeated. A kill can prevent the call, so the sink must also tidy up when
+	// the run completes. An error is only logged.
+	Tidy(ctx context.Context) error
+}
+
 // Rows is a batch for one target, with the columns of its plan.
 type Rows struct {
 	Batch

@@ -129,6 +129,7 @@ type (
 	Load          = core.Load
 	Attempt       = core.Attempt
 	SinkTxn       = core.SinkTxn
+	Tidier        = core.Tidier
 	Rows          = core.Rows
 	Committed     = core.Committed
 	Refused       = core.Refused

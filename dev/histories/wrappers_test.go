@@ -213,6 +213,13 @@ func (a attempt) Commit(ctx context.Context, summary core.WriteSummary) error {
 	return a.commit(func() error { return a.real.Commit(ctx, summary) })
 }
 
+func (a attempt) Tidy(ctx context.Context) error {
+	if tidier, ok := a.real.(core.Tidier); ok {
+		return tidier.Tidy(ctx)
+	}
+	return nil
+}
+
 type changes struct {
 	*transaction
 	real core.ChangeTxn

@@ -174,6 +174,10 @@ func (l *Loader) attempt(ctx context.Context, lease core.Lease, partition core.P
 	}
 	if err != nil {
 		l.progress.Add(-w.summary.Read)
+	} else if tidier, ok := txn.(core.Tidier); ok {
+		if err := tidier.Tidy(ctx); err != nil {
+			l.pipe.Log.Debug("could not tidy up after a partition", "flow", lease.Flow, "partition", lease.Index, "cause", err.Error())
+		}
 	}
 	return err
 }

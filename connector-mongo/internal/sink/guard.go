@@ -5,9 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
-	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 	"github.com/ferry-migrate/ferry/registry"
 )
 
@@ -37,34 +34,6 @@ func (t *txn) askGuard(ctx context.Context, o *outlet, documents []*document) (a
 func (t *txn) guardsChildren(o *outlet) bool {
 	parent := slices.IndexFunc(t.outlets, func(other *outlet) bool { return other.plan.Spec.Name == o.plan.Spec.Parent })
 	return o.guard != nil && t.outlets[parent].guard != nil
-}
-
-// pruneGuarded deletes the old children that the guard allows, with their descendants. The others stay, since
-// their parent is written by now, and verification names them.
-func (t *txn) pruneGuarded(ctx context.Context, o *outlet, stale []server.Key, ofParents bson.D) error {
-	var allowed spool
-	defer allowed.close()
-	err := t.FindKeys(ctx, o.collection, idPath, stale, server.Command("filter", ofParents), server.Pace{}, func(stored []byte) error {
-		err := o.guard.Check(ctx, stored)
-		if err == nil {
-			return allowed.add(stored)
-		} else if registry.KindOf(err) == registry.BadRecord {
-			return nil
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return allowed.each(func(documents []*document) error {
-		if err := t.pruneBelow(ctx, o, idsOf(documents)); err != nil {
-			return err
-		}
-		if err := t.checkLease(ctx); err != nil {
-			return err
-		}
-		return o.removeUnchanged(ctx, documents)
-	})
 }
 
 // allowPuts is askGuard for a set of changes, where one document that may not be replaced fails them all.

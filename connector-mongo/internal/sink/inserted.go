@@ -19,15 +19,14 @@ import (
 // The list waits for a majority, as the documents do. Otherwise a failover between the two commands could keep the documents and
 // lose their list.
 
-// listInserts lists those of each outlet's given documents that have no old version, and must return before any of them is written.
+// listInserts lists the given documents that have no old version. It must return before any of them is written.
 // Targets with no key need no list; see keyless.go.
 func (t *txn) listInserts(ctx context.Context, of func(*outlet) []*document) error {
-	t.batch++
-	_, err := t.saveChanges(ctx, insertedName, func(o *outlet) []*document {
+	_, err := t.saveChanges(ctx, insertedName, func(o *outlet) []change {
 		if o.keyless() {
 			return nil
 		}
-		return slices.DeleteFunc(slices.Clone(of(o)), func(d *document) bool { return len(d.old) > 0 })
+		return o.changesOf(slices.DeleteFunc(slices.Clone(of(o)), func(d *document) bool { return len(d.old) > 0 }))
 	})
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -12,9 +13,13 @@ import (
 	"github.com/ferry-migrate/ferry/registry"
 )
 
-// An upsert that needs several writes for one record first saves the documents that it will replace in `_ferry_originals`, and
-// deletes those copies when the batch is done. If it is stopped in between, the next attempt or run puts them back. If the server
-// won't take one back, its copy stays, marked as unrestored, and verification fails until that record is loaded.
+// An upsert that needs several writes for one record saves each document in `_ferry_originals` before it replaces or deletes it. The
+// copies stay until the partition is done. A repeat of the partition first takes back all that the earlier attempts changed, since
+// it may reject a record that they accepted. Another run takes back only a batch that was not done, whose records may be half written.
+//
+// If the server won't take a document back, its copy stays as a note, and verification fails until that record is loaded.
+
+func (t *txn) originals() *writer { return t.outlets[0].ownCollection(originalsName) }
 
 // savedUpTo matches what this attempt and the earlier ones at its partition have saved.
 func (t *txn) savedUpTo() bson.D {
@@ -22,21 +27,24 @@ func (t *txn) savedUpTo() bson.D {
 		"_id.epoch", server.Command("$lte", t.lease.Epoch), "_id.unrestored", nil)
 }
 
-func (t *txn) forgetOriginals(ctx context.Context) error {
-	return t.outlets[0].ownCollection(originalsName).remove(ctx, t.savedUpTo())
+// Tidy deletes the partition's originals.
+func (t *txn) Tidy(ctx context.Context) error {
+	if !t.takesSeveralWrites() {
+		return nil
+	}
+	return t.originals().remove(ctx, t.savedUpTo())
 }
 
-// restoreSaved takes back the saved changes of the writer's collection that a filter matches, and returns those that it could not.
-func (w *writer) restoreSaved(ctx context.Context, filter bson.D) (left []change, err error) {
-	err = w.eachSaved(ctx, originalsName, filter, func(changes []change) error {
-		refused, err := w.restore(ctx, changes)
-		left = append(left, refused...)
-		return err
-	})
-	return left, err
+func (t *txn) markDone(ctx context.Context, pieces []*document) error {
+	return t.setDone(ctx, amongIDs(pieces), true)
 }
 
-// recoverOriginals takes back the batch that an earlier attempt was stopped in.
+func (t *txn) setDone(ctx context.Context, filter bson.D, done bool) error {
+	statement := marshal(server.Command("q", filter, "u", server.Command("$set", server.Command("done", done)), "multi", true))
+	return t.originals().sendAll(ctx, updates, []*document{{bson: statement}})
+}
+
+// recoverOriginals takes back what the partition's earlier attempts have changed.
 func (t *txn) recoverOriginals(ctx context.Context) error {
 	if !t.takesSeveralWrites() {
 		return nil
@@ -61,27 +69,42 @@ func (t *txn) recoverOriginals(ctx context.Context) error {
 	if stopped == nil {
 		return nil
 	}
-	if err := t.endWrites(ctx, targets, attemptField, stopped); err != nil {
+	if err := t.endWrites(ctx, targets, attemptField, slices.Compact(slices.Sorted(slices.Values(stopped)))); err != nil {
+		return err
+	}
+	// If this attempt is stopped too, another run must finish taking them back.
+	if err := t.setDone(ctx, t.savedUpTo(), false); err != nil {
 		return err
 	}
 	for _, o := range slices.Backward(t.outlets) {
-		left, err := o.restoreSaved(ctx, t.savedUpTo())
-		if err == nil {
-			err = t.noteUnrestored(ctx, o, left)
-		}
+		err := o.eachSaved(ctx, originalsName, t.savedUpTo(), func(changes []change) error {
+			if err := t.checkLease(ctx); err != nil {
+				return err
+			}
+			left, err := o.restore(ctx, changes)
+			if err != nil {
+				return err
+			}
+			return t.noteUnrestored(ctx, o, left)
+		})
 		if err != nil {
 			return err
 		}
 	}
-	return t.forgetOriginals(ctx)
+	return t.originals().remove(ctx, t.savedUpTo())
 }
 
 // abandonOriginals takes back the batches that a target's last run was stopped in, as far as the server lets it.
-func (s Sink) abandonOriginals(ctx context.Context, t *target) (err error) {
+func (s Sink) abandonOriginals(ctx context.Context, t *target) error {
 	w := s.newWriter(t, t.current)
 	if t.current.Kind == server.KindPlain {
 		w.shardKey = t.ShardKey
-		if _, err = w.restoreSaved(ctx, server.Command("_id.unrestored", nil)); err != nil {
+		unfinished := server.Command("_id.unrestored", nil, "done", server.Command("$ne", true))
+		err := w.eachSaved(ctx, originalsName, unfinished, func(changes []change) error {
+			_, err := w.restore(ctx, changes)
+			return err
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -91,14 +114,61 @@ func (s Sink) abandonOriginals(ctx context.Context, t *target) (err error) {
 func (t *txn) noteUnrestored(ctx context.Context, o *outlet, changes []change) error {
 	var all []*document
 	for _, c := range changes {
-		id := c.id.AppendNative(nil)
-		pieces, err := t.piecesOf(o, []change{c}, id)
+		var note piece
+		if note.ID.Unrestored = c.id.AppendNative(nil); c.written == 0 {
+			note.Parent = o.parentOf(c.old)
+		}
+		pieces, err := t.piecesOf(o, []change{c}, note)
 		if err != nil {
 			return err
 		}
-		all, o.unrestored[string(id)] = append(all, pieces...), true
+		all, o.unrestored[string(note.ID.Unrestored)] = append(all, pieces...), true
 	}
 	return t.savePieces(ctx, originalsName, all)
+}
+
+// parentOf gives the [piece.Parent] of a stored child.
+func (o *outlet) parentOf(child []byte) bson.Raw {
+	key, start := rawbson.Begin(nil)
+	for i, path := range parentPaths(o.plan) {
+		if value := valueAt(child, path); value.Type != rawbson.Absent {
+			key = rawbson.AppendField(key, strconv.Itoa(i), value)
+		}
+	}
+	return rawbson.End(key, start)
+}
+
+// forgetUnrestoredChildren removes the notes of deleted children whose parents have now been accepted, and so would have lost them
+// anyway. It prunes those children's descendants, which may have been put back.
+func (t *txn) forgetUnrestoredChildren(ctx context.Context, o *outlet, parents []server.Key) error {
+	if len(o.unrestored) == 0 {
+		return nil
+	}
+	var paths []string
+	for i := range o.plan.Spec.ParentKey {
+		paths = append(paths, "parent."+strconv.Itoa(i))
+	}
+	var notes []piece
+	clauses := server.With(idsOnly, "filter", server.Command("_id.target", o.plan.Spec.Name, "_id.number", 0))
+	if err := t.FindKeys(ctx, server.Collection{Name: originalsName}, paths, parents, clauses, server.Pace{}, server.Into(&notes)); err != nil {
+		return err
+	}
+	children := make([]*document, len(notes))
+	for i, note := range notes {
+		id, err := rawbson.FromNative(note.ID.Unrestored)
+		if err != nil {
+			return err
+		}
+		children[i], o.unrestored[string(note.ID.Unrestored)] = &document{bson: rawbson.Wrap("_id", id).Data}, true
+	}
+	_, absent, err := o.splitByPresence(ctx, children) // another parent may have one by now
+	if err == nil {
+		err = t.pruneBelow(ctx, o, idsOf(absent))
+	}
+	if err != nil {
+		return err
+	}
+	return t.forgetUnrestored(ctx, o, children)
 }
 
 // forgetUnrestored removes the notes of documents that an accepted record has now given.
@@ -126,8 +196,8 @@ func (s Sink) savedBy(ctx context.Context, run string) (pieces []piece, err erro
 	return pieces, err
 }
 
-// finishOriginals runs when every partition is done. It deletes the saved copies that reached the server only after their attempt
-// had been repeated. It returns a problem if some document is still unrestored.
+// finishOriginals runs when every partition is done. It deletes the saved copies that Tidy has missed, because of a kill or
+// because they arrived late. It returns a problem if some document is still unrestored.
 func (s Sink) finishOriginals(ctx context.Context, t *target, saved []piece) (problem *registry.Problem, err error) {
 	late := false
 	for _, p := range saved {

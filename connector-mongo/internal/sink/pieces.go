@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -29,11 +30,15 @@ type piece struct {
 	UUID   []byte // of the collection
 	Pieces int
 	Data   []byte
+	// Done means that all of the batch's changes were made.
+	Done bool `bson:",omitempty"`
+	// Parent is set in the note of a deleted child. It has the parent's key, under the names "0", "1" and so on.
+	Parent bson.Raw `bson:",omitempty"`
 }
 
 // encodeChanges gives a flat BSON document, which is small since a load lists every document that it inserts. Each change
 // is a field "" with the _id, a field "w" with the fingerprint and, if there was an old version, a field "o" with that.
-// A field "m" marks a move.
+// A field "m" means that the old version is deleted.
 func encodeChanges(changes []change) []byte {
 	const usualBytes = 25 // with an ObjectId
 	data, start := rawbson.Begin(make([]byte, 0, usualBytes*(len(changes)+1)))
@@ -43,7 +48,7 @@ func encodeChanges(changes []change) []byte {
 		if c.old != nil {
 			data = rawbson.AppendField(data, "o", rawbson.Doc(c.old))
 		}
-		if c.moves {
+		if c.deletes {
 			data = rawbson.AppendName(data, rawbson.Null, "m")
 		}
 	}
@@ -60,18 +65,19 @@ func decodeChanges(data []byte) (changes []change) {
 		case name == "o" && changes != nil:
 			changes[len(changes)-1].old = it.Value().Data
 		case name == "m" && changes != nil:
-			changes[len(changes)-1].moves = true
+			changes[len(changes)-1].deletes = true
 		}
 	}
 	return changes
 }
 
-func (t *txn) piecesOf(o *outlet, changes []change, unrestored []byte) (documents []*document, err error) {
+// piecesOf encodes changes. p has the fields that only a note has, if they are for one.
+func (t *txn) piecesOf(o *outlet, changes []change, p piece) (documents []*document, err error) {
 	const pieceBytes = maxCommandBytes / 2
 	data := encodeChanges(changes)
-	p := piece{Format: format, UUID: o.collection.UUID, Pieces: (len(data)-1)/pieceBytes + 1}
+	p.Format, p.UUID, p.Pieces = format, o.collection.UUID, (len(data)-1)/pieceBytes+1
 	p.ID.Target, p.ID.Run, p.ID.Flow, p.ID.Partition, p.ID.Epoch = o.plan.Spec.Name, t.lease.Run, t.lease.Flow, int64(t.lease.Index), t.lease.Epoch
-	p.ID.Unrestored, p.ID.Batch = unrestored, t.batch
+	p.ID.Batch = t.batch
 	for p.Data = range slices.Chunk(data, pieceBytes) {
 		encoded, err := bson.Marshal(p)
 		if err != nil {
@@ -83,20 +89,19 @@ func (t *txn) piecesOf(o *outlet, changes []change, unrestored []byte) (document
 	return documents, nil
 }
 
-// saveChanges stores what some of each outlet's documents are about to change, and reports whether that is anything.
-// list is the collection to store it in.
-func (t *txn) saveChanges(ctx context.Context, list string, of func(*outlet) []*document) (bool, error) {
-	var all []*document
+// saveChanges stores each outlet's changes as one batch in the collection named list, and returns the pieces.
+func (t *txn) saveChanges(ctx context.Context, list string, of func(*outlet) []change) (all []*document, _ error) {
+	t.batch++
 	for _, o := range t.outlets {
-		if changes := o.changesOf(of(o)); len(changes) > 0 {
-			pieces, err := t.piecesOf(o, changes, nil)
+		if changes := of(o); len(changes) > 0 {
+			pieces, err := t.piecesOf(o, changes, piece{})
 			if err != nil {
-				return false, err
+				return nil, err
 			}
 			all = append(all, pieces...)
 		}
 	}
-	return len(all) > 0, t.savePieces(ctx, list, all)
+	return all, t.savePieces(ctx, list, all)
 }
 
 func (t *txn) savePieces(ctx context.Context, list string, pieces []*document) error {
@@ -113,23 +118,23 @@ func (w *writer) ownCollection(name string) *writer {
 }
 
 // eachSaved reads the pieces that match a filter from the collection named list. It joins them, and passes each batch of changes
-// to the writer's collection to visit.
+// to the writer's collection to visit. A partition's last batch comes first.
 func (w *writer) eachSaved(ctx context.Context, list string, filter bson.D, visit func([]change) error) error {
-	var data []byte
-	var count int
-	clauses := server.Command("filter", server.With(filter, "_id.target", w.permit.target, "uuid", w.collection.UUID), "sort", server.Command("_id", 1))
+	var parts [][]byte
+	var last piece
+	clauses := server.Command("filter", server.With(filter, "_id.target", w.permit.target, "uuid", w.collection.UUID), "sort", server.Command("_id", -1))
 	return w.Find(ctx, server.Collection{Name: list}, clauses, server.Pace{}, func(stored []byte) error {
 		var p piece
 		if err := bson.Unmarshal(stored, &p); err != nil {
 			return err
 		}
-		if p.ID.Number == 0 {
-			data, count = nil, 0
+		if last.ID.Number--; !reflect.DeepEqual(p.ID, last.ID) {
+			parts = nil
 		}
-		// A batch with a piece missing is skipped: either it was never written, or it was done and its pieces were being deleted.
-		if data, count = append(data, p.Data...), count+1; count != p.Pieces || count != p.ID.Number+1 {
+		// A batch with a piece missing is skipped: either its changes were never made, or its pieces were being deleted.
+		if last, parts = p, slices.Insert(parts, 0, p.Data); len(parts) < p.Pieces {
 			return nil
 		}
-		return visit(decodeChanges(data))
+		return visit(decodeChanges(slices.Concat(parts...)))
 	})
 }

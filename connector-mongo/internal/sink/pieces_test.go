@@ -29,7 +29,7 @@ func TestAFingerprintDependsOnAllButTheID(t *testing.T) {
 func TestChangesAreReadAsTheyWereSaved(t *testing.T) {
 	changes := []change{
 		{id: rawbson.StringOf("new"), written: 1 << 63},
-		{id: rawbson.Wrap("o", rawbson.StringOf("w")), written: 2, moves: true, old: marshal(server.Command("_id", 1))},
+		{id: rawbson.Wrap("o", rawbson.StringOf("w")), written: 2, deletes: true, old: marshal(server.Command("_id", 1))},
 		{id: rawbson.Value{Type: rawbson.Null, Data: []byte{}}},
 	}
 	if got := decodeChanges(encodeChanges(changes)); !reflect.DeepEqual(got, changes) {

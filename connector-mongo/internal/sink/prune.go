@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/rawbson"
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
+	"github.com/ferry-migrate/ferry/registry"
 )
 
 // pruneChildren removes the children that the upserted parents no longer have. It comes after the
@@ -57,19 +58,55 @@ func (t *txn) prune(ctx context.Context, o *outlet, parents []server.Key) error 
 			return err
 		}
 	}
-	return nil
+	return t.forgetUnrestoredChildren(ctx, o, parents)
 }
 
-// deleteStale deletes old children and their descendants. The filter ofParents spares a child that another
-// partition has just moved to a parent of its own.
+// deleteStale deletes old children and their descendants. The filter ofParents spares a child that another partition has just
+// moved to a parent of its own. A child that the guard refuses stays too, and verification names it.
 func (t *txn) deleteStale(ctx context.Context, o *outlet, stale []server.Key, ofParents bson.D) error {
-	if t.guardsChildren(o) {
-		return t.pruneGuarded(ctx, o, stale, ofParents)
-	}
-	if err := t.pruneBelow(ctx, o, stale); err != nil {
+	var allowed spool
+	defer allowed.close()
+	err := t.FindKeys(ctx, o.collection, idPath, stale, server.Command("filter", ofParents), server.Pace{}, func(stored []byte) (err error) {
+		if t.guardsChildren(o) {
+			err = o.guard.Check(ctx, stored)
+		}
+		if err == nil {
+			return allowed.add(stored)
+		} else if registry.KindOf(err) == registry.BadRecord {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	return t.deleteIDs(ctx, o, stale, ofParents)
+	return allowed.each(func(documents []*document) error {
+		if err := t.pruneBelow(ctx, o, idsOf(documents)); err != nil {
+			return err
+		}
+		return t.deleteChildren(ctx, o, documents, ofParents)
+	})
+}
+
+// deleteChildren saves stored documents, so that a repeat can put them back, and deletes them.
+func (t *txn) deleteChildren(ctx context.Context, o *outlet, documents []*document, ofParents bson.D) error {
+	changes := map[*outlet][]change{o: deletionsOf(documents)}
+	saved, err := t.saveChanges(ctx, originalsName, func(each *outlet) []change { return changes[each] })
+	if err == nil {
+		err = t.checkLease(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if t.guardsChildren(o) {
+		err = o.removeUnchanged(ctx, documents)
+	} else {
+		err = o.removeIDs(ctx, idsOf(documents), ofParents)
+	}
+	if err != nil {
+		return err
+	}
+	return t.markDone(ctx, saved)
 }
 
 // deleteIDs removes the documents of those ids that also match a filter, unless a newer attempt has come.

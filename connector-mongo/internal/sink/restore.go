@@ -10,15 +10,25 @@ import (
 	"github.com/ferry-migrate/ferry/connector-mongo/internal/server"
 )
 
-// change is one document's replacement.
+// change is one document's insertion, replacement or deletion.
 type change struct {
 	id rawbson.Value
 	// old is nil if the document is new.
 	old []byte
-	// written is the fingerprint of the new version.
+	// written is the fingerprint of the new version, or 0 if there is none.
 	written uint64
-	// moves means that the old version is deleted first. Otherwise, a document that is gone was deleted by someone else.
-	moves bool
+	// deletes means that ferry deletes the old version, for good or to change its shard key. Otherwise, a document that is gone
+	// was deleted by someone else.
+	deletes bool
+}
+
+// deletionsOf takes documents as they were read from the collection.
+func deletionsOf(documents []*document) []change {
+	changes := make([]change, len(documents))
+	for i, d := range documents {
+		changes[i] = change{id: d.id(), old: d.bson, deletes: true}
+	}
+	return changes
 }
 
 // fingerprint hashes a document without its _id, which the server may move to the front or spell in another way.
@@ -36,7 +46,7 @@ func (w *writer) changesOf(documents []*document) []change {
 		if d.isUnchanged() {
 			continue
 		}
-		c := change{id: d.id(), written: fingerprint(d.bson), moves: w.moves(d)}
+		c := change{id: d.id(), written: fingerprint(d.bson), deletes: w.moves(d)}
 		if len(d.old) > 0 {
 			c.old = d.old[0]
 		}
@@ -60,7 +70,7 @@ func (w *writer) restore(ctx context.Context, changes []change) (refused []chang
 	var added, replaced []*document
 	for i, d := range slices.Backward(documents) {
 		landed := len(d.old) == 1 && fingerprint(d.old[0]) == changes[i].written
-		if halfMoved := len(d.old) == 0 && changes[i].moves; changes[i].old != nil && (landed || halfMoved) {
+		if deleted := len(d.old) == 0 && changes[i].deletes; changes[i].old != nil && (landed || deleted) {
 			replaced = append(replaced, d)
 		} else if landed && valueAt(d.old[0], "_id").Equal(changes[i].id) { // under a collation, "A" finds another record's "a"
 			added = append(added, &document{bson: d.old[0]})

@@ -4,7 +4,7 @@
 //     on where each column lies in a document.
 //   - The steps of a load: prepare.go creates, finishes and publishes collections, and steps.go does the postponed indexes and
 //     validator. undo.go and clean.go remove what ferry made.
-//   - One attempt at a partition: txn.go, then insert.go or upsert.go. writer.go and put.go send the commands.
+//   - One attempt at a partition: txn.go, then insert.go or upsert.go. writer.go, put.go and literal.go send the commands.
 //   - Making a repeat safe: inserted.go for inserts, keyless.go for rows with no key, keys.go for keys that two records may give,
 //     and originals.go for an upsert that takes several writes.
 //   - Keeping off other people's documents: guard.go, checked.go and stamp.go.
@@ -39,6 +39,7 @@ var (
 	_ registry.MaxFinder      = Sink{}
 	_ registry.Undoer         = Sink{}
 	_ registry.NativeRenderer = Sink{}
+	_ registry.Tidier         = (*txn)(nil)
 )
 
 func (Sink) Caps() registry.SinkCaps {

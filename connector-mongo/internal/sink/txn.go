@@ -27,7 +27,7 @@ type txn struct {
 	refused   map[int32]*registry.RowError // by record, in the current Write
 	// span has the records of the current Write that are being worked on.
 	span span
-	// batch counts the Writes that have listed their documents; see inserted.go.
+	// batch counts the lists of changes that the attempt has saved; see pieces.go.
 	batch int
 }
 

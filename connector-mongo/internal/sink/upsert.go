@@ -67,11 +67,27 @@ func (t *txn) upsertAlone(ctx context.Context, o *outlet, documents []*document)
 // put stores documents, and refuses the records of those that the server won't take.
 func (t *txn) put(ctx context.Context, o *outlet, documents []*document) error {
 	failures, err := o.put(ctx, documents)
+	if err == nil && o.plan.Spec.Parent != "" {
+		failures, err = o.putPruned(ctx, failures)
+	}
 	for _, f := range failures {
 		f.stored = f.stored && !f.lostRace() // there is nothing to take back from the race's winner
 	}
 	t.refuseAll(o, failures)
 	return err
+}
+
+// putPruned adds the children whose checked write failed because the old version is gone. That happens to a child that moves to
+// another parent, if the old parent's partition prunes it in the meantime.
+func (o *outlet) putPruned(ctx context.Context, failures []failure) ([]failure, error) {
+	_, lost := takeOut(failures, failure.lostRace)
+	_, gone, err := o.splitByPresence(ctx, lost)
+	if err != nil || len(gone) == 0 {
+		return failures, err
+	}
+	forgetOld(gone)
+	more, err := o.put(ctx, gone)
+	return append(slices.DeleteFunc(failures, func(f failure) bool { return slices.Contains(gone, f.document) }), more...), err
 }
 
 // span is the records of a Write from one number up to another.
@@ -120,13 +136,25 @@ func (t *txn) putOverSaved(ctx context.Context) error {
 	if err := t.listInserts(ctx, t.accepted); err != nil {
 		return err
 	}
-	if changes, err := t.saveChanges(ctx, originalsName, t.accepted); err != nil || !changes {
+	ofAccepted, refused := func(o *outlet) []change { return o.changesOf(t.accepted(o)) }, len(t.refused)
+	saved, err := t.saveChanges(ctx, originalsName, ofAccepted)
+	if err != nil || saved == nil {
 		return err
 	}
 	if err := t.putOrRestore(ctx); err != nil {
 		return err
 	}
-	return t.forgetOriginals(ctx)
+	if len(t.refused) > refused {
+		// Another partition may now take a refused record's key. A repeat must not undo that, so the record leaves the list.
+		outdated := saved
+		if saved, err = t.saveChanges(ctx, originalsName, ofAccepted); err == nil {
+			err = t.originals().removeIDs(ctx, idsOf(outdated), nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return t.markDone(ctx, saved)
 }
 
 // putOrRestore stores the documents, and gives the records that are refused their old ones back.

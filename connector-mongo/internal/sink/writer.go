@@ -97,7 +97,14 @@ type bulk struct {
 	append        func(dst []byte, d *document) []byte
 }
 
-var inserts = bulk{"insert", "documents", func(dst []byte, d *document) []byte { return append(dst, d.bson...) }}
+// These send their documents as they are. For an update or a delete, each document is a whole statement.
+var (
+	inserts = bulk{"insert", "documents", appendAsIs}
+	updates = bulk{"update", "updates", appendAsIs}
+	deletes = bulk{"delete", "deletes", appendAsIs}
+)
+
+func appendAsIs(dst []byte, d *document) []byte { return append(dst, d.bson...) }
 
 // run sends an insert, an update or a delete under the permit. arguments gets the permit's condition.
 func (w *writer) run(ctx context.Context, name string, arguments func(condition bson.D) bson.D) ([]mongo.WriteError, error) {
@@ -175,6 +182,15 @@ func (w *writer) send(ctx context.Context, how bulk, documents []*document) (fai
 		documents = documents[count:]
 	}
 	return failures, nil
+}
+
+// sendAll is send for statements that must all succeed.
+func (w *writer) sendAll(ctx context.Context, how bulk, statements []*document) error {
+	failures, err := w.send(ctx, how, statements)
+	if err == nil && len(failures) > 0 {
+		return failures[0].cause
+	}
+	return err
 }
 
 // hasEmptyTimestamp reports whether a top-level field is Timestamp(0, 0), which the server would replace with the current time.
