@@ -131,7 +131,7 @@ func TestAnUpsertRejectsAKeyThatAnotherPartitionGave(t *testing.T) {
 }
 
 func TestAnUpsertWritesAnyNamesThatAnInsertDoes(t *testing.T) {
-	shapes := []string{`"$price":%d`, `"a":{"$price":%d}`, `"a":{"$id":%d}`, `"a":{"$ref":"x","n":%d}`, `"$id":%d`, `"$ref":"x","$id":%d`, `"a.b":%d`, `"a":[{"$db":%d}]`, `"":%d`, `"$v":2,"diff":%d`, `"$price":1,"$price":%d`}
+	shapes := []string{`"$price":%d`, `"a":{"$price":%d}`, `"a":{"$id":%d}`, `"a":{"$ref":"x","n":%d}`, `"$id":%d`, `"$ref":"x","$id":%d`, `"a.b":%d`, `"a":[{"$db":%d}]`, `"":%d`, `"$v":2,"diff":%d`, `"$price":1,"$price":%d`, `"$sortKey":%d`, `"$pt":%d`}
 	f := newFixture(t)
 	for i, shape := range shapes {
 		f.insert("to", fmt.Sprintf(`{"_id":%d,`+shape+`}`, i, 1))

@@ -202,12 +202,10 @@ func (c *changedTarget) store(ctx context.Context, documents []*document) (failu
 
 // makeWay deletes the old versions of documents, and keeps them.
 func (c *changedTarget) makeWay(ctx context.Context, documents []*document, removed *spool) error {
-	collated := c.collection.Option("collation").Type != rawbson.Absent
 	return c.lookUpInParts(ctx, documents, func(part []*document) error {
 		var replaced []*document
 		for _, d := range part {
-			// Under another spelling of the _id lies another row, which stays.
-			if len(d.old) == 0 || collated && !valueAt(d.old[0], "_id").Equal(d.id()) && d.id().Type == valueAt(d.old[0], "_id").Type {
+			if len(d.old) == 0 || c.isAnotherRow(d) {
 				continue
 			}
 			if err := removed.add(d.old[0]); err != nil {

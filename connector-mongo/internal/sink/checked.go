@@ -25,13 +25,18 @@ var notADocument = rawbson.StringOf("changed")
 // lostRace reports whether someone else wrote or deleted the document after it was looked up.
 func (f failure) lostRace() bool { return f.cause.Code == server.CodeNotADocument }
 
-// ifStillOld is an expression for the $replaceWith of an upsert. It gives the document if the stored one has its stamp or, where it
-// has no stamp, if none is stored.
+// ifStillOld is an expression for the $replaceWith of an upsert. It gives the document if the stored version has the expected stamp.
+// A document with no stamp expects that none is stored.
 func ifStillOld(d *document) rawbson.Value {
+	isOld := isAbsent
 	if d.stamp != nil {
-		return byStamp([]*document{d})
+		isOld = hasStampOf([]*document{d})
 	}
-	return rawbson.Wrap("$cond", rawbson.ArrayOf(isAbsent, rawbson.Wrap("$literal", rawbson.Doc(d.bson)), notADocument))
+	return rawbson.Wrap("$cond", rawbson.ArrayOf(isOld, asNewRoot(d), notADocument))
+}
+
+func hasStampOf(documents []*document) rawbson.Value {
+	return rawbson.Doc(marshal(operator("$gte", bson.Raw(placeAmong(documents).Data), 0)))
 }
 
 // byStamp is an expression for $replaceWith. It gives the document whose stamp the stored one has.
@@ -48,9 +53,9 @@ func byStamp(documents []*document) rawbson.Value {
 // doesn't say whose that was. So this looks the documents up again, and passes those that are stored to landed. The others need
 // statements of their own.
 func (w *writer) replaceInGroups(ctx context.Context, documents []*document, landed func(*document)) error {
-	// A fingerprint can't show that the server refused another spelling of the _id.
+	// These need statements of their own. For a respelled _id, the fingerprint would not show that the server refused it.
 	documents = slices.DeleteFunc(slices.Clone(documents), func(d *document) bool {
-		return hasEmptyTimestamp(d) || !valueAt(d.old[0], "_id").Equal(d.id())
+		return hasEmptyTimestamp(d) || hasDollarName(d) || !valueAt(d.old[0], "_id").Equal(d.id())
 	})
 	var grouped, statements []*document
 	for group := range chunks(documents, groupSize, func(d *document) int { return len(d.bson) }) {
@@ -60,21 +65,35 @@ func (w *writer) replaceInGroups(ctx context.Context, documents []*document, lan
 			grouped = append(grouped, group...)
 		}
 	}
-	if _, err := w.send(ctx, bulk{"update", "updates", inserts.append}, statements); err != nil {
+	if _, err := w.send(ctx, updates, statements); err != nil {
 		return err
 	}
-	return w.lookUpInParts(ctx, probesFor(grouped), func(probes []*document) error {
+	return w.findLanded(ctx, grouped, landed)
+}
+
+// findLanded passes to landed the documents that the collection has just as they are.
+func (w *writer) findLanded(ctx context.Context, documents []*document, landed func(*document)) error {
+	return w.lookUpInParts(ctx, probesFor(documents), func(probes []*document) error {
 		for _, probe := range probes {
-			if len(probe.old) == 1 && fingerprint(probe.old[0]) == fingerprint(probe.bson) {
-				landed(grouped[probe.record])
+			if len(probe.old) == 1 && fingerprint(probe.old[0]) == fingerprint(probe.bson) && !w.isAnotherRow(probe) {
+				landed(documents[probe.record])
 			}
 		}
 		return nil
 	})
 }
 
-// removeUnchanged takes documents as they were read from the collection, and deletes those that nobody has changed since. One that
-// gets no stamp stays too.
+// withoutLanded removes the lost races that a write has lost against itself. A command whose permit runs out half way is sent
+// again, and its first statements then meet their own documents.
+func (w *writer) withoutLanded(ctx context.Context, failures []failure) ([]failure, error) {
+	_, lost := takeOut(failures, failure.lostRace)
+	landed := map[*document]bool{}
+	err := w.findLanded(ctx, lost, func(d *document) { landed[d] = true })
+	return slices.DeleteFunc(failures, func(f failure) bool { return landed[f.document] }), err
+}
+
+// removeUnchanged takes documents as they were read from the collection, and deletes those that nobody has changed since. A document
+// that the server can't hash is not deleted.
 func (w *writer) removeUnchanged(ctx context.Context, documents []*document) error {
 	documents, _, err := w.stampAll(ctx, documents, func(d *document) []byte { return d.bson })
 	if err != nil {
@@ -82,14 +101,10 @@ func (w *writer) removeUnchanged(ctx context.Context, documents []*document) err
 	}
 	var statements []*document
 	for group := range chunks(documents, groupSize, idSize) {
-		condition := operator("$and", bson.Raw(deleteCondition.Data), operator("$gte", bson.Raw(placeAmong(group).Data), 0))
+		condition := operator("$and", bson.Raw(deleteCondition.Data), bson.Raw(hasStampOf(group).Data))
 		statements = append(statements, &document{bson: marshal(server.Command("q", server.With(amongIDs(group), "$expr", condition), "limit", 0))})
 	}
-	failures, err := w.send(ctx, bulk{"delete", "deletes", inserts.append}, statements)
-	if err == nil && len(failures) > 0 {
-		return failures[0].cause
-	}
-	return err
+	return w.sendAll(ctx, deletes, statements)
 }
 
 // removeChecked deletes the old versions of documents that were looked up. It returns a failure for each _id that the collection

@@ -204,6 +204,12 @@ func (w *writer) matchRespelled(ctx context.Context, documents []*document, stor
 	})
 }
 
+// isAnotherRow reports whether a lookup has found another spelling of a document's _id, which only the collation takes for the same.
+func (w *writer) isAnotherRow(d *document) bool {
+	stored := valueAt(d.old[0], "_id")
+	return !stored.Equal(d.id()) && stored.Type == d.id().Type && w.collection.Option("collation").Type != rawbson.Absent
+}
+
 func (d *document) isUnchanged() bool { return len(d.old) == 1 && bytes.Equal(d.old[0], d.bson) }
 
 // put replaces or inserts documents by _id. Under a shard key they must have been looked up. A document whose shard key changes
@@ -234,6 +240,9 @@ func (w *writer) put(ctx context.Context, documents []*document) ([]failure, err
 	}
 	documents = slices.DeleteFunc(documents, func(d *document) bool { return settled[d] })
 	more, err := w.insertOrReplace(ctx, documents)
+	if err == nil {
+		more, err = w.withoutLanded(ctx, more)
+	}
 	return append(failures, more...), err
 }
 
@@ -271,29 +280,26 @@ func (w *writer) moves(d *document) bool {
 	return w.shardKey != nil && len(d.old) > 0 && (len(d.old) > 1 || differs("_id") || slices.ContainsFunc(w.shardKey, differs))
 }
 
-// hasDollarName reports whether a server or a router would take one of a replacement's fields for an operator.
-func hasDollarName(d *document) bool {
-	it := rawbson.Walk(d.bson)
-	for it.Next() {
-		if bytes.HasPrefix(it.Name(), []byte("$")) {
-			return true
-		}
-	}
-	return false
-}
-
 // reservedNameCodes are the errors for nested names that an insert takes and a replacement doesn't, such as `$id` outside a
 // DBRef.
 var reservedNameCodes = []int{52, 55}
 
 func (w *writer) replace(ctx context.Context, documents []*document) ([]failure, error) {
+	var unsent []failure
+	documents = slices.DeleteFunc(slices.Clone(documents), func(d *document) bool {
+		unsafe := cannotBeNewRoot(d)
+		if unsafe {
+			unsent = append(unsent, failure{d, noNewRoot})
+		}
+		return unsafe
+	})
 	failures, err := w.send(ctx, w.replacements(false), documents)
 	if err != nil {
 		return nil, err
 	}
 	failures, odd := takeOut(failures, func(f failure) bool { return slices.Contains(reservedNameCodes, f.cause.Code) })
 	more, err := w.send(ctx, w.replacements(true), odd)
-	return append(failures, more...), err
+	return slices.Concat(unsent, failures, more), err
 }
 
 // replacements returns the upserts that replace whole documents. With literal they use a pipeline, which is slower but takes any
@@ -319,7 +325,7 @@ func (w *writer) replacements(literal bool) bulk {
 		if d.checked {
 			update = rawbson.ArrayOf(rawbson.Wrap("$replaceWith", ifStillOld(d)))
 		} else if literal || hasDollarName(d) {
-			update = rawbson.ArrayOf(rawbson.Wrap("$replaceWith", rawbson.Wrap("$literal", update)))
+			update = rawbson.ArrayOf(rawbson.Wrap("$replaceWith", asNewRoot(d)))
 		}
 		dst = rawbson.AppendField(dst, "u", update)
 		return rawbson.End(append(rawbson.AppendName(dst, rawbson.Bool, "upsert"), 1), statement)

@@ -18,6 +18,9 @@ import (
 // $toHashedIndexKey covers names, order and values, byte for byte and under any collation. But it cuts each number to an integer,
 // and takes a symbol for a string. So a stamp also hashes each value's type, and all of each double and decimal. The server
 // computes both stamps, so nothing depends on which hash it uses.
+//
+// No expression can read the bits of a NaN, the scope of JavaScript code, or the second of two fields with one name. So a stamp
+// misses a change of NaN, and a change of type or fraction in those two places.
 
 // stamp stands for one version of a document.
 type stamp struct {
@@ -76,7 +79,7 @@ func amongIDs(documents []*document) bson.D {
 	return server.Command("_id", server.Command("$in", rawbson.ArrayOf(ids...)))
 }
 
-// evaluate has the server compute an array. That takes a document to project, and a target that is being written has a record.
+// evaluate has the server compute an array. A pipeline needs some document as input, so it reads one of the target records.
 func (w *writer) evaluate(ctx context.Context, expression bson.D) (result rawbson.Value, err error) {
 	stages := bson.A{server.Command("$limit", 1), server.Command("$project", server.Command("_id", 0, "result", expression))}
 	err = w.Aggregate(ctx, server.Collection{Name: targetRecordsName}, stages, server.Pace{}, func(document []byte) error {
@@ -111,8 +114,8 @@ var stampHash = func() rawbson.Value {
 	return rawbson.Doc(marshal(let(server.Command("last", reduce(operator("$range", 0, "$$depth"), start, step)), "$$last.hash")))
 }()
 
-// exactNumber gives $$this, if it is a double or a decimal, in a form that the hash covers fully. Some servers round a double
-// when they print it. So its text only tells zeros, infinities and NaN apart, and its exponent and mantissa follow as integers.
+// exactNumber spells out $$this if it is a double or a decimal, since the hash would cut it to an integer. A decimal becomes its
+// text. Some servers round a double's text, so a double also gives its exponent and mantissa, as whole numbers.
 func exactNumber() bson.D {
 	const smallestNormal, largestExponent, mantissaScale = 0x1p-1022, 1023, 0x1p54
 	text := operator("$toString", "$$this")
