@@ -25,8 +25,10 @@ func TestTheServerRefusesABulkDeleteAfterItsPermit(t *testing.T) {
 		}
 	})
 	collection, stored := server.Collection{Name: "c"}, marshal(server.Command("_id", 1))
-	if err := db.Write(t.Context(), server.Command("insert", "c", "documents", bson.A{bson.Raw(stored)})); err != nil {
-		t.Fatal(err)
+	for _, name := range []string{"c", targetRecordsName} { // stamps are computed over a target record
+		if err := db.Write(t.Context(), server.Command("insert", name, "documents", bson.A{bson.Raw(stored)})); err != nil {
+			t.Fatal(err)
+		}
 	}
 	for _, test := range []struct {
 		left time.Duration
