@@ -64,12 +64,13 @@ func TestInitFitsAReferenceWithoutRoundingIt(t *testing.T) {
 	source, target := testkit.NewMongo(t), testkit.NewPostgres(t)
 	source.Insert("shops", `{"_id": 1, "code": 12}`, `{"_id": 2, "code": 11}`, `{"_id": 3, "code": 17}`)
 	source.Insert("sales", `{"_id": 1, "shop_code": 11}`, `{"_id": 2, "shop_code": 12.0}`, `{"_id": 3, "shop_code": 17}`, `{"_id": 4, "shop_code": 11.6}`, `{"_id": 5, "shop_code": 11}`)
-	source.Insert("visits", `{"_id": 1, "shop_code": 11}`, `{"_id": 2, "shop_code": "12"}`, `{"_id": 3, "shop_code": 17}`, `{"_id": 4, "shop_code": 11.6}`, `{"_id": 5, "shop_code": "n/a"}`)
+	source.Insert("visits", `{"_id": 1, "shop_code": 11}`, `{"_id": 2, "shop_code": "12"}`, `{"_id": 3, "shop_code": 17}`, `{"_id": 4, "shop_code": 11.6}`, `{"_id": 5, "shop_code": "n/a"}`,
+		`{"_id": 6, "shop_code": "011"}`, `{"_id": 7, "shop_code": 12.0}`, `{"_id": 8, "shop_code": "17"}`, `{"_id": 9, "shop_code": 11}`)
 	target.Exec(`CREATE TABLE shops (id int PRIMARY KEY, code int); CREATE TABLE sales (id int PRIMARY KEY, shop_id int REFERENCES shops);
 		CREATE TABLE visits (id int PRIMARY KEY, shop_id int REFERENCES shops)`)
 	p := uxProject(t, source.URL, target.URL)
 	p.Run("init", "--fit", "--set", "runtime.on_error=dead_letter", "--set", "runtime.max_errors=5").WantExit(0)
-	p.Run("run").WantOutput("no code 11.6", "no code n/a")
+	p.Run("run").WantOutput("no code 11.6", "no code n/a", "no code 011")
 	target.Want("TABLE sales ORDER BY 1", "1|2", "2|1", "3|3", "5|2")
-	target.Want("TABLE visits ORDER BY 1", "1|2", "2|1", "3|3")
+	target.Want("TABLE visits ORDER BY 1", "1|2", "2|1", "3|3", "7|1", "8|3", "9|2")
 }

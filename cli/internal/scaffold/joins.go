@@ -48,7 +48,11 @@ func joinOn(entity string, field, v *value, aliases *names) join {
 	case field.typeName() == "text" && (v.typeName() != "text" || len(v.path) == 0):
 		j.expr += "::text"
 	case field.has(profile.Int) && v.has(profile.String):
-		j.expr = "try_cast(" + v.asText(v.expr) + " as numeric)"
+		text, whole := v.asText(v.expr), "^(0|-?[1-9][0-9]*)$" // as in the profile, "011" is not 11
+		if v.has(profile.Double, profile.Decimal) {
+			whole = "^(0|-?[1-9][0-9]*)([.]0+)?$"
+		}
+		j.expr = fmt.Sprintf("case when %s ~ %s then %[1]s::numeric end", text, literal(whole))
 	}
 	return j
 }
