@@ -24,5 +24,6 @@ type Unique struct {
 type RowTrier interface {
 	// TryRows returns a fault for each row that a load would refuse by itself. It may ask the server, and writes nothing.
 	// The target need not exist, and the rows have passed CheckRows.
+	// If it can't try some rules, it returns the other faults and a [Refusal] that names each such rule.
 	TryRows(ctx context.Context, target *TargetPlan, batch Batch) ([]Fault, error)
 }

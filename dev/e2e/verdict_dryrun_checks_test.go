@@ -23,3 +23,13 @@ func TestADryRunTriesATablesChecks(t *testing.T) {
 	}
 	f.db.Want("SELECT string_agg(id::text, ',' ORDER BY id) FROM t", "1,6")
 }
+
+func TestADryRunListsACheckThatWritesAsNotTried(t *testing.T) {
+	t.Parallel()
+	f := newShapeFixture(t, `flows: [{name: t, from: shop.t, sink: warehouse, to: {t: {columns: {id: _id, a: n, b: n}}}}]`)
+	f.runtime("on_error: dead_letter")
+	f.db.Exec(`CREATE SEQUENCE q; CREATE FUNCTION counts(int) RETURNS bool LANGUAGE sql AS $$SELECT nextval('q') > 0$$; CREATE DOMAIN counted AS int CHECK (counts(VALUE));
+		CREATE TABLE t (id int PRIMARY KEY CONSTRAINT small CHECK (id < 2), a counted, b int CONSTRAINT casts CHECK (b::counted > 0) CONSTRAINT draws CHECK (nextval('q'::text) > -b))`)
+	f.shop.Insert("t", `{"_id": 1, "n": 1}`, `{"_id": 2, "n": 1}`)
+	dryPredicts(t, f.Project).WantExit(0).WantOutput(`"rejected":1`, "in `t`, the check `casts`", "in `t`, the check `draws`", "in `t`, the checks of the column `a`")
+}

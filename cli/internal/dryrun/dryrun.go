@@ -11,7 +11,10 @@ package dryrun
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -74,12 +77,14 @@ type dryRun struct {
 	flows map[*plan.Flow]*Flow
 	// records counts the records read so far in all flows, which gives each a number of its own.
 	records uint64
+	// skipped has the rules that a sink could not try on the rows.
+	skipped map[string]bool
 }
 
 // Run tries a plan. Its only files are in the pool's scratch directory.
 func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *diag.Redactor) (*Result, error) {
 	pipe = pipe.ForDryRun()
-	r := &dryRun{pipe: pipe, plan: p, redactor: redactor, keys: newKeyChecker(pipe, p), flows: map[*plan.Flow]*Flow{}}
+	r := &dryRun{pipe: pipe, plan: p, redactor: redactor, keys: newKeyChecker(pipe, p), flows: map[*plan.Flow]*Flow{}, skipped: map[string]bool{}}
 	defer r.keys.close()
 
 	result, estimate := &Result{NotTried: []string{}}, int64(0)
@@ -93,6 +98,7 @@ func Run(ctx context.Context, pipe *pipeline.Pipeline, p *plan.Plan, redactor *d
 	if err := r.eachFlow(ctx, r.try); err != nil {
 		return nil, err
 	}
+	result.NotTried = append(result.NotTried, slices.Sorted(maps.Keys(r.skipped))...)
 	if err := r.keys.judge(ctx, r.note); err != nil {
 		return nil, err
 	}
@@ -130,13 +136,17 @@ func (r *dryRun) untried(flow *plan.Flow) (all []string) {
 			things = target.Forecast.Untried
 		}
 		for _, thing := range things {
-			all = append(all, fmt.Sprintf("in `%s`, %s", target.Spec.Name, thing))
+			all = append(all, inTarget(target, thing))
 		}
 		if _, readable := r.sink(flow).(core.ReadBacker); keepsRows(flow, t) && !readable {
-			all = append(all, fmt.Sprintf("in `%s`, the rows that it has, which the connector can't read", target.Spec.Name))
+			all = append(all, inTarget(target, "the rows that it has, which the connector can't read"))
 		}
 	}
 	return all
+}
+
+func inTarget(target core.TargetPlan, thing string) string {
+	return fmt.Sprintf("in `%s`, %s", target.Spec.Name, thing)
 }
 
 // keepsRows reports whether rows that a target has now may still be there after the run.
@@ -192,9 +202,15 @@ func (r *dryRun) askSink(ctx context.Context, flow *plan.Flow, result *shape.Res
 	trier, ok := r.sink(flow).(core.RowTrier)
 	for t := 0; ok && t < len(result.Rows); t++ {
 		faults, err := trier.TryRows(ctx, &flow.Targets[t], result.Rows[t].Batch)
-		if err != nil {
+		untried, partly := errors.AsType[core.Refusal](err)
+		if err != nil && !partly {
 			return err
 		}
+		r.mu.Lock()
+		for _, rule := range untried {
+			r.skipped[inTarget(flow.Targets[t], rule.Message)] = true
+		}
+		r.mu.Unlock()
 		rejects, named := record.Rejects(&flow.Targets[t], result.Rows[t], faults), map[int32]bool{}
 		for _, reject := range rejects {
 			if !named[reject.Record] {

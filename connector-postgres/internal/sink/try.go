@@ -24,25 +24,34 @@ func (s *Sink) TryRows(ctx context.Context, plan *registry.TargetPlan, batch reg
 	if err != nil || batch.Rows == 0 {
 		return nil, err
 	}
+	var untried registry.Refusal
+	const readOnlyTransaction = "25006" // a check has tried to write, as nextval does
 	for i, column := range t.Columns {
 		// Only the server knows an enum, a domain or a type that it parses from text. Those of the user have a schema in their names.
 		if !plan.Exists || column.Codec.Type.Kind == registry.KindOpaque || column.Codec.Carrier == "" && !strings.Contains(column.SQL, ".") {
 			continue
 		}
 		found, err := s.tryColumn(ctx, t, i, batch.Columns[i])
-		if err != nil {
+		if session.HasCode(err, readOnlyTransaction) {
+			untried = append(untried, registry.Problem{Message: fmt.Sprintf("the checks of the column `%s`", column.Name)})
+		} else if err != nil {
 			return nil, fmt.Errorf("trying the values of `%s`: %w", column.Name, err)
 		}
 		faults = append(faults, found...)
 	}
 	for _, check := range t.Checks {
 		found, err := s.tryCheck(ctx, t, check, batch, faults)
-		if err != nil {
+		if session.HasCode(err, readOnlyTransaction) {
+			untried = append(untried, registry.Problem{Message: fmt.Sprintf("the check `%s`", check.Name)})
+		} else if err != nil {
 			return nil, fmt.Errorf("trying the check `%s`: %w", check.Name, err)
 		}
 		faults = append(faults, found...)
 	}
-	return append(faults, tooWide(t.Columns, batch)...), nil
+	if faults = append(faults, tooWide(t.Columns, batch)...); untried != nil {
+		return faults, untried
+	}
+	return faults, nil
 }
 
 // tryColumn has the server cast each distinct value, or each element of an array.
