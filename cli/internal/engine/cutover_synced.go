@@ -16,18 +16,18 @@ import (
 // give the rows that it gave in the pause. That doesn't work for a flow that also reads a target, since the application may be
 // writing there by then. Its other sources are compared by their digests instead.
 
-// outdatedTargets returns the synced targets whose flows now give other rows. Before that it takes the digests of the sources, so
-// that no write can fall between the two.
+// outdatedTargets returns the synced targets whose flows now give other rows. It takes the sources' digests first: a write before
+// a digest then shows here, and a write after it shows in checkSyncedFlows.
 func (f *following) outdatedTargets(ctx context.Context, fenced bool) (_ []verify.OutdatedTarget, err error) {
 	f.syncedSources = nil
 	for _, flow := range f.plan.Flows {
-		if f.syncedTargets[flow.Name] == nil || !readsTargets(f.plan, flow) {
+		if f.syncedTargets[flow.Name] == nil || !readsTargets(f.plan, flow, fenced) {
 			continue
 		}
 		for i, source := range flow.Sources {
 			// A table that is looked up by key may be far too large to read in the pause, and the fence guards it.
 			guarded := fenced && i > 0 && !flow.Program.Joins()[i-1].Staged
-			if guarded || changesWithTargets(f.plan, flow, source) {
+			if guarded || changesWithTargets(f.plan, flow, source, fenced) {
 				continue
 			}
 			digest := journal.SourceDigest{Flow: flow.Name, Source: i, Selections: flow.Program.SelectionsOf(i)}
@@ -43,7 +43,9 @@ func (f *following) outdatedTargets(ctx context.Context, fenced bool) (_ []verif
 // checkSyncedFlows returns a failed check for each synced flow whose sources have been written to since the pause.
 func (r *runner) checkSyncedFlows(ctx context.Context) (checks []journal.Check, _ error) {
 	synced := maps.Clone(r.journal.Following.SyncedTargets)
-	maps.DeleteFunc(synced, func(flow string, _ []core.TargetSummary) bool { return readsTargets(r.plan, r.plan.Flow(flow)) })
+	maps.DeleteFunc(synced, func(flow string, _ []core.TargetSummary) bool {
+		return readsTargets(r.plan, r.plan.Flow(flow), r.journal.Following.Fenced)
+	})
 	outdated, err := verify.Outdated(ctx, r.pipe, r.journal, synced)
 	if err != nil {
 		return nil, err
@@ -83,14 +85,15 @@ func withTied(p *plan.Plan, flow *plan.Flow) []*plan.Flow {
 }
 
 // readsTargets reports whether the rows that a flow gives depend on what a target's database holds.
-func readsTargets(p *plan.Plan, flow *plan.Flow) bool {
+func readsTargets(p *plan.Plan, flow *plan.Flow, fenced bool) bool {
 	return slices.ContainsFunc(withTied(p, flow), func(flow *plan.Flow) bool {
-		return slices.ContainsFunc(flow.Sources, func(source plan.Source) bool { return changesWithTargets(p, flow, source) }) ||
+		return slices.ContainsFunc(flow.Sources, func(source plan.Source) bool { return changesWithTargets(p, flow, source, fenced) }) ||
 			slices.ContainsFunc(flow.Links, func(link plan.Link) bool { return link.Outside != nil })
 	})
 }
 
-// changesWithTargets reports whether a write to the targets may change one of a flow's sources.
-func changesWithTargets(p *plan.Plan, flow *plan.Flow, source plan.Source) bool {
-	return p.InTarget(source) || slices.Contains(p.ChangedFor(flow), source.Connection)
+// changesWithTargets reports whether a write to the targets may change one of a flow's sources. `depends_on` only suggests
+// that, so it counts only if a fence guards the source.
+func changesWithTargets(p *plan.Plan, flow *plan.Flow, source plan.Source, fenced bool) bool {
+	return p.InTarget(source) || fenced && slices.Contains(p.ChangedFor(flow), source.Connection)
 }
