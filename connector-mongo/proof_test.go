@@ -92,7 +92,7 @@ func TestAViewOverlapsAllThatItReads(t *testing.T) {
 		{"$lookup": {"from": "c", "as": "x", "pipeline": [{"$unionWith": {"coll": "d"}}]}},
 		{"$facet": {"y": [{"$graphLookup": {"from": "e", "startWith": 1, "connectFromField": "p", "connectToField": "_id", "as": "z"}}]}}]}`)
 	var want []string
-	for _, name := range []string{"a", "b", "c", "d", "e", "inner"} {
+	for _, name := range []string{"a", "b", "c", "d", "e"} {
 		address, err := f.source.Locate(f.ctx, name)
 		f.check(err)
 		want = append(want, address)

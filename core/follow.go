@@ -45,6 +45,8 @@ type Log struct {
 	WholeSchema bool
 	// Carried is the Entities of the [CarryPlan]s that read this source. A [Fencer] stops the writes to those that it may.
 	Carried []string
+	// Targets has the addresses of this source's tables that the run writes. A [Fencer] leaves them writable, even behind a view.
+	Targets []string
 	// Cutover is the number of the run's latest cutover, for a [Fencer]. It only grows.
 	Cutover int
 }

@@ -70,6 +70,12 @@ func TestTheWriteBlockFencesAMongoSource(t *testing.T) {
 	// With no fence, a user who can't see open transactions gets a verdict that says so.
 	f.run = f.Run("run", "--once").WantExit(0).RunID()
 	f.cutOver("--no-fence").WantExit(0).WantOutput("1 source was not checked for open transactions")
+
+	// The block would also stop the application's writes to a target in the source's database.
+	f.do(`{"grantRolesToUser": "ferry", "roles": ["readWrite", "dbAdmin"]}`)
+	f.Write(map[string]string{"flows/all.yaml": liveFlows(`{name: beside, from: source.c, sink: source, to: {beside: {columns: "*"}}}`)})
+	f.run = f.Run("run", "--once").WantExit(0).RunID()
+	f.cutOver().WantExit(4).WantOutput("also has the run's targets", "--no-fence")
 }
 
 func TestAWriteThroughTheBlockGivesTheCutoverUp(t *testing.T) {

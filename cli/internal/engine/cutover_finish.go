@@ -109,10 +109,7 @@ func lateWrite(check journal.Check, written string) journal.Check {
 // checkLogs returns a failed check for each entity that has changed since the last round. Such a change is possible under
 // --no-fence, through DDL, or for a role that may pass the fence.
 func (r *runner) checkLogs(ctx context.Context) (checks []journal.Check, _ error) {
-	for _, log := range r.plan.Logs(r.journal.Run) {
-		if r.plan.OnlyTarget(log.Connection) {
-			continue
-		}
+	for _, log := range r.plan.SourceLogs(r.journal.Run) {
 		entries, err := limits.Fetch(ctx, r.pipe.Retrier, "looking for late writes", func(ctx context.Context) ([]int, error) { return r.changedEntries(ctx, log) })
 		if _, refused := errors.AsType[core.Refusal](err); refused || errors.Is(err, core.ErrHistoryLost) {
 			checks = append(checks, journal.Check{

@@ -29,7 +29,7 @@ type LogUse struct {
 // Logs returns a log for each connection that has a source which the run itself doesn't write.
 func (p *Plan) Logs(run string) (logs []Log) {
 	for _, c := range p.Connections {
-		log := Log{Log: core.Log{Run: run}, Connection: c.Name}
+		log := Log{Log: core.Log{Run: run, Targets: p.writtenIn(c.Name)}, Connection: c.Name}
 		for _, carry := range p.Carries {
 			if carry.From == c.Name {
 				log.WholeSchema, log.Carried = true, append(log.Carried, carry.Entities...)
@@ -50,37 +50,48 @@ func (p *Plan) Logs(run string) (logs []Log) {
 	return logs
 }
 
-// SourceLogs is Logs for only the entities that the application leaves at a cutover. The rest are in the targets, where it must
-// be able to write: a view over a table that the run writes, or a table that a flow joins there.
-func (p *Plan) SourceLogs(run string) (logs []Log) {
-	for _, log := range p.Logs(run) {
-		entries, uses := log.Entries, log.Uses
-		log.Entries, log.Uses = nil, nil
-		for i, use := range uses {
-			if !p.InTarget(use.Flow.Sources[use.Source]) {
-				log.Entries, log.Uses = append(log.Entries, entries[i]), append(log.Uses, use)
+// SourceLogs returns the logs of the connections that the application leaves at a cutover.
+func (p *Plan) SourceLogs(run string) []Log {
+	return slices.DeleteFunc(p.Logs(run), func(log Log) bool { return p.OnlyTarget(log.Connection) })
+}
+
+// writtenIn returns the addresses of the targets in a connection's database. An equal address is no proof of that, since a clone of
+// the server has the same ones.
+func (p *Plan) writtenIn(connection string) (addresses []string) {
+	sinks := map[string]bool{connection: true}
+	for _, flow := range p.Flows {
+		for _, source := range flow.Sources {
+			for _, name := range append([]string{source.WrittenBy}, source.ChangedBy...) {
+				if name != "" && source.Connection == connection {
+					sinks[p.Flow(name).Sink] = true
+				}
 			}
 		}
-		if log.Uses != nil {
-			logs = append(logs, log)
+	}
+	for _, flow := range p.Flows {
+		if sinks[flow.Sink] {
+			addresses = append(addresses, flow.Addresses...)
 		}
 	}
-	return logs
+	return addresses
 }
 
 // InTarget reports whether the application may write to a flow's source once it has moved to the targets.
 func (p *Plan) InTarget(source Source) bool {
-	return source.written() || p.OnlyTarget(source.Connection)
+	return source.WrittenBy != "" || len(source.ChangedBy) > 0 || p.OnlyTarget(source.Connection)
 }
 
 // OnlyTarget reports whether the run moves data into a connection, and none out of it.
 func (p *Plan) OnlyTarget(connection string) bool {
 	return len(p.Into(connection)) > 0 && !slices.ContainsFunc(p.Flows, func(flow *Flow) bool {
-		return flow.Sources[0].Connection == connection && !flow.Sources[0].written()
+		return flow.Sources[0].Connection == connection && !flow.Sources[0].onlyWritten()
 	})
 }
 
-func (s Source) written() bool { return s.WrittenBy != "" || len(s.ChangedBy) > 0 }
+// onlyWritten reports whether the run writes a source, or every table behind it.
+func (s Source) onlyWritten() bool {
+	return s.WrittenBy != "" || len(s.ChangedBy) > 0 && len(s.ChangedBy) == len(s.Entity.Overlaps)
+}
 
 func (f *Flow) logSelections(source int) []core.Selection {
 	switch entity := f.Sources[source].Entity; {

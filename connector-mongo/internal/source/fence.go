@@ -15,7 +15,10 @@ var _ registry.Fencer = (*Source)(nil)
 
 const noFence = "stop the writers yourself, and pass --no-fence"
 
-func (s *Source) PlanFence(ctx context.Context, _ registry.Log) ([]string, error) {
+func (s *Source) PlanFence(ctx context.Context, log registry.Log) ([]string, error) {
+	if len(log.Targets) > 0 {
+		return nil, registry.Refusal{{Message: "MongoDB can only block the writes to a whole cluster, and this one also has the run's targets", Help: noFence}}
+	}
 	user, err := s.User(ctx)
 	if err != nil {
 		return nil, err

@@ -18,6 +18,9 @@ func (s *Source) overlaps(ctx context.Context, view server.Collection, catalog s
 		}
 	}
 	for _, name := range names[1:] {
+		if catalog[name].Kind == server.KindView { // it holds no documents
+			continue
+		}
 		address, err := s.Locate(ctx, name)
 		if err != nil {
 			return nil, err

@@ -29,6 +29,8 @@ type fenced struct {
 	Done bool `json:"done"`
 	// Subscription names a subscription that writes to the table, if any. Its writes fire no statement triggers.
 	Subscription string `json:"subscription"`
+	// Within has the table and those that it is a partition of. It is empty if the table is not partitioned, and no partition.
+	Within []catalog.Name `json:"within"`
 }
 
 // fencedSQL adds the parents of the tables that are read, since a statement fires only the triggers of the table that it names.
@@ -38,15 +40,26 @@ var fencedSQL = `WITH RECURSIVE written(oid) AS (
 		UNION SELECT inhparent FROM written JOIN pg_inherits ON inhrelid = written.oid)
 	SELECT json_build_object('oid', c.oid::int8, 'name', ` + nameOfSQL("c") + `, 'kind', relkind, 'owned', pg_has_role(relowner, 'USAGE'),
 		'done', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = ($1::json->>'name')::name AND tgenabled = 'A'),
+		'within', (SELECT json_agg(` + nameOfSQL("above") + `) FROM pg_partition_ancestors(c.oid) JOIN pg_class above ON above.oid = relid),
 		'subscription', (SELECT min(subname::text) FROM pg_subscription_rel JOIN pg_subscription s ON s.oid = srsubid WHERE srrelid = c.oid AND subenabled))
 	FROM written JOIN pg_class c USING (oid) WHERE relkind IN ('r', 'p', 'f', 'm') AND c.oid >= 16384 ORDER BY c.oid`
 
-// reached returns the relations that the catalog ties to some others.
-func (g gate) reached(ctx context.Context, from []uint32) ([]fenced, error) {
+// reached returns the relations that the catalog ties to some others, except the run's targets and their partitions.
+func (g gate) reached(ctx context.Context, log registry.Log, from []uint32) ([]fenced, error) {
 	if len(from) == 0 {
 		return nil, nil
 	}
-	return describe[fenced](ctx, g.db, fencedSQL, scope{Name: g.name, Tables: from})
+	tables, err := describe[fenced](ctx, g.db, fencedSQL, scope{Name: g.name, Tables: from})
+	if len(log.Targets) == 0 {
+		return tables, err
+	}
+	isTarget := func(name catalog.Name) bool {
+		address, failure := g.db.Locate(ctx, name.String())
+		err = cmp.Or(err, failure)
+		return slices.Contains(log.Targets, address)
+	}
+	tables = slices.DeleteFunc(tables, func(t fenced) bool { return isTarget(t.Name) || slices.ContainsFunc(t.Within, isTarget) })
+	return tables, err
 }
 
 // required returns the tables that must have the fence.
@@ -55,7 +68,7 @@ func (g gate) required(ctx context.Context, log registry.Log) ([]fenced, error) 
 	if err != nil {
 		return nil, err
 	}
-	tables, err := g.reached(ctx, asked.Tables)
+	tables, err := g.reached(ctx, log, asked.Tables)
 	return slices.DeleteFunc(tables, func(t fenced) bool { return t.Kind == catalog.MaterializedView }), err
 }
 
@@ -102,7 +115,7 @@ func (g gate) toInstall(ctx context.Context, log registry.Log) (tables []fenced,
 	if err != nil {
 		return nil, nil, err
 	}
-	others, err := g.reached(ctx, read)
+	others, err := g.reached(ctx, log, read)
 	for _, t := range others {
 		switch {
 		case slices.ContainsFunc(tables, func(known fenced) bool { return known.OID == t.OID }):
