@@ -153,8 +153,9 @@ type WriterWaiter interface {
 	AwaitWriters(ctx context.Context, log Log) error
 }
 
-// TransactionWaiter is a [Follower] that can see open transactions, but not what they have written. So a cutover waits for them
-// only once: as its pause begins, if it has no fence.
+// TransactionWaiter is a [Follower] that can see open transactions, but not what they have written. A cutover with no fence
+// waits for them as its pause begins. It doesn't wait again, as it does with a [WriterWaiter], since they may by then be the moved
+// application's.
 type TransactionWaiter interface {
 	// AwaitTransactions returns once those that are open now have ended. The error is a [Refusal] if the user may not see them.
 	AwaitTransactions(ctx context.Context) error

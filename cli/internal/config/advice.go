@@ -7,9 +7,9 @@ import (
 
 // mistakenKey is a key that people write in a flow, because SQL or MongoDB has it or because it belongs elsewhere.
 type mistakenKey struct {
-	// The help applies only in a map that takes the key beside.
+	// beside is a valid key. The help applies only in a map that takes it.
 	beside, help string
-	// replaces means that the user meant beside, so that key is not reported as missing.
+	// replaces means that the mistaken key stands for the valid one, which is then not reported as missing.
 	replaces bool
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // stopWrites closes the fences or, under --no-fence, only waits for the writes under way. It returns an exception for each
-// source that would not show those.
+// source whose user may not see open transactions.
 func (e *Engine) stopWrites(ctx context.Context, j *journal.Journal) (unseen []core.Exception, _ error) {
 	if j.Following.Fenced {
 		return nil, e.closeFences(ctx, j)

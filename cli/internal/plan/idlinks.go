@@ -54,8 +54,8 @@ func (p *planner) checkIDLink(flow *Flow, t int, column, parent, key string) {
 	}
 }
 
-// mayHoldIDs reports whether any of some sources of a flow may have ids from id_for in it. That is so for one in the flow's sink, and for
-// one that the run changes, such as a view of a target.
+// mayHoldIDs reports whether one of these sources may already hold ids from id_for. It may if it is in the flow's sink, or if the run
+// changes it, as it does a view of a target.
 func (p *planner) mayHoldIDs(flow *Flow, sources []int) bool {
 	return slices.ContainsFunc(sources, func(i int) bool {
 		source := flow.Sources[i]

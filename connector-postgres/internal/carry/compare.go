@@ -112,8 +112,8 @@ func (t *tally) add(o largeObject) {
 	}
 }
 
-// lackingLargeObjects looks for each of the source's in the target. A run compares the owners, grants and comments only of those
-// that ferry has copied.
+// lackingLargeObjects looks for each of the source's large objects in the target. `compare` checks the owner, grants and comment of
+// each, and a run only of those that ferry has copied.
 func (c *comparison) lackingLargeObjects(ctx context.Context, ours map[uint32]bool) error {
 	var lacking, misdescribed tally
 	err := c.eachPage(ctx, c.job, func(source *session.Tx, _ uint32, page []largeObject) error {
@@ -181,8 +181,8 @@ func (c *comparison) surplusLargeObjects(ctx context.Context, ours map[uint32]bo
 	return err
 }
 
-// copiedLargeObjects returns the numbers of those that ferry has copied. A number maps to true if the target must not have it
-// unless the source does: this run has copied it, or removes what the source has lost.
+// copiedLargeObjects has a key for each large object that ferry has copied. The value is true if it is a fault for the target to
+// keep the object once the source has lost it. That is so if this run copied it, or if the run prunes.
 func (c *comparison) copiedLargeObjects(ctx context.Context) (map[uint32]bool, error) {
 	numbers := map[uint32]bool{}
 	if c.Compared || c.LargeObjects == nil {

@@ -35,8 +35,8 @@ func listLargeObjects(ctx context.Context, tx *session.Tx, after uint32) ([]larg
 	return catalog.Query[largeObject](ctx, tx.Conn, largeObjectsSQL+"WHERE oid > $1::text::oid ORDER BY oid LIMIT "+strconv.Itoa(largeObjectsPerPage), after)
 }
 
-// mend returns the statements that give the target's copies of some large objects the source's comments, owners and grants. It also
-// returns those that need any.
+// mend returns the statements that give the target's copies of some large objects the source's comments, owners and grants.
+// stale has the copies that those statements change.
 func (l *largeObjects) mend(ctx context.Context, target *session.Tx, page []largeObject) (statements []string, stale []largeObject, _ error) {
 	if len(page) == 0 {
 		return nil, nil, nil
