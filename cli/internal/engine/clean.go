@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/ferry-migrate/ferry/cli/internal/config"
@@ -89,6 +90,9 @@ func (e *Engine) Clean(ctx context.Context, approve func(steps []string) error) 
 	}
 	if err != nil {
 		return false, e.Connections.ExplainStore(err)
+	}
+	for _, run := range runs {
+		_ = os.RemoveAll(e.WorkDir.rowLists(run.ID)) // no run can be undone now
 	}
 	return true, nil
 }

@@ -40,6 +40,7 @@ func blocked(help, format string, args ...any) error {
 // cutOver stops the writes, applies the last of them, and makes the targets ready for the application. Until the run's
 // phase is [journal.PhaseMoved], any failure gives the cutover up. After a crash, the next process gives it up.
 func (f *following) cutOver(ctx context.Context, options journal.Cutover) error {
+	f.folder.Stop() // the pause needs the processor and the disk
 	if err := f.readyToCutOver(ctx, options); err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func (e *Engine) own(ctx context.Context, j *journal.Journal, busy diag.Code, do
 	}
 	pipe.Owner, pipe.Confirm = ownership.ID, ownership.Confirm
 	if j.Plan.Follow {
-		pipe.RowListDir = filepath.Join(e.WorkDir.ofRun(j.Run), "rows")
+		pipe.RowListDir = e.WorkDir.rowLists(j.Run)
 	}
 	if err = do(owned, pipe); ctx.Err() == nil && owned.Err() != nil {
 		return context.Cause(owned)

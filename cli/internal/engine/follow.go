@@ -65,6 +65,7 @@ func (r *runner) eachSink(ctx context.Context, doing string, call func(core.Rece
 type following struct {
 	*runner
 	*follow.Follower
+	folder *pipeline.ListFolder
 	// asked is the request that the last poll of the state store found, and polled is when that was.
 	asked  journal.Request
 	polled time.Time
@@ -94,7 +95,8 @@ func (r *runner) follow(ctx context.Context) error {
 		return err
 	}
 	r.engine.Observer.HoldsMore()
-	f := &following{runner: r}
+	f := &following{runner: r, folder: r.pipe.NewListFolder(r.plan.Flows)}
+	defer f.folder.Stop()
 	if f.Follower, err = follow.New(ctx, r.pipe, r.journal, dir); err == nil {
 		defer f.Close()
 		err = r.withSchemaChanges(ctx, f.runThroughOutages(ctx))
@@ -227,6 +229,8 @@ func (f *following) endCaughtUp(ctx context.Context) error {
 	if _, err := f.noteFaults(ctx); err != nil {
 		return err
 	}
+	f.folder.Start(ctx)
+	f.folder.Wait()
 	return f.engine.recordStatus(ctx, f.pipe, f.journal, journal.CaughtUp)
 }
 
@@ -240,6 +244,7 @@ func (f *following) keepUp(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		f.folder.Start(ctx)
 		if faulty, err := f.noteFaults(ctx); err != nil {
 			return err
 		} else if faulty {

@@ -39,6 +39,9 @@ func (w WorkDir) Make(inside ...string) (string, error) {
 // ofRun holds a run's reports and scratch files.
 func (w WorkDir) ofRun(run string) string { return filepath.Join(w.Path, RunsDir, run) }
 
+// rowLists holds the lists of a followed run's rows, which only an undo reads.
+func (w WorkDir) rowLists(run string) string { return filepath.Join(w.ofRun(run), "rows") }
+
 // temporary names a scratch directory for a command that has no run. It is in the system's temporary directory, unless the user
 // chose a work directory.
 func (w WorkDir) temporary(purpose string) string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ferry-migrate/ferry/cli/internal/digest"
 	"github.com/ferry-migrate/ferry/cli/internal/journal"
 	"github.com/ferry-migrate/ferry/cli/internal/pipeline"
 	"github.com/ferry-migrate/ferry/cli/internal/record"
@@ -36,6 +37,7 @@ type part struct {
 	// [rowRef.origin], the record that the links name for a row.
 	puts    [][]core.Batch
 	deletes [][]pipeline.Key
+	hashes  map[*core.Batch][]uint64 // see [part.hashesOf]
 	after   map[string]trace
 	owners  map[string]pipeline.Key
 	// recordsByRow finds the records that give a row. It is built when the sink first refuses one.
@@ -166,16 +168,16 @@ func (p *part) kept(s shaped) []core.Rows {
 }
 
 // send gives the sink the part's changes. first is the index of the flow's first target among those of the transaction.
-func (p *part) send(ctx context.Context, pipe *pipeline.Pipeline, txn core.ChangeTxn, first int) error {
+func (p *part) send(ctx context.Context, pipe *pipeline.Pipeline, txn *pipeline.ChangeTxn, first int) error {
 	for t, target := range p.targets {
-		for _, rows := range p.puts[t] {
+		for i, rows := range p.puts[t] {
 			if rows.Rows == 0 {
 				continue
 			}
 			if err := pipe.Throttle(ctx, p.Sink, rows.Rows); err != nil {
 				return err
 			}
-			if err := txn.Put(ctx, first+t, rows); err != nil {
+			if err := txn.Put(ctx, first+t, rows, p.hashesOf(t, i)); err != nil {
 				return err
 			}
 		}
@@ -186,6 +188,20 @@ func (p *part) send(ctx context.Context, pipe *pipeline.Pipeline, txn core.Chang
 		}
 	}
 	return nil
+}
+
+// hashesOf returns the hashes of the rows in puts[t][i]. It keeps them, since the row list and the read back both need them.
+func (p *part) hashesOf(t, i int) []uint64 {
+	batch := &p.puts[t][i]
+	if p.hashes[batch] == nil {
+		p.hashes[batch] = digest.Rows(p.targets[t].Columns, *batch)
+	}
+	return p.hashes[batch]
+}
+
+// resetChanges forgets what was to be put and deleted.
+func (p *part) resetChanges() {
+	p.puts, p.deletes, p.hashes = make([][]core.Batch, len(p.targets)), make([][]pipeline.Key, len(p.targets)), map[*core.Batch][]uint64{}
 }
 
 // afterCommit brings the links and the dead letters up to date, and reads back what was written.

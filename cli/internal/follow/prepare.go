@@ -14,7 +14,7 @@ import (
 
 // prepare decides what to put and to delete, and adds the links for it.
 func (p *part) prepare(ctx context.Context, f *Follower) error {
-	p.puts, p.deletes = make([][]core.Batch, len(p.targets)), make([][]pipeline.Key, len(p.targets))
+	p.resetChanges()
 	switch {
 	case p.byRows():
 		return p.prepareRows(ctx, f)

@@ -131,8 +131,8 @@ func (p *part) readBack(ctx context.Context, f *Follower, found *findings) error
 		for _, key := range keys {
 			deleted[key.ID] = true
 		}
-		for _, rows := range p.puts[i] {
-			hashes, defaults := digest.Rows(t.Columns, rows), digest.ServerDefaultsOf(t.Columns, rows)
+		for b, rows := range p.puts[i] {
+			hashes, defaults := p.hashesOf(i, b), digest.ServerDefaultsOf(t.Columns, rows)
 			for row, key := range t.rowKeys(rows) {
 				if _, twice := expected[key.ID]; twice { // neither record is a dead letter, and only one can have the row
 					of.missing.Add(t.name(key), 1)

@@ -177,7 +177,7 @@ func (r *round) write(ctx context.Context, parts []*part) error {
 			return err
 		}
 		parts = slices.DeleteFunc(parts, func(p *part) bool { return p.resynced })
-		err := r.pipe.Change(ctx, r.journal.Run, plansOf(flows), func(ctx context.Context, txn core.ChangeTxn) error {
+		err := r.pipe.Change(ctx, r.journal.Run, plansOf(flows), func(ctx context.Context, txn *pipeline.ChangeTxn) error {
 			for _, p := range parts {
 				if err := p.send(ctx, r.pipe, txn, slices.IndexFunc(targets, func(of rowsOf) bool { return of.flow == p.flow })); err != nil {
 					return err

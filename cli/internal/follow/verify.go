@@ -253,7 +253,7 @@ func (p *part) check(ctx context.Context, f *Follower, found *findings) error {
 			found.unloadable.Add(letter.Key, 1)
 		}
 	}
-	p.puts, p.deletes = make([][]core.Batch, len(p.targets)), make([][]pipeline.Key, len(p.targets))
+	p.resetChanges()
 	given := map[string]bool{}
 	for _, s := range p.shaped {
 		for _, key := range s.keys {

@@ -199,8 +199,8 @@ func (s *Sync) apply(ctx context.Context, puts *spill.Table, d *difference, guar
 		return nil
 	}
 	s.hasApplied = true
-	err := s.change(ctx, s.Journal.Run, s.Flows, guards.forSink(), func(ctx context.Context, txn core.ChangeTxn) error {
-		if err := s.send(ctx, puts, func(t *syncedTarget) []core.Column { return t.Columns }, txn.Put); err != nil {
+	err := s.change(ctx, s.Journal.Run, s.Flows, guards.forSink(), func(ctx context.Context, txn *ChangeTxn) error {
+		if err := s.send(ctx, puts, func(t *syncedTarget) []core.Column { return t.Columns }, txn.hashAndPut); err != nil {
 			return err
 		}
 		return s.send(ctx, d.deletes, func(t *syncedTarget) []core.Column { return t.key.Planned() }, txn.Delete)
@@ -215,11 +215,11 @@ func (s *Sync) apply(ctx context.Context, puts *spill.Table, d *difference, guar
 
 // Change commits one set of changes to the targets of some flows, which share a sink. It does not retry, since a failed commit may
 // have happened all the same, and only the caller can tell what is left to do.
-func (p *Pipeline) Change(ctx context.Context, run string, flows []*plan.Flow, write func(context.Context, core.ChangeTxn) error) error {
+func (p *Pipeline) Change(ctx context.Context, run string, flows []*plan.Flow, write func(context.Context, *ChangeTxn) error) error {
 	return p.change(ctx, run, flows, nil, write)
 }
 
-func (p *Pipeline) change(ctx context.Context, run string, flows []*plan.Flow, guards []core.RowGuard, write func(context.Context, core.ChangeTxn) error) error {
+func (p *Pipeline) change(ctx context.Context, run string, flows []*plan.Flow, guards []core.RowGuard, write func(context.Context, *ChangeTxn) error) error {
 	sink := p.Connections.Get(flows[0].Sink)
 	changer, ok := sink.Sink.(core.Changer)
 	if !ok {
@@ -233,14 +233,12 @@ func (p *Pipeline) change(ctx context.Context, run string, flows []*plan.Flow, g
 		if err != nil {
 			return err
 		}
-		if p.RowListDir != "" {
-			txn = &listingTxn{txn, p, sink.Name, targets, rowlist.Txn{Part: rowlist.Changed}}
-		}
+		listing := &ChangeTxn{txn, p, sink.Name, targets, map[int]*rowlist.List{}, rowlist.Txn{Part: rowlist.Changed}}
 		err = diag.Guard(func() error {
-			if err := write(ctx, txn); err != nil {
+			if err := write(ctx, listing); err != nil {
 				return err
 			}
-			return txn.Commit(ctx)
+			return listing.commit(ctx)
 		})
 		if err != nil {
 			txn.Abort(ctx)

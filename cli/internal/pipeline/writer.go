@@ -24,6 +24,7 @@ type writer struct {
 	txn       core.SinkTxn
 	partition core.PartitionState
 	careful   bool
+	lists     []*rowlist.List // by target
 	listed    rowlist.Txn
 	tally
 }
@@ -63,7 +64,8 @@ const (
 )
 
 func (l *Loader) newWriter(txn core.SinkTxn, partition core.PartitionState, careful bool) *writer {
-	w := &writer{Loader: l, screen: l.screen, txn: txn, partition: partition, careful: careful, listed: rowlist.Txn{Part: rowlist.Loaded}}
+	w := &writer{Loader: l, screen: l.screen, txn: txn, partition: partition, careful: careful}
+	w.lists, w.listed = l.pipe.rowLists(l.flow), rowlist.Txn{Part: rowlist.Loaded}
 	w.summary.Targets = make([]core.TargetSummary, len(l.flow.Targets))
 	return w
 }
@@ -142,7 +144,7 @@ func (w *writer) write(ctx context.Context, result *shape.Result) error {
 		return err
 	}
 	for t, rows := range record.Without(result.Rows, refused) {
-		list := w.pipe.RowList(w.flow.Sink, &w.flow.Targets[t])
+		list := w.lists[t]
 		if w.journal.Header.NoVerify && w.flow.Tie == "" && !w.partition.Plan.ByPlace && list == nil { // a sync after the load needs the digests
 			w.summary.Targets[t].Rows += int64(rows.Rows)
 			continue

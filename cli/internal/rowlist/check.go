@@ -2,7 +2,6 @@ package rowlist
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -28,43 +27,54 @@ type Difference struct {
 const found byte = '='
 
 // Check compares the list with the target's rows, which read gives. It sorts both by key in sorter, so its memory is bounded.
-//
-// A sorted pair's key is the hash of the row's key, and then its place in the list. The target's rows come last. Its value is the
-// kind, whether it was committed, the row's hash and, for a row of the target, its key as text.
 func (l *List) Check(ctx context.Context, sorter *spill.Sorter, read func(emit func(core.Batch) error) error) (d Difference, _ error) {
-	var place uint64
-	for _, part := range []Part{Loaded, Changed} {
-		if err := l.replay(ctx, part, sorter, &place); err != nil {
-			return d, err
-		}
+	l.finishFold()
+	place, err := l.addParts(ctx, sorter, Loaded, frozen, Changed)
+	if err != nil {
+		return d, err
 	}
 	if err := read(func(batch core.Batch) error { return l.addFound(sorter, batch, place) }); err != nil {
 		return d, err
 	}
-	sorted, err := sorter.Sort(ctx)
-	if err != nil {
-		return d, err
-	}
-	defer sorted.Close()
-	var last []byte
-	of := newKeyState(l.keyed)
-	err = sorted.Scan(ctx, func(key, value []byte) error {
-		if !bytes.Equal(key[:8], last) {
-			d.Missing += of.end()
-			last = append(last[:0], key[:8]...)
-		}
-		if hash := binary.BigEndian.Uint64(value[2:]); value[0] != found {
-			of.apply(value[0], value[1] == committed, hash)
-		} else if !of.take(hash) {
-			d.Unlisted, d.Key = d.Unlisted+1, string(value[10:])
-		}
-		return nil
-	})
-	d.Missing += of.end()
+	unlisted := func(key []byte) { d.Unlisted, d.Key = d.Unlisted+1, string(key) }
+	err = l.replay(ctx, sorter, unlisted, func(_ uint64, left *keyState) { d.Missing += left.least })
 	return d, err
 }
 
-func (l *List) replay(ctx context.Context, part Part, sorter *spill.Sorter, place *uint64) error {
+// replay goes through the sorter a key at a time. It applies the key's entries, counts off the target's rows, and passes the state
+// that is left to end. unlisted gets the key, as text, of each row that the list doesn't allow for.
+//
+// A sorted pair's key is the hash of the row's key, and then its place in the list. The target's rows come last. Its value is the
+// kind, the outcome, the row's hash and, for a row of the target, its key as text.
+func (l *List) replay(ctx context.Context, sorter *spill.Sorter, unlisted func(key []byte), end func(key uint64, left *keyState)) error {
+	var current uint64
+	state := newKeyState(l.keyed)
+	err := sorter.Drain(ctx, func(key, value []byte) error {
+		if next := binary.BigEndian.Uint64(key); next != current {
+			end(current, state)
+			state.reset()
+			current = next
+		}
+		if hash := binary.BigEndian.Uint64(value[2:]); value[0] != found {
+			state.apply(value[0], value[1] == committed, hash)
+		} else if !state.take(hash) {
+			unlisted(value[10:])
+		}
+		return nil
+	})
+	end(current, state)
+	return err
+}
+
+// addParts adds the entries of some parts to the sorter, and returns the place after the last.
+func (l *List) addParts(ctx context.Context, sorter *spill.Sorter, parts ...Part) (place uint64, err error) {
+	for i := 0; i < len(parts) && err == nil; i++ {
+		err = l.addPart(ctx, parts[i], sorter, &place)
+	}
+	return place, err
+}
+
+func (l *List) addPart(ctx context.Context, part Part, sorter *spill.Sorter, place *uint64) error {
 	file, err := os.Open(l.file(part))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -74,16 +84,16 @@ func (l *List) replay(ctx context.Context, part Part, sorter *spill.Sorter, plac
 	defer file.Close()
 	var entry [entrySize]byte
 	var key, value []byte
-	for entries, outcome := bufio.NewReader(file), pending; ; {
+	for entries, outcome := bufio.NewReaderSize(file, bufferSize), pending; ; {
 		switch _, err := io.ReadFull(entries, entry[:]); {
 		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 			return nil
 		case err != nil:
 			return err
+		case ctx.Err() != nil:
+			return ctx.Err()
 		case entry[0] == pending, entry[0] == committed:
-			if outcome = entry[0]; ctx.Err() != nil {
-				return ctx.Err()
-			}
+			outcome = entry[0]
 		case entry[0] == put, entry[0] == deleted:
 			key, value = binary.BigEndian.AppendUint64(append(key[:0], entry[1:9]...), *place), append(append(value[:0], entry[0], outcome), entry[9:]...)
 			if err := sorter.Add(key, value); err != nil {
@@ -110,47 +120,4 @@ func (l *List) addFound(sorter *spill.Sorter, batch core.Batch, place uint64) er
 		}
 	}
 	return nil
-}
-
-// keyState is what the list says of one key, as far as it has been replayed.
-type keyState struct {
-	keyed bool
-	// possible counts, by hash, the rows that the target may hold. least is how many of them it must.
-	possible map[uint64]int64
-	least    int64
-}
-
-func newKeyState(keyed bool) *keyState { return &keyState{keyed: keyed, possible: map[uint64]int64{}} }
-
-func (s *keyState) apply(kind byte, certain bool, hash uint64) {
-	switch {
-	case certain && s.keyed: // it replaces or deletes whatever had the key
-		s.end()
-	case kind == deleted && certain: // with no key, it deletes one of several equal rows
-		s.take(hash)
-	case kind == deleted:
-		s.least = max(s.least-1, 0)
-	}
-	if kind == put {
-		if s.possible[hash]++; certain {
-			s.least++
-		}
-	}
-}
-
-// take counts off one row, and reports whether the list allows for it.
-func (s *keyState) take(hash uint64) bool {
-	s.least = max(s.least-1, 0)
-	if s.possible[hash] == 0 {
-		return false
-	}
-	s.possible[hash]--
-	return true
-}
-
-// end returns how many rows the target lacks, and forgets all rows.
-func (s *keyState) end() (missing int64) {
-	clear(s.possible)
-	missing, s.least = s.least, 0
-	return missing
 }

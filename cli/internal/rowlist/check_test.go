@@ -28,6 +28,9 @@ func TestWhatAKeyMayHold(t *testing.T) {
 		{false, "+a! +a! +a! -a!", "aaa", 1, 0},
 		{false, "+a! +a! +a?", "a", 0, 1},
 		{false, "+a! +a! -a?", "a", 0, 0},
+		{false, "+a? +a!", "aa", 1, 0},
+		{false, "+a? +a! -a!", "a", 1, 0},
+		{false, "+a? +a? -a!", "a", 0, 0},
 	} {
 		state, unlisted := newKeyState(c.keyed), int64(0)
 		for write := range strings.FieldsSeq(c.writes) {
@@ -38,7 +41,7 @@ func TestWhatAKeyMayHold(t *testing.T) {
 				unlisted++
 			}
 		}
-		if missing := state.end(); unlisted != c.unlisted || missing != c.missing {
+		if missing := state.least; unlisted != c.unlisted || missing != c.missing {
 			t.Errorf("%+v: got %d unlisted and %d missing", c, unlisted, missing)
 		}
 	}

@@ -4,6 +4,7 @@
 // A load keeps one digest for each target, but a round can't keep that up to date without reading each row that it replaces. And
 // the source can't vouch for the target once it has moved on. So each write also appends the hashes of its keys and rows to a
 // file in the work directory, through a [Txn]. [List.Check] replays those, and compares the result with the target (check.go).
+// [List.Fold] drops the entries that later ones have outdated (fold.go).
 //
 // The list is an aid, and never stops a run: errors in writing it are ignored, and it is not flushed to disk. That is safe,
 // because a list that lacks a write no longer matches its target, and an undo then refuses.
@@ -31,8 +32,13 @@ const (
 	put       byte = '+'
 	deleted   byte = '-'
 
-	entrySize = 17
+	entrySize  = 17
+	bufferSize = 64 << 10
 )
+
+func appendEntry(dst []byte, kind byte, key, row uint64) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(append(dst, kind), key), row)
+}
 
 // mostBytes is the size at which a file stops growing. It holds about 500 million rows.
 const mostBytes = 8 << 30
@@ -42,7 +48,7 @@ type Part string
 
 // The parts. A list is replayed as Loaded, and then Changed.
 const (
-	// Loaded has the rows of the load.
+	// Loaded has the rows of the load, or those that the last fold left.
 	Loaded Part = ".loaded"
 	// Changed has what rounds and syncs have put and deleted since.
 	Changed Part = ".changed"
@@ -87,9 +93,12 @@ func (l *List) Has(part Part) bool {
 	return err == nil
 }
 
+// HasChanges reports whether the list has any write from after the load.
+func (l *List) HasChanges() bool { return l.Has(Changed) || l.Has(frozen) }
+
 // BeginDraft starts an empty draft if the list has no Loaded part, and reports whether it did.
 func (l *List) BeginDraft() bool {
-	return l != nil && !l.Has(Loaded) && os.MkdirAll(filepath.Dir(l.path), 0o700) == nil && os.WriteFile(l.file(Draft), nil, 0o600) == nil
+	return l != nil && !l.Has(Loaded) && !l.Has(frozen) && os.MkdirAll(filepath.Dir(l.path), 0o700) == nil && os.WriteFile(l.file(Draft), nil, 0o600) == nil
 }
 
 // KeepDraft makes the draft the list's Loaded part.
@@ -130,10 +139,9 @@ func (t *Txn) add(l *List, kind byte, keys, rows []uint64) {
 	if len(keys) == 0 {
 		return
 	}
-	batch := make([]byte, entrySize, entrySize*(1+len(keys)))
-	batch[0] = pending
+	batch := appendEntry(make([]byte, 0, entrySize*(1+len(keys))), pending, 0, 0)
 	for i, key := range keys {
-		batch = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(append(batch, kind), key), rows[i])
+		batch = appendEntry(batch, kind, key, rows[i])
 	}
 	path := l.file(t.Part)
 	if at, ok := appendTo(path, batch); ok {

@@ -38,7 +38,7 @@ func Contents(ctx context.Context, pipe *pipeline.Pipeline, j *journal.Journal, 
 	switch {
 	case got.Rows == 0:
 		found.AllOurs = true
-	case list.Has(rowlist.Loaded) && (got != want || list.Has(rowlist.Changed)):
+	case list.Has(rowlist.Loaded) && (got != want || list.HasChanges()):
 		if found.Change, err = c.askList(ctx, t, list, restore); err != nil {
 			return found, fmt.Errorf("comparing `%s` with the list of the run's rows: %w", flow.Targets[t].Spec.Name, err)
 		}
