@@ -95,10 +95,16 @@ func (c *newColumn) help(table catalog.Name, name string) string {
 		later = "\nonce the run has resumed and filled the column, run `" + oneLine(alter+" ALTER COLUMN "+column+" SET NOT NULL") + "`"
 	}
 	if s := c.Sequence; s != nil && c.Identity == "" {
-		add = "CREATE SEQUENCE " + s.Name.SQL() + " AS " + s.Type + " " + s.Options + "; " + add +
+		add = "CREATE SEQUENCE " + s.Name.SQL() + " AS " + s.Type + " " + s.Options + "; " + add + "; " + toOwnerOf(table, s.Name) +
 			"; ALTER SEQUENCE " + s.Name.SQL() + " OWNED BY " + table.SQL() + "." + column
 	}
 	return onTarget(add) + ", plus any index or constraint on it" + later
+}
+
+// toOwnerOf gives a sequence to a table's owner, as OWNED BY demands. Only the target knows who that is.
+func toOwnerOf(table, sequence catalog.Name) string {
+	owner := "(SELECT relowner::regrole FROM pg_class WHERE oid = " + catalog.Literal(table.SQL()) + "::regclass)"
+	return "DO " + catalog.Literal("BEGIN EXECUTE "+catalog.Literal("ALTER SEQUENCE "+sequence.SQL()+" OWNER TO ")+" || "+owner+"; END")
 }
 
 func onTarget(statement string) string {

@@ -13,7 +13,8 @@ import (
 
 func TestTheAdvisedStatementsGiveTheSameColumn(t *testing.T) {
 	t.Parallel()
-	const setup = `CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2); CREATE TYPE mood AS ENUM ('ok')`
+	const setup = `CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2); CREATE TYPE mood AS ENUM ('ok');
+		ALTER TABLE t OWNER TO pg_database_owner` // which is not the role that runs the statements
 	const columns = `SELECT concat(
 		(SELECT json_agg(to_jsonb(c) - ARRAY['table_catalog', 'udt_catalog', 'collation_catalog'] ORDER BY ordinal_position)
 			FROM information_schema.columns c WHERE table_name = 't'),
