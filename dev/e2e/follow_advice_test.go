@@ -107,7 +107,8 @@ func TestASchemaChangeIsToldOnceWithAllThatItTakes(t *testing.T) {
 	f.Run("cutover", run, "--reopen").WantExit(8).WantOutput("no fence to lift")
 	f.source.Exec("CREATE TABLE notes (id serial PRIMARY KEY); ALTER TABLE teams ADD size int NOT NULL DEFAULT 5")
 	stopped := process.Wait().WantExit(8).WantOutput("give it a flow", "CREATE TABLE public.notes", `ADD COLUMN "size" integer DEFAULT 5 NOT NULL`,
-		"size integer DEFAULT 5 NOT NULL", "go on as the error says")
+		"go on as the error says")
+	uxWantCount(t, stopped, "integer DEFAULT 5", 1)
 	uxWantCount(t, stopped, "since the run began", 1)
 	f.Run("status", run).WantOutput("it ended on this error:\nerror[F", "has a new column, `size`", "give it a flow")
 	f.Run("status", run, "--format", "json").WantOutput(`"failure":"`, "has a new column")

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/ferry-migrate/ferry/cli/internal/diag"
@@ -78,7 +79,10 @@ func (r *runner) withSchemaChanges(ctx context.Context, stopped error) error {
 		return stopped
 	}
 	found, err := r.schemaChanges(ctx)
-	if err != nil || found == nil {
+	found = slices.DeleteFunc(found, func(change diag.Diagnostic) bool {
+		return slices.ContainsFunc(problems, func(told diag.Diagnostic) bool { return told.Message == change.Message })
+	})
+	if err != nil || len(found) == 0 {
 		return stopped
 	}
 	return diag.Then(append(problems, found...), "resume", "--accept-changes", r.journal.Run)

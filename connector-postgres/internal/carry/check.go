@@ -27,22 +27,39 @@ func differences(wanted []expected, present map[identity]string) (found []string
 
 // digests returns one for each object, with its comments and grants. None is of a secret.
 func (s *schema) digests() map[string]string {
-	texts := map[string][]string{}
-	for _, it := range s.items {
+	digests := map[string]string{}
+	for name, items := range byDigestName(s.items) {
+		digests[name] = digestOf(statementsOf(items))
+	}
+	return digests
+}
+
+func byDigestName(items []*item) map[string][]*item {
+	grouped := map[string][]*item{}
+	for _, it := range items {
+		if len(it.Statements) > 0 {
+			grouped[it.digestName()] = append(grouped[it.digestName()], it)
+		}
+	}
+	return grouped
+}
+
+// statementsOf returns the statements of some items, without their secrets.
+func statementsOf(items []*item) (statements []string) {
+	for _, it := range items {
 		for _, sql := range it.Statements {
 			if it.holdsSecrets() {
 				sql = withoutConstants(sql)
 			}
-			texts[it.digestName()] = append(texts[it.digestName()], sql)
+			statements = append(statements, sql)
 		}
 	}
-	digests := make(map[string]string, len(texts))
-	for name, statements := range texts {
-		slices.Sort(statements)
-		sum := sha256.Sum256([]byte(strings.Join(statements, ";")))
-		digests[name] = hex.EncodeToString(sum[:8])
-	}
-	return digests
+	return statements
+}
+
+func digestOf(statements []string) string {
+	sum := sha256.Sum256([]byte(strings.Join(slices.Sorted(slices.Values(statements)), ";")))
+	return hex.EncodeToString(sum[:8])
 }
 
 func (it *item) digestName() string { return strings.ToValidUTF8(it.subject().String(), "?") }
@@ -102,44 +119,45 @@ func (m *move) changesInSource(ctx context.Context) (_ []registry.Problem, err e
 	}
 	schema := newSchema(surveyed, m.Database)
 	now := schema.digests()
+	grouped := byDigestName(schema.items)
+	gained := slices.DeleteFunc(slices.Clone(schema.items), func(it *item) bool { return m.Digests[it.digestName()] != "" })
+	var problems []registry.Problem
 	var changes []string
-	add := func(change string) { changes = append(changes, change) }
+	var altered []*item
 	for _, name := range slices.Sorted(maps.Keys(m.Digests)) {
 		if digest, there := now[name]; !there {
-			add(name + " was dropped from the source")
-		} else if digest != m.Digests[name] {
-			add(name + " has changed in the source")
+			changes = append(changes, name+" was dropped from the source")
+		} else if digest == m.Digests[name] {
+			continue
+		} else if columns, only := newColumns(grouped[name], m.Digests[name]); only {
+			for _, column := range columns {
+				problems = append(problems, column.problem(column.takeSequence(&gained)))
+			}
+		} else {
+			changes, altered = append(changes, name+" has changed in the source"), append(altered, grouped[name]...)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(now)) {
-		if _, known := m.Digests[name]; !known {
-			add("the source has gained " + name)
-		}
+	for _, name := range slices.Sorted(maps.Keys(byDigestName(gained))) {
+		changes = append(changes, "the source has gained "+name)
+	}
+	if changes == nil && problems == nil {
+		m.Stamp = surveyed.Stamp
 	}
 	if changes == nil {
-		m.Stamp = surveyed.Stamp
-		return nil, nil
+		return problems, nil
 	}
 	problem := registry.Problem{Message: "since the run began, " + changes[0]}
 	if len(changes) > 1 {
 		problem.Message = "since the run began:\n" + strings.Join(changes, "\n")
 	}
-	var gained, altered []*item
-	for _, it := range schema.items {
-		if was := m.Digests[it.digestName()]; was == "" {
-			gained = append(gained, it)
-		} else if was != now[it.digestName()] {
-			altered = append(altered, it)
-		}
-	}
 	var help []string
 	definitions := shownStatements(altered)
-	if gained != nil || definitions == "" {
+	if len(gained) > 0 || definitions == "" {
 		help = append(help, makingHelp(gained))
 	}
 	if definitions != "" {
 		help = append(help, "change the target to match what the source has now:\n"+definitions)
 	}
 	problem.Help = strings.Join(help, "\n")
-	return []registry.Problem{problem}, nil
+	return append(problems, problem), nil
 }
