@@ -88,7 +88,7 @@ func (p *Printer) Print(list List) {
 			d.Help = "as above"
 		}
 		for _, text := range []*string{&d.Message, &d.Help, &d.File, &d.Path} {
-			*text = cut(masked(*text, sensitive(p.options.Redactor, *text)))
+			*text = cut(p.options.Redactor.Message(*text))
 		}
 		if p.options.JSON {
 			line, _ := JSONLine(d) // it holds only strings and integers
@@ -102,6 +102,9 @@ func (p *Printer) Print(list List) {
 // urlPassword matches a URL up to its host, with the password as its first group. It runs to the
 // last @, so that it finds all of a password that should have been encoded and was not.
 var urlPassword = regexp.MustCompile("://[^:/\\s`]*:(\\S+)@")
+
+// Message is [Redactor.String] for the text of a diagnostic. It also masks the password of any URL.
+func (r *Redactor) Message(s string) string { return masked(s, sensitive(r, s)) }
 
 // sensitive marks the known secrets in s, and the password of any URL, which may have been put
 // where no secret is expected.

@@ -19,7 +19,7 @@ func (e *Engine) present(ctx context.Context, j *journal.Journal, how order, fai
 		ctx, cancel := limits.Briefly(ctx)
 		defer cancel()
 		if r, err := e.buildReport(ctx, j, true); err == nil {
-			r.Failure = e.Redactor.String(failure.Error())
+			r.Failure = e.Redactor.Message(failure.Error())
 			_ = e.writeReport(r) // the failure matters more
 		}
 		return failure

@@ -79,7 +79,7 @@ func Serve(ctx context.Context, j *journal.Journal, task Task, index int, redact
 
 // Redacted makes diagnostics fit to be stored.
 func Redacted(problems diag.List, redactor *diag.Redactor) diag.List {
-	return problems.Rewritten(redactor.String)
+	return problems.Rewritten(redactor.Message)
 }
 
 // Task is what a leader tells its fleet along with some partitions of a flow.
