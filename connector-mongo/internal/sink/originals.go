@@ -18,6 +18,7 @@ import (
 // it may reject a record that they accepted. Another run takes back only a batch that was not done, whose records may be half written.
 //
 // If the server won't take a document back, its copy stays as a note, and verification fails until that record is loaded.
+// The partition that loads it only marks the note, since a repeat of that partition may reject the record again.
 
 func (t *txn) originals() *writer { return t.outlets[0].ownCollection(originalsName) }
 
@@ -27,20 +28,20 @@ func (t *txn) savedUpTo() bson.D {
 		"_id.epoch", server.Command("$lte", t.lease.Epoch), "_id.unrestored", nil)
 }
 
-// Tidy deletes the partition's originals.
+// mender is the partition's name in [piece.Mender].
+func (t *txn) mender() string { return fmt.Sprint(t.lease.Run, " ", t.lease.Flow, " ", t.lease.Index) }
+
+// Tidy deletes the partition's originals, and the notes that it has mended.
 func (t *txn) Tidy(ctx context.Context) error {
 	if !t.takesSeveralWrites() {
 		return nil
 	}
-	return t.originals().remove(ctx, t.savedUpTo())
+	return t.originals().remove(ctx, server.Command("$or", bson.A{t.savedUpTo(), server.Command("mender", t.mender())}))
 }
 
-func (t *txn) markDone(ctx context.Context, pieces []*document) error {
-	return t.setDone(ctx, amongIDs(pieces), true)
-}
-
-func (t *txn) setDone(ctx context.Context, filter bson.D, done bool) error {
-	statement := marshal(server.Command("q", filter, "u", server.Command("$set", server.Command("done", done)), "multi", true))
+// mark sets a field in the pieces that match a filter.
+func (t *txn) mark(ctx context.Context, filter bson.D, field string, value any) error {
+	statement := marshal(server.Command("q", filter, "u", server.Command("$set", server.Command(field, value)), "multi", true))
 	return t.originals().sendAll(ctx, updates, []*document{{bson: statement}})
 }
 
@@ -52,6 +53,11 @@ func (t *txn) recoverOriginals(ctx context.Context) error {
 	saved, err := t.savedBy(ctx, t.lease.Run)
 	if err != nil {
 		return err
+	}
+	if slices.ContainsFunc(saved, func(p piece) bool { return p.Mender == t.mender() }) {
+		if err := t.mark(ctx, server.Command("mender", t.mender()), "mender", nil); err != nil {
+			return err
+		}
 	}
 	var targets, stopped []string
 	for _, o := range t.outlets {
@@ -73,7 +79,7 @@ func (t *txn) recoverOriginals(ctx context.Context) error {
 		return err
 	}
 	// If this attempt is stopped too, another run must finish taking them back.
-	if err := t.setDone(ctx, t.savedUpTo(), false); err != nil {
+	if err := t.mark(ctx, t.savedUpTo(), "done", false); err != nil {
 		return err
 	}
 	for _, o := range slices.Backward(t.outlets) {
@@ -138,9 +144,9 @@ func (o *outlet) parentOf(child []byte) bson.Raw {
 	return rawbson.End(key, start)
 }
 
-// forgetUnrestoredChildren removes the notes of deleted children whose parents have now been accepted, and so would have lost them
-// anyway. It prunes those children's descendants, which may have been put back.
-func (t *txn) forgetUnrestoredChildren(ctx context.Context, o *outlet, parents []server.Key) error {
+// mendChildNotes mends the notes of deleted children whose parents have now been accepted, since those children would be pruned
+// anyway. It also prunes their descendants, which may have been put back.
+func (t *txn) mendChildNotes(ctx context.Context, o *outlet, parents []server.Key) error {
 	if len(o.unrestored) == 0 {
 		return nil
 	}
@@ -168,11 +174,11 @@ func (t *txn) forgetUnrestoredChildren(ctx context.Context, o *outlet, parents [
 	if err != nil {
 		return err
 	}
-	return t.forgetUnrestored(ctx, o, children)
+	return t.mendNotes(ctx, o, children)
 }
 
-// forgetUnrestored removes the notes of documents that an accepted record has now given.
-func (t *txn) forgetUnrestored(ctx context.Context, o *outlet, documents []*document) error {
+// mendNotes marks the notes of the documents that an accepted record has now given.
+func (t *txn) mendNotes(ctx context.Context, o *outlet, documents []*document) error {
 	if len(o.unrestored) == 0 {
 		return nil
 	}
@@ -186,12 +192,13 @@ func (t *txn) forgetUnrestored(ctx context.Context, o *outlet, documents []*docu
 	if len(ids) == 0 {
 		return nil
 	}
-	return o.ownCollection(originalsName).remove(ctx, server.Command("_id.target", o.plan.Spec.Name, "_id.unrestored", server.Command("$in", ids)))
+	notes := server.Command("_id.target", o.plan.Spec.Name, "_id.unrestored", server.Command("$in", ids), "mender", nil)
+	return t.mark(ctx, notes, "mender", t.mender())
 }
 
 // savedBy lists the first piece of all that a run has saved, without the data.
 func (s Sink) savedBy(ctx context.Context, run string) (pieces []piece, err error) {
-	clauses := server.With(idsOnly, "filter", server.Command("_id.run", run, "_id.number", 0))
+	clauses := server.Command("projection", server.Command("mender", 1), "filter", server.Command("_id.run", run, "_id.number", 0))
 	err = s.Find(ctx, server.Collection{Name: originalsName}, clauses, server.Pace{}, server.Into(&pieces))
 	return pieces, err
 }
@@ -204,8 +211,9 @@ func (s Sink) finishOriginals(ctx context.Context, t *target, saved []piece) (pr
 		if p.ID.Target != t.name {
 			continue
 		}
-		id, notNoted := rawbson.FromNative(p.ID.Unrestored)
-		if late = late || notNoted != nil; notNoted == nil && problem == nil {
+		if id, notNoted := rawbson.FromNative(p.ID.Unrestored); notNoted != nil || p.Mender != "" {
+			late = true
+		} else if problem == nil {
 			problem = &registry.Problem{
 				Subject: t.name,
 				Message: fmt.Sprintf("rejected records have changed documents of `%s`, such as %s, and the server would not take the old ones back", t.name, showID(id)),
@@ -214,7 +222,8 @@ func (s Sink) finishOriginals(ctx context.Context, t *target, saved []piece) (pr
 		}
 	}
 	if late {
-		err = s.newWriter(t, t.current).ownCollection(originalsName).remove(ctx, server.Command("_id.target", t.name, "_id.unrestored", nil))
+		spent := bson.A{server.Command("_id.unrestored", nil), server.Command("mender", server.Command("$ne", nil))}
+		err = s.newWriter(t, t.current).ownCollection(originalsName).remove(ctx, server.Command("_id.target", t.name, "$or", spent))
 	}
 	return problem, err
 }

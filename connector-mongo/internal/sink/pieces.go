@@ -30,8 +30,10 @@ type piece struct {
 	UUID   []byte // of the collection
 	Pieces int
 	Data   []byte
-	// Done means that all of the batch's changes were made.
+	// Done means that the batch has left no record half written.
 	Done bool `bson:",omitempty"`
+	// Mender is set in a note once a partition has loaded the note's record. It names that partition.
+	Mender string `bson:",omitempty"`
 	// Parent is set in the note of a deleted child. It has the parent's key, under the names "0", "1" and so on.
 	Parent bson.Raw `bson:",omitempty"`
 }
@@ -71,7 +73,7 @@ func decodeChanges(data []byte) (changes []change) {
 	return changes
 }
 
-// piecesOf encodes changes. p has the fields that only a note has, if they are for one.
+// piecesOf encodes changes. Each piece starts as a copy of p.
 func (t *txn) piecesOf(o *outlet, changes []change, p piece) (documents []*document, err error) {
 	const pieceBytes = maxCommandBytes / 2
 	data := encodeChanges(changes)

@@ -58,7 +58,7 @@ func (t *txn) prune(ctx context.Context, o *outlet, parents []server.Key) error 
 			return err
 		}
 	}
-	return t.forgetUnrestoredChildren(ctx, o, parents)
+	return t.mendChildNotes(ctx, o, parents)
 }
 
 // deleteStale deletes old children and their descendants. The filter ofParents spares a child that another partition has just
@@ -88,10 +88,14 @@ func (t *txn) deleteStale(ctx context.Context, o *outlet, stale []server.Key, of
 	})
 }
 
-// deleteChildren saves stored documents, so that a repeat can put them back, and deletes them.
+// deleteChildren saves stored documents, so that a repeat can put them back, and deletes them. They are saved as done,
+// since their records are fully written by now, and so another run must not put them back.
 func (t *txn) deleteChildren(ctx context.Context, o *outlet, documents []*document, ofParents bson.D) error {
-	changes := map[*outlet][]change{o: deletionsOf(documents)}
-	saved, err := t.saveChanges(ctx, originalsName, func(each *outlet) []change { return changes[each] })
+	t.batch++
+	pieces, err := t.piecesOf(o, deletionsOf(documents), piece{Done: true})
+	if err == nil {
+		err = t.savePieces(ctx, originalsName, pieces)
+	}
 	if err == nil {
 		err = t.checkLease(ctx)
 	}
@@ -99,14 +103,9 @@ func (t *txn) deleteChildren(ctx context.Context, o *outlet, documents []*docume
 		return err
 	}
 	if t.guardsChildren(o) {
-		err = o.removeUnchanged(ctx, documents)
-	} else {
-		err = o.removeIDs(ctx, idsOf(documents), ofParents)
+		return o.removeUnchanged(ctx, documents)
 	}
-	if err != nil {
-		return err
-	}
-	return t.markDone(ctx, saved)
+	return o.removeIDs(ctx, idsOf(documents), ofParents)
 }
 
 // deleteIDs removes the documents of those ids that also match a filter, unless a newer attempt has come.

@@ -30,7 +30,7 @@ func (t *txn) upsertAll(ctx context.Context) error {
 	}
 	err := t.upsertSpan(ctx, all)
 	if t.span = everyRecord; err == nil {
-		err = t.eachOutlet(ctx, t.forgetUnrestored)
+		err = t.eachOutlet(ctx, t.mendNotes)
 	}
 	if err != nil {
 		return err
@@ -133,9 +133,6 @@ func (t *txn) lookUpOld(ctx context.Context, mostBytes int) error {
 }
 
 func (t *txn) putOverSaved(ctx context.Context) error {
-	if err := t.listInserts(ctx, t.accepted); err != nil {
-		return err
-	}
 	ofAccepted, refused := func(o *outlet) []change { return o.changesOf(t.accepted(o)) }, len(t.refused)
 	saved, err := t.saveChanges(ctx, originalsName, ofAccepted)
 	if err != nil || saved == nil {
@@ -154,7 +151,7 @@ func (t *txn) putOverSaved(ctx context.Context) error {
 			return err
 		}
 	}
-	return t.markDone(ctx, saved)
+	return t.mark(ctx, amongIDs(saved), "done", true)
 }
 
 // putOrRestore stores the documents, and gives the records that are refused their old ones back.
