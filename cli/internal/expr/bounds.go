@@ -29,7 +29,7 @@ func (p *Program) Literals() (all []Literal) {
 	return all
 }
 
-// alternatives returns the terms of which t gives one unchanged. That is t itself, unless it is a `case` or a `coalesce`.
+// alternatives returns the branches of a `case` or a `coalesce`, however deeply nested. For any other term it returns t.
 func (t *term) alternatives() (all []*term) {
 	if t.results == nil || t.constant != nil {
 		return []*term{t}

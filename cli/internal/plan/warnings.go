@@ -38,7 +38,7 @@ func DiagnoseWarning(general diag.Code, at diag.Position, warning core.Problem) 
 // however deep that is nested, and names it in its help.
 //
 // There is none if that expression already calls a function that the help advises. A sink sees only the column's type, which those
-// functions keep, so it would warn for ever. Nor is there one if the expression can't give the values that it is about.
+// functions keep, so it would warn for ever. A warning about long numbers is also dropped if the expression can't give one.
 func diagnoseTargetWarning(flow *Flow, target string, warning core.Problem) diag.List {
 	at := Place(flow, target, warning.Column)
 	if warning.Kind == core.WarnValuesMayNotFit {

@@ -83,8 +83,8 @@ func (w *writer) findLanded(ctx context.Context, documents []*document, landed f
 	})
 }
 
-// withoutLanded removes the lost races that a write has lost against itself. A command whose permit runs out half way is sent
-// again, and its first statements then meet their own documents.
+// withoutLanded drops the lost races whose document is stored after all. A command whose permit runs out half way is sent
+// again, and its first statements then fail because they have already been applied.
 func (w *writer) withoutLanded(ctx context.Context, failures []failure) ([]failure, error) {
 	_, lost := takeOut(failures, failure.lostRace)
 	landed := map[*document]bool{}

@@ -14,8 +14,8 @@ import (
 // Before it inserts a batch, an attempt lists the _id and the fingerprint of each document in `_ferry_inserted`. A repeat of the
 // partition first deletes the documents that still match the earlier attempts' lists. So a record that has since left the source
 // or is now rejected leaves no document behind, and a document that someone else wrote or changed is never deleted. An upsert lists
-// the documents that it adds, and not those that it replaces. One that keeps originals lists nothing here: they have its inserts too,
-// in order with its other changes.
+// the documents that it adds, and not those that it replaces. An upsert of several writes lists nothing here, since
+// `_ferry_originals` has its inserts too.
 //
 // The list waits for a majority, as the documents do. Otherwise a failover between the two commands could keep the documents and
 // lose their list.

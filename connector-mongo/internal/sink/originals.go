@@ -18,7 +18,7 @@ import (
 // it may reject a record that they accepted. Another run takes back only a batch that was not done, whose records may be half written.
 //
 // If the server won't take a document back, its copy stays as a note, and verification fails until that record is loaded.
-// The partition that loads it only marks the note, since a repeat of that partition may reject the record again.
+// The partition that loads it only marks the note as mended, since a repeat of that partition may reject the record again.
 
 func (t *txn) originals() *writer { return t.outlets[0].ownCollection(originalsName) }
 
@@ -28,7 +28,7 @@ func (t *txn) savedUpTo() bson.D {
 		"_id.epoch", server.Command("$lte", t.lease.Epoch), "_id.unrestored", nil)
 }
 
-// mender is the partition's name in [piece.Mender].
+// mender names the partition, for [piece.Mender].
 func (t *txn) mender() string { return fmt.Sprint(t.lease.Run, " ", t.lease.Flow, " ", t.lease.Index) }
 
 // Tidy deletes the partition's originals, and the notes that it has mended.
