@@ -117,7 +117,7 @@ func resumeTwice(tr *trial, s strike) bool {
 func freeze(tr *trial, s strike) bool {
 	frozen := tr.process
 	tr.run = frozen.RunID()
-	tr.stop(frozen)
+	tr.project.Freeze(frozen)
 	pause(1000)
 	before := tr.stored.Load()
 	tr.process = takeOver(tr.project, tr.run, func(*testkit.Process) bool { return tr.stored.Load() >= before+3 })
@@ -125,16 +125,6 @@ func freeze(tr *trial, s strike) bool {
 	frozen.Signal(syscall.SIGCONT)
 	frozen.Wait().WantExit(exitRefused).WantOutput("took over")
 	return true
-}
-
-// stop freezes a process between two of its writes to a state file: nobody can take SQLite's lock from it.
-func (tr *trial) stop(process *testkit.Process) {
-	if tr.state == "file" {
-		unlock := tr.project.LockState()
-		defer unlock()
-	}
-	process.Signal(syscall.SIGSTOP)
-	pause(50)
 }
 
 func cutConnections(tr *trial, s strike) bool {

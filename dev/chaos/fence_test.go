@@ -109,7 +109,7 @@ func TestProcessThatWakesAfterTheEndChangesNothing(t *testing.T) {
 	t.Parallel()
 	wakeLate := &fault{name: "frozen until the end", at: storingEvents, deal: func(tr *trial, s strike) bool {
 		frozen := tr.process
-		tr.stop(frozen)
+		tr.project.Freeze(frozen)
 		pause(1000)
 		tr.process = takeOver(tr.project, frozen.RunID(), ended)
 		frozen.Signal(syscall.SIGCONT)

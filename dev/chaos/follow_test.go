@@ -150,7 +150,7 @@ func (m *move) failOver(s strike) {
 // freeze stops the process, with its request still on the way, until another has caught up.
 func (m *move) freeze(s strike) {
 	frozen := m.process
-	frozen.Signal(syscall.SIGSTOP)
+	m.project.Freeze(frozen)
 	m.persist("run", "--id", "move", "--once")
 	s.let(deliver)
 	frozen.Signal(syscall.SIGCONT)

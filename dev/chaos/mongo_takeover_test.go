@@ -41,7 +41,7 @@ func (s *shop) freezeAt(pattern string) *freezer {
 func (f *freezer) start(args ...string) (wake func() testkit.Result) {
 	frozen := f.project.Start(args...)
 	frozen.Await("the request", f.held.Load)
-	frozen.Signal(syscall.SIGSTOP)
+	f.project.Freeze(frozen)
 	return func() testkit.Result {
 		f.release()
 		pause(100)

@@ -67,7 +67,7 @@ func dbFreezeBehind(t *testing.T, target *testkit.Postgres, mode string, project
 	process.Await("a wait for the lock", func() bool {
 		return dbRows(t, target, "pg_locks JOIN pg_database d ON d.oid = database WHERE datname = current_database() AND relation = 't'::regclass AND NOT granted") > 0
 	})
-	freezeBetweenWrites(project, process)
+	project.Freeze(process)
 	return process
 }
 
