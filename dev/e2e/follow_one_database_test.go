@@ -40,3 +40,9 @@ func TestALateWriteToAFlowWithDependsOnFailsTheVerdict(t *testing.T) {
 	f.source.Exec("INSERT INTO few VALUES (2)")
 	f.Run("cutover", run, "--yes", "--no-fence").WantExit(7).WantOutput("someone wrote to")
 }
+
+func TestTheVerdictNamesASourceWhoseLateWritesCannotBeSeen(t *testing.T) {
+	t.Parallel()
+	f := oneDatabase(t, "CREATE VIEW v AS SELECT id, n FROM few JOIN t2 USING (id)", `{name: v, from: source.v, sink: target, to: {v: {columns: "*"}}}`)
+	f.Run("cutover", f.once(), "--yes", "--no-fence").WantExit(0).WantOutput("1 source was not checked for late writes")
+}

@@ -254,7 +254,7 @@ func (f *following) lastSteps(ctx context.Context, verification *journal.Verific
 		return blocked("stop every writer, also those that may pass a fence, and cut over again", "the source was written to during the cutover, so it was given up")
 	}
 	verification.At = time.Now().UTC()
-	verification.Checks, verification.Exceptions = append(verification.Checks, unfollowed.Checks...), slices.Concat(verification.Exceptions, unfollowed.Exceptions, unseen, f.staleExpectations(), f.uncomparedKeyless())
+	verification.Checks, verification.Exceptions = append(verification.Checks, unfollowed.Checks...), slices.Concat(verification.Exceptions, unfollowed.Exceptions, unseen, f.unwatchedSources(), f.staleExpectations(), f.uncomparedKeyless())
 	for _, c := range f.carries {
 		verification.Exceptions = append(verification.Exceptions, c.surplus()...)
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -74,6 +75,22 @@ func (r *runner) checkSyncedFlows(ctx context.Context) (checks []journal.Check, 
 		}
 	}
 	return checks, nil
+}
+
+// unwatchedSources returns an exception for each source in which a late write would go unnoticed: no fence stops it, and it looks
+// the same as the application's write to a target.
+func (f *following) unwatchedSources() (all []core.Exception) {
+	for _, flow := range f.plan.Flows {
+		for _, source := range flow.Sources {
+			if source.PartlyWritten() && !f.journal.Following.Fenced {
+				all = append(all, core.Exception{
+					Kind: "late_writes_not_checked", Count: 1, One: "source was not checked for late writes", Many: "sources were not checked for late writes",
+					Detail: fmt.Sprintf("`%s` of flow `%s` also reads a target, so with no fence ferry can't tell a late write from the moved application's", source.Entity.Name, flow.Name),
+				})
+			}
+		}
+	}
+	return all
 }
 
 // withTied returns a flow and those that are tied to it.

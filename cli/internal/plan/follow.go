@@ -93,6 +93,9 @@ func (s Source) onlyWritten() bool {
 	return s.WrittenBy != "" || len(s.ChangedBy) > 0 && len(s.ChangedBy) == len(s.Entity.Overlaps)
 }
 
+// PartlyWritten reports whether the run writes some of the tables behind a source, such as a view, but not all.
+func (s Source) PartlyWritten() bool { return len(s.ChangedBy) > 0 && !s.onlyWritten() }
+
 func (f *Flow) logSelections(source int) []core.Selection {
 	switch entity := f.Sources[source].Entity; {
 	case f.Program == nil, f.Coverage.Level == core.NotLogged:
