@@ -18,8 +18,9 @@ test: lint apidiff check race ## Run the linters, the API check and every test, 
 # No cached results: Go's cache sees neither the servers nor the binary that a test runs.
 # Most tests wait for a server, so more of them run at once than a small machine has cores.
 # The end-to-end tests take longest, so they start first and the others run beside them.
+PACKAGES_AT_ONCE ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 check: ## Run only the tests, on real servers
-	go run ./dev/cmd/withservers go test -vet=off -count=1 -parallel=6 -timeout=14m $(ARGS) $(patsubst work,./dev/e2e work,$(PKGS))
+	go run ./dev/cmd/withservers go test -vet=off -count=1 -p=$(PACKAGES_AT_ONCE) -parallel=6 -timeout=14m $(ARGS) $(patsubst work,./dev/e2e work,$(PKGS))
 
 # The tests of package command drive the whole engine in one process. -short leaves out sheer size, which is slow here.
 RACE_PKGS = ./state/... $(patsubst %,./cli/internal/%/...,command engine targets pipeline limits verify journal)
