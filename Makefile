@@ -13,19 +13,24 @@ help: ## List the targets
 build: ## Build bin/ferry
 	go build -o bin/ ./cli/ferry
 
+# Compiling is a third of a cold run. It takes a fifth less time with no debug information and fewer garbage collections.
+# The tests run without GOGC, since ferry then sets its own.
+test lint apidiff check race: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=all=-dwarf=false
+test lint apidiff check race: export GOGC = 400
+GO_TEST = go run ./dev/cmd/withservers go test -exec 'env -u GOGC' -vet=off -count=1
+
 test: lint apidiff check race ## Run the linters, the API check and every test, as CI does
 
 # No cached results: Go's cache sees neither the servers nor the binary that a test runs.
 # Most tests wait for a server, so more of them run at once than a small machine has cores.
 # The end-to-end tests take longest, so they start first and the others run beside them.
-PACKAGES_AT_ONCE ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 check: ## Run only the tests, on real servers
-	go run ./dev/cmd/withservers go test -vet=off -count=1 -p=$(PACKAGES_AT_ONCE) -parallel=6 -timeout=14m $(ARGS) $(patsubst work,./dev/e2e work,$(PKGS))
+	$(GO_TEST) -parallel=6 -timeout=14m $(ARGS) $(patsubst work,./dev/e2e work,$(PKGS))
 
 # The tests of package command drive the whole engine in one process. -short leaves out sheer size, which is slow here.
 RACE_PKGS = ./state/... $(patsubst %,./cli/internal/%/...,command engine targets pipeline limits verify journal)
 race: ## Run the state's and the engine's tests under the race detector
-	go run ./dev/cmd/withservers go test -race -short -vet=off -count=1 $(ARGS) $(RACE_PKGS)
+	$(GO_TEST) -race -short $(ARGS) $(RACE_PKGS)
 
 chaos: ## Deal 200 faults to loads and 200 to following, and compare the rows; ARGS=-seed=2 picks others
 	cd dev/chaos && go test -vet=off -count=1 -timeout=30m -faults=200 -live-faults=200 $(ARGS)
