@@ -52,8 +52,9 @@ func TestPagesOfACollectionAreReadAboutOnceInEachPass(t *testing.T) {
 	project.Run("verify", run).WantExit(0)
 	planning, loading, verifying, readingBack := planned-began, loaded-planned-(planned-began)-sample, reads(source)-loaded-sample, reads(target)-written-sample
 	t.Logf("reads of each page: %.2f to plan, %.2f to load, %.2f to count and read again, %.2f to read back", planning, loading, verifying, readingBack)
-	if planning > 1.5 || loading < 0.5 || loading > 1.5 || verifying > 3 || readingBack > 1.5 {
-		t.Error("want up to 1.5 in each pass")
+	// A load reads each page about 1.4 times, and more when a busy server evicts pages early. In key order it would be dozens.
+	if planning > 1.5 || loading < 0.5 || loading > 2 || verifying > 3 || readingBack > 1.5 {
+		t.Error("want up to 2 to load, and 1.5 in each other pass")
 	}
 	testkit.EqualCollections(t, source, target, "t")
 }
