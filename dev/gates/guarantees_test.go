@@ -44,12 +44,14 @@ var guaranteeTests = map[int][]string{
 	15: {"dev/e2e.TestMoneyMovedDuringARunFailsVerification"},
 	16: {"dev/e2e.TestACheckThatCannotRunFailsTheVerification"},
 	17: {
+		"dev/e2e.TestDataThatOnlyTheTargetHasIsCounted",
 		"dev/e2e.TestEachRecordIsWrittenFilteredOrRejectedAndTheVerdictSaysSo",
 		"dev/e2e.TestTheVerdictIsTheLastLineAndCountsRowsThatTheSourceHasLost",
 		"dev/e2e.TestACopyWarnsOfWhatItLeavesBehind",
 	},
 	18: {"dev/e2e.TestRunsVerifyNamesTheKeys", "dev/e2e.TestAPINothingIsSentWithoutApproval"},
 	19: {
+		"dev/e2e.TestAWriteWhileTheCutoverFinishesFailsTheVerdict", "dev/e2e.TestCutoverIsNotVerifiedWhileAWriteIsUnderWay",
 		"dev/e2e.TestCutoverKeepsEveryAcknowledgedWrite",
 		"dev/e2e.TestWithNoFenceAWriteFailsTheCutover",
 		"dev/e2e.TestAWriteThatNoFenceStopsGivesTheCutoverUp",
